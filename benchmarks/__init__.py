@@ -1,0 +1,1 @@
+"""Benchmarks of Rung against its peers. Run `python -m benchmarks --help`."""

@@ -1,0 +1,34 @@
+"""The `rung` command."""
+
+import os
+import sys
+import warnings
+
+from rung.core import progress
+from rung.core.errors import RungError, RungWarning
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Runs a command and exits: with 2 for a user's mistake, and 130 after Ctrl-C."""
+    from rung.cli.app import app
+
+    try:
+        with warnings.catch_warnings(), progress.shown(True):
+            warnings.simplefilter("default", RungWarning)
+            warnings.showwarning = lambda message, *_, **__: _complain(f"Warning: {message}")
+            app(arguments, prog_name="rung")
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
+    except (RungError, OSError) as error:
+        _complain(f"Error: {error}")
+        sys.exit(2)
+    except MemoryError:
+        _complain("Error: out of memory. Use fewer rows or columns, or --model linear.")
+        sys.exit(2)
+
+
+def _complain(message: str) -> None:
+    from rung.cli.messages import tell
+
+    tell(message)

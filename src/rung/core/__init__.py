@@ -1,0 +1,1 @@
+"""Contracts and numerical tools that every model shares."""

@@ -1,0 +1,89 @@
+"""Whether a fit can be trusted, in figures and in words."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from rung.core.mixing import rhat_and_ess
+
+# Stricter than the customary 1.05, since new rows can mix worse than the rows we watch.
+RHAT_LIMIT = 1.03
+ESS_LIMIT = 100
+
+
+@dataclass(frozen=True)
+class Diagnostics:
+    """The verdict on a fit, and the figures behind it.
+
+    `rhat` and `ess` have an entry for each trace. For "probability" they are the 95th and 5th
+    percentile over the watched rows. `traces` are (chain, draw) arrays, with a further axis of
+    rows for "probability". A fit that does not sample has only that trace, of independent draws.
+    """
+
+    converged: bool
+    verdict: str
+    notes: tuple[str, ...] = ()
+    rhat: Mapping[str, float] = field(default_factory=dict)
+    ess: Mapping[str, float] = field(default_factory=dict)
+    acceptance: Mapping[str, float] = field(default_factory=dict)
+    traces: Mapping[str, np.ndarray] = field(default_factory=dict, repr=False, compare=False)
+    n_warmup: int = 0
+    n_sweeps: int = 0
+    interrupted: bool = False
+
+    def __str__(self) -> str:
+        return " ".join((self.verdict, *self.notes))
+
+
+def optimised(converged: bool, what: str, notes: tuple[str, ...] = ()) -> Diagnostics:
+    """The verdict on a fit that searches for `what` in place of sampling."""
+    if converged:
+        return Diagnostics(True, f"Converged: the search for {what} settled.", notes)
+    verdict = (
+        f"Not converged: the search for {what} reached its limit of steps. "
+        "Check the scores on held-out rows, or try another model."
+    )
+    return Diagnostics(False, verdict, notes)
+
+
+def probability_mixing(draws: np.ndarray) -> tuple[float, float]:
+    """R-hat and effective sample size of (chain, draw, row), at the worst twentieth of rows."""
+    rhat, ess = rhat_and_ess(draws)
+    return float(np.quantile(rhat, 0.95, method="higher")), float(np.quantile(ess, 0.05))
+
+
+def sampled(traces: Mapping[str, np.ndarray], cure: str) -> Diagnostics:
+    """The verdict on chains. It rests on the probabilities, which are what the user takes away."""
+    worst, fewest = probability_mixing(traces["probability"])
+    rhat, ess = {"probability": worst}, {"probability": fewest}
+    for name, trace in traces.items():
+        if name != "probability":
+            rhat[name], ess[name] = (float(each[0]) for each in rhat_and_ess(trace[:, :, None]))
+    converged = worst <= RHAT_LIMIT and fewest >= ESS_LIMIT
+    figures = f"R-hat {worst:.3f} and {fewest:,.0f} effective draws for the worst rows"
+    if converged:
+        who = "chains" if len(traces["probability"]) > 1 else "two halves of the chain"
+        verdict = f"Converged: the {who} agree on the predicted probabilities ({figures})."
+    else:
+        verdict = (
+            f"Not converged: the predicted probabilities have {figures}; at most {RHAT_LIMIT} and "
+            f"at least {ESS_LIMIT} are needed. Another seed may give other probabilities and "
+            f"intervals. {cure}"
+        )
+    return Diagnostics(converged, verdict, rhat=rhat, ess=ess, traces=traces)
+
+
+def watched_rows(rng: np.random.Generator, x: np.ndarray, n_rows: int = 64) -> np.ndarray:
+    """Stand-ins for new rows: training rows with a tenth of their cells taken from others.
+
+    Training rows themselves are pinned by their labels, and would flatter the chains.
+    """
+    rows, others = x[rng.integers(len(x), size=(2, n_rows))]
+    return np.where(rng.random(rows.shape) < 0.1, others, rows)
+
+
+def likeliest(draws: np.ndarray) -> np.ndarray:
+    """Each row's draws for its most probable class: (chain, draw, row, class) less the last."""
+    best = draws.mean(axis=(0, 1)).argmax(axis=1)
+    return draws[:, :, np.arange(len(best)), best].astype(np.float32)

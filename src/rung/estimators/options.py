@@ -1,0 +1,55 @@
+"""Checks of estimator options. Each returns the value in the form that the models take."""
+
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from rung.core.errors import RungError, listed
+
+
+def is_auto(value: Any) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
+def one_of(name: str, value: Any, *allowed: Any) -> Any:
+    if not isinstance(value, str | bool | np.bool_ | None) or value not in allowed:
+        raise RungError(f"{name} cannot be {value!r}. Choose from {listed(allowed)}.")
+    return value
+
+
+def whole(name: str, value: Any, low: int, high: int = 10**9) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
+        raise RungError(f"{name} cannot be {value!r}. Give a whole number from {low} to {high:,}.")
+    return int(value)
+
+
+def whole_or_auto(name: str, value: Any, low: int, high: int = 10**9) -> int | None:
+    return None if is_auto(value) else whole(name, value, low, high)
+
+
+def positive(name: str, value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < np.inf:
+        raise RungError(f"{name} cannot be {value!r}. Give a finite number above 0.")
+    return float(value)
+
+
+def positive_or_auto(name: str, value: Any) -> float | None:
+    return None if is_auto(value) else positive(name, value)
+
+
+def jobs(value: Any) -> int | None:
+    if value is not None and (not isinstance(value, Integral) or value == 0):
+        raise RungError(
+            f"n_jobs cannot be {value!r}. Give a number of threads, or None for all cores."
+        )
+    return None if value is None else int(value)
+
+
+def generator(random_state: Any) -> np.random.Generator:
+    if isinstance(random_state, np.random.RandomState):
+        return np.random.default_rng(random_state.randint(2**31 - 1, size=4))
+    if isinstance(random_state, np.random.Generator):
+        return np.random.default_rng(random_state.integers(2**31, size=4))
+    seed = None if random_state is None else whole("random_state", random_state, 0, 2**128)
+    return np.random.default_rng(seed)

@@ -1,0 +1,98 @@
+"""Estimators to and from model files. docs/model-file.md describes the format."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+import rung
+from rung.core import archive
+from rung.core.files import PathLike
+from rung.core.posterior import Fit
+from rung.tables.costs import as_mapping
+
+if TYPE_CHECKING:
+    from rung.estimators.base import Classifier
+
+# The only classes that a file can name. Their names and fields are the format: to change one,
+# raise archive.FORMAT_VERSION and convert the old fields here.
+_RECORDS = {
+    "core.diagnostics": ("Diagnostics",),
+    "core.features": ("Features",),
+    "core.posterior": ("Fit",),
+    "estimators.saving": ("Recipe",),
+    "linear.basis": ("LinearBasis", "RadialBasis"),
+    "linear.gate": ("GaussianGate",),
+    "mars.draws": ("Draws",),
+    "mars.inputs": ("Number", "Category"),
+    "mars.posterior": ("MarsPosterior",),
+    "tables.labels": ("Labels",),
+    "tables.schema": ("Schema", "Column"),
+    "tree.posterior": ("TreePosterior",),
+}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """An estimator before fitting."""
+
+    estimator: str
+    options: Mapping[str, Any]
+
+
+def save(model: "Classifier", path: PathLike) -> None:
+    fit = Fit(model._posterior, model.diagnostics_)
+    content = {
+        "recipe": _recipe(model),
+        "schema": model._schema,
+        "labels": model._labels,
+        "fit": fit,
+    }
+    archive.write(path, content)
+
+
+def load(path: PathLike) -> "Classifier":
+    """Opens a model written by `save` or `rung fit`. No code in the file is ever run."""
+    model: Classifier = archive.read(path, _record_class, _assemble)
+    return model
+
+
+def _record_class(name: str) -> Callable[..., Any]:
+    module = {record: module for module, records in _RECORDS.items() for record in records}[name]
+    return getattr(import_module(f"rung.{module}"), name)
+
+
+def _assemble(content: Mapping[str, Any]) -> "Classifier":
+    model = _estimator(content["recipe"])
+    model._adopt(content["schema"], content["labels"], content["fit"])
+    return model
+
+
+def _estimator(recipe: Recipe) -> "Classifier":
+    from rung.estimators.base import Classifier
+
+    kind = getattr(rung, recipe.estimator) if recipe.estimator in rung.__all__ else None
+    if not (isinstance(kind, type) and issubclass(kind, Classifier)):
+        raise ValueError(f"unknown estimator {recipe.estimator!r}")
+    return kind(**recipe.options)
+
+
+def _recipe(model: "Classifier") -> Recipe:
+    kind = next(k for k in type(model).__mro__ if k.__module__.startswith("rung.estimators"))
+    options = {name: getattr(model, name) for name in kind._get_param_names()}  # type: ignore[attr-defined]
+    if not isinstance(options["costs"], str | None):
+        options["costs"] = dict(as_mapping(options["costs"]))
+    return Recipe(kind.__name__, {name: _plain(value) for name, value in options.items()})
+
+
+def _plain(option: Any) -> Any:
+    if isinstance(option, np.random.RandomState | np.random.Generator):
+        return None
+    if isinstance(option, np.ndarray | pd.Series | pd.Index):
+        return option.tolist()
+    if np.iterable(option) and not isinstance(option, str | tuple | list | Mapping):
+        return list(option)
+    return option

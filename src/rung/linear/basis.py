@@ -1,0 +1,50 @@
+"""The features that linear and radial-basis gates see. The first is always the constant 1."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rung.core.centres import k_means, squared_distances
+from rung.core.data import Data, blocks
+from rung.core.features import Features
+
+CENTRES_PER_RANK = 10
+
+
+@dataclass(frozen=True)
+class LinearBasis:
+    features: Features
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        return self.features(x, constant=True)
+
+
+@dataclass(frozen=True)
+class RadialBasis:
+    features: Features
+    centres: np.ndarray
+    width: float
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        out = np.ones((len(x), 1 + len(self.centres)))
+        for part in blocks(len(x), len(self.centres) + x.shape[1], cells=2**17):
+            distances = squared_distances(self.features(x[part]), self.centres)
+            out[part, 1:] = np.exp(np.maximum(distances / (-2 * self.width**2), -50))
+        return out
+
+
+def learn_radial_basis(rng: np.random.Generator, data: Data, features: Features) -> RadialBasis:
+    """Centres from each rank; the width is twice the mean distance to the nearest other centre."""
+    ranks = map(slice, data.class_start[:-1], data.class_start[1:])
+    centres = np.concatenate(
+        [
+            k_means(rng, features(data.x[rows]), data.weight[rows], CENTRES_PER_RANK)
+            for rows in ranks
+            if rows.stop > rows.start
+        ]
+    )
+    distances = np.sqrt(squared_distances(centres, centres))
+    # Ranks can share a centre where equal rows have different labels. That is no spacing.
+    nearest = np.where(distances > 1e-6, distances, np.inf).min(axis=1)
+    spacing = nearest.mean() if np.isfinite(nearest).all() else 1.0
+    return RadialBasis(features, centres, float(2 * spacing))

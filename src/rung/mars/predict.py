@@ -1,0 +1,102 @@
+"""Kernels that turn stored draws into probabilities, for one tile of rows."""
+
+import numpy as np
+
+from rung.core.compiled import compiled, inner
+from rung.core.vector_math import HALF, ONE, ZERO, exp_negative, larger, scaled_normal_tail
+from rung.mars.algebra import combine, fill
+from rung.mars.state import ORDINAL_PROBIT, SOFTMAX
+from rung.mars.terms import raw_column
+
+_LEAST = np.float32(1e-15)
+
+
+@compiled
+def replay(
+    x: np.ndarray,
+    factors: np.ndarray,
+    term: np.ndarray,
+    coef: np.ndarray,
+    count: np.ndarray,
+    intercept: np.ndarray,
+    cuts: np.ndarray,
+    family: int,
+    held: np.ndarray,
+    columns: np.ndarray,
+    work: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Adds each draw's probabilities to `out`, which is (draw, class, row) or (1, class, row).
+
+    `coef` is (score of the block, entry). `columns` and `held` keep each slot's column and term,
+    so a term is computed once for all the consecutive draws that hold it.
+    """
+    width, n_classes, entry = len(coef), out.shape[1], 0
+    n_scores = intercept.shape[1]
+    for draw in range(len(count)):
+        for block in range(count.shape[1]):
+            k = np.intp(count[draw, block])
+            for slot in range(k):
+                if held[block, slot] != term[entry + slot]:
+                    held[block, slot] = term[entry + slot]
+                    raw_column(factors[term[entry + slot]], x, columns[block, slot])
+            for member in range(width):
+                score = block * width + member
+                eta = work[n_classes - n_scores + score]
+                combine(columns[block], coef[member, entry:], k, np.intp(0), eta)
+                shift = np.float32(intercept[draw, score])
+                for i in range(len(eta)):
+                    eta[i] += shift
+            entry += k
+        target = out[draw if len(out) > 1 else 0]
+        if family == SOFTMAX:
+            _add_softmax(work, n_scores, target)
+        else:
+            _add_ordinal(work, cuts[draw], family == ORDINAL_PROBIT, target)
+
+
+@inner
+def _add_softmax(work: np.ndarray, n_scores: int, out: np.ndarray) -> None:
+    n_classes, size = out.shape
+    top, total = work[n_classes], work[n_classes + 1]
+    if n_scores < n_classes:
+        fill(work[0], 0.0, size)
+    fill(top, -np.inf, size)
+    fill(total, 0.0, size)
+    for c in range(n_classes):
+        for i in range(size):
+            top[i] = larger(top[i], work[c, i])
+    for c in range(n_classes):
+        values = work[c]
+        for i in range(size):
+            values[i] = exp_negative(values[i] - top[i])
+            total[i] += values[i]
+    for c in range(n_classes):
+        for i in range(size):
+            out[c, i] += work[c, i] / total[i]
+
+
+@inner
+def _add_ordinal(work: np.ndarray, cuts: np.ndarray, probit: bool, out: np.ndarray) -> None:
+    """Each cumulative probability is split into 0 or 1 and a small tail, so neither end rounds."""
+    n_classes, size = out.shape
+    eta, tail = work[n_classes - 1], work[0]
+    whole_before, tail_before = work[n_classes], work[n_classes + 1]
+    fill(whole_before, 0.0, size)
+    fill(tail_before, 0.0, size)
+    for rank in range(n_classes):
+        cut = np.float32(cuts[rank] if rank < len(cuts) else 1e18)
+        if probit:
+            for i in range(size):
+                z = cut - eta[i]
+                tail[i] = exp_negative(-HALF * z * z) * scaled_normal_tail(abs(z))
+        else:
+            for i in range(size):
+                odds = exp_negative(-abs(cut - eta[i]))
+                tail[i] = odds / (ONE + odds)
+        target = out[rank]
+        for i in range(size):
+            whole, signed = (ONE, -tail[i]) if cut > eta[i] else (ZERO, tail[i])
+            between = signed - tail_before[i]
+            target[i] += larger(between + ONE if whole > whole_before[i] else between, _LEAST)
+            whole_before[i], tail_before[i] = whole, signed

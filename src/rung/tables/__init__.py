@@ -1,0 +1,1 @@
+"""Users' files and frames, and their encoding as arrays."""

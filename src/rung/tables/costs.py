@@ -1,0 +1,69 @@
+"""The user's prices of mistakes, as a matrix."""
+
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rung.core.errors import RungError, listed
+from rung.tables.frames import as_table
+from rung.tables.labels import Labels
+from rung.tables.schema import as_text
+
+_FORMS = (
+    "Give {true: price}, {true: {predicted: price}}, a frame with the true labels as rows, "
+    'or for ordered labels "absolute" or "squared".'
+)
+
+
+def cost_matrix(costs: Any, labels: Labels) -> np.ndarray:
+    """(true code, predicted code). A mistake that is not priced costs 1, and a right answer 0."""
+    ranks = np.arange(len(labels.values))
+    matrix = 1.0 - np.eye(len(ranks))
+    if costs is None:
+        return matrix
+    if isinstance(costs, str):
+        if costs not in ("absolute", "squared") or not labels.ordered:
+            raise RungError(f"costs={costs!r} does not apply here. {_FORMS}")
+        return np.abs(ranks[:, None] - ranks) ** (1.0 if costs == "absolute" else 2.0)
+    for true, prices in as_mapping(costs).items():
+        row = _code(true, labels)
+        if isinstance(prices, Mapping):
+            for predicted, price in prices.items():
+                matrix[row, _code(predicted, labels)] = _price(price, true)
+        else:
+            matrix[row, ranks != row] = _price(prices, true)
+    return matrix
+
+
+def as_mapping(costs: Any) -> Mapping[Any, Any]:
+    if isinstance(costs, pd.DataFrame):
+        return {true: row.to_dict() for true, row in costs.iterrows()}
+    if isinstance(costs, pd.Series):
+        return costs.to_dict()
+    if hasattr(costs, "columns"):  # A frame without an index has the true labels first.
+        first, *others = as_table(costs).columns
+        return as_mapping(pd.concat(others, axis=1).set_axis(first))
+    if not isinstance(costs, Mapping):
+        raise RungError(f"costs must carry its labels, so that none can be mixed up. {_FORMS}")
+    return costs
+
+
+def _code(label: Any, labels: Labels) -> int:
+    texts = [as_text(value) for value in labels.values]
+    if as_text(label) not in texts:
+        raise RungError(
+            f"costs names {listed([label])}, which is not a label of the target. "
+            f"The labels are {listed(labels.values, 30)}."
+        )
+    return texts.index(as_text(label))
+
+
+def _price(price: Any, label: Any) -> float:
+    if not isinstance(price, Real) or not np.isfinite(float(price)) or float(price) < 0:
+        raise RungError(
+            f"costs gives {listed([label])} the price {price!r}. Give a finite number, 0 or more."
+        )
+    return float(price)

@@ -1,0 +1,117 @@
+"""Arrays and frames of any kind, in and out."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+import pandas as pd
+
+from rung.core.errors import RungError, listed
+
+
+@dataclass(frozen=True)
+class Table:
+    """A table as pandas columns. `names` is None unless every column is named by text."""
+
+    columns: list[pd.Series]
+    names: list[str] | None
+    n_rows: int
+
+
+def as_table(x: Any) -> Table:
+    if isinstance(x, pd.DataFrame):
+        named = all(isinstance(name, str) for name in x.columns)
+        columns = [x.iloc[:, i] for i in range(x.shape[1])]
+        table = Table(columns, list(x.columns) if named else None, len(x))
+    elif (frame := _foreign_frame(x)) is not None:
+        columns = [_from_narwhals(column) for column in frame.iter_columns()]
+        table = Table(columns, frame.columns, len(frame))
+    else:
+        return _from_array(x)
+    if not table.columns:
+        raise RungError("X has no columns. Give at least one input column.")
+    names = pd.Index(table.names or [])
+    if names.has_duplicates:
+        raise RungError(
+            f"X has more than one column {listed(names[names.duplicated()])}. Rename them."
+        )
+    return table
+
+
+def as_series(values: Any, what: str) -> pd.Series:
+    """One column of labels or weights, given as any sequence, series or one-column table."""
+    if isinstance(values, pd.Series):
+        return values
+    if isinstance(values, pd.Categorical):
+        return pd.Series(values)
+    series = nw.from_native(values, series_only=True, pass_through=True)
+    if isinstance(series, nw.Series):
+        return _from_narwhals(series)
+    if isinstance(values, pd.DataFrame) or _foreign_frame(values) is not None:
+        columns = as_table(values).columns
+        if len(columns) == 1:
+            return columns[0]
+    # NumPy would turn the numbers and NaN in a list with text into text.
+    array = np.asarray(values, dtype=object if isinstance(values, list | tuple) else None)
+    if array.ndim == 2 and array.shape[1] == 1 and what == "y":
+        from sklearn.utils import column_or_1d
+
+        array = column_or_1d(array, warn=True)
+    if array.ndim != 1:
+        raise RungError(
+            f"{what} should be a 1d array, one value a row, but has shape {array.shape}."
+        )
+    return pd.Series(array).infer_objects()
+
+
+def frame_like(x: Any, columns: Mapping[str, Any]) -> Any:
+    """`columns` as the kind of frame that `x` is, and as pandas for an array."""
+    frame = None if isinstance(x, pd.DataFrame) else _foreign_frame(x)
+    if frame is None:
+        return pd.DataFrame(
+            columns, index=x.index if isinstance(x, pd.DataFrame) else None, copy=False
+        )
+    plain = {
+        name: each.tolist() if each.dtype == object else each for name, each in columns.items()
+    }
+    return nw.from_dict(plain, backend=frame.implementation).to_native()
+
+
+def _foreign_frame(x: Any) -> nw.DataFrame[Any] | None:
+    frame = nw.from_native(x, pass_through=True)
+    if isinstance(frame, nw.LazyFrame):
+        raise RungError("X is a lazy frame. Collect it first, with X.collect() or X.compute().")
+    return frame if isinstance(frame, nw.DataFrame) else None
+
+
+def _from_narwhals(column: nw.Series[Any]) -> pd.Series:
+    if isinstance(column.dtype, nw.Enum):
+        levels = list(column.dtype.categories)
+        return pd.Series(pd.Categorical(column.to_list(), levels, ordered=True), name=column.name)
+    return pd.Series(column.to_numpy(), name=column.name, copy=False)
+
+
+def _from_array(x: Any) -> Table:
+    from sklearn.utils import check_array
+
+    if isinstance(x, np.ma.MaskedArray):
+        x = np.where(np.ma.getmaskarray(x), np.nan, x.data)
+    if isinstance(x, list | tuple):
+        x = np.array(x, dtype=object)
+    try:
+        array = check_array(x, dtype=None, ensure_all_finite=False, ensure_min_samples=0)
+    except ValueError as error:
+        raise RungError(str(error)) from None
+    columns = [pd.Series(column, copy=False) for column in array.T]
+    if array.dtype.kind == "U":  # An array of text cannot say which of its columns were numbers.
+        columns = [_numbers_if_possible(column) for column in columns]
+    return Table(columns, None, len(array))
+
+
+def _numbers_if_possible(column: pd.Series) -> pd.Series:
+    try:
+        return column.astype(float)
+    except ValueError:
+        return column

@@ -1,0 +1,153 @@
+"""The labels of the target, and their order."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rung.core.errors import RungError, listed
+from rung.tables.frames import as_series
+
+MAX_LEVELS = 100
+# Half-star ratings are labels; more fractional values than this are a measurement.
+_MAX_FRACTIONAL_LEVELS = 21
+
+Order = Sequence[Any] | str | None
+
+
+@dataclass(frozen=True)
+class Labels:
+    """`values` are in the order of their codes: by rank if `ordered`, else sorted."""
+
+    values: tuple[Any, ...]
+    seen: tuple[bool, ...]
+    ordered: bool
+
+    @property
+    def levels(self) -> np.ndarray:
+        return np.array(self.values, dtype=object if isinstance(self.values[0], str) else None)
+
+    @property
+    def class_codes(self) -> np.ndarray:
+        """The codes of the labels seen in training, in the sorted order of those labels."""
+        return np.array(sorted(np.flatnonzero(self.seen), key=lambda code: self.values[code]))
+
+    def encode(self, y: pd.Series) -> np.ndarray:
+        return _codes(y, self.values)
+
+
+def learn_labels(y: pd.Series, order: Order, ordered: bool) -> Labels:
+    present = _distinct(y)
+    if ordered and order is None and getattr(y.dtype, "ordered", False):
+        order = list(y.cat.categories)
+    if ordered and not (order is None or isinstance(order, str)):
+        # Equal labels can differ in type, as 1 and 1.0 do; predictions use the type in y.
+        as_in_y = {label: label for label in present}
+        values = [as_in_y.get(label, label) for label in _checked_order(order)]
+        _codes(y, values)
+    else:
+        _check_not_continuous(present, len(y))
+        values = sorted(present)
+        if ordered and order != "sorted" and (order is not None or isinstance(values[0], str)):
+            raise _needs_order(values, order)
+    if len(present) < 2:
+        raise RungError(
+            f"The target has only one class, {listed(present)}. Give rows of at least two classes."
+        )
+    return Labels(tuple(values), tuple(label in present for label in values), ordered)
+
+
+def to_ranks(y: Any, order: Sequence[Any]) -> np.ndarray:
+    """Each label's position in `order`, from 1.
+
+    Use it before scikit-learn tools that replace labels by alphabetical codes, such as
+    `cross_val_predict`, voting, stacking and bagging, and then leave `order` out of the model.
+    """
+    labels = as_series(y, "y")
+    _distinct(labels)
+    return _codes(labels, _checked_order(order)) + 1
+
+
+def plain(value: Any) -> Any:
+    """A NumPy scalar as the Python value that JSON can hold."""
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _distinct(y: pd.Series) -> list[Any]:
+    missing = y.isna().to_numpy()
+    if missing.any():
+        raise RungError(
+            f"The target is missing (NaN) in {missing.sum():,} rows, first in row "
+            f"{missing.argmax() + 1}. Remove those rows, or give them a label."
+        )
+    labels = [plain(label) for label in pd.unique(y)]
+    _check_types(labels, "The target")
+    return labels
+
+
+def _check_types(labels: list[Any], where: str) -> None:
+    if all(isinstance(label, str) for label in labels):
+        return
+    if not all(isinstance(label, int | float) for label in labels):
+        raise RungError(
+            f"Unknown label type: {where.lower()} holds {listed(labels)}. "
+            "Make the labels all text or all numbers, for instance with y.astype(str)."
+        )
+    if not np.isfinite(np.array(labels, dtype=float)).all():
+        raise RungError(f"{where} holds infinity or NaN. Give each level a finite label.")
+
+
+def _check_not_continuous(labels: list[Any], n_rows: int) -> None:
+    fractional = any(isinstance(label, float) and not label.is_integer() for label in labels)
+    limit = min(_MAX_FRACTIONAL_LEVELS, max(2, n_rows // 2)) if fractional else MAX_LEVELS
+    if len(labels) <= limit:
+        return
+    if isinstance(labels[0], str):
+        raise RungError(
+            f"The target has {len(labels):,} different labels; the limit is {MAX_LEVELS}. "
+            "Check that it is the right column, or merge rare labels."
+        )
+    raise RungError(
+        f"The target looks continuous: it has {len(labels):,} different values, and Rung predicts "
+        "categories. Bin it into a few ordered levels first, for instance with "
+        "pandas.qcut(y, 5, labels=False)."
+    )
+
+
+def _checked_order(order: Any) -> list[Any]:
+    if isinstance(order, str | set | frozenset | dict) or not np.iterable(order):
+        raise RungError(f"order must list the labels from low to high, not be {order!r}.")
+    values = [plain(label) for label in order]
+    _check_types(values, "order")
+    if len(set(values)) < len(values):
+        repeated = {label for label in values if values.count(label) > 1}
+        raise RungError(f"order names {listed(repeated)} more than once. List each label once.")
+    if len(values) > MAX_LEVELS:
+        raise RungError(f"order has {len(values):,} levels; the limit is {MAX_LEVELS}. Merge some.")
+    return values
+
+
+def _needs_order(values: list[Any], order: Order) -> RungError:
+    given = "" if order is None else f" order={order!r} is not a list."
+    return RungError(
+        f"The labels have no order of their own: {listed(values)}.{given} List them from low to "
+        f'high, as in order=[{listed(values[:3])}, ...], or pass order="sorted".'
+    )
+
+
+def _codes(y: pd.Series, values: Sequence[Any]) -> np.ndarray:
+    rows, distinct = pd.factorize(y, use_na_sentinel=False)
+    code_of = {label: code for code, label in enumerate(values)}
+    outside = [plain(label) for label in distinct if label not in code_of]
+    if outside:
+        message = f"The labels {listed(outside)} are not among the levels {listed(values, 30)}."
+        if all(isinstance(label, int | float) for label in outside):
+            raise RungError(
+                f"{message} cross_val_predict, voting, stacking and bagging replace labels by "
+                "alphabetical codes: with those, fit on rung.to_ranks(y, order) and leave order "
+                "out. Otherwise add these labels to order."
+            )
+        raise RungError(f"{message} Add them to the order, or correct their spelling.")
+    return np.array([code_of[label] for label in distinct], dtype=int)[rows]

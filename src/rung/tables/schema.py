@@ -1,0 +1,168 @@
+"""The names, kinds and categories of the input columns."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+from rung.core.errors import RungError, RungTypeError, RungWarning, listed
+from rung.tables.frames import Table
+
+MAX_COLUMNS = 10_000
+MAX_CATEGORIES = 100_000
+_NUMERIC = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
+
+Kind = Literal["number", "date", "category"]
+
+
+@dataclass(frozen=True)
+class Column:
+    """Dates are encoded as days since 1970, and categories by position in `categories`."""
+
+    name: str
+    kind: Kind
+    categories: tuple[str, ...] = ()
+
+    def encode(self, values: pd.Series) -> tuple[np.ndarray, list[str]]:
+        """The values as floats with NaN for missing ones, and any categories that are new."""
+        if self.kind == "category":
+            codes, texts = _factorize(values, self.name)
+            known = pd.Index(self.categories, dtype=object).get_indexer(
+                pd.Index(texts, dtype=object)
+            )
+            encoded = np.append(np.where(known < 0, np.nan, known), np.nan)[codes]
+            return encoded, [text for text, code in zip(texts, known, strict=True) if code < 0]
+        encoded = _days(values, self.name) if self.kind == "date" else _numbers(values, self.name)
+        infinite = np.isinf(encoded)
+        if infinite.any():
+            raise RungError(
+                f"Column {self.name!r} has an infinite value in row {infinite.argmax() + 1}. "
+                "Replace it with a number, or leave it empty (NaN) to mark it as missing."
+            )
+        return encoded, []
+
+
+@dataclass(frozen=True)
+class Schema:
+    """`named` says whether the training table had column names, to match new tables by."""
+
+    columns: tuple[Column, ...]
+    named: bool
+
+    @property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    @property
+    def n_levels(self) -> np.ndarray:
+        return np.array([len(column.categories) for column in self.columns])
+
+    def encode(self, table: Table, model: str = "the model", warn: bool = True) -> np.ndarray:
+        """(row, input). A category not seen in training counts as missing, with a warning."""
+        x = np.empty((table.n_rows, len(self.columns)), order="F")
+        for i, values in enumerate(self.matched(table, model)):
+            x[:, i], new = self.columns[i].encode(values)
+            if new and warn:
+                message = (
+                    f"Column {self.columns[i].name!r} has categories not seen in training, "
+                    f"which count as missing: {listed(new, 5)}."
+                )
+                warnings.warn(message, RungWarning, stacklevel=4)
+        return x
+
+    def matched(self, table: Table, model: str) -> list[pd.Series]:
+        """The table's columns in training order: by name if both have names, else by position."""
+        if self.named and table.names is not None:
+            by_name = dict(zip(table.names, table.columns, strict=True))
+            absent = [name for name in self.names if name not in by_name]
+            if absent:
+                raise RungError(
+                    f"The table lacks columns that the model was fitted on: {listed(absent)}. "
+                    f"It has {listed(table.names)}. Add or rename them; they may be empty."
+                )
+            return [by_name[name] for name in self.names]
+        if len(table.columns) != len(self.columns):
+            raise RungError(
+                f"X has {len(table.columns)} features, but {model} is expecting "
+                f"{len(self.columns)} features as input. Give the columns it was fitted on."
+            )
+        return table.columns
+
+
+def learn_schema(table: Table, kept: np.ndarray) -> Schema:
+    """The schema of the rows where `kept` is true."""
+    if len(table.columns) > MAX_COLUMNS:
+        raise RungError(
+            f"The table has {len(table.columns):,} columns; the limit is {MAX_COLUMNS:,}. Drop some."
+        )
+    names = table.names or [f"x{i}" for i in range(len(table.columns))]
+    columns = [
+        _learn_column(name, values if kept.all() else values[kept])
+        for name, values in zip(names, table.columns, strict=True)
+    ]
+    return Schema(tuple(columns), table.names is not None)
+
+
+def as_text(value: Any) -> str:
+    """One spelling for a value whatever its type: 3, 3.0 and "3" are one category."""
+    if isinstance(value, float | np.floating) and float(value).is_integer():
+        return str(int(value))
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+
+def _learn_column(name: str, values: pd.Series) -> Column:
+    if types.is_complex_dtype(values):
+        raise RungError(f"Complex data not supported: column {name!r}. Give real numbers.")
+    inferred = types.infer_dtype(values.dropna()) if values.dtype == object else ""
+    if types.is_datetime64_any_dtype(values) or inferred in ("date", "datetime"):
+        return Column(name, "date")
+    if types.is_numeric_dtype(values) or values.dtype.kind == "m" or inferred in _NUMERIC:
+        return Column(name, "number")
+    categories = sorted(set(_factorize(values, name)[1]))
+    if len(categories) > MAX_CATEGORIES:
+        raise RungError(
+            f"Column {name!r} has {len(categories):,} categories; the limit is "
+            f"{MAX_CATEGORIES:,}. It is probably an identifier or free text: drop it."
+        )
+    return Column(name, "category", tuple(categories))
+
+
+def _factorize(values: pd.Series, name: str) -> tuple[np.ndarray, list[str]]:
+    try:
+        codes, distinct = pd.factorize(values)
+    except TypeError:
+        odd = next(value for value in values if getattr(value, "__hash__", None) is None)
+        raise RungTypeError(
+            f"Column {name!r} holds a {type(odd).__name__}, but each argument must be a string, "
+            "a number or a date. Split the column or drop it."
+        ) from None
+    return codes, [as_text(value) for value in distinct]
+
+
+def _numbers(values: pd.Series, name: str) -> np.ndarray:
+    if values.dtype.kind == "m":
+        values = values / pd.Timedelta(days=1)
+    if values.dtype.kind not in "biuf":
+        values = values.astype(object)
+        values = _all_read(values, pd.to_numeric(values, errors="coerce"), name, "a number")
+    return values.to_numpy(dtype=float, na_value=np.nan)
+
+
+def _days(values: pd.Series, name: str) -> np.ndarray:
+    dates = pd.to_datetime(values, errors="coerce", utc=True, format="ISO8601")
+    moments = _all_read(values, dates, name, "a date").dt.tz_localize(None).to_numpy("M8[ms]")
+    return (moments - np.datetime64(0, "ms")) / np.timedelta64(1, "D")
+
+
+def _all_read(values: pd.Series, parsed: pd.Series, name: str, kind: str) -> pd.Series:
+    unread = (parsed.isna() & values.notna()).to_numpy()
+    if unread.any():
+        row = int(unread.argmax())
+        raise RungError(
+            f"Column {name!r} must hold {kind}, as in training, but row {row + 1} has "
+            f"{listed([values.iloc[row]])}. Correct it, or leave it empty to mark it as missing."
+        )
+    return parsed

@@ -1,0 +1,1 @@
+"""The tree of gates (Paquet, Holden and Naish-Guzman, 2005)."""

@@ -1,0 +1,79 @@
+import io
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import rung
+from tests.support import ORDER, graded_table
+
+FIT = "fit grades.csv --target grade --order low,mid,high --out m.rung"
+
+
+def test_fit_then_predict_equals_the_library(rung_command):
+    fit = rung_command(f"{FIT} --model hme --set gate=rbf --seed 3 --costs high=4 --drop noise")
+    assert fit.status == 0 and "low < mid < high" in fit.err and "150 rows" in fit.out
+    table = pd.read_csv(io.StringIO(rung_command("predict m.rung grades.csv").out))
+    x, y = graded_table()
+    model = rung.OrdinalHME(order=ORDER, gate="rbf", costs={"high": 4}, random_state=3)
+    expected = model.fit(x.drop(columns="noise"), y).predict_table(x)
+    assert list(table) == list(expected) and list(table["prediction"]) == list(
+        expected["prediction"]
+    )
+    np.testing.assert_allclose(table["p_mid"], expected["p_mid"], atol=0.05)
+
+
+def test_a_text_target_without_order_is_unordered(rung_command):
+    fit = rung_command("fit grades.csv --target grade --set n_draws=50 --set degrees=0,1")
+    assert "unordered" in fit.err and isinstance(rung.load("grades.rung"), rung.MARSClassifier)
+
+
+def test_weights_numeric_labels_and_a_cost_matrix(rung_command):
+    Path("t.csv").write_text("a,y,n\n1,-1,9\n1,2,1\n2,2,9\n2,-1,1\n3,,1\n")
+    Path("c.csv").write_text("true,-1,2\n-1,0,1\n2,100,0\n")
+    fit = rung_command("fit t.csv --target y --weight n --model hme --costs c.csv")
+    assert "-1 < 2" in fit.err and "left out" in fit.err
+    rung_command("predict t.rung t.csv --out p.csv")
+    table = pd.read_csv("p.csv")
+    assert list(table["prediction"]) == [2] * 5 and table["p_-1"][0] > 0.75
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("fit grades.csv --target Grad", "Did you mean 'grade'"),
+        ("fit absent.csv --target grade", "absent.csv"),
+        ("fit grades.csv --target grade --model hme", "--order"),
+        ("fit grades.csv --target grade --order low,mid", "'high'"),
+        ("fit grades.csv --target size", "continuous"),
+        (f"{FIT} --unordered", "contradict"),
+        (f"{FIT} --model hme --set gat=rbf", "Did you mean 'gate'"),
+        (f"{FIT} --model hme --set gate=cubic", "'linear'"),
+        (f"{FIT} --costs top=3", "'top'"),
+        (f"{FIT} --out no/m.rung", "does not exist"),
+        (f"{FIT} --out grades.csv", "overwrite"),
+        (f"{FIT} --weight region", "weight"),
+        ("predict grades.csv grades.csv", "not a Rung model"),
+    ],
+)
+def test_mistakes_exit_with_one_message(rung_command, line, message):
+    result = rung_command(line)
+    assert result.status == 2 and not result.out and not Path("m.rung").exists()
+    assert message in result.err.splitlines()[-1] and result.err.count("Error") == 1
+
+
+def test_demo(rung_command):
+    result = rung_command("demo")
+    assert (
+        result.status == 0 and "held-out log loss" in result.out and "90% intervals" in result.out
+    )
+
+
+def test_help_loads_no_heavy_library():
+    command = [sys.executable, "-X", "importtime", "-m", "rung", "--help"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "predict" in result.stdout
+    assert not any(f" {name}\n" in result.stderr for name in ("numpy", "sklearn", "numba"))

@@ -1,0 +1,61 @@
+"""The disk cache, tried on a copy of the package with two small kernels added."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import rung
+
+CALLEE = "from rung.core.compiled import inner\n@inner\ndef value():\n    return {}\n"
+CALLER = """from rung.core.compiled import compiled
+from rung.callee import value
+@compiled
+def kernel():
+    return value()
+"""
+MAIN = """from rung.core import progress
+from rung.caller import kernel
+with progress.shown(True):
+    print(kernel())
+"""
+
+
+@pytest.fixture
+def package(tmp_path):
+    ignored = shutil.ignore_patterns("__pycache__")
+    shutil.copytree(Path(rung.__file__).parent, tmp_path / "rung", ignore=ignored)
+    (tmp_path / "rung/callee.py").write_text(CALLEE.format(1))
+    (tmp_path / "rung/caller.py").write_text(CALLER)
+    return tmp_path / "rung"
+
+
+def run(package, **variables):
+    env = {k: v for k, v in os.environ.items() if k != "NUMBA_CACHE_DIR"} | variables
+    command = [sys.executable, "-B", "-c", MAIN]
+    done = subprocess.run(command, cwd=package.parent, env=env, capture_output=True, text=True)
+    return done.stdout.strip(), "Compiling" in done.stderr
+
+
+def test_the_cache_is_used_until_a_callee_changes(package):
+    assert run(package) == ("1", True)
+    assert run(package) == ("1", False)
+    (package / "callee.py").write_text(CALLEE.format(2))
+    assert run(package) == ("2", True)
+
+
+def test_a_damaged_cache_is_rebuilt(package):
+    run(package)
+    (index,) = package.glob("__pycache__/*.nbi")
+    index.write_bytes(index.read_bytes()[:40])
+    assert run(package) == ("1", True)
+    assert run(package) == ("1", False)
+
+
+def test_no_writable_cache_folder(package):
+    blocker = package / "__pycache__"
+    blocker.write_text("")
+    assert run(package, HOME=str(blocker), XDG_CACHE_HOME=str(blocker))[0] == "1"

@@ -1,0 +1,94 @@
+import _thread
+import logging
+import threading
+
+import numpy as np
+import pytest
+from sklearn.datasets import load_iris
+
+import rung
+from rung.mars import state
+from rung.mars.chain import Chain
+from tests.support import ORDER, SHORT, graded_table
+
+X, Y = load_iris(return_X_y=True)
+BRIEF = {"n_warmup": 2000, "n_draws": 10_000, "random_state": 0}
+
+
+@pytest.mark.parametrize("sampler", ["surrogate", "holmes"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"max_interaction": 1, "degrees": (0,)},
+        {"max_interaction": 3, "degrees": (1, 2), "shared_terms": True, "coef_prior": "laplace"},
+        {"max_terms": 4, "standardize": False, "shared_terms": False, "coef_prior": "normal"},
+    ],
+)
+def test_options_shape_the_terms(sampler, options):
+    length = SHORT if sampler == "surrogate" else BRIEF
+    model = rung.MARSClassifier(**{"random_state": 0} | length | options, sampler=sampler).fit(X, Y)
+    draws = model._posterior.stored
+    assert model.score(X, Y) > 0.9
+    assert draws.count.sum(axis=1).max() <= options.get("max_terms", np.inf)
+    if "degrees" in options:
+        assert set(draws.factors["degree"][:, 0]) == set(options["degrees"])
+        assert (draws.factors["kind"] != state.UNUSED).sum(1).max() == options["max_interaction"]
+    if "shared_terms" in options:
+        assert draws.coef.shape[1] == (3 if options["shared_terms"] else 1)
+
+
+@pytest.mark.parametrize("option", [{"degrees": ()}, {"n_chains": 0}, {"sampler": "nuts"}])
+def test_a_bad_option_is_named(option):
+    with pytest.raises(rung.RungError, match=next(iter(option))):
+        rung.MARSClassifier(**option).fit(X, Y)
+
+
+def test_draws_and_thinning_set_the_shape():
+    model = rung.MARSClassifier(n_chains=3, n_warmup=0, n_draws=40, thin=4).fit(X, Y)
+    assert model.sample_proba(X[:2]).shape == (3, 10, 2, 3)
+
+
+def test_holmes_step_is_tuned_to_accept_a_fifth():
+    model = rung.MARSClassifier.holmes(step_size="auto", random_state=0).fit(*graded_table(400))
+    assert np.mean(list(model.diagnostics_.acceptance.values())) == pytest.approx(0.2, abs=0.07)
+
+
+def test_holmes_rate_stays_finite_on_shuffled_labels():
+    model = rung.MARSClassifier.holmes(**BRIEF).fit(X, np.random.default_rng(0).permutation(Y))
+    assert model._posterior.stored.trace[:, 1].max() < 1e6
+
+
+def test_matlab_call(caplog):
+    data = np.column_stack([Y, X, np.ones(len(Y))])
+    with caplog.at_level(logging.INFO, "rung"):
+        p = rung.bayes_mars_class(data[::2], data[1::2], 3, [1, 1, 5], 2, [0, 1], 1, 1, **BRIEF)
+    assert (p.argmax(axis=1) == Y[1::2]).mean() > 0.9 and "Test error" in caplog.text
+    data[:, 0] += 1
+    from_one = rung.bayes_mars_class(data[::2], data[1::2], 3, None, 2, [0, 1], **BRIEF)
+    np.testing.assert_array_equal(from_one, p)
+    absent = rung.bayes_mars_class(data, data, 4, SUR=0, LAP=0, **BRIEF)
+    assert absent.shape == (150, 4) and 0 < absent[:, 3].mean() < 0.02
+    with pytest.raises(rung.RungError, match="whole labels"):
+        rung.bayes_mars_class(data, data, 2)
+
+
+@pytest.mark.parametrize(("n_warmup", "after"), [(20, 200), (10**8, 200), (10**8, 1)])
+def test_ctrl_c_keeps_the_draws_so_far(monkeypatch, n_warmup, after):
+    advance, once = Chain.advance, threading.Lock()
+
+    def interrupting(chain, until, stop):
+        advance(chain, until, stop)
+        if chain.sweeps >= after and once.acquire(blocking=False):
+            _thread.interrupt_main()
+
+    monkeypatch.setattr(Chain, "advance", interrupting)
+    with pytest.warns(rung.RungWarning, match="interrupted"):
+        model = rung.MARSClassifier(n_warmup=n_warmup, n_draws=10**8, thin=1).fit(X, Y)
+    assert model.diagnostics_.interrupted and model.sample_proba(X).shape[1] >= 1
+    assert after == 1 or model.score(X, Y) > 0.9
+
+
+def test_far_outside_the_training_range_is_not_certain():
+    x, y = graded_table()
+    model = rung.OrdinalMARS(order=ORDER, random_state=0, **SHORT).fit(x, y)
+    assert model.predict_proba(x.assign(size=0.3, noise=1e9)).max() < 0.95

@@ -1,0 +1,103 @@
+"""Each kernel against its slow twin."""
+
+import numba
+import numpy as np
+import pytest
+from scipy import special, stats
+
+from rung.core import vector_math
+from rung.core.data import merged
+from rung.mars import likelihood, scales
+from rung.mars.chain import Chain
+from rung.mars.draws import pool
+from rung.mars.jumps import RIDGE
+from rung.mars.model import build_model
+from rung.mars.posterior import MarsPosterior
+from tests.mars import reference
+from tests.mars.test_proofs import CASES, NO_STOP, every_case, mixed_inputs
+
+
+def elementwise(function, values):
+    return numba.vectorize(["f4(f4)"])(lambda x: function(x))(values.astype(np.float32))
+
+
+def test_vector_functions_are_accurate_to_single_precision():
+    x = np.linspace(0, 40, 20001).astype(np.float32).astype(float)
+    np.testing.assert_allclose(elementwise(vector_math.exp_negative, -x), np.exp(-x), rtol=3e-6)
+    logs = elementwise(vector_math.log_positive, np.exp(x - 30))
+    np.testing.assert_allclose(logs, x - 30, rtol=3e-7, atol=3e-7)
+    tails = elementwise(vector_math.scaled_normal_tail, x**2)
+    np.testing.assert_allclose(tails, special.erfcx(x**2 / np.sqrt(2)) / 2, rtol=1e-5)
+
+
+@pytest.mark.parametrize("mean", [0.5, 1e12])
+def test_inverse_gaussian_draws(mean):
+    rng = np.random.default_rng(0)
+    draws = [scales.inverse_gaussian(rng, mean, 2.0) for _ in range(4000)]
+    law = stats.invgauss(mean / 2, scale=2) if mean < 1 else stats.levy(scale=2)
+    assert stats.kstest(draws, law.cdf).pvalue > 1e-3
+
+
+def running_chain(case, sweeps=40):
+    n_classes, settings = CASES[case]
+    rng = np.random.default_rng(0)
+    x = mixed_inputs(rng, 1100)
+    y = np.argsort(np.argsort(x[:, 0] + rng.normal(size=len(x)))) * n_classes // len(x)
+    data = merged(x, y, rng.random(len(x)) + 0.5, np.array([0, 4, 0]), n_classes)
+    chain = Chain(rng, build_model(data, settings))
+    chain.advance(sweeps, NO_STOP)
+    return data, chain
+
+
+@numba.njit
+def whole_log_likelihood(rows, setup, point, cuts):
+    return likelihood.whole_log_likelihood(rows, setup, point, cuts, 1.0)
+
+
+@every_case
+def test_likelihood_and_its_slope(case):
+    data, chain = running_chain(case)
+    model, point, n = chain.model, chain.point, len(data.y)
+
+    def by_row(eta):
+        p = reference.probabilities(model, eta, chain.state.cuts)
+        return data.weight * np.log(p[np.arange(n), data.y])
+
+    value = whole_log_likelihood(model.rows, chain.scratch.rows, point, chain.state.cuts)
+    eta = point.eta[:, :n].T.astype(float)
+    assert value == pytest.approx(by_row(eta).sum(), abs=2e-3)
+    for slope, step in zip(point.slope, 1e-5 * np.eye(model.n_scores), strict=True):
+        numeric = (by_row(eta + step) - by_row(eta - step)) / 2e-5
+        np.testing.assert_allclose(slope[:n], numeric, atol=1e-4)
+
+
+@every_case
+def test_stored_draws_predict_what_the_chain_held(case):
+    data, chain = running_chain(case)
+    model = chain.model
+    posterior = MarsPosterior(
+        model.inputs, pool([chain.draws]), model.rows.family, data.n_classes, 1
+    )
+    eta = chain.point.eta[:, : len(data.y)].T.astype(float)
+    expected = reference.probabilities(model, eta, chain.state.cuts)
+    np.testing.assert_allclose(posterior.draws(data.x)[0, -1], expected, rtol=1e-3, atol=1e-6)
+
+
+@every_case
+def test_updates_keep_the_surrogate_exact(case):
+    _, chain = running_chain(case)
+    chain.end_warmup()
+    chain.advance(45, NO_STOP)
+    k = chain.state.count[-1]
+    columns = chain.state.columns[-1, :k].astype(float)
+    gram = columns * chain.guide.curvature[-1] @ columns.T * np.where(np.eye(k), RIDGE, 1)
+    np.testing.assert_allclose(chain.guide.gram[-1, :k, :k], gram, rtol=1e-4, atol=1e-3)
+    curvature = chain.guide.gram[-1, :k, :k] + np.diag(chain.state.precision[-1, :k])
+    np.testing.assert_allclose(chain.guide.covariance[-1, :k, :k] @ curvature, np.eye(k), atol=1e-5)
+
+
+def test_draws_do_not_depend_on_batches():
+    (_, whole), (_, pieces) = running_chain("per-class", 30), running_chain("per-class", 1)
+    for until in (2, 9, 10, 30):
+        pieces.advance(until, NO_STOP)
+    np.testing.assert_array_equal(whole.draws.coef, pieces.draws.coef)

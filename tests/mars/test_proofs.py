@@ -1,0 +1,173 @@
+"""Both samplers draw from the posterior that docs/mars.md states."""
+
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import rung
+from rung.core.data import Data, merged
+from rung.mars.chain import Chain
+from rung.mars.draws import pool
+from rung.mars.model import ModelSettings, build_model
+from rung.mars.posterior import MarsPosterior
+from tests.mars import reference
+from tests.support import assert_same_means, mean_and_error
+
+NO_STOP = np.zeros(1, np.uint8)
+CASES = {
+    "binary": (2, ModelSettings(laplace=False)),
+    "binary-laplace": (2, ModelSettings(laplace=True)),
+    "per-class": (3, ModelSettings(shared_terms=False, laplace=True)),
+    "shared": (3, ModelSettings(shared_terms=True, laplace=False)),
+    "logit": (3, ModelSettings(link="logit", laplace=False)),
+    "probit": (4, ModelSettings(link="probit", laplace=True)),
+    "holmes": (3, ModelSettings(holmes=True)),
+}
+every_case = pytest.mark.parametrize("case", CASES)
+both_samplers = pytest.mark.parametrize("holmes", [False, True], ids=["surrogate", "holmes"])
+
+
+def narrowed(model, **more):
+    """The same model with few terms and modest scales, so that short chains can cover it."""
+    counts = {} if model.prior.count_slope == 1 else {"count_base": 2.0, "count_slope": 0.3}
+    scales = {"rate_shape": 6.0, "rate_rate": 4.0, "intercept_precision": 1.0, "cut_precision": 0.5}
+    return replace(model, prior=model.prior._replace(**counts | scales | {"max_terms": 6} | more))
+
+
+def mixed_inputs(rng, n):
+    x = np.column_stack([rng.normal(size=n), np.arange(n) % 4, rng.normal(size=n).round()])
+    x[::3, 2] = np.nan
+    return x
+
+
+@cache
+def unlabelled(case):
+    """Six rows, each once in every class, so that weights alone can set the labels."""
+    n_classes, settings = CASES[case]
+    x = mixed_inputs(np.random.default_rng(1), 6)
+    y = np.repeat(np.arange(n_classes), len(x))
+    data = Data(np.tile(x, (n_classes, 1)), y, np.ones(len(y)), np.array([0, 4, 0]), n_classes)
+    model = narrowed(build_model(data, replace(settings, degrees=(0, 1))))
+    rng = np.random.default_rng(2)
+    samples = [reference.draw_from_prior(rng, model) for _ in range(6000)]
+    p, facts = (np.array(part) for part in zip(*samples, strict=True))
+    return model, x, mean_and_error(summary(p[:, : len(x)], facts))
+
+
+def summary(p, facts):
+    first = p[:, :3, 0]
+    return np.column_stack([first, first**2, first[:, 0] * p[:, 3, -1], facts])
+
+
+def warmed(model, holmes, seed):
+    chain = Chain(np.random.default_rng(seed), model, holmes)
+    chain.set_thinning(50)
+    chain.advance(5000 if holmes else 200, NO_STOP)
+    chain.end_warmup()
+    return chain
+
+
+def sample(chain, n_draws):
+    thin = 100 if chain.holmes else 2
+    chain.set_thinning(thin)
+    chain.advance(chain.sweeps + n_draws * thin, NO_STOP)
+
+
+def results(chain, x):
+    model, draws = chain.model, pool([chain.draws])
+    posterior = MarsPosterior(
+        model.inputs, draws, model.rows.family, len(model.rows.class_weight), 1
+    )
+    return posterior.draws(x)[0], reference.facts_of_draws(draws)
+
+
+def with_own_weights(model, scale):
+    rows = model.rows
+    rows = rows._replace(weight=rows.weight * scale, class_weight=rows.class_weight * scale)
+    return replace(model, rows=rows)
+
+
+@every_case
+@both_samplers
+def test_without_data_the_chain_returns_the_prior(case, holmes):
+    model, x, expected = unlabelled(case)
+    chain = warmed(with_own_weights(model, 0), holmes, seed=3)
+    sample(chain, 10_000)
+    assert_same_means(summary(*results(chain, x)), *expected)
+
+
+@every_case
+@both_samplers
+def test_gewekes_joint_distribution(case, holmes):
+    """Drawing labels from the state, and the state given them, must leave the prior alone."""
+    model, x, expected = unlabelled(case)
+    model = with_own_weights(model, 1)
+    rows, n_classes, rng = model.rows, CASES[case][0], np.random.default_rng(4)
+    chain = warmed(model, holmes, seed=5)
+    for _ in range(5000):
+        eta = chain.point.eta[:, : len(x)].T.astype(float)
+        counts = rng.multinomial(1, reference.probabilities(model, eta, chain.state.cuts))
+        rows.weight[: len(x) * n_classes], rows.class_weight[:] = counts.T.ravel(), counts.sum(0)
+        sample(chain, 1)
+    assert_same_means(summary(*results(chain, x)), *expected)
+
+
+@cache
+def enumerable(case):
+    n_classes, settings = CASES[case]
+    x, y = np.array([[0.0], [1], [1], [3], [3]]), np.array([0, 0, 1, 1, n_classes - 1])
+    data = merged(x, y, np.array([4.0, 1, 2, 1, 3]), np.array([0]), n_classes)
+    size = 1 if settings.shared_terms is False else 2
+    model = build_model(data, replace(settings, max_interaction=size, degrees=(1,)))
+    knots = np.ascontiguousarray(model.prior.knots[:, [0, -1]])
+    model = narrowed(model, max_terms=2, knots=knots)
+    grids = [reference.exact_posterior(model, len(data.x), seed) for seed in range(10)]
+    return model, data.x, mean_and_error(grids, len(grids))
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if case != "holmes"])
+@both_samplers
+def test_exact_posterior(case, holmes):
+    model, x, expected = enumerable(case)
+    chain = warmed(model, holmes, seed=6)
+    sample(chain, 20_000)
+    p, facts = results(chain, x)
+    assert_same_means(np.hstack([facts[:, :1] == np.arange(3), p.reshape(len(p), -1)]), *expected)
+
+
+@every_case
+def test_the_two_samplers_agree(case):
+    n_classes, settings = CASES[case]
+    rng = np.random.default_rng(7)
+    x = mixed_inputs(rng, 40)
+    score = 2 * np.abs(x[:, 0]) + (x[:, 1] == 2) + rng.normal(size=len(x))
+    y = np.argsort(np.argsort(score)) * n_classes // len(x)
+    data = merged(x, y, rng.integers(1, 3, len(x)) * 1.0, np.array([0, 4, 0]), n_classes)
+    model = narrowed(build_model(data, settings), max_terms=12)
+    summaries = []
+    for holmes in (False, True):
+        chain = warmed(model, holmes, seed=8)
+        sample(chain, 15_000)
+        summaries.append(summary(*results(chain, x)))
+    assert_same_means(summaries[0], *mean_and_error(summaries[1]))
+
+
+def test_a_wrong_acceptance_ratio_is_caught(tmp_path):
+    """A copy of the package that forgets to undo its screen must fail the exact test."""
+    shutil.copytree(Path(rung.__file__).parent, tmp_path / "rung")
+    source = tmp_path / "rung/mars/jumps.py"
+    assert source.read_text().count(" + log_screen_ratio") == 1
+    source.write_text(source.read_text().replace(" + log_screen_ratio", ""))
+    code = "from tests.mars.test_proofs import test_exact_posterior as t; t('binary', False)"
+    paths = os.pathsep.join([str(tmp_path), str(Path(__file__).parents[2])])
+    run = subprocess.run(
+        [sys.executable, "-c", code], env=os.environ | {"PYTHONPATH": paths}, capture_output=True
+    )
+    assert b"standard errors apart" in run.stderr

@@ -1,0 +1,56 @@
+"""Generated tables, quick estimators, and comparisons in Monte Carlo standard errors."""
+
+import numpy as np
+import pandas as pd
+
+import rung
+
+ORDER = ["low", "mid", "high"]
+# A few hundred comparisons are made in all; a right sampler fails one about once in fifty runs.
+MOST_STANDARD_ERRORS = 4.5
+SHORT = {"n_chains": 2, "n_warmup": 30, "n_draws": 60}
+
+ESTIMATORS = {
+    "hme-linear": (rung.OrdinalHME, {}),
+    "hme-rbf": (rung.OrdinalHME, {"gate": "rbf"}),
+    "mars": (rung.MARSClassifier, SHORT),
+    "ordinal-mars": (rung.OrdinalMARS, SHORT),
+}
+
+
+def make(name, order=None, **options):
+    kind, fixed = ESTIMATORS[name]
+    ordered = {} if kind is rung.MARSClassifier else {"order": order}
+    return kind(**{"random_state": 0} | ordered | fixed | options)
+
+
+def graded_table(n=150, seed=0):
+    """Numbers, text, a boolean and gaps, with labels that follow `size` and `region`."""
+    rng = np.random.default_rng(seed)
+    x = pd.DataFrame(
+        {
+            "size": rng.normal(size=n),
+            "region": rng.choice(["north", "south", "None"], n),
+            "noise": rng.normal(size=n),
+            "flag": rng.random(n) < 0.5,
+        }
+    )
+    score = 2 * x["size"] + 1.5 * (x["region"] == "north") + rng.logistic(size=n) / 2
+    x.loc[rng.random(n) < 0.1, "noise"] = np.nan
+    return x, pd.Series(np.array(ORDER)[np.digitize(score, [-0.5, 1.5])], name="grade")
+
+
+def mean_and_error(samples, n_batches=50):
+    """Each column's mean and its standard error, by batch means."""
+    samples = np.asarray(samples, dtype=float)
+    size = len(samples) // n_batches
+    batches = samples[: size * n_batches].reshape(n_batches, size, -1).mean(axis=1)
+    return batches.mean(axis=0), batches.std(axis=0, ddof=1) / np.sqrt(n_batches)
+
+
+def assert_same_means(samples, expected, expected_error=0.0):
+    mean, error = mean_and_error(samples)
+    distance = np.abs(mean - expected) / np.sqrt(error**2 + expected_error**2 + 1e-14)
+    assert distance.max() < MOST_STANDARD_ERRORS, f"standard errors apart: {distance.round(1)}"
+    # A chain that hardly moves has wide errors, and would pass whatever it sampled.
+    assert (error <= 0.1 * np.std(samples, axis=0) + 1e-9).all(), "too few effective draws"
