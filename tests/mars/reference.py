@@ -11,7 +11,9 @@ from rung.mars import state as s
 
 
 def factor_values(x, kind, knot, degree, if_missing=0.0, subset=0):
-    if kind in (s.ABOVE, s.BELOW):
+    if kind in (s.ABOVE, s.BELOW) and degree == s.STRAIGHT:
+        values = x
+    elif kind in (s.ABOVE, s.BELOW):
         distance = x - knot if kind == s.ABOVE else knot - x
         values = (distance > 0) * np.abs(distance) ** degree
     elif kind == s.KNOWN:

@@ -1,5 +1,6 @@
 """Both samplers draw from the posterior that docs/mars.md states."""
 
+import itertools
 import os
 import shutil
 import subprocess
@@ -54,7 +55,7 @@ def unlabelled(case):
     x = mixed_inputs(np.random.default_rng(1), 6)
     y = np.repeat(np.arange(n_classes), len(x))
     data = Data(np.tile(x, (n_classes, 1)), y, np.ones(len(y)), np.array([0, 4, 0]), n_classes)
-    model = narrowed(build_model(data, replace(settings, degrees=(0, 1))))
+    model = narrowed(build_model(data, settings))
     rng = np.random.default_rng(2)
     samples = [reference.draw_from_prior(rng, model) for _ in range(6000)]
     p, facts = (np.array(part) for part in zip(*samples, strict=True))
@@ -124,7 +125,7 @@ def enumerable(case):
     n_classes, settings = CASES[case]
     x, y = np.array([[0.0], [1], [1], [3], [3]]), np.array([0, 0, 1, 1, n_classes - 1])
     data = merged(x, y, np.array([4.0, 1, 2, 1, 3]), np.array([0]), n_classes)
-    size = 1 if settings.shared_terms is False else 2
+    size = 1 if case == "per-class" else 2
     model = build_model(data, replace(settings, max_interaction=size, degrees=(1,)))
     knots = np.ascontiguousarray(model.prior.knots[:, [0, -1]])
     model = narrowed(model, max_terms=2, knots=knots)
@@ -151,12 +152,14 @@ def test_the_two_samplers_agree(case):
     y = np.argsort(np.argsort(score)) * n_classes // len(x)
     data = merged(x, y, rng.integers(1, 3, len(x)) * 1.0, np.array([0, 4, 0]), n_classes)
     model = narrowed(build_model(data, settings), max_terms=12)
-    summaries = []
-    for holmes in (False, True):
-        chain = warmed(model, holmes, seed=8)
-        sample(chain, 15_000)
-        summaries.append(summary(*results(chain, x)))
-    assert_same_means(summaries[0], *mean_and_error(summaries[1]))
+    # Holmes's chains linger in one mode, so batches of a single chain would understate the error.
+    # Here each of the fifty batches is a chain of its own.
+    summaries = {False: [], True: []}
+    for holmes, seed in itertools.product(summaries, range(50)):
+        chain = warmed(model, holmes, seed)
+        sample(chain, 600)
+        summaries[holmes].append(summary(*results(chain, x))[300:])
+    assert_same_means(np.vstack(summaries[False]), *mean_and_error(np.vstack(summaries[True])))
 
 
 def test_a_wrong_acceptance_ratio_is_caught(tmp_path):

@@ -9,9 +9,9 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core.caching import FunctionCache
-from numba.extending import register_jitable
 
 from rung.core import progress
+from rung.core.linking import KernelCompiler, make_callable_from_kernels
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -28,7 +28,9 @@ def compiled(function: Function) -> Function:
     """A kernel that Python calls. It releases the GIL and is cached on disk where possible."""
     # Numba's cache watches only this function's own file, and would miss a change to a callee.
     function.__qualname__ += f"_{_source_hash(Path(__file__).parents[1])}"
-    kernel = numba.njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+    kernel = numba.njit(
+        nogil=True, no_cfunc_wrapper=True, pipeline_class=KernelCompiler, **_OPTIONS
+    )(function)
     if hasattr(kernel, "_cache"):
         with suppress(RuntimeError):  # No folder is writable.
             kernel._cache = _ForgivingCache(function)
@@ -37,12 +39,14 @@ def compiled(function: Function) -> Function:
 
 def inner(function: Function) -> Function:
     """A function that kernels call. Called from Python, it runs as plain Python."""
-    return cast(Function, register_jitable(**_OPTIONS)(function))
+    make_callable_from_kernels(function, _OPTIONS)
+    return function
 
 
 def inlined(function: Function) -> Function:
     """As `inner`, but always merged into its caller, so that the caller's loop can vectorise."""
-    return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
+    make_callable_from_kernels(function, _OPTIONS | {"forceinline": True})
+    return function
 
 
 @cache

@@ -55,7 +55,8 @@ class MARSClassifier(_MARS):
     Parameters
     ----------
     max_interaction : the most factors in a term; 1 gives an additive model
-    degrees : the powers that a term may have; 0 is a step and 1 a hinge
+    degrees : the powers that a term may have; 0 is a step and 1 a hinge; "auto" has
+        both, and terms with no knot
     coef_prior : "laplace" or "normal"
     shared_terms : whether each term has a coefficient in every class, or belongs to one
     max_terms : the limit on terms, over all classes
@@ -79,7 +80,7 @@ class MARSClassifier(_MARS):
         max_interaction: int | str = "auto",
         degrees: Any = "auto",
         coef_prior: str = "auto",
-        shared_terms: bool | str = "auto",
+        shared_terms: bool = False,
         max_terms: int | str = "auto",
         standardize: bool = True,
         prior: str = "auto",
@@ -135,10 +136,9 @@ class MARSClassifier(_MARS):
         return cls(**program | others)
 
     def _fit(self, rng: np.random.Generator, data: Data, labels: Labels) -> Fit:
-        shared = options.one_of("shared_terms", self.shared_terms, "auto", True, False)
+        shared = options.one_of("shared_terms", self.shared_terms, True, False)
         holmes = options.one_of("prior", self.prior, "auto", "holmes") == "holmes"
-        shared_terms = None if shared == "auto" else bool(shared)
-        return self._fit_mars(rng, data, holmes=holmes, shared_terms=shared_terms)
+        return self._fit_mars(rng, data, holmes=holmes, shared_terms=bool(shared))
 
 
 class OrdinalMARS(_MARS):

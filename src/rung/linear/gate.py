@@ -63,7 +63,7 @@ PUBLISHED_PRIOR = PrecisionPrior(0.0, 0.0, None)
 
 def weak_prior(size: int) -> PrecisionPrior:
     """Keeps alpha finite on small samples, and the constant free to follow the class sizes."""
-    return PrecisionPrior(0.25, 0.5 / size, CONSTANT_PRECISION)
+    return PrecisionPrior(0.05, 0.5 / size, CONSTANT_PRECISION)
 
 
 class LaplaceFit(NamedTuple):

@@ -13,7 +13,9 @@ from rung.mars.model import Model
 from rung.mars.recording import store_draw
 from rung.mars.sweep import run_sweeps
 
-Y = dict(kinds=[0.2, 0.2, 0.2, 0.12, 0.12, 0.08, 0.08], jumps=1.5)
+# The shares of the seven kinds of jump, in the order of state.MOVES. Reverse moves must match.
+_JUMP_SHARES = (0.15, 0.15, 0.2, 0.1, 0.2, 0.1, 0.1)
+_JUMPS_PER_TERM = 1.5
 _MIN_JUMPS = 20
 _MOST_DRAWS_A_CALL = 256
 # How much of the running sums of curvature outlives each rebuilding of the surrogate.
@@ -119,7 +121,7 @@ class Chain:
                 gram[:k, :k] += weighted @ weighted.T
                 guide.pull[score, :k] += columns @ guide.response[score, part]
             gram[range(k), range(k)] *= RIDGE
-        self.tuning.n_jumps[:] = np.maximum(_MIN_JUMPS, Y["jumps"] * self.state.count)
+        self.tuning.n_jumps[:] = np.maximum(_MIN_JUMPS, _JUMPS_PER_TERM * self.state.count)
 
     def _run(self, until: int, stop: np.ndarray) -> None:
         needed = self.state.count + self.tuning.n_jumps
@@ -234,7 +236,7 @@ def _first_tuning(model: Model, holmes: bool, step_size: float | None) -> s.Tuni
     return s.Tuning(
         step,
         np.full(model.n_blocks, 1 if holmes else _MIN_JUMPS),
-        np.cumsum(Y["kinds"]) / np.sum(Y["kinds"]),
+        np.cumsum(_JUMP_SHARES),
         np.array([0.0 if holmes and step_size else 1.0]),
         _aligned(2, model.n_scores, len(model.rows.weight)),
         np.zeros((len(s.MOVES), 2), int),

@@ -84,7 +84,7 @@ def hamiltonian(
             columns = state.columns[block]
             new_log_likelihood = evaluate(rows, scratch.rows, columns, k, trial, first, last)
     log_accept += new_log_likelihood
-    if not decide(rng, tuning, log_accept, np.intp(COEFFICIENTS), block, _HAMILTONIAN_TARGET):
+    if not decide(rng, tuning, log_accept, COEFFICIENTS, block, _HAMILTONIAN_TARGET):
         return log_likelihood
     adopt(trial, point, k, first, last)
     return new_log_likelihood
@@ -132,11 +132,11 @@ def move_scale(
         for j in range(k):
             after = moved[j] ** 2 * (boost if j else 1.0)
             log_prior_ratio += precision[j] * (coef[j] ** 2 - after) / 2
-        combine(state.columns[block], moved, k, np.intp(0), trial.eta[score])
+        combine(state.columns[block], moved, k, 0, trial.eta[score])
     log_likelihood_ratio = whole_log_likelihood(rows, scratch.rows, trial, cuts, stretch)
     log_likelihood_ratio -= whole_log_likelihood(rows, scratch.rows, point, cuts, 1.0)
     log_accept = log_likelihood_ratio + log_prior_ratio + log_jacobian
-    if not decide(rng, tuning, log_accept, move, np.intp(0), RANDOM_WALK_TARGET):
+    if not decide(rng, tuning, log_accept, move, 0, RANDOM_WALK_TARGET):
         return
     state.rate[0] = new_rate
     for cut in range(len(cuts)):

@@ -20,7 +20,7 @@ from rung.mars.posterior import MarsPosterior, with_unknown_categories
 from rung.mars.state import MOVES
 
 # Work is counted in multiply-adds, all chains together. A core does about 1e10 of them a second.
-WORK_LIMIT = 4e11
+WORK_LIMIT = 6e11
 _WARMUP_SHARE = 0.3
 _FIRST_WARMUP, _FIRST_SWEEPS, _FEWEST_SWEEPS, _MOST_SWEEPS = 60, 300, 16, 20_000
 _MOST_DRAWS = 500

@@ -81,7 +81,7 @@ def _chores(
     for score in range(len(point.coef)):
         block = score * len(state.count) // len(point.coef)
         eta = point.eta[score]
-        combine(state.columns[block], point.coef[score], state.count[block], np.intp(0), eta)
+        combine(state.columns[block], point.coef[score], state.count[block], 0, eta)
         copy(eta, trial.eta[score], len(eta))
     draw_choices(rng, prior, state, scratch.tally)
     gain, tuning.gain[0] = tuning.gain[0], tuning.gain[0] * 10
@@ -157,7 +157,7 @@ def _step(
     # One step size serves all four moves, and their joint acceptance rate tunes it.
     tuning.step[move, 0] = step
     log_accept = new_log_likelihood - log_likelihood + log_prior_ratio
-    accepted = decide(rng, tuning, log_accept, move, np.intp(0), _TARGET)
+    accepted = decide(rng, tuning, log_accept, move, 0, _TARGET)
     tuning.step[COEFFICIENTS, 0] = tuning.step[move, 0]
     source, target = (trial, point) if accepted else (point, trial)
     for score in range(first, last):

@@ -101,7 +101,7 @@ def _log_sum_exp(
 def _softmax(rows: Rows, setup: Array, point: Point, start: int, stop: int) -> float:
     weight, label, norm = rows.weight[start:stop], rows.label[start:stop], setup[1, start:stop]
     own = setup[0, start:stop]
-    _log_sum_exp(point.eta, rows.reference, np.intp(-1), start, norm, own)
+    _log_sum_exp(point.eta, rows.reference, -1, start, norm, own)
     fill(own, 0.0, len(own))
     for score in range(len(point.eta)):
         eta, slope = point.eta[score, start:], point.slope[score, start:]
@@ -141,7 +141,7 @@ def log_likelihood(
 def against_rest(rows: Rows, setup: Array, eta: Array, score: int) -> None:
     """Sets the likelihood up for one score, with the others held."""
     sign, code = setup[0], np.float32(score + rows.reference)
-    _log_sum_exp(eta, rows.reference, score, np.intp(0), setup[1], sign)
+    _log_sum_exp(eta, rows.reference, score, 0, setup[1], sign)
     for i in range(len(sign)):
         sign[i] = ONE if rows.label[i] == code else -ONE
 
@@ -176,8 +176,7 @@ def whole_log_likelihood(
     """Of all rows and scores, with the cut points multiplied by `stretch`."""
     for cut in range(len(cuts)):
         place_cut(rows, setup, cut, stretch * cuts[cut])
-    zero = np.intp(0)
-    total = log_likelihood(rows, setup, point, zero, len(point.eta), zero, len(rows.weight))
+    total = log_likelihood(rows, setup, point, 0, len(point.eta), 0, len(rows.weight))
     return total + gap_term(rows, cuts, stretch)
 
 

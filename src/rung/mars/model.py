@@ -6,25 +6,18 @@ import numpy as np
 
 from rung.core.data import Data
 from rung.mars.inputs import Category, Input, knot_table, learn_inputs, transform
-from rung.mars.state import ORDINAL_LOGIT, ORDINAL_PROBIT, SOFTMAX, Prior, Rows
+from rung.mars.state import ORDINAL_LOGIT, ORDINAL_PROBIT, SOFTMAX, STRAIGHT, Prior, Rows
 
 FAMILIES = {"softmax": SOFTMAX, "logit": ORDINAL_LOGIT, "probit": ORDINAL_PROBIT}
 # Whole vector registers, four at a time, so that no loop over rows has a slow remainder.
 ROW_MULTIPLE = 32
-X = dict(
-    mu=1.0,
-    r=20.0,
-    conc=1.0,
-    sconc=2.0,
-    power=0.25,
-    floor=1e-3,
-    shape=1.0,
-    rr=1.0,
-    lap=False,
-    deg=(0, 1),
-    mi=3,
-    shared=False,
-)
+MAX_INTERACTION = 3
+# Dirichlet concentrations: of one factor, two, and so on; of each degree; and of all inputs.
+_SIZE_WEIGHTS = (6.0, 6.0, 2.0)
+_DEGREE_WEIGHTS = {STRAIGHT: 2.0, 0: 3.0, 1: 5.0}
+_INPUT_WEIGHT, _LEAST_INPUT_WEIGHT = 15.0, 0.5
+# A normal prior mixes faster. From this many rows on, heavier tails predict enough better to pay.
+_LAPLACE_FROM_ROWS = 2000
 
 
 @dataclass(frozen=True)
@@ -36,7 +29,7 @@ class ModelSettings:
     max_interaction: int | None = None
     degrees: tuple[int, ...] | None = None
     laplace: bool | None = None
-    shared_terms: bool | None = None
+    shared_terms: bool = False
     max_terms: int | None = None
     standardize: bool = True
 
@@ -59,14 +52,14 @@ def build_model(data: Data, settings: ModelSettings) -> Model:
     reference = int(unordered and (holmes or data.n_classes == 2))
     rows = _rows(data, transform(inputs, data.x, ROW_MULTIPLE), FAMILIES[settings.link], reference)
     n_scores = data.n_classes - reference if unordered else 1
-    shared = (
-        (X["shared"] and not holmes) if settings.shared_terms is None else settings.shared_terms
-    )
-    n_blocks = 1 if shared else n_scores
-    max_interaction = settings.max_interaction or (2 if holmes else X["mi"])
+    n_blocks = 1 if settings.shared_terms else n_scores
+    max_interaction = settings.max_interaction or (2 if holmes else MAX_INTERACTION)
     if holmes:
         max_interaction = max(1, min(max_interaction, len(inputs)))
-    degrees = settings.degrees or ((1,) if holmes else X["deg"])
+    degrees = settings.degrees or ((1,) if holmes else tuple(_DEGREE_WEIGHTS))
+    laplace = settings.laplace
+    if laplace is None:
+        laplace = holmes or bool(data.weight.sum() >= _LAPLACE_FROM_ROWS)
     n_choices = len(inputs) + max_interaction + len(degrees)
     prior = Prior(
         knots=knot_table(inputs, rows.x, data.weight, at_rows=holmes),
@@ -74,7 +67,7 @@ def build_model(data: Data, settings: ModelSettings) -> Model:
         has_missing=np.isnan(rows.x).any(axis=1),
         degrees=np.array(degrees),
         concentration=np.zeros(n_choices),
-        laplace=(holmes or X["lap"]) if settings.laplace is None else settings.laplace,
+        laplace=laplace,
         rate_shape=0.1,
         rate_rate=0.001,
         count_base=1.0,
@@ -97,23 +90,26 @@ def _default_prior(
     prior: Prior, settings: ModelSettings, data: Data, n_blocks: int, max_interaction: int
 ) -> Prior:
     n_inputs = len(prior.knots)
-    expected = X["mu"] * n_blocks * 5 * min(data.weight.sum(), 30000) ** (1 / 3)
-    spread = X["r"] * n_blocks
-    slope = expected / (expected + spread)
-    concentration = np.repeat(
-        [X["conc"], X["sconc"], X["sconc"]], [n_inputs, max_interaction, len(prior.degrees)]
-    )
+    # Many small terms mix better than a few large ones, until their columns outgrow the memory.
+    per_block = 2.2 * (min(data.weight.sum(), 10_000) * min(n_inputs, 100)) ** (1 / 3)
+    expected, shape = n_blocks * np.clip(per_block, 12, max(40, 5e6 / len(data.y))), 50 * n_blocks
+    slope = expected / (expected + shape)
+    concentration = [
+        *[max(_LEAST_INPUT_WEIGHT, _INPUT_WEIGHT / max(n_inputs, 1))] * n_inputs,
+        *(*_SIZE_WEIGHTS, *[1.0] * max_interaction)[:max_interaction],
+        *(_DEGREE_WEIGHTS.get(degree, 2.0) for degree in prior.degrees),
+    ]
     return prior._replace(
-        concentration=concentration,
-        rate_shape=X["shape"],
-        rate_rate=X["rr"],
-        count_base=spread * slope,
-        count_slope=slope,
+        concentration=np.array(concentration),
+        rate_shape=2.0,
+        rate_rate=0.5,
+        count_base=float(shape * slope),
+        count_slope=float(slope),
         max_terms=(settings.max_terms or 500 * n_blocks) if n_inputs else 0,
         intercept_precision=0.01,
         strict_terms=False,
-        scale_power=X["power"] * settings.standardize,
-        scale_floor=X["floor"],
+        scale_power=0.25 * settings.standardize,
+        scale_floor=1e-3,
     )
 
 

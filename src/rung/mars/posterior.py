@@ -34,7 +34,7 @@ class MarsPosterior:
             d.factors.dtype == FACTOR
             and _within(d.term, len(d.factors))
             and _within(used, len(self.inputs))
-            and _within(d.factors["degree"], 10)
+            and _within(d.factors["degree"] + 1, 10)
             and _within(d.count, len(d.term) + 1)
             and d.term.shape == (d.count.sum(),)
             and d.coef.shape == (len(d.term), n_scores / n_blocks)

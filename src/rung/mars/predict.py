@@ -43,7 +43,7 @@ def replay(
             for member in range(width):
                 score = block * width + member
                 eta = work[n_classes - n_scores + score]
-                combine(columns[block], coef[member, entry:], k, np.intp(0), eta)
+                combine(columns[block], coef[member, entry:], k, 0, eta)
                 shift = np.float32(intercept[draw, score])
                 for i in range(len(eta)):
                     eta[i] += shift

@@ -70,7 +70,7 @@ def draw_choices(rng: Generator, prior: Prior, state: State, tally: np.ndarray) 
                 tally[term[index]["input"]] += 1
             for index in range(len(prior.degrees)):
                 tally[degrees + index] += prior.degrees[index] == term[0]["degree"]
-    for start, stop in ((0 * sizes, sizes), (sizes, degrees), (degrees, len(tally))):
+    for start, stop in ((0, sizes), (sizes, degrees), (degrees, len(tally))):
         if stop - start > 1 and prior.concentration[start] > 0:
             total = 0.0
             for option in range(start, stop):
@@ -91,7 +91,6 @@ def move_cuts(
     tuning: Tuning,
 ) -> None:
     """One step for each cut point. Only the two ranks beside it are visited. Spoils the slopes."""
-    zero, one = np.intp(0), np.intp(1)
     for cut in range(len(cuts)):
         old = cuts[cut]
         new = old + tuning.step[CUTS, cut] * rng.standard_normal()
@@ -103,8 +102,8 @@ def move_cuts(
             for sign, value in ((-1.0, old), (1.0, new)):
                 cuts[cut] = value
                 place_cut(rows, setup, cut, value)
-                here = log_likelihood(rows, setup, point, zero, one, start, stop)
+                here = log_likelihood(rows, setup, point, 0, 1, start, stop)
                 log_accept += sign * (here + gap_term(rows, cuts, 1.0))
-        if not decide(rng, tuning, log_accept, np.intp(CUTS), cut, RANDOM_WALK_TARGET):
+        if not decide(rng, tuning, log_accept, CUTS, cut, RANDOM_WALK_TARGET):
             cuts[cut] = old
             place_cut(rows, setup, cut, old)

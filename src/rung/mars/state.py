@@ -16,6 +16,8 @@ SOFTMAX, ORDINAL_LOGIT, ORDINAL_PROBIT = range(3)
 # ABOVE and BELOW are hinges or steps at `knot`. KNOWN is `knot` wherever there is a value.
 # LEVEL marks the category `knot`, and SUBSET the categories whose bits are set.
 UNUSED, ABOVE, BELOW, KNOWN, LEVEL, SUBSET = range(6)
+# A term of this "degree" takes its numeric inputs as they are, with no knot.
+STRAIGHT = -1
 # Categories are numbered by falling frequency; the rarest share the last bit.
 SUBSET_BITS = 48
 FACTOR = np.dtype(

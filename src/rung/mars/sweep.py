@@ -56,7 +56,7 @@ def run_sweeps(
         draw_precisions(rng, prior, state, point.coef)
         for _ in range(min(len(state.cuts), 4)):
             move_cuts(rng, rows, prior, state.cuts, point, scratch.rows, tuning)
-        for move in (np.intp(STRETCH), np.intp(RESCALE)):
+        for move in (STRETCH, RESCALE):
             move_scale(rng, rows, prior, state, point, trial, guide, scratch, tuning, move)
         for block in range(len(state.count)):
             here = _enter_block(rows, state, point, guide, scratch.rows, block)
@@ -101,7 +101,7 @@ def _add_curvature(
     else:
         for i in range(len(eta)):
             trial.eta[score, i] = eta[i] + _SLOPE_STEP
-        log_likelihood(rows, setup, trial, score, score + 1, np.intp(0), len(eta))
+        log_likelihood(rows, setup, trial, score, score + 1, 0, len(eta))
         for i in range(len(eta)):
             curvature[i] = (slope[i] - curvature[i]) / _SLOPE_STEP
     for i in range(len(eta)):

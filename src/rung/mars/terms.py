@@ -17,6 +17,7 @@ from rung.mars.state import (
     LEVEL,
     NUDGE,
     REDRAW,
+    STRAIGHT,
     SUBSET,
     SUBSET_BITS,
     UNUSED,
@@ -114,7 +115,10 @@ def multiply_by(factor: Any, x: np.ndarray, out: np.ndarray) -> None:
     """Multiplies `out` by the factor's value on the input's values `x`."""
     kind, knot, if_missing = factor["kind"], factor["knot"], factor["if_missing"]
     side = ONE if kind == ABOVE else -ONE
-    if kind <= BELOW and factor["degree"]:
+    if kind <= BELOW and factor["degree"] == STRAIGHT:
+        for i in range(len(out)):
+            out[i] *= x[i] if x[i] == x[i] else if_missing
+    elif kind <= BELOW and factor["degree"]:
         for _ in range(factor["degree"]):
             for i in range(len(out)):
                 out[i] *= larger(side * (x[i] - knot), ZERO) if x[i] == x[i] else if_missing

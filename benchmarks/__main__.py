@@ -1,0 +1,30 @@
+"""python -m benchmarks SUITE DATA"""
+
+import argparse
+from pathlib import Path
+
+from benchmarks.suites import SUITES, Setup
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks",
+        description="\n".join(f"{name}: {suite.__doc__}" for name, suite in SUITES.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("suite", choices=SUITES)
+    parser.add_argument("data", type=Path, help="the folder that holds chu/, ordinal/ and nominal/")
+    parser.add_argument(
+        "--quick", action="store_true", help="the tier that takes under ten minutes"
+    )
+    parser.add_argument("--workers", type=int, default=2, help="fits at a time, each on one thread")
+    parser.add_argument("--cap", type=float, default=600, help="CPU seconds allowed for one fit")
+    parser.add_argument(
+        "--store",
+        type=Path,
+        default=Path("build/benchmarks"),
+        help="where results are kept so that a run resumes; empty it after changing a model",
+    )
+    given = parser.parse_args()
+    if not (given.data / "chu").is_dir():
+        parser.error(f"{given.data} has no folder chu/. Give the folder of benchmark data.")
+    SUITES[given.suite](Setup(given.data, given.store, given.workers, given.cap, given.quick))
