@@ -19,6 +19,12 @@ ORDERED: dict[str, Callable[..., Any]] = {
     "paquet-rbf": partial(rung.OrdinalHME.paquet, gate="rbf"),
     "hme-linear": rung.OrdinalHME,
     "hme-rbf": partial(rung.OrdinalHME, gate="rbf"),
+    "hme-linear-mcmc": partial(rung.OrdinalHME, inference="mcmc"),
+    "hme-gp": partial(rung.OrdinalHME, gate="gp"),
+    "hme-mars": partial(rung.OrdinalHME, gate="mars"),
+    "gp-laplace": rung.OrdinalGP,
+    "gp-ep": partial(rung.OrdinalGP, inference="ep"),
+    "svm": rung.OrdinalSVM,
     "ordinal-mars": rung.OrdinalMARS,
 }
 

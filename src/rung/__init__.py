@@ -9,8 +9,10 @@ __version__ = "0.1.0"
 _HOMES = {
     "ConvergenceWarning": "core.errors",
     "MARSClassifier": "estimators.mars",
+    "OrdinalGP": "estimators.gp",
     "OrdinalHME": "estimators.hme",
     "OrdinalMARS": "estimators.mars",
+    "OrdinalSVM": "estimators.svm",
     "RungError": "core.errors",
     "RungWarning": "core.errors",
     "bayes_mars_class": "estimators.matlab",
@@ -23,11 +25,13 @@ if TYPE_CHECKING:
     from rung.core.errors import ConvergenceWarning as ConvergenceWarning
     from rung.core.errors import RungError as RungError
     from rung.core.errors import RungWarning as RungWarning
+    from rung.estimators.gp import OrdinalGP as OrdinalGP
     from rung.estimators.hme import OrdinalHME as OrdinalHME
     from rung.estimators.mars import MARSClassifier as MARSClassifier
     from rung.estimators.mars import OrdinalMARS as OrdinalMARS
     from rung.estimators.matlab import bayes_mars_class as bayes_mars_class
     from rung.estimators.saving import load as load
+    from rung.estimators.svm import OrdinalSVM as OrdinalSVM
     from rung.tables.labels import to_ranks as to_ranks
 
 

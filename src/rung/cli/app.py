@@ -63,7 +63,7 @@ def fit(
     target: Target,
     order: Order = None,
     unordered: Unordered = False,
-    model: Annotated[str, Option(metavar="NAME", help="auto, hme or mars.")] = "auto",
+    model: Annotated[str, Option(metavar="NAME", help="auto, hme, mars, gp or svm.")] = "auto",
     settings: Annotated[
         list[str] | None,
         Option("--set", metavar="OPTION=VALUE", help="An option of the model. May be repeated."),

@@ -11,7 +11,13 @@ from rung.core.errors import RungError, no_such
 from rung.core.files import check_writable
 from rung.tables.reading import read_table
 
-ORDERED_MODELS = {"auto": "OrdinalMARS", "hme": "OrdinalHME", "mars": "OrdinalMARS"}
+ORDERED_MODELS = {
+    "auto": "OrdinalMARS",
+    "hme": "OrdinalHME",
+    "mars": "OrdinalMARS",
+    "gp": "OrdinalGP",
+    "svm": "OrdinalSVM",
+}
 UNORDERED_MODELS = {"auto": "MARSClassifier", "mars": "MARSClassifier"}
 
 

@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
@@ -12,6 +13,21 @@ import numpy as np
 from rung.core.parallel import n_threads
 
 _BATCH_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class RunSettings:
+    """None leaves a length to the stopping rule. `effort` multiplies its limit of work."""
+
+    holmes: bool = False
+    step_size: float | None = None
+    n_chains: int = 4
+    n_warmup: int | None = None
+    n_draws: int | None = None
+    thin: int | None = None
+    effort: float = 1.0
+    max_seconds: float | None = None
+    n_jobs: int | None = None
 
 
 class Runnable(Protocol):

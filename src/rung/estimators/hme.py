@@ -5,6 +5,7 @@ from typing import Any, Self
 import numpy as np
 
 from rung.core.data import Data
+from rung.core.errors import RungError
 from rung.core.posterior import Fit
 from rung.estimators import options
 from rung.estimators.base import BayesianClassifier
@@ -14,6 +15,11 @@ from rung.tree import shapes
 from rung.tree.fit import TreeSettings, fit_tree
 from rung.tree.posterior import TreePosterior
 
+_MEANINGLESS = {
+    ("mars", "laplace"): "a model whose terms come and go has no one mode to expand around",
+    ("gp", "mcmc"): "a Gaussian-process gate is fitted by its evidence, and has no sampler",
+}
+
 
 class OrdinalHME(BayesianClassifier):
     """Ordinal regression by a tree of Bayesian gates (Paquet, Holden and Naish-Guzman, 2005).
@@ -21,16 +27,18 @@ class OrdinalHME(BayesianClassifier):
     Parameters
     ----------
     order : list of labels from low to high, "sorted", or None for numbers and ordered categoricals
-    gate : "linear" or "rbf"
+    gate : "linear", "rbf", "gp" (a Gaussian process) or "mars"
     tree : "average" over all trees, the "best" one, "balanced", or nested pairs of labels
-    inference : "laplace"
+    inference : "laplace" or "mcmc"; "auto" is "mcmc" for MARS gates and "laplace" for the others
     prior : "auto", or "paquet" for the published one
+    n_chains, n_warmup, n_draws, thin, effort : as for `MARSClassifier`, where gates are sampled
     costs, random_state, n_jobs, progress : as for every Rung estimator; see docs/reference.md
 
     Attributes
     ----------
     tree_ : the most probable tree, as nested pairs of labels
-    log_evidence_ : the Laplace approximation to the log marginal likelihood
+    log_evidence_ : the Laplace approximation to the log marginal likelihood; where gates are
+        sampled or Gaussian processes, that of the Laplace gates which chose the tree
     """
 
     def __init__(
@@ -39,8 +47,13 @@ class OrdinalHME(BayesianClassifier):
         order: Order = None,
         gate: str = "linear",
         tree: Any = "average",
-        inference: str = "laplace",
+        inference: str = "auto",
         prior: str = "auto",
+        n_chains: int = 4,
+        n_warmup: int | str = "auto",
+        n_draws: int | str = "auto",
+        thin: int | str = "auto",
+        effort: float = 1.0,
         costs: Any = None,
         random_state: Any = None,
         n_jobs: int | None = None,
@@ -51,6 +64,11 @@ class OrdinalHME(BayesianClassifier):
         self.tree = tree
         self.inference = inference
         self.prior = prior
+        self.n_chains = n_chains
+        self.n_warmup = n_warmup
+        self.n_draws = n_draws
+        self.thin = thin
+        self.effort = effort
         self.costs = costs
         self.random_state = random_state
         self.n_jobs = n_jobs
@@ -63,18 +81,25 @@ class OrdinalHME(BayesianClassifier):
         return cls(**published | others)
 
     def _fit(self, rng: np.random.Generator, data: Data, labels: Labels) -> Fit:
-        options.one_of("inference", self.inference, "laplace")
+        gate = options.one_of("gate", self.gate, "linear", "rbf", "gp", "mars")
+        inference = options.one_of("inference", self.inference, "auto", "laplace", "mcmc")
+        published = options.one_of("prior", self.prior, "auto", "paquet") == "paquet"
+        sampled = inference == "mcmc" or gate == "mars"
+        if (gate, inference) in _MEANINGLESS:
+            raise RungError(
+                f"gate={gate!r} cannot take inference={inference!r}: "
+                f'{_MEANINGLESS[gate, inference]}. Leave inference at "auto".'
+            )
+        if published and (sampled or gate == "gp"):
+            raise RungError(
+                'prior="paquet" is a rule for Laplace gates that are linear or RBF, and not a '
+                'distribution that can be sampled. Use prior="auto", or another gate or inference.'
+            )
         if isinstance(self.tree, tuple | list):
             tree = shapes.from_nested(self.tree, labels.values)
         else:
             tree = options.one_of("tree", self.tree, "average", "best", "balanced")
-        settings = TreeSettings(
-            gate=options.one_of("gate", self.gate, "linear", "rbf"),
-            tree=tree,
-            published=options.one_of("prior", self.prior, "auto", "paquet") == "paquet",
-            n_jobs=self.n_jobs,
-        )
-        return fit_tree(rng, data, settings)
+        return fit_tree(rng, data, TreeSettings(gate, tree, sampled, published, options.run(self)))
 
     def _adopt(self, schema: Schema, labels: Labels, fit: Fit) -> None:
         super()._adopt(schema, labels, fit)

@@ -1,5 +1,6 @@
 """Bayesian MARS as estimators."""
 
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -9,7 +10,7 @@ from rung.core.errors import RungError
 from rung.core.posterior import Fit
 from rung.estimators import options
 from rung.estimators.base import BayesianClassifier
-from rung.mars.fit import RunSettings, fit_mars
+from rung.mars.fit import fit_mars
 from rung.mars.model import ModelSettings
 from rung.tables.labels import Labels, Order
 
@@ -26,16 +27,11 @@ class _MARS(BayesianClassifier):
             **own,
         )
         seconds = self.max_seconds
-        run = RunSettings(
+        run = replace(
+            options.run(self),
             holmes=options.one_of("sampler", self.sampler, "surrogate", "holmes") == "holmes",
             step_size=options.positive_or_auto("step_size", self.step_size),
-            n_chains=options.whole("n_chains", self.n_chains, 1, 256),
-            n_warmup=options.whole_or_auto("n_warmup", self.n_warmup, 0),
-            n_draws=options.whole_or_auto("n_draws", self.n_draws, 1),
-            thin=options.whole_or_auto("thin", self.thin, 1),
-            effort=options.positive("effort", self.effort),
             max_seconds=None if seconds is None else options.positive("max_seconds", seconds),
-            n_jobs=self.n_jobs,
         )
         return fit_mars(rng, data, model, run)
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from rung.core.chains import RunSettings
 from rung.core.errors import RungError, listed
 
 
@@ -44,6 +45,18 @@ def jobs(value: Any) -> int | None:
             f"n_jobs cannot be {value!r}. Give a number of threads, or None for all cores."
         )
     return None if value is None else int(value)
+
+
+def run(sampler: Any) -> RunSettings:
+    """The options that every estimator with chains has."""
+    return RunSettings(
+        n_chains=whole("n_chains", sampler.n_chains, 1, 256),
+        n_warmup=whole_or_auto("n_warmup", sampler.n_warmup, 0),
+        n_draws=whole_or_auto("n_draws", sampler.n_draws, 1),
+        thin=whole_or_auto("thin", sampler.thin, 1),
+        effort=positive("effort", sampler.effort),
+        n_jobs=sampler.n_jobs,
+    )
 
 
 def generator(random_state: Any) -> np.random.Generator:

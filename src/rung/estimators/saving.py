@@ -24,14 +24,18 @@ _RECORDS = {
     "core.features": ("Features",),
     "core.posterior": ("Fit",),
     "estimators.saving": ("Recipe",),
+    "gp.posterior": ("GPPosterior",),
     "linear.basis": ("LinearBasis", "RadialBasis"),
     "linear.gate": ("GaussianGate",),
+    "linear.gate_sampler": ("SampledGate",),
     "mars.draws": ("Draws",),
     "mars.inputs": ("Number", "Category"),
     "mars.posterior": ("MarsPosterior",),
+    "svm.fit": ("SVMPredictor",),
     "tables.labels": ("Labels",),
     "tables.schema": ("Schema", "Column"),
     "tree.posterior": ("TreePosterior",),
+    "tree.rich_gates": ("ModelGate", "RawInputs"),
 }
 
 

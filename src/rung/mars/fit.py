@@ -2,12 +2,12 @@
 
 import math
 import time
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from rung.core import diagnostics, progress
-from rung.core.chains import OutOfTime, run_chains
+from rung.core.chains import OutOfTime, RunSettings, run_chains
 from rung.core.data import Data
 from rung.core.diagnostics import Diagnostics
 from rung.core.mixing import rhat_and_ess
@@ -27,21 +27,6 @@ _MOST_DRAWS = 500
 _GOAL_RHAT, _GOAL_ESS = 1.025, 150
 # A step of Holmes's sampler is one move, where a sweep of the default sampler is about this many.
 _STEPS_PER_SWEEP = 100
-
-
-@dataclass(frozen=True)
-class RunSettings:
-    """None leaves a length to the stopping rule. `effort` multiplies its limit of work."""
-
-    holmes: bool = False
-    step_size: float | None = None
-    n_chains: int = 4
-    n_warmup: int | None = None
-    n_draws: int | None = None
-    thin: int | None = None
-    effort: float = 1.0
-    max_seconds: float | None = None
-    n_jobs: int | None = None
 
 
 def fit_mars(

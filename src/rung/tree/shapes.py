@@ -101,11 +101,13 @@ def to_nested(nodes: Iterable[Node], levels: Sequence[Any]) -> Any:
     return branch(0, len(levels))
 
 
-def weigh(log_evidence: Mapping[Node, float], best: bool) -> tuple[dict[Node, float], float]:
+def weigh(
+    log_evidence: Mapping[Node, float], best: bool, least: float = NEGLIGIBLE
+) -> tuple[dict[Node, float], float]:
     """Each useful gate's probability given its span, and the log evidence of the whole.
 
     With `best`, that is the one tree of highest evidence. Otherwise it is the average over
-    trees, all equally probable beforehand, less the gates of negligible weight.
+    trees, all equally probable beforehand, less the gates of probability below `least`.
     """
     total: dict[Span, float] = {}
     n_trees: dict[Span, float] = {}
@@ -120,10 +122,10 @@ def weigh(log_evidence: Mapping[Node, float], best: bool) -> tuple[dict[Node, fl
         shares = np.arange(len(nodes)) == scores.argmax() if best else np.exp(scores - total[span])
         share.update(zip(nodes, map(float, shares), strict=True))
     root = spans[0][0]
-    return _pruned(share), float(total[root] - (0 if best else np.log(n_trees[root])))
+    return _pruned(share, least), float(total[root] - (0 if best else np.log(n_trees[root])))
 
 
-def _pruned(share: Mapping[Node, float]) -> dict[Node, float]:
+def _pruned(share: Mapping[Node, float], least: float) -> dict[Node, float]:
     spans = by_span(share)
     reach = {spans[0][0]: 1.0}
     kept = {}
@@ -131,7 +133,7 @@ def _pruned(share: Mapping[Node, float]) -> dict[Node, float]:
         if span not in reach:
             continue
         favourite = max(nodes, key=share.__getitem__)
-        useful = [n for n in nodes if n == favourite or reach[span] * share[n] >= NEGLIGIBLE]
+        useful = [n for n in nodes if n == favourite or reach[span] * share[n] >= least]
         for node in useful:
             kept[node] = share[node] / sum(share[n] for n in useful)
             for child in (node[:2], node[1:]):

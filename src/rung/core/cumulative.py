@@ -1,0 +1,130 @@
+"""The cumulative likelihood P(y <= r) = F(cut_r - score), in double precision."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit, log_expit, log_ndtr, logit, ndtr, ndtri
+
+from rung.core.data import blocks
+from rung.core.newton import Expansion
+
+LINKS = ("logit", "probit", "cloglog")
+_LOG_ROOT_2PI = np.log(2 * np.pi) / 2
+_MOST_EXPONENT = 300.0
+
+
+def cdf(link: str, z: np.ndarray) -> np.ndarray:
+    if link == "cloglog":
+        return -np.expm1(-np.exp(np.minimum(z, _MOST_EXPONENT)))
+    return expit(z) if link == "logit" else ndtr(z)
+
+
+def quantile(link: str, p: np.ndarray) -> np.ndarray:
+    if link == "cloglog":
+        return np.log(-np.log1p(-p))
+    return logit(p) if link == "logit" else ndtri(p)
+
+
+def level_proba(below: np.ndarray) -> np.ndarray:
+    """Each level's probability, from cumulative ones along the last axis."""
+    return np.maximum(np.diff(below, prepend=0, append=1), 1e-16)
+
+
+class Interval(NamedTuple):
+    """log(F(upper) - F(lower)) for each row, and what its derivatives are made of.
+
+    `at_upper` and `at_lower` are the densities at the ends, over the mass between them. The
+    `bend`s are the slopes of the log density there. At an open end all of these are 0.
+    """
+
+    log_mass: np.ndarray
+    at_upper: np.ndarray
+    at_lower: np.ndarray
+    upper_bend: np.ndarray
+    lower_bend: np.ndarray
+
+
+def interval(
+    link: str, cuts: np.ndarray, y: np.ndarray, score: np.ndarray, spread: np.ndarray | float = 1.0
+) -> Interval:
+    ends = np.concatenate([[-np.inf], cuts, [np.inf]])
+    lower, upper = (ends[y] - score) / spread, (ends[y + 1] - score) / spread
+    # The mass is taken from whichever tail is nearer, so that it never rounds to 0.
+    if link == "cloglog":
+        large, small = (
+            -np.exp(np.clip(z, -_MOST_EXPONENT, _MOST_EXPONENT)) for z in (lower, upper)
+        )
+    else:
+        log_cdf, flip = log_expit if link == "logit" else log_ndtr, lower > -upper
+        large, small = (
+            log_cdf(np.where(flip, -lower, upper)),
+            log_cdf(np.where(flip, -upper, lower)),
+        )
+    log_mass = large + np.log(np.maximum(-np.expm1(small - large), 1e-300))
+    (at_upper, upper_bend), (at_lower, lower_bend) = (
+        _end(link, z, log_mass) for z in (upper, lower)
+    )
+    return Interval(log_mass, at_upper, at_lower, upper_bend, lower_bend)
+
+
+def _end(link: str, z: np.ndarray, log_mass: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    closed = np.isfinite(z)
+    z = np.where(closed, z, 0)
+    if link == "probit":
+        log_density, bend = -z * z / 2 - _LOG_ROOT_2PI, -z
+    elif link == "logit":
+        log_density, bend = 2 * log_expit(z) - z, -np.tanh(z / 2)
+    else:
+        power = np.exp(np.minimum(z, _MOST_EXPONENT))
+        log_density, bend = z - power, 1 - power
+    return np.exp(np.minimum(np.where(closed, log_density - log_mass, -np.inf), 100)), bend * closed
+
+
+def cumulative_sums(
+    link: str, phi: np.ndarray, y: np.ndarray, weight: np.ndarray, point: np.ndarray
+) -> Expansion:
+    """The log likelihood of a linear score, around `point`: the cut points, then the slopes."""
+    size, n_cuts = len(point), len(point) - phi.shape[1]
+    value, gradient, curvature = 0.0, np.zeros(size), np.zeros((size, size))
+    if (np.diff(point[:n_cuts]) <= 0).any():
+        return Expansion(-np.inf, gradient, curvature)
+    for part in blocks(len(y), size, cells=2**17 + 8 * size**2):
+        rows = interval(link, point[:n_cuts], y[part], phi[part] @ point[n_cuts:])
+        upper, lower = end_directions(phi[part], y[part], n_cuts)
+        slope = rows.at_upper[:, None] * upper - rows.at_lower[:, None] * lower
+        w = weight[part]
+        value += w @ rows.log_mass
+        gradient += w @ slope
+        curvature += slope.T * w @ slope
+        curvature -= upper.T * (w * rows.at_upper * rows.upper_bend) @ upper
+        curvature += lower.T * (w * rows.at_lower * rows.lower_bend) @ lower
+    return Expansion(value, gradient, curvature)
+
+
+def end_directions(phi: np.ndarray, y: np.ndarray, n_cuts: int) -> tuple[np.ndarray, np.ndarray]:
+    """How each row's upper and lower end depend on the cut points and slopes."""
+    cuts = np.arange(n_cuts)
+    return np.hstack([y[:, None] == cuts, -phi]), np.hstack([y[:, None] - 1 == cuts, -phi])
+
+
+def first_cuts(link: str, class_weight: np.ndarray) -> np.ndarray:
+    """The cut points that give about the observed frequencies at a score of 0."""
+    counts = class_weight + 0.5
+    return quantile(link, np.cumsum(counts)[:-1] / counts.sum())
+
+
+def with_unseen_levels(
+    phi: np.ndarray, y: np.ndarray, weight: np.ndarray, n_classes: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Adds half a row for each unseen level, at the mean of the nearest seen one.
+
+    Otherwise the most probable cut points around it would meet, or go to infinity.
+    """
+    seen = np.unique(y)
+    unseen = np.setdiff1d(np.arange(n_classes), seen)
+    if not len(unseen):
+        return phi, y, weight
+    nearest = seen[np.abs(unseen[:, None] - seen).argmin(axis=1)]
+    means = [weight[y == c] @ phi[y == c] / weight[y == c].sum() for c in nearest]
+    halves = np.full(len(unseen), min(0.5, weight.mean() / 2))
+    return np.vstack([phi, *means]), np.append(y, unseen), np.append(weight, halves)

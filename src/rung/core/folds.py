@@ -1,0 +1,33 @@
+"""Folds and subsamples that treat weights as counts."""
+
+import numpy as np
+
+from rung.core.data import Data
+
+
+def unit_folds(
+    rng: np.random.Generator, y: np.ndarray, weight: np.ndarray, n_folds: int
+) -> np.ndarray:
+    """(fold, row): the weight of each row that each fold holds out.
+
+    A row of weight 3 is three cases, which may fall in three folds. Cases are dealt out in turn,
+    class by class, so that every fold gets its share of even a rare class.
+    """
+    order = np.lexsort((rng.random(len(y)), y))
+    units = np.ceil(weight[order] - 1e-9).clip(1).astype(np.int64)
+    turn = (np.arange(n_folds)[:, None] - (np.cumsum(units) - units)) % n_folds
+    held = np.empty((n_folds, len(y)))
+    held[:, order] = (units + n_folds - 1 - turn) // n_folds / units * weight[order]
+    return held
+
+
+def subsample(rng: np.random.Generator, data: Data, n_rows: int) -> Data:
+    """About `n_rows` of the rows, with their own weights, and at least one of every class."""
+    if len(data.y) <= n_rows:
+        return data
+    weight = np.zeros(len(data.y))
+    for start, stop in zip(data.class_start[:-1], data.class_start[1:], strict=True):
+        size = -(-(stop - start) * n_rows // len(data.y))
+        rows = start + rng.choice(stop - start, size, replace=False)
+        weight[rows] = data.weight[rows]
+    return data.reweighted(weight)

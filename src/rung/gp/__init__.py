@@ -1,0 +1,1 @@
+"""Gaussian-process ordinal regression (Chu and Ghahramani, 2005)."""

@@ -1,0 +1,1 @@
+"""Ranking support vector machines (Shashua and Levin, 2003; Chu and Keerthi, 2007)."""
