@@ -3,7 +3,10 @@
 import argparse
 from pathlib import Path
 
-from benchmarks.suites import SUITES, Setup
+from benchmarks import accuracy, suites
+from benchmarks.setup import Setup
+
+SUITES = {suite.__name__: suite for suite in (*suites.ALL, accuracy.accuracy)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(
@@ -18,6 +21,7 @@ if __name__ == "__main__":
     )
     parser.add_argument("--workers", type=int, default=2, help="fits at a time, each on one thread")
     parser.add_argument("--cap", type=float, default=600, help="CPU seconds allowed for one fit")
+    parser.add_argument("--partitions", type=int, help="for table1's sampled models, and accuracy")
     parser.add_argument(
         "--store",
         type=Path,
@@ -27,4 +31,6 @@ if __name__ == "__main__":
     given = parser.parse_args()
     if not (given.data / "chu").is_dir():
         parser.error(f"{given.data} has no folder chu/. Give the folder of benchmark data.")
-    SUITES[given.suite](Setup(given.data, given.store, given.workers, given.cap, given.quick))
+    SUITES[given.suite](
+        Setup(given.data, given.store, given.workers, given.cap, given.quick, given.partitions)
+    )

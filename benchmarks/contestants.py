@@ -25,6 +25,7 @@ ORDERED: dict[str, Callable[..., Any]] = {
     "gp-laplace": rung.OrdinalGP,
     "gp-ep": partial(rung.OrdinalGP, inference="ep"),
     "svm": rung.OrdinalSVM,
+    "stack": rung.OrdinalStack,
     "ordinal-mars": rung.OrdinalMARS,
 }
 

@@ -1,66 +1,23 @@
 """Each suite lists its jobs, and prints its results as Markdown."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from functools import partial
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 
-from benchmarks import contestants, datasets, runner
-from benchmarks.runner import Job, Result
+from benchmarks import datasets
+from benchmarks.runner import Job
+from benchmarks.setup import Setup, show
 
-
-@dataclass(frozen=True)
-class Setup:
-    data: Path
-    store: Path
-    workers: int
-    cap: float
-    quick: bool
-
-    def jobs(self, sets: Iterable[str], models: Sequence[str], partitions: int) -> list[Job]:
-        """Early partitions first, so that a run cut short still covers every set."""
-        most = 1 if self.quick else partitions
-        sizes = {name: len(datasets.partitions(self.data, name)) for name in sets}
-        return [
-            Job(name, partition, model)
-            for partition in range(most)
-            for name, size in sizes.items()
-            for model in models
-            if partition < size
-        ]
-
-    def run(
-        self,
-        jobs: Sequence[Job],
-        work: Callable[[Path, Job], Result] = contestants.score_ours,
-        store: str | Path = "scores.jsonl",
-        workers: int | None = None,
-    ) -> pd.DataFrame:
-        """The results of the jobs that finished. The others are listed."""
-        work_here = partial(work, self.data)
-        results = runner.run(work_here, jobs, self.store / store, workers or self.workers, self.cap)
-        unfinished = results[results["status"] != "ok"]
-        if len(unfinished):
-            counts = unfinished.groupby(["model", "set", "status"]).size()
-            show("Fits that did not finish", counts.rename("fits").to_frame())
-        return results[results["status"] == "ok"]
-
-
-def show(title: str, table: pd.DataFrame, digits: int = 3) -> None:
-    table = table.reset_index()
-    rows = [list(map(str, table.columns)), ["---"] * table.shape[1]]
-    for values in table.itertuples(index=False):
-        rows.append([_cell(value, digits) for value in values])
-    print(f"\n### {title}\n", *(f"| {' | '.join(row)} |" for row in rows), sep="\n")
-
-
-def _cell(value: object, digits: int) -> str:
-    if not isinstance(value, float):
-        return str(value)
-    return "" if np.isnan(value) else f"{value:.{digits if abs(value) < 10 else 1}f}"
+# The paper's columns, and the models that stand for them.
+TABLE_COLUMNS = {
+    "svm": "svm",
+    "gp_map": "gp-laplace",
+    "gp_ep": "gp-ep",
+    "hme_linear": "paquet-linear",
+    "hme_rbf": "paquet-rbf",
+}
+ADDED = ["hme-linear", "hme-rbf", "hme-gp"]
+# These take longer, so by default they run on two partitions.
+SAMPLED = ["hme-linear-mcmc", "hme-mars", "ordinal-mars"]
 
 
 def core(setup: Setup) -> None:
@@ -128,4 +85,47 @@ def coverage(setup: Setup) -> None:
     show("Coverage, %", results.groupby("set", sort=False)[["coverage"]].mean())
 
 
-SUITES = {suite.__name__: suite for suite in (core, convergence, speed, timing, coverage)}
+def table1(setup: Setup) -> None:
+    """Table 1 of Paquet, Holden and Naish-Guzman (2005), and the models that we add to it."""
+    published = pd.read_csv(setup.data / "published/table1.csv")
+    published = published.pivot(index="set", columns="method", values="error_percent")
+    jobs = setup.jobs(datasets.PAPER_SETS, [*TABLE_COLUMNS.values(), *ADDED], 20)
+    results = setup.run(jobs + setup.jobs(datasets.PAPER_SETS, SAMPLED, setup.partitions or 2))
+    results["set"] = results["set"].str.removeprefix("chu/")
+    sets = [name.removeprefix("chu/") for name in datasets.PAPER_SETS]
+    errors = results.pivot_table("error", "set", "model").reindex(sets)
+    for table in (published, errors):
+        table.loc["mean"] = table.loc[sets].mean(skipna=False)
+        table.loc["mean without diabetes10"] = table.loc[sets].drop("diabetes10").mean(skipna=False)
+    beside = {
+        ours: [
+            f"{errors.loc[row, ours]:.1f} ({published.loc[row, theirs]:.1f})"
+            for row in errors.index
+        ]
+        for theirs, ours in TABLE_COLUMNS.items()
+    }
+    show("Test error in %, with the published figure", pd.DataFrame(beside, errors.index))
+    show("Test error in % of the added models", errors[ADDED], 1)
+    results = results.query("set != 'diabetes10'")
+    shared = results["partition"].isin(results.loc[results["model"].isin(SAMPLED), "partition"])
+    parts = {
+        "all partitions": ~results["model"].isin(SAMPLED),
+        "the sampled models' partitions": shared,
+    }
+    for title, rows in parts.items():
+        means = results[rows].groupby("model")[["error", "mae", "log_loss", "seconds"]].mean()
+        show(f"Means without diabetes10, on {title}", means.sort_values("error"))
+
+
+def rivals(setup: Setup) -> None:
+    """The speed of the GP, the SVM and linear gates beside other libraries, and the GP's memory."""
+    from benchmarks import rivals
+
+    results = setup.run(rivals.JOBS, rivals.work, "rivals.jsonl", workers=1)
+    show(
+        "Side by side",
+        results.set_index(["set", "model"])[["seconds", "log_loss", "error", "peak_mb"]],
+    )
+
+
+ALL = (core, convergence, speed, timing, coverage, table1, rivals)

@@ -19,6 +19,11 @@ ESTIMATORS = {
     "gp": (rung.OrdinalGP, {}),
     "gp-ep": (rung.OrdinalGP, {"inference": "ep", "length_scale": "per_input", "n_inducing": 30}),
     "svm": (rung.OrdinalSVM, {"cv": 3}),
+    "linear": (rung.OrdinalLinear, {}),
+    "stack": (
+        rung.OrdinalStack,
+        {"models": ["linear", "gp", rung.OrdinalMARS(**SHORT | {"n_draws": 150})]},
+    ),
     "mars": (rung.MARSClassifier, SHORT),
     "ordinal-mars": (rung.OrdinalMARS, SHORT),
 }

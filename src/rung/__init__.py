@@ -11,11 +11,15 @@ _HOMES = {
     "MARSClassifier": "estimators.mars",
     "OrdinalGP": "estimators.gp",
     "OrdinalHME": "estimators.hme",
+    "OrdinalLinear": "estimators.linear",
     "OrdinalMARS": "estimators.mars",
     "OrdinalSVM": "estimators.svm",
+    "OrdinalStack": "estimators.stack",
     "RungError": "core.errors",
     "RungWarning": "core.errors",
     "bayes_mars_class": "estimators.matlab",
+    "compare": "validation",
+    "leave_one_out": "validation",
     "load": "estimators.saving",
     "to_ranks": "tables.labels",
 }
@@ -27,15 +31,21 @@ if TYPE_CHECKING:
     from rung.core.errors import RungWarning as RungWarning
     from rung.estimators.gp import OrdinalGP as OrdinalGP
     from rung.estimators.hme import OrdinalHME as OrdinalHME
+    from rung.estimators.linear import OrdinalLinear as OrdinalLinear
     from rung.estimators.mars import MARSClassifier as MARSClassifier
     from rung.estimators.mars import OrdinalMARS as OrdinalMARS
     from rung.estimators.matlab import bayes_mars_class as bayes_mars_class
     from rung.estimators.saving import load as load
+    from rung.estimators.stack import OrdinalStack as OrdinalStack
     from rung.estimators.svm import OrdinalSVM as OrdinalSVM
     from rung.tables.labels import to_ranks as to_ranks
+    from rung.validation import compare as compare
+    from rung.validation import leave_one_out as leave_one_out
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("metrics", "plots"):
+        return import_module(f"rung.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'rung' has no attribute {name!r}")
     return getattr(import_module(f"rung.{_HOMES[name]}"), name)

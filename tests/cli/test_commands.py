@@ -77,3 +77,10 @@ def test_help_loads_no_heavy_library():
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "predict" in result.stdout
     assert not any(f" {name}\n" in result.stderr for name in ("numpy", "sklearn", "numba"))
+
+
+def test_compare(rung_command):
+    line = "compare grades.csv --target grade --order low,mid,high --models linear,hme --folds 3"
+    result = rung_command(f"{line} --group region --out scores.csv")
+    assert result.status == 0 and "baseline" in result.out and "(0." in result.out
+    assert list(pd.read_csv("scores.csv")["model"])[-1] == "baseline"

@@ -31,6 +31,9 @@ Costs = Annotated[
         "for each true label.",
     ),
 ]
+Group = Annotated[
+    str | None, Option(metavar="COLUMN", help="Rows that share its value are held out together.")
+]
 Seed = Annotated[int, Option(metavar="N", min=0, help="The random seed.")]
 
 
@@ -63,7 +66,13 @@ def fit(
     target: Target,
     order: Order = None,
     unordered: Unordered = False,
-    model: Annotated[str, Option(metavar="NAME", help="auto, hme, mars, gp or svm.")] = "auto",
+    model: Annotated[
+        str,
+        Option(
+            metavar="NAME",
+            help="auto, linear, hme, mars, gp or svm. auto is a stack of several, or mars for unordered labels.",
+        ),
+    ] = "auto",
     settings: Annotated[
         list[str] | None,
         Option("--set", metavar="OPTION=VALUE", help="An option of the model. May be repeated."),
@@ -80,7 +89,7 @@ def fit(
     from rung.cli import fit
     from rung.cli.problem import Request
 
-    request = Request(data, target, order, unordered, drop or [], weight, costs, seed)
+    request = Request(data, target, order, unordered, drop or [], weight, costs, seed, None)
     fit.run(request, model, settings or [], out)
 
 
@@ -95,3 +104,28 @@ def predict(
     from rung.cli import predict
 
     predict.run(model, data, out, interval)
+
+
+@app.command()
+def compare(
+    data: Data,
+    target: Target,
+    order: Order = None,
+    unordered: Unordered = False,
+    models: Annotated[str | None, Option(metavar="A,B", help="[default: all that apply]")] = None,
+    folds: Annotated[int, Option(metavar="N", min=2, help="The number of folds.")] = 5,
+    group: Group = None,
+    drop: Drop = None,
+    weight: Weight = None,
+    costs: Costs = None,
+    seed: Seed = 0,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="Also write the scores as CSV.")
+    ] = None,
+) -> None:
+    """Cross-validate the models on a table."""
+    from rung.cli import compare
+    from rung.cli.problem import Request
+
+    request = Request(data, target, order, unordered, drop or [], weight, costs, seed, group)
+    compare.run(request, models, folds, out)

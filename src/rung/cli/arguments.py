@@ -6,19 +6,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import rung
 from rung.core.errors import RungError, no_such
 from rung.core.files import check_writable
 from rung.tables.reading import read_table
-
-ORDERED_MODELS = {
-    "auto": "OrdinalMARS",
-    "hme": "OrdinalHME",
-    "mars": "OrdinalMARS",
-    "gp": "OrdinalGP",
-    "svm": "OrdinalSVM",
-}
-UNORDERED_MODELS = {"auto": "MARSClassifier", "mars": "MARSClassifier"}
 
 
 def as_list(text: str) -> list[str]:
@@ -27,17 +17,6 @@ def as_list(text: str) -> list[str]:
         return [item.strip() for item in next(csv.reader([text], skipinitialspace=True), [])]
     except csv.Error:
         raise RungError(f'Cannot read {text!r} as a list. Write it as a,b,"c, d".') from None
-
-
-def estimator_class(name: str, ordered: bool) -> Any:
-    if name not in ORDERED_MODELS:
-        raise no_such("model", name, ORDERED_MODELS)
-    if not ordered and name not in UNORDERED_MODELS:
-        raise RungError(
-            f"--model {name} needs ordered labels. List them from low to high with --order, "
-            "or use --model mars."
-        )
-    return getattr(rung, (ORDERED_MODELS if ordered else UNORDERED_MODELS)[name])
 
 
 def model_options(settings: Iterable[str], known: Iterable[str]) -> dict[str, Any]:

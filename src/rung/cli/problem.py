@@ -24,6 +24,7 @@ class Request:
     weight: str | None
     costs: str | None
     seed: int
+    group: str | None
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Problem:
     x: pd.DataFrame
     y: pd.Series
     weight: pd.Series | None
+    groups: pd.Series | None
     ordered: bool
     options: dict[str, Any]
 
@@ -40,7 +42,7 @@ def load_problem(request: Request) -> Problem:
         raise RungError("--order and --unordered contradict each other. Give one of them.")
     table = read_table(request.data)
     dropped = [name for names in request.drop for name in as_list(names)]
-    for name in filter(None, [request.target, request.weight, *dropped]):
+    for name in filter(None, [request.target, request.weight, request.group, *dropped]):
         if name not in table:
             raise no_such("column", name, table.columns)
     labelled = table[request.target].notna()
@@ -62,9 +64,12 @@ def load_problem(request: Request) -> Problem:
         )
     options = {"costs": parse_costs(request.costs), "random_state": request.seed}
     return Problem(
-        table.drop(columns=[*filter(None, [request.target, request.weight]), *dropped]),
+        table.drop(
+            columns=[*filter(None, [request.target, request.weight, request.group]), *dropped]
+        ),
         y,
         table[request.weight] if request.weight else None,
+        table[request.group] if request.group else None,
         ordered,
         options | ({"order": list(labels.values)} if ordered else {}),
     )

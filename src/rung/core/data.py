@@ -93,3 +93,18 @@ def weighted_moments(values: np.ndarray, weight: np.ndarray) -> tuple[float, flo
     mean = np.average(values / size, weights=weight)
     spread = np.sqrt(np.average((values / size - mean) ** 2, weights=weight))
     return float(mean * size), float(spread * size)
+
+
+def mean_and_error(
+    values: np.ndarray, weight: np.ndarray, group: np.ndarray | None = None
+) -> tuple[float, float]:
+    """The mean of cases counted by `weight`, and its standard error, clustered by `group`."""
+    mean, total = np.average(values, weights=weight), weight.sum()
+    if group is None:
+        n, squares = total, weight @ (values - mean) ** 2
+    else:
+        n, squares = (
+            len(np.unique(group)),
+            np.sum(np.bincount(group, weight * (values - mean)) ** 2),
+        )
+    return float(mean), float(np.sqrt(squares * n / max(n - 1, 1e-9)) / total)

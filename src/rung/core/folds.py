@@ -21,6 +21,21 @@ def unit_folds(
     return held
 
 
+def group_folds(
+    rng: np.random.Generator, y: np.ndarray, weight: np.ndarray, group: np.ndarray, n_folds: int
+) -> np.ndarray:
+    """As `unit_folds`, but each group goes whole to the fold that most lacks its classes."""
+    counts = np.zeros((group.max() + 1, y.max() + 1))
+    np.add.at(counts, (group, y), weight)
+    order = np.lexsort((rng.random(len(counts)), -counts.sum(axis=1)))
+    counts /= np.maximum(counts.sum(axis=0), 1e-300)
+    filled, fold_of = np.zeros((n_folds, counts.shape[1])), np.empty(len(counts), dtype=int)
+    for each in order:
+        fold_of[each] = np.argmin(filled @ (counts[each] + 1e-9))
+        filled[fold_of[each]] += counts[each]
+    return (fold_of[group] == np.arange(n_folds)[:, None]) * weight
+
+
 def subsample(rng: np.random.Generator, data: Data, n_rows: int) -> Data:
     """About `n_rows` of the rows, with their own weights, and at least one of every class."""
     if len(data.y) <= n_rows:

@@ -13,6 +13,7 @@ from rung.core.diagnostics import Diagnostics
 from rung.core.errors import ConvergenceWarning, RungError, RungWarning
 from rung.core.files import PathLike
 from rung.core.posterior import Fit
+from rung.core.scoring import median
 from rung.core.summaries import intervals, mean_proba, posterior_draws
 from rung.estimators import options
 from rung.tables.costs import cost_matrix
@@ -108,8 +109,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         The columns are `prediction`, then `p_<label>`, `low_<label>` and `high_<label>` for each
         level in rank order. Ordinal models add `median` and `expected_rank`, counted from 1.
         """
-        if options.positive("interval", interval) >= 1:
-            raise RungError(f"interval cannot be {interval!r}. Give a share below 1, such as 0.9.")
+        options.share("interval", interval)
         x = self._encode(X)
         p = self._proba(x)
         parts = {"p": p}
@@ -119,7 +119,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         for code, label in enumerate(self._labels.values):
             columns |= {f"{name}_{as_text(label)}": part[:, code] for name, part in parts.items()}
         if self._ordered:
-            columns["median"] = self.levels_[(np.cumsum(p[:, :-1], axis=1) < 0.5).sum(axis=1)]
+            columns["median"] = self.levels_[median(p)]
             columns["expected_rank"] = p @ np.arange(1, p.shape[1] + 1)
         return frame_like(X, columns)
 

@@ -39,6 +39,12 @@ def positive_or_auto(name: str, value: Any) -> float | None:
     return None if is_auto(value) else positive(name, value)
 
 
+def share(name: str, value: Any) -> float:
+    if positive(name, value) >= 1:
+        raise RungError(f"{name} cannot be {value!r}. Give a share below 1, such as 0.9.")
+    return float(value)
+
+
 def jobs(value: Any) -> int | None:
     if value is not None and (not isinstance(value, Integral) or value == 0):
         raise RungError(

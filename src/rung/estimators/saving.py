@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,25 +12,24 @@ import rung
 from rung.core import archive
 from rung.core.files import PathLike
 from rung.core.posterior import Fit
+from rung.estimators.base import Classifier
 from rung.tables.costs import as_mapping
-
-if TYPE_CHECKING:
-    from rung.estimators.base import Classifier
 
 # The only classes that a file can name. Their names and fields are the format: to change one,
 # raise archive.FORMAT_VERSION and convert the old fields here.
 _RECORDS = {
     "core.diagnostics": ("Diagnostics",),
     "core.features": ("Features",),
-    "core.posterior": ("Fit",),
     "estimators.saving": ("Recipe",),
     "gp.posterior": ("GPPosterior",),
     "linear.basis": ("LinearBasis", "RadialBasis"),
     "linear.gate": ("GaussianGate",),
     "linear.gate_sampler": ("SampledGate",),
+    "linear.ordinal": ("LinearPosterior",),
     "mars.draws": ("Draws",),
     "mars.inputs": ("Number", "Category"),
     "mars.posterior": ("MarsPosterior",),
+    "stack.fit": ("StackPosterior", "Standing"),
     "svm.fit": ("SVMPredictor",),
     "tables.labels": ("Labels",),
     "tables.schema": ("Schema", "Column"),
@@ -47,18 +46,18 @@ class Recipe:
     options: Mapping[str, Any]
 
 
-def save(model: "Classifier", path: PathLike) -> None:
-    fit = Fit(model._posterior, model.diagnostics_)
+def save(model: Classifier, path: PathLike) -> None:
     content = {
         "recipe": _recipe(model),
         "schema": model._schema,
         "labels": model._labels,
-        "fit": fit,
+        "posterior": model._posterior,
+        "diagnostics": model.diagnostics_,
     }
     archive.write(path, content)
 
 
-def load(path: PathLike) -> "Classifier":
+def load(path: PathLike) -> Classifier:
     """Opens a model written by `save` or `rung fit`. No code in the file is ever run."""
     model: Classifier = archive.read(path, _record_class, _assemble)
     return model
@@ -69,27 +68,37 @@ def _record_class(name: str) -> Callable[..., Any]:
     return getattr(import_module(f"rung.{module}"), name)
 
 
-def _assemble(content: Mapping[str, Any]) -> "Classifier":
+def _assemble(content: Mapping[str, Any]) -> Classifier:
     model = _estimator(content["recipe"])
-    model._adopt(content["schema"], content["labels"], content["fit"])
+    model._adopt(
+        content["schema"], content["labels"], Fit(content["posterior"], content["diagnostics"])
+    )
     return model
 
 
-def _estimator(recipe: Recipe) -> "Classifier":
-    from rung.estimators.base import Classifier
-
+def _estimator(recipe: Recipe) -> Classifier:
     kind = getattr(rung, recipe.estimator) if recipe.estimator in rung.__all__ else None
     if not (isinstance(kind, type) and issubclass(kind, Classifier)):
         raise ValueError(f"unknown estimator {recipe.estimator!r}")
-    return kind(**recipe.options)
+    return kind(**_mapped(recipe.options, Recipe, _estimator))
 
 
-def _recipe(model: "Classifier") -> Recipe:
+def _recipe(model: Classifier) -> Recipe:
     kind = next(k for k in type(model).__mro__ if k.__module__.startswith("rung.estimators"))
     options = {name: getattr(model, name) for name in kind._get_param_names()}  # type: ignore[attr-defined]
     if not isinstance(options["costs"], str | None):
         options["costs"] = dict(as_mapping(options["costs"]))
-    return Recipe(kind.__name__, {name: _plain(value) for name, value in options.items()})
+    plain = {name: _plain(value) for name, value in options.items()}
+    return Recipe(kind.__name__, _mapped(plain, Classifier, _recipe))
+
+
+def _mapped(value: Any, kind: type, convert: Callable[[Any], Any]) -> Any:
+    """`value` with each `kind` in it converted, however deep: a stack's options hold estimators."""
+    if isinstance(value, Mapping):
+        return {key: _mapped(item, kind, convert) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(_mapped(item, kind, convert) for item in value)
+    return convert(value) if isinstance(value, kind) else value
 
 
 def _plain(option: Any) -> Any:

@@ -73,6 +73,8 @@ class OrdinalSVM(Classifier):
         )
         if not settings.n_folds and not (settings.cost and settings.gamma):
             raise RungError("cv=0 leaves no folds to tune on. Give both C and gamma, or raise cv.")
+        if data.y[0] == data.y[-1]:
+            raise RungError("A fold has only one class, which an SVM cannot fit. Leave it out.")
         if len(data.y) > MAX_ROWS:
             raise RungError(
                 f"OrdinalSVM takes at most {MAX_ROWS:,} distinct rows, as its time grows with their "

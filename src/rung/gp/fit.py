@@ -14,19 +14,22 @@ from rung.core.folds import subsample
 from rung.core.parallel import one_blas_thread
 from rung.core.posterior import Fit, with_watched_draws
 from rung.gp.hyper import Search
-from rung.gp.inference import laplace, propagate
+from rung.gp.inference import laplace, leave_one_out, propagate
 from rung.gp.posterior import GPPosterior
 from rung.gp.solvers import Exact, LowRank
 
 MOST_EXACT_ROWS = 1500
 N_INDUCING = 400
 _MOST_SEARCH_ROWS = 8000
+# With fewer, a row has too much say in the length scales for a score that holds them fixed.
+_ROWS_PER_LENGTH_SCALE = 15
 
 
 @dataclass(frozen=True)
 class GPSettings:
     propagate: bool = False
     per_input: bool = False
+    rough: bool = False
     n_inducing: int | None = None
 
 
@@ -38,7 +41,7 @@ def fit_gp(rng: np.random.Generator, data: Data, settings: GPSettings) -> Fit:
         n_inducing = settings.n_inducing or (N_INDUCING if len(x) > MOST_EXACT_ROWS else len(x))
         inducing = k_means(rng, x, few.weight, n_inducing) if n_inducing < len(x) else None
         groups = features.source if settings.per_input else None
-        search = Search(x, few.y, few.weight, data.n_classes, inducing, groups)
+        search = Search(x, few.y, few.weight, data.n_classes, inducing, groups, settings.rough)
 
         infer = propagate if settings.propagate else laplace
         for stage, method in enumerate(dict.fromkeys([laplace, infer])):
@@ -60,6 +63,7 @@ def fit_gp(rng: np.random.Generator, data: Data, settings: GPSettings) -> Fit:
             features,
             hyper.scale,
             hyper.amplitude,
+            hyper.rough,
             hyper.cuts,
             basis.inducing,
             basis.whiten,
@@ -70,10 +74,13 @@ def fit_gp(rng: np.random.Generator, data: Data, settings: GPSettings) -> Fit:
         )
         converged = converged and evidence.converged
         verdict = optimised(converged, "the length scale, noise and cut points", tuple(notes))
-        return Fit(posterior, with_watched_draws(verdict, posterior, rng, data))
+        loo = leave_one_out(basis, data.y, data.weight, hyper.cuts, evidence.sites)
+        if search.n_own * _ROWS_PER_LENGTH_SCALE > data.weight.sum():
+            loo.reliable[:] = False
+        return Fit(posterior, with_watched_draws(verdict, posterior, rng, data), lambda: loo)
 
 
 def _spanning_rows(solver: Exact) -> LowRank:
     """The same prior, to a millionth of its variance, on as few of the rows as that takes."""
     _, pivots, rank, _ = dpstrf(solver.covariance, tol=1e-6 * solver.amplitude**2, lower=True)
-    return LowRank(solver.x, solver.amplitude, solver.x[pivots[:rank] - 1])
+    return LowRank(solver.x, solver.amplitude, solver.x[pivots[:rank] - 1], solver.rough)

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from rung.core.cumulative import Interval, interval
-from rung.gp.solvers import Solver
+from rung.core.loo import Loo, cavity
+from rung.gp.solvers import LowRank, Solver
 
 _MAX_STEPS = 200
 
@@ -91,13 +92,19 @@ def laplace(
     )
 
 
-def cavities(
-    mean: np.ndarray, variance: np.ndarray, sites: Sites, weight: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The mean and variance of each row's score, with one unit of its own weight left out."""
-    unit = np.minimum(weight, 1)
-    cavity_variance = variance / np.maximum(1 - variance * unit * sites.precision, 1e-9)
-    return cavity_variance * (mean / variance - unit * sites.shift), cavity_variance
+def leave_one_out(
+    solver: Solver, y: np.ndarray, weight: np.ndarray, cuts: np.ndarray, sites: Sites
+) -> Loo:
+    """`solver` must be conditioned on `sites`. The hyperparameters stay as they are."""
+    mean = solver.times(solver.weights(weight * sites.shift))
+    mean, variance, reliable = cavity(mean, solver.variance(), *sites, weight)
+    if isinstance(solver, LowRank):
+        variance += np.maximum(
+            solver.amplitude**2 - np.einsum("ij,ij->i", solver.phi, solver.phi), 0
+        )
+    return Loo(
+        interval("probit", cuts, y, mean, np.sqrt(1 + variance)).log_mass, reliable, "analytic"
+    )
 
 
 def propagate(
@@ -115,7 +122,7 @@ def propagate(
         solver.condition(weight * sites.precision)
         a = solver.weights(weight * sites.shift)
         mean, variance = solver.times(a), solver.variance()
-        cavity_mean, cavity_variance = cavities(mean, variance, sites, weight)
+        cavity_mean, cavity_variance, _ = cavity(mean, variance, *sites, weight)
         spread = np.sqrt(1 + cavity_variance)
         rows = interval("probit", cuts, y, cavity_mean, spread)
         slope, curvature = _moments(rows)

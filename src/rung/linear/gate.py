@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg.lapack import dtrtri
-from scipy.special import expit
+from scipy.special import expit, log_expit
 
 from rung.core.data import blocks
+from rung.core.loo import Loo, cavity
 from rung.core.newton import Expansion, Mode, find_mode
 
 CONSTANT_PRECISION = 0.25
@@ -31,8 +32,16 @@ class GaussianGate:
 
     def right(self, phi: np.ndarray) -> np.ndarray:
         """Each row's probability of going right, by MacKay's approximation."""
+        return expit(_moderated(*self.moments(phi)))
+
+    def loo(self, phi: np.ndarray, n_left: int, weight: np.ndarray) -> Loo:
+        """For the rows that it was fitted on, given as to `logistic_sums`."""
         mean, variance = self.moments(phi)
-        return expit(mean / np.sqrt(1 + np.pi * variance / 8))
+        sign = np.where(np.arange(len(phi)) < n_left, -1, 1)
+        curvature = expit(mean) * expit(-mean)
+        shift = curvature * mean + sign * expit(-sign * mean)
+        mean, variance, reliable = cavity(mean, variance, curvature, shift, weight)
+        return Loo(log_expit(sign * _moderated(mean, variance)), reliable, "analytic")
 
     def right_draws(self, phi: np.ndarray, which: np.ndarray) -> np.ndarray:
         """(draw, row), for the draws numbered in `which`."""
@@ -40,25 +49,30 @@ class GaussianGate:
         return expit((self.mean + noise @ self.root.T) @ phi.T)
 
 
+def _moderated(mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    return mean / np.sqrt(1 + np.pi * variance / 8)
+
+
 class PrecisionPrior(NamedTuple):
-    """alpha ~ Gamma(shape, rate). `constant` is the constant's own precision, None for alpha."""
+    """alpha ~ Gamma(shape, rate). The first `n_constants` weights have the precision `constant`."""
 
     shape: float
     rate: float
-    constant: float | None
+    constant: float
+    n_constants: int = 1
 
     def precisions(self, alpha: float, size: int) -> np.ndarray:
         out = np.full(size, alpha)
-        out[0] = alpha if self.constant is None else self.constant
+        out[: self.n_constants] = self.constant
         return out
 
     @property
     def shared(self) -> slice:
         """The weights whose precision is alpha."""
-        return slice(0 if self.constant is None else 1, None)
+        return slice(self.n_constants, None)
 
 
-PUBLISHED_PRIOR = PrecisionPrior(0.0, 0.0, None)
+PUBLISHED_PRIOR = PrecisionPrior(0.0, 0.0, 0.0, n_constants=0)
 
 
 def weak_prior(size: int) -> PrecisionPrior:
@@ -93,9 +107,10 @@ def fit_laplace(
     size: int,
     prior: PrecisionPrior,
     near: LaplaceFit | None = None,
+    start: np.ndarray | None = None,
 ) -> LaplaceFit:
-    """Alternates Newton's method with MacKay's update of alpha, starting from `near` if given."""
-    point = np.zeros(size) if near is None else near.mode.point
+    """Alternates Newton's method with MacKay's update of alpha, from `near` or `start`."""
+    point = near.mode.point if near else np.zeros(size) if start is None else start
     log_alpha = 0.0 if near is None else float(np.log(near.alpha))
     expansion, previous = sums(point), None
     for _ in range(_MAX_ROUNDS):

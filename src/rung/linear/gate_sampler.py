@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit
 
+from rung.core.loo import Loo, by_importance
 from rung.linear.gate import LaplaceFit, PrecisionPrior
 
 _PATH_LENGTH = 1.5
@@ -25,6 +26,12 @@ class SampledGate:
 
     def right_draws(self, phi: np.ndarray, which: np.ndarray) -> np.ndarray:
         return expit(self.weights[which] @ phi.T)
+
+    def loo(self, phi: np.ndarray, n_left: int, weight: np.ndarray) -> Loo:
+        signed = phi * np.where(np.arange(len(phi)) < n_left, -1, 1)[:, None]
+        return by_importance(
+            lambda part: expit(self.weights @ signed[part].T), weight, len(self.weights)
+        )
 
 
 def logistic(phi: np.ndarray, n_left: int, weight: np.ndarray) -> Likelihood:
@@ -86,7 +93,7 @@ class GateSampler:
         """The log density of position and log alpha, and its gradient in the position."""
         w = position @ self.axes.T
         value, gradient = self.likelihood(w)
-        force = w * (self.prior.constant or 0.0)
+        force = w * self.prior.constant
         force[:, self.prior.shared] = w[:, self.prior.shared] * alpha[:, None]
         value = value - np.sum(force * w, axis=1) / 2 - self.prior.rate * alpha
         value += (self.prior.shape + self.n_shared / 2) * np.log(alpha)

@@ -3,6 +3,7 @@
 import math
 import time
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from rung.core.data import Data
 from rung.core.diagnostics import Diagnostics
 from rung.core.mixing import rhat_and_ess
 from rung.core.parallel import one_blas_thread
-from rung.core.posterior import Fit
+from rung.core.posterior import Fit, sampled_loo
 from rung.mars.chain import Chain
 from rung.mars.draws import pool
 from rung.mars.model import Model, ModelSettings, build_model
@@ -36,7 +37,8 @@ def fit_mars(
         model = build_model(data, settings)
         sampling = Sampling(rng, model, diagnostics.watched_rows(rng, data.x), run)
         with progress.task("Sampling") as update:
-            return sampling.finish(update)
+            fit = sampling.finish(update)
+    return replace(fit, loo=partial(sampled_loo, fit.posterior, data))
 
 
 class Sampling:
@@ -71,7 +73,7 @@ class Sampling:
     def _allowed(self) -> int:
         """How many sweeps, warm-up included, the work limit buys at the present number of terms."""
         cost = sum(chain.work_per_sweep() for chain in self.chains)
-        most = _MOST_SWEEPS * self.unit * self.run.effort
+        most = max(_MOST_SWEEPS * self.run.effort, 2 * _FIRST_SWEEPS) * self.unit
         return int(
             max(min(WORK_LIMIT * self.run.effort / cost, most), 3 * _FEWEST_SWEEPS * self.unit)
         )

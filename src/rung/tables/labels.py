@@ -38,7 +38,7 @@ class Labels:
         return _codes(y, self.values)
 
 
-def learn_labels(y: pd.Series, order: Order, ordered: bool) -> Labels:
+def learn_labels(y: pd.Series, order: Order, ordered: bool, fewest: int = 2) -> Labels:
     present = _distinct(y)
     if ordered and order is None and getattr(y.dtype, "ordered", False):
         order = list(y.cat.categories)
@@ -52,7 +52,7 @@ def learn_labels(y: pd.Series, order: Order, ordered: bool) -> Labels:
         values = sorted(present)
         if ordered and order != "sorted" and (order is not None or isinstance(values[0], str)):
             raise _needs_order(values, order)
-    if len(present) < 2:
+    if len(present) < fewest:
         raise RungError(
             f"The target has only one class, {listed(present)}. Give rows of at least two classes."
         )

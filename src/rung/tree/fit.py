@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any, cast
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from rung.core.chains import RunSettings
 from rung.core.data import Data
 from rung.core.diagnostics import Diagnostics
 from rung.core.features import learn_features
+from rung.core.loo import Loo
 from rung.core.posterior import Fit, with_watched_draws
 from rung.linear.basis import LinearBasis, learn_radial_basis
 from rung.linear.gate import (
@@ -24,6 +26,7 @@ from rung.linear.gate import (
 )
 from rung.linear.gate_sampler import GateSampler, logistic, sample_gate
 from rung.tree import shapes
+from rung.tree.loo import tree_loo
 from rung.tree.posterior import Gate, TreePosterior
 from rung.tree.rich_gates import ModelGate, RawInputs, fit_model_gate
 from rung.tree.shapes import Node
@@ -70,8 +73,15 @@ def fit_tree(rng: np.random.Generator, data: Data, settings: TreeSettings) -> Fi
         if settings.gate in ("gp", "mars"):
             return _with_model_gates(rng, data, tree, settings)
         if settings.sampled:
-            return _with_sampled_gates(rng, data, phi, prior, tree, settings.run)
-        return with_laplace_gates(rng, data, tree)
+            fit = _with_sampled_gates(rng, data, phi, prior, tree, settings.run)
+        else:
+            fit = with_laplace_gates(rng, data, tree)
+    gates = dict(zip(tree.share, cast(Any, fit.posterior).gates, strict=True))
+
+    def of_gate(node: Node) -> Loo:
+        return gates[node].loo(*_rows_under(node, phi, data))
+
+    return replace(fit, loo=partial(tree_loo, data, tree.share, of_gate))
 
 
 def weigh_trees(
@@ -191,12 +201,14 @@ def _with_model_gates(
     shape = min(fit.posterior.shape for fit in fits)
     gates = [ModelGate(fit.posterior, shape[0] * shape[1]) for fit in fits]
     posterior = _posterior(rng, replace(tree, basis=RawInputs()), gates, shape)
+    loos = {node: cast(Any, fit.loo) for node, fit in zip(tree.share, fits, strict=True)}
+    loo = partial(tree_loo, data, tree.share, lambda node: loos[node]())
     if settings.sampled:
         cure = f"Raise n_draws, or allow a longer run with effort={4 * settings.run.effort:g}."
-        return Fit(posterior, _judged(rng, data, posterior, cure, tree.notes))
+        return Fit(posterior, _judged(rng, data, posterior, cure, tree.notes), loo)
     converged = all(fit.diagnostics.converged for fit in fits)
     verdict = diagnostics.optimised(converged, "each gate's length scale and noise", tree.notes)
-    return Fit(posterior, with_watched_draws(verdict, posterior, rng, data))
+    return Fit(posterior, with_watched_draws(verdict, posterior, rng, data), loo)
 
 
 def _judged(

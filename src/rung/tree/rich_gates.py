@@ -1,13 +1,12 @@
 """Gates that are too dear to fit for every tree: sampled ones, Gaussian processes and MARS."""
 
 from dataclasses import dataclass, replace
-from math import prod
 
 import numpy as np
 
 from rung.core.chains import RunSettings
 from rung.core.data import Data
-from rung.core.posterior import Fit, Posterior
+from rung.core.posterior import Fit, Posterior, spread_draws
 from rung.gp.fit import GPSettings, fit_gp
 from rung.mars.fit import fit_mars
 from rung.mars.model import ModelSettings
@@ -35,9 +34,7 @@ class ModelGate:
         return self.model.proba(phi)[:, 1]
 
     def right_draws(self, phi: np.ndarray, which: np.ndarray) -> np.ndarray:
-        n_own = prod(self.model.shape)
-        draws = self.model.draws(phi)[..., 1].reshape(n_own, len(phi))
-        return draws[which * n_own // self.n_tree_draws]
+        return spread_draws(self.model, phi, which, self.n_tree_draws)[..., 1]
 
 
 def fit_model_gate(

@@ -1,0 +1,40 @@
+"""`rung compare`."""
+
+from pathlib import Path
+
+import pandas as pd
+
+import rung
+from rung.cli.arguments import as_list, check_output
+from rung.cli.messages import show, show_frame, tell
+from rung.cli.problem import Request, load_problem
+from rung.core.files import atomic_write
+from rung.tables.writing import to_csv
+
+
+def run(request: Request, models: str | None, n_folds: int, out: Path | None) -> None:
+    if out is not None:
+        check_output(out, request.data)
+    problem = load_problem(request)
+    table = rung.compare(
+        problem.x,
+        problem.y,
+        models="auto" if models is None else as_list(models),
+        cv=n_folds,
+        groups=problem.groups,
+        sample_weight=problem.weight,
+        unordered=not problem.ordered,
+        **problem.options,
+    )
+    show_scores(table)
+    show("\nHeld-out means with standard errors; lower is better. The baseline ignores the inputs.")
+    if out is not None:
+        with atomic_write(out) as file:
+            file.write(to_csv(table))
+        tell(f"Wrote {out}.")
+
+
+def show_scores(table: pd.DataFrame) -> None:
+    names = [name for name in table if f"{name}_se" in table]
+    pairs = {n: [f"{a:.3f} ({b:.3f})" for a, b in table[[n, f"{n}_se"]].to_numpy()] for n in names}
+    show_frame(table[["model"]].assign(**pairs))

@@ -1,0 +1,57 @@
+"""Scores of probabilities, on codes and on columns in rank order."""
+
+import numpy as np
+
+N_BINS = 10
+
+
+def median(p: np.ndarray) -> np.ndarray:
+    return (np.cumsum(p[:, :-1], axis=1) < 0.5).sum(axis=1)
+
+
+def ranked_probability(y: np.ndarray, p: np.ndarray) -> np.ndarray:
+    said, happened = events(y, p, ordered=True)
+    return np.sum((said - happened) ** 2, axis=1) / max(said.shape[1], 1)
+
+
+def row_scores(
+    y: np.ndarray, p: np.ndarray, ordered: bool, costs: np.ndarray | None
+) -> dict[str, np.ndarray]:
+    """Each row's losses. Each uses the decision that suits it: the mode, median or cheapest."""
+    scores = {
+        "log_loss": -np.log(np.maximum(p[np.arange(len(y)), y], 1e-15)),
+        "error": 1.0 * (p.argmax(axis=1) != y),
+    }
+    if ordered:
+        scores |= {"mae": 1.0 * np.abs(median(p) - y), "rps": ranked_probability(y, p)}
+    if costs is not None:
+        scores["cost"] = costs[y, (p @ costs).argmin(axis=1)]
+    return scores
+
+
+def confusion(y: np.ndarray, predicted: np.ndarray, weight: np.ndarray, size: int) -> np.ndarray:
+    """(true, predicted)."""
+    return np.bincount(y * size + predicted, weight, size * size).reshape(size, size)
+
+
+def events(y: np.ndarray, p: np.ndarray, ordered: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The probabilities of "y <= r", or unordered of "y = c", and whether each came true."""
+    if ordered:
+        return np.cumsum(p[:, :-1], axis=1), y[:, None] <= np.arange(p.shape[1] - 1)
+    return p, y[:, None] == np.arange(p.shape[1])
+
+
+def binned(said: np.ndarray, happened: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """(3, event, bin): the total weight, and the weighted sums of `said` and of `happened`."""
+    n_events = said.shape[1]
+    cells = np.clip((said * N_BINS).astype(int), 0, N_BINS - 1) + N_BINS * np.arange(n_events)
+    sums = [
+        np.bincount(cells.ravel(), (values * weight[:, None]).ravel(), n_events * N_BINS)
+        for values in (np.ones_like(said), said, happened)
+    ]
+    return np.reshape(sums, (3, n_events, N_BINS))
+
+
+def calibration_error(y: np.ndarray, p: np.ndarray, weight: np.ndarray, ordered: bool) -> float:
+    total, said, happened = binned(*events(y, p, ordered), weight)
+    return float(np.abs(said - happened).sum() / (total.sum() or 1))

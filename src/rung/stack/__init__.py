@@ -1,0 +1,1 @@
+"""Mixing models by their leave-one-out scores (Yao, Vehtari, Simpson and Gelman, 2018)."""
