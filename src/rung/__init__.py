@@ -22,8 +22,17 @@ _HOMES = {
     "leave_one_out": "validation",
     "load": "estimators.saving",
     "to_ranks": "tables.labels",
+    "importance": "explain.inputs",
+    "effects": "explain.inputs",
+    "interactions": "explain.inputs",
+    "mars_terms": "explain.structure",
+    "gate_tree": "explain.structure",
+    "calibration": "explain.checks",
+    "confusion": "explain.checks",
+    "read_table": "tables.reading",
+    "write_report": "report.page",
 }
-__all__ = list(_HOMES)
+__all__ = sorted(_HOMES)
 
 if TYPE_CHECKING:
     from rung.core.errors import ConvergenceWarning as ConvergenceWarning
@@ -38,7 +47,16 @@ if TYPE_CHECKING:
     from rung.estimators.saving import load as load
     from rung.estimators.stack import OrdinalStack as OrdinalStack
     from rung.estimators.svm import OrdinalSVM as OrdinalSVM
+    from rung.explain.checks import calibration as calibration
+    from rung.explain.checks import confusion as confusion
+    from rung.explain.inputs import effects as effects
+    from rung.explain.inputs import importance as importance
+    from rung.explain.inputs import interactions as interactions
+    from rung.explain.structure import gate_tree as gate_tree
+    from rung.explain.structure import mars_terms as mars_terms
+    from rung.report.page import write_report as write_report
     from rung.tables.labels import to_ranks as to_ranks
+    from rung.tables.reading import read_table as read_table
     from rung.validation import compare as compare
     from rung.validation import leave_one_out as leave_one_out
 

@@ -22,6 +22,7 @@ from rung.stack.scores import checked_loo
 from rung.tables.costs import cost_matrix
 from rung.tables.frames import as_series, as_table, frame_like
 from rung.tables.labels import Labels, Order
+from rung.tables.schema import Schema
 from rung.tables.training import Training, as_weights, check_length, encode_training
 
 BASELINE = "baseline"
@@ -118,11 +119,7 @@ def compare(
             {"model": name, **cases.scores(ordered, prices), "seconds": time.monotonic() - start}
         )
     table = pd.DataFrame(rows).sort_values("log_loss", kind="stable", ignore_index=True)
-    return (
-        table
-        if isinstance(X, pd.DataFrame)
-        else frame_like(X, {n: table[n].to_numpy() for n in table})
-    )
+    return frame_like(X, {name: table[name].to_numpy() for name in table}, by_row=False)
 
 
 def make_folds(
@@ -133,7 +130,7 @@ def make_folds(
     if given[3] is None:
         held = unit_folds(rng, data.y, data.weight, n_folds)
     else:
-        data, kept = _unmerged(training, *given[:3])
+        data, kept = unmerged(training.schema, training.labels, *given[:3])
         names = as_series(given[3], "groups")
         check_length(len(kept), len(names), "groups")
         if names[kept].isna().any():
@@ -146,13 +143,17 @@ def make_folds(
     return Folds(data, held, group)
 
 
-def _unmerged(training: Training, X: Any, y: Any, sample_weight: Any) -> tuple[Data, np.ndarray]:
+def unmerged(
+    schema: Schema, labels: Labels, X: Any, y: Any, sample_weight: Any
+) -> tuple[Data, np.ndarray]:
     """The rows of positive weight in the user's own order, and which those are."""
-    x = training.schema.encode(as_table(X), warn=False)
+    x, target = schema.encode(as_table(X), warn=False), as_series(y, "y")
+    check_length(len(x), len(target), "y")
     weight = as_weights(sample_weight, len(x))
-    kept, data = weight > 0, training.data
-    codes = training.labels.encode(as_series(y, "y")[kept])
-    return Data(x[kept], codes, weight[kept], data.n_levels, data.n_classes), kept
+    kept = weight > 0
+    return Data(
+        x[kept], labels.encode(target[kept]), weight[kept], schema.n_levels, len(labels.values)
+    ), kept
 
 
 def cross_predict(
@@ -216,7 +217,7 @@ def leave_one_out(model: Any, X: Any, y: Any, sample_weight: Any = None) -> Leav
         loo = checked_loo(rng, data, fit, fitter)
     if not fit.diagnostics.converged:
         warnings.warn(str(fit.diagnostics), ConvergenceWarning, stacklevel=2)
-    rows, kept = _unmerged(training, X, y, sample_weight)
+    rows, kept = unmerged(training.schema, training.labels, X, y, sample_weight)
     own, merged_rows = (pd.MultiIndex.from_arrays([d.y, row_hashes(d.x)]) for d in (rows, data))
     log_scores = np.full(len(kept), np.nan)
     log_scores[kept] = loo.log_score[merged_rows.get_indexer(own)]

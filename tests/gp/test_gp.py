@@ -24,9 +24,8 @@ def tightly(method):
 
 @both_methods
 @pytest.mark.parametrize("inducing", [None, X[:9] + 0.1], ids=["exact", "low-rank"])
-@pytest.mark.parametrize("rough", [False, True])
-def test_the_gradient_of_the_evidence(method, inducing, rough):
-    search = Search(X, Y, WEIGHT, 5, inducing, np.array([0, 1, 1]), rough)
+def test_the_gradient_of_the_evidence(method, inducing):
+    search = Search(X, Y, WEIGHT, 5, inducing, np.array([0, 1, 1]))
     point = search.point + np.random.default_rng(1).normal(size=len(search.point)) / 3
 
     def height(at):

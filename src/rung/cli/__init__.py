@@ -12,11 +12,12 @@ def main(arguments: list[str] | None = None) -> None:
     """Runs a command and exits: with 2 for a user's mistake, and 130 after Ctrl-C."""
     from rung.cli.app import app
 
+    arguments = sys.argv[1:] if arguments is None else arguments
     try:
         with warnings.catch_warnings(), progress.shown(True):
-            warnings.simplefilter("default", RungWarning)
+            warnings.simplefilter("once", RungWarning)
             warnings.showwarning = lambda message, *_, **__: _complain(f"Warning: {message}")
-            app(arguments, prog_name="rung")
+            app(arguments, prog_name="rung", obj=arguments)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(141)

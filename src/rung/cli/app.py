@@ -1,12 +1,15 @@
 """The commands and their arguments. Each imports what it needs only when it runs."""
 
+import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 import rung
+from rung.cli.lists import as_lists
+from rung.tables.options import ReadOptions
 
 app = typer.Typer(
     add_completion=False,
@@ -15,26 +18,49 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-Data = Annotated[Path, Argument(metavar="DATA", help="A table, one row per case.")]
+
+def _text(metavar: str, help: str) -> Any:
+    return Option(metavar=metavar, help=help)
+
+
+Data = Annotated[Path, Argument(metavar="DATA", help="A CSV, TSV, Excel or Parquet file.")]
 Model = Annotated[Path, Argument(metavar="MODEL", help="A file written by `rung fit`.")]
-Target = Annotated[str, Option(metavar="COLUMN", help="The column to predict.")]
-Order = Annotated[str | None, Option(metavar="A,B,C", help="The labels from low to high.")]
+Target = Annotated[str, _text("COLUMN", "The column to predict.")]
+OtherTarget = Annotated[str | None, _text("COLUMN", "The true labels. [default: as in fitting]")]
+Order = Annotated[str | None, _text("A,B,C", "The labels from low to high.")]
 Unordered = Annotated[bool, Option("--unordered", help="Treat numeric labels as having no order.")]
-Drop = Annotated[list[str] | None, Option(metavar="A,B", help="Columns to leave out.")]
-Weight = Annotated[str | None, Option(metavar="COLUMN", help="How many cases each row stands for.")]
+Drop = Annotated[list[str] | None, _text("A,B", "Columns to leave out.")]
+Weight = Annotated[str | None, _text("COLUMN", "How many cases each row stands for.")]
+Group = Annotated[str | None, _text("COLUMN", "Rows that share its value are held out together.")]
 Costs = Annotated[
     str | None,
-    Option(
-        "--costs",
-        metavar="COSTS",
-        help="Prices of missing a label (a=1,b=5), absolute, squared, or a CSV file with a row "
+    _text(
+        "PRICES",
+        "The price of missing each label (a=1,b=5), absolute, squared, or a CSV file with a row "
         "for each true label.",
     ),
 ]
-Group = Annotated[
-    str | None, Option(metavar="COLUMN", help="Rows that share its value are held out together.")
-]
 Seed = Annotated[int, Option(metavar="N", min=0, help="The random seed.")]
+
+Sheet = Annotated[str | None, _text("NAME", "Reading: the sheet of a workbook.")]
+HeaderRow = Annotated[int | None, _text("N", "Reading: the line of the column names.")]
+Separator = Annotated[str | None, _text("CHAR", "Reading: what separates fields, or tab.")]
+Encoding = Annotated[str | None, _text("NAME", "Reading: such as utf-8 or cp1252.")]
+Decimal = Annotated[str | None, _text("MARK", "Reading: the decimal mark, . or ,")]
+Dates = Annotated[str | None, _text("ORDER", "Reading: day-first or month-first.")]
+Missing = Annotated[list[str] | None, _text("A,B", "Reading: more marks for a missing value.")]
+Text = Annotated[list[str] | None, _text("A,B", "Reading: columns that are labels, as written.")]
+
+
+def _reading(context: typer.Context) -> ReadOptions:
+    given = context.params
+    single = {
+        name: given[name]
+        for name in ("sheet", "header_row", "separator", "encoding", "decimal", "dates")
+    }
+    return ReadOptions(
+        **single, missing=as_lists(given["missing"]), text=as_lists(given.get("text"))
+    )
 
 
 def _version(wanted: bool) -> None:
@@ -53,24 +79,29 @@ def _rung(
 
 
 @app.command()
-def demo() -> None:
-    """Fit and score a small real data set."""
+def demo(
+    report: Annotated[Path, _text("FILE.html", "Where to write the report.")] = Path(
+        "rung-demo.html"
+    ),
+) -> None:
+    """Fit and score a small real data set, and write its report."""
     from rung.cli import demo
 
-    demo.run()
+    demo.run(report)
 
 
 @app.command()
 def fit(
+    context: typer.Context,
     data: Data,
     target: Target,
     order: Order = None,
     unordered: Unordered = False,
     model: Annotated[
         str,
-        Option(
-            metavar="NAME",
-            help="auto, linear, hme, mars, gp or svm. auto is a stack of several, or mars for unordered labels.",
+        _text(
+            "NAME",
+            "auto, linear, hme, mars, gp or svm. auto is a stack of several, or mars for unordered labels.",
         ),
     ] = "auto",
     settings: Annotated[
@@ -79,53 +110,129 @@ def fit(
     ] = None,
     drop: Drop = None,
     weight: Weight = None,
+    group: Group = None,
     costs: Costs = None,
     seed: Seed = 0,
     out: Annotated[
-        Path | None, Option(metavar="MODEL", help="Where to save. [default: DATA's name, .rung]")
+        Path | None, _text("MODEL", "Where to save. [default: DATA's name, .rung]")
     ] = None,
+    report: Annotated[Path | None, _text("FILE.html", "Also write a report.")] = None,
+    sheet: Sheet = None,
+    header_row: HeaderRow = None,
+    separator: Separator = None,
+    encoding: Encoding = None,
+    decimal: Decimal = None,
+    dates: Dates = None,
+    missing: Missing = None,
+    text: Text = None,
 ) -> None:
     """Fit a model to a table, and save it."""
     from rung.cli import fit
     from rung.cli.problem import Request
 
-    request = Request(data, target, order, unordered, drop or [], weight, costs, seed, None)
-    fit.run(request, model, settings or [], out)
+    request = Request(
+        data,
+        _reading(context),
+        target,
+        order,
+        unordered,
+        as_lists(drop),
+        weight,
+        group,
+        costs,
+        seed,
+    )
+    fit.run(request, model, settings or [], out, report, shlex.join(["rung", *context.obj]))
 
 
 @app.command()
 def predict(
+    context: typer.Context,
     model: Model,
     data: Data,
-    out: Annotated[Path | None, Option(metavar="FILE", help="[default: standard output]")] = None,
-    interval: Annotated[float, Option(help="The credible intervals' probability.")] = 0.9,
+    out: Annotated[Path | None, _text("FILE", "Where to write. [default: standard output]")] = None,
+    keep: Annotated[
+        list[str] | None, _text("A,B", "Columns to copy through, such as identifiers.")
+    ] = None,
+    interval: Annotated[float, _text("SHARE", "The credible intervals' probability.")] = 0.9,
+    target: OtherTarget = None,
+    sheet: Sheet = None,
+    header_row: HeaderRow = None,
+    separator: Separator = None,
+    encoding: Encoding = None,
+    decimal: Decimal = None,
+    dates: Dates = None,
+    missing: Missing = None,
 ) -> None:
     """Score the rows of a table, as CSV."""
     from rung.cli import predict
 
-    predict.run(model, data, out, interval)
+    predict.run(model, data, _reading(context), out, as_lists(keep), interval, target)
 
 
 @app.command()
 def compare(
+    context: typer.Context,
     data: Data,
     target: Target,
     order: Order = None,
     unordered: Unordered = False,
-    models: Annotated[str | None, Option(metavar="A,B", help="[default: all that apply]")] = None,
+    models: Annotated[
+        list[str] | None, _text("A,B", "The models. [default: all that apply]")
+    ] = None,
     folds: Annotated[int, Option(metavar="N", min=2, help="The number of folds.")] = 5,
-    group: Group = None,
     drop: Drop = None,
     weight: Weight = None,
+    group: Group = None,
     costs: Costs = None,
     seed: Seed = 0,
-    out: Annotated[
-        Path | None, Option(metavar="FILE", help="Also write the scores as CSV.")
-    ] = None,
+    out: Annotated[Path | None, _text("FILE", "Also write the scores as CSV.")] = None,
+    sheet: Sheet = None,
+    header_row: HeaderRow = None,
+    separator: Separator = None,
+    encoding: Encoding = None,
+    decimal: Decimal = None,
+    dates: Dates = None,
+    missing: Missing = None,
+    text: Text = None,
 ) -> None:
     """Cross-validate the models on a table."""
     from rung.cli import compare
     from rung.cli.problem import Request
 
-    request = Request(data, target, order, unordered, drop or [], weight, costs, seed, group)
-    compare.run(request, models, folds, out)
+    request = Request(
+        data,
+        _reading(context),
+        target,
+        order,
+        unordered,
+        as_lists(drop),
+        weight,
+        group,
+        costs,
+        seed,
+    )
+    compare.run(request, as_lists(models), folds, out)
+
+
+@app.command()
+def report(
+    context: typer.Context,
+    model: Model,
+    data: Data,
+    out: Annotated[Path, _text("FILE.html", "Where to write the page.")],
+    target: OtherTarget = None,
+    weight: Weight = None,
+    group: Group = None,
+    sheet: Sheet = None,
+    header_row: HeaderRow = None,
+    separator: Separator = None,
+    encoding: Encoding = None,
+    decimal: Decimal = None,
+    dates: Dates = None,
+    missing: Missing = None,
+) -> None:
+    """Write a report on a model, from a table with true labels."""
+    from rung.cli import report
+
+    report.run(model, data, _reading(context), out, target, weight, group)

@@ -1,22 +1,17 @@
 """Turning the text of arguments into values."""
 
 import ast
-import csv
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from rung.cli.lists import as_list
 from rung.core.errors import RungError, no_such
 from rung.core.files import check_writable
-from rung.tables.reading import read_table
-
-
-def as_list(text: str) -> list[str]:
-    """The items of one CSV line."""
-    try:
-        return [item.strip() for item in next(csv.reader([text], skipinitialspace=True), [])]
-    except csv.Error:
-        raise RungError(f'Cannot read {text!r} as a list. Write it as a,b,"c, d".') from None
+from rung.tables.cells import clean
+from rung.tables.options import ReadOptions
+from rung.tables.reading import Reader
+from rung.tables.schema import as_text
 
 
 def model_options(settings: Iterable[str], known: Iterable[str]) -> dict[str, Any]:
@@ -49,8 +44,11 @@ def parse_costs(text: str | None) -> Any:
             raise RungError(
                 f"--costs {text} is not a file. Give a=1,b=5, absolute, squared, or a CSV file."
             )
-        matrix = read_table(text)
-        return matrix.set_index(matrix.columns[0])
+        reader = Reader(text, ReadOptions(header_row=1))
+        raw = reader.whole()
+        return reader.typed(raw.iloc[:, 1:]).set_axis(
+            [clean(as_text(label)) for label in raw.iloc[:, 0]]
+        )
     prices = {}
     for item in as_list(text):
         label, _, price = item.rpartition("=")

@@ -5,26 +5,26 @@ from pathlib import Path
 import pandas as pd
 
 import rung
-from rung.cli.arguments import as_list, check_output
+from rung.cli.arguments import check_output
 from rung.cli.messages import show, show_frame, tell
 from rung.cli.problem import Request, load_problem
 from rung.core.files import atomic_write
 from rung.tables.writing import to_csv
 
 
-def run(request: Request, models: str | None, n_folds: int, out: Path | None) -> None:
+def run(request: Request, models: list[str], n_folds: int, out: Path | None) -> None:
     if out is not None:
         check_output(out, request.data)
-    problem = load_problem(request)
+    problem, options = load_problem(request)
     table = rung.compare(
         problem.x,
         problem.y,
-        models="auto" if models is None else as_list(models),
+        models=models or "auto",
         cv=n_folds,
         groups=problem.groups,
         sample_weight=problem.weight,
-        unordered=not problem.ordered,
-        **problem.options,
+        unordered="order" not in options,
+        **options,
     )
     show_scores(table)
     show("\nHeld-out means with standard errors; lower is better. The baseline ignores the inputs.")

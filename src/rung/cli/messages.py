@@ -1,7 +1,7 @@
 """Results go to standard output, and everything else to standard error."""
 
 import sys
-from typing import TextIO
+from typing import Any, TextIO
 
 import pandas as pd
 
@@ -18,6 +18,14 @@ def show(result: str) -> None:
 
 def show_frame(frame: pd.DataFrame) -> None:
     show(frame.to_string(index=False, float_format="{:.3f}".format, na_rep=""))
+
+
+def show_members(model: Any) -> None:
+    if hasattr(model, "members_"):
+        names = {"name": "member", "log_loss": "left-out log loss", "log_loss_se": "se"}
+        show_frame(
+            model.members_[["name", "weight", "log_loss", "log_loss_se"]].rename(columns=names)
+        )
 
 
 def _write(text: str, stream: TextIO) -> None:

@@ -4,87 +4,148 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from rung.cli.arguments import as_list, parse_costs
+from rung.cli.arguments import parse_costs
+from rung.cli.lists import as_list
 from rung.cli.messages import tell
-from rung.core.errors import RungError, listed, no_such
+from rung.core.errors import RungError, listed
+from rung.tables import cells
+from rung.tables.columns import Cells
 from rung.tables.labels import learn_labels
-from rung.tables.reading import read_table
+from rung.tables.options import ReadOptions
+from rung.tables.reading import Reader, find_column, need_column
 from rung.tables.schema import as_text
 
 
 @dataclass(frozen=True)
 class Request:
     data: Path
+    reading: ReadOptions
     target: str
     order: str | None
     unordered: bool
     drop: list[str]
     weight: str | None
+    group: str | None
     costs: str | None
     seed: int
-    group: str | None
 
 
 @dataclass(frozen=True)
 class Problem:
+    """`notes` account for every row of the file, and say what was guessed."""
+
     x: pd.DataFrame
     y: pd.Series
     weight: pd.Series | None
     groups: pd.Series | None
-    ordered: bool
-    options: dict[str, Any]
+    notes: list[str]
 
 
-def load_problem(request: Request) -> Problem:
+def load_problem(request: Request) -> tuple[Problem, dict[str, Any]]:
+    """The problem, and the estimator options that the flags set; `order` only if it is ordered."""
     if request.order is not None and request.unordered:
         raise RungError("--order and --unordered contradict each other. Give one of them.")
-    table = read_table(request.data)
-    dropped = [name for names in request.drop for name in as_list(names)]
-    for name in filter(None, [request.target, request.weight, request.group, *dropped]):
-        if name not in table:
-            raise no_such("column", name, table.columns)
-    labelled = table[request.target].notna()
-    if not labelled.all():
-        tell(f"{(~labelled).sum():,} rows have no {request.target!r} and are left out.")
-    table = table[labelled]
-    y = table[request.target]
-    numeric = y.dtype.kind in "iuf"
-    if numeric and (y % 1 == 0).all():
-        y = y.astype(int)
-    ordered = request.order is not None or (numeric and not request.unordered)
-    order = None if request.order is None else _order(request.order, y)
-    labels = learn_labels(y, order, ordered)
-    if ordered:
-        tell(f"{request.target!r} is ordered: {' < '.join(map(as_text, labels.values))}.")
-    else:
-        tell(
-            f"{request.target!r} is unordered: {listed(labels.values)}. To rank them, give --order."
-        )
-    options = {"costs": parse_costs(request.costs), "random_state": request.seed}
-    return Problem(
-        table.drop(
-            columns=[*filter(None, [request.target, request.weight, request.group]), *dropped]
-        ),
-        y,
-        table[request.weight] if request.weight else None,
-        table[request.group] if request.group else None,
-        ordered,
-        options | ({"order": list(labels.values)} if ordered else {}),
+    costs, order = (
+        parse_costs(request.costs),
+        None if request.order is None else as_list(request.order),
     )
+    reader = Reader(request.data, request.reading, [request.target, *request.drop])
+    raw = reader.whole()
+    target, weight, group = (
+        None if name is None else need_column(name, raw.columns)
+        for name in (request.target, request.weight, request.group)
+    )
+    dropped = [need_column(name, raw.columns) for name in request.drop]
+    for name in request.reading.text:
+        need_column(name, raw.columns)
+    inputs = [name for name in raw if name not in (target, weight, group, *dropped)]
+    if not inputs:
+        raise RungError(
+            f"No input columns are left beside {target!r}. Check --drop and --separator."
+        )
+    y = read_labels(reader, raw[target], order)
+    problem = labelled(reader, raw, reader.typed(raw.loc[y.notna(), inputs]), y, weight, group)
+    ordered = order is not None or (problem.y.dtype.kind in "if" and not request.unordered)
+    labels = learn_labels(problem.y, order and _checked_order(order, problem.y), ordered)
+    if ordered:
+        tell(f"{target!r} is ordered: {' < '.join(map(as_text, labels.values))}.")
+    else:
+        tell(f"{target!r} is unordered: {listed(labels.values)}. To rank the labels, give --order.")
+    options = {"costs": costs, "random_state": request.seed}
+    return problem, options | ({"order": list(labels.values)} if ordered else {})
 
 
-def _order(text: str, y: pd.Series) -> list[Any]:
-    order: list[Any] = as_list(text)
-    if y.dtype.kind in "iuf":
-        try:
-            order = [int(n) if n.is_integer() else n for n in map(float, order)]
-        except ValueError:
-            raise RungError(
-                f"--order has text, but the target holds numbers: {listed(sorted(y.unique()))}."
-            ) from None
-    outside = [label for label in y.unique() if label not in order]
-    if outside:
-        raise RungError(f"--order leaves out the labels {listed(outside)}. List every label.")
+def read_labels(reader: Reader, raw: pd.Series, known: list[str] | None) -> pd.Series:
+    """Labels as numbers if they are, else as text in the `known` spellings. Gaps stay gaps."""
+    column = Cells(raw, reader.context, known or ())
+    as_written = any(find_column(name, [str(raw.name)]) for name in reader.options.text)
+    if as_written or (known and not all(map(cells.is_number, known))) or raw.dtype == bool:
+        values = column.labels(known or (), exact=as_written)
+    else:
+        values = column.inferred()
+        values = column.labels() if values.dtype.kind == "M" else values
+    return pd.Series(values, raw.index, name=raw.name)
+
+
+def labelled(
+    reader: Reader,
+    raw: pd.DataFrame,
+    x: pd.DataFrame,
+    y: pd.Series,
+    weight: str | None,
+    group: str | None,
+) -> Problem:
+    """Keeps the rows that have a label, as `x` already does, and says so."""
+    lines = y.index[y.isna()]
+    if len(lines) == len(y):
+        raise RungError(f"Column {y.name!r} has no labels. Choose another target.")
+    y = y.dropna()
+    y = (
+        y.astype(np.int64)
+        if y.dtype.kind == "f" and (y % 1 == 0).all() and y.abs().max() < 2**53
+        else y
+    )
+    account = f"{len(raw):,} rows were read from {reader.path.name}"
+    if len(lines):
+        account += f": {len(y):,} are used, and {len(lines):,} left out for having no {y.name!r} (line {listed(lines, 5)})"
+    weights = None if weight is None else read_weights(reader, raw.loc[y.index, weight])
+    groups = None
+    if group is not None:
+        groups = pd.Series(
+            Cells(raw.loc[y.index, group], reader.context).labels(), y.index, name=group
+        )
+    notes = [f"{account}.", *reader.notes]
+    if weights is not None and not weights.all():
+        notes.append(f"{(weights == 0).sum():,} rows have weight 0, and count for nothing.")
+    for note in notes:
+        tell(note)
+    return Problem(x, y, weights, groups, notes)
+
+
+def read_weights(reader: Reader, raw: pd.Series) -> pd.Series:
+    weights = pd.to_numeric(reader.typed(raw.to_frame())[raw.name], errors="coerce")
+    bad = weights.index[~(weights >= 0)]
+    if len(bad):
+        raise RungError(
+            f"In line {bad[0]}, the weight {raw.name!r} is {listed([raw[bad[0]]])}. "
+            "Weights are counts: give each row a number, 0 or more."
+        )
+    return weights
+
+
+def _checked_order(order: list[Any], y: pd.Series) -> list[Any]:
+    if y.dtype.kind in "if":
+        numbers = [
+            (cells.number(text, ".") or cells.number(text, ",") or (np.nan,))[0] for text in order
+        ]
+        order = [int(n) if n % 1 == 0 else n for n in numbers]
+    outside = y[~y.isin(order)]
+    if len(outside):
+        raise RungError(
+            f"--order leaves out the labels {listed(outside.unique())}, first in line "
+            f"{outside.index[0]}. List every label, or correct the file."
+        )
     return order

@@ -62,6 +62,7 @@ def sampled(traces: Mapping[str, np.ndarray], cure: str) -> Diagnostics:
             rhat[name], ess[name] = (float(each[0]) for each in rhat_and_ess(trace[:, :, None]))
     converged = worst <= RHAT_LIMIT and fewest >= ESS_LIMIT
     figures = f"R-hat {worst:.3f} and {fewest:,.0f} effective draws for the worst rows"
+    stored = {**traces, "probability": traces["probability"].astype(np.float32)}
     if converged:
         who = "chains" if len(traces["probability"]) > 1 else "two halves of the chain"
         verdict = f"Converged: the {who} agree on the predicted probabilities ({figures})."
@@ -71,10 +72,10 @@ def sampled(traces: Mapping[str, np.ndarray], cure: str) -> Diagnostics:
             f"at least {ESS_LIMIT} are needed. Another seed may give other probabilities and "
             f"intervals. {cure}"
         )
-    return Diagnostics(converged, verdict, rhat=rhat, ess=ess, traces=traces)
+    return Diagnostics(converged, verdict, rhat=rhat, ess=ess, traces=stored)
 
 
-def watched_rows(rng: np.random.Generator, x: np.ndarray, n_rows: int = 64) -> np.ndarray:
+def watched_rows(rng: np.random.Generator, x: np.ndarray, n_rows: int = 96) -> np.ndarray:
     """Stand-ins for new rows: training rows with a tenth of their cells taken from others.
 
     Training rows themselves are pinned by their labels, and would flatter the chains.
@@ -86,4 +87,4 @@ def watched_rows(rng: np.random.Generator, x: np.ndarray, n_rows: int = 64) -> n
 def likeliest(draws: np.ndarray) -> np.ndarray:
     """Each row's draws for its most probable class: (chain, draw, row, class) less the last."""
     best = draws.mean(axis=(0, 1)).argmax(axis=1)
-    return draws[:, :, np.arange(len(best)), best].astype(np.float32)
+    return draws[:, :, np.arange(len(best)), best]

@@ -50,10 +50,11 @@ class Classifier(ClassifierMixin, BaseEstimator):
         rng = options.generator(self.random_state)
         training = encode_training(X, y, sample_weight, getattr(self, "order", None), self._ordered)
         cost_matrix(self.costs, training.labels)
-        for notice in training.notices:
+        for notice in training.origin.notices:
             warnings.warn(notice, RungWarning, stacklevel=2)
         with progress.shown(self.progress):
             fit = self._fit(rng, training.data, training.labels)
+        self._origin = training.origin
         self._adopt(training.schema, training.labels, fit)
         if not fit.diagnostics.converged:
             warnings.warn(str(fit.diagnostics), ConvergenceWarning, stacklevel=2)

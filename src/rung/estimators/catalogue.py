@@ -17,8 +17,6 @@ ORDERED: dict[str, tuple[str, dict[str, Any]]] = {
     "hme-mars": ("OrdinalHME", {"gate": "mars"}),
     "mars": ("OrdinalMARS", {}),
     "gp": ("OrdinalGP", {}),
-    "gp-per-input": ("OrdinalGP", {"length_scale": "per_input"}),
-    "gp-rough": ("OrdinalGP", {"kernel": "exponential"}),
     "svm": ("OrdinalSVM", {}),
 }
 

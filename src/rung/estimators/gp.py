@@ -24,7 +24,6 @@ class OrdinalGP(BayesianClassifier):
     order : list of labels from low to high, "sorted", or None for numbers and ordered categoricals
     inference : "laplace", or "ep" for expectation propagation
     length_scale : "shared" by all inputs, or "per_input"
-    kernel : "gaussian" for smooth functions, or "exponential" for rough ones
     n_inducing : how many points stand for the rows; "auto" is exact up to 1,500 distinct rows
     costs, random_state, n_jobs, progress : as for every Rung estimator; see docs/reference.md
 
@@ -41,7 +40,6 @@ class OrdinalGP(BayesianClassifier):
         order: Order = None,
         inference: str = "laplace",
         length_scale: str = "shared",
-        kernel: str = "gaussian",
         n_inducing: int | str = "auto",
         costs: Any = None,
         random_state: Any = None,
@@ -51,7 +49,6 @@ class OrdinalGP(BayesianClassifier):
         self.order = order
         self.inference = inference
         self.length_scale = length_scale
-        self.kernel = kernel
         self.n_inducing = n_inducing
         self.costs = costs
         self.random_state = random_state
@@ -63,7 +60,6 @@ class OrdinalGP(BayesianClassifier):
         settings = GPSettings(
             propagate=options.one_of("inference", self.inference, "laplace", "ep") == "ep",
             per_input=scales == "per_input",
-            rough=options.one_of("kernel", self.kernel, "gaussian", "exponential") != "gaussian",
             n_inducing=options.whole_or_auto("n_inducing", self.n_inducing, 1, 5000),
         )
         return fit_gp(rng, data, settings)

@@ -30,8 +30,10 @@ _RECORDS = {
     "mars.inputs": ("Number", "Category"),
     "mars.posterior": ("MarsPosterior",),
     "stack.fit": ("StackPosterior", "Standing"),
+    "stack.neighbours": ("NeighbourPosterior",),
     "svm.fit": ("SVMPredictor",),
     "tables.labels": ("Labels",),
+    "tables.origin": ("Origin",),
     "tables.schema": ("Schema", "Column"),
     "tree.posterior": ("TreePosterior",),
     "tree.rich_gates": ("ModelGate", "RawInputs"),
@@ -51,6 +53,7 @@ def save(model: Classifier, path: PathLike) -> None:
         "recipe": _recipe(model),
         "schema": model._schema,
         "labels": model._labels,
+        "origin": model._origin,
         "posterior": model._posterior,
         "diagnostics": model.diagnostics_,
     }
@@ -70,6 +73,7 @@ def _record_class(name: str) -> Callable[..., Any]:
 
 def _assemble(content: Mapping[str, Any]) -> Classifier:
     model = _estimator(content["recipe"])
+    model._origin = content["origin"]
     model._adopt(
         content["schema"], content["labels"], Fit(content["posterior"], content["diagnostics"])
     )

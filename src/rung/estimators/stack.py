@@ -13,20 +13,32 @@ from rung.core.posterior import Fit
 from rung.estimators import catalogue, options
 from rung.estimators.base import BayesianClassifier
 from rung.estimators.gp import OrdinalGP
+from rung.estimators.hme import OrdinalHME
+from rung.estimators.linear import OrdinalLinear
+from rung.estimators.mars import OrdinalMARS
 from rung.stack.fit import Member, StackPosterior, fit_stack
+from rung.stack.neighbours import fit_neighbours
 from rung.tables.labels import Labels, Order
 from rung.tables.schema import Schema
 
-# A mixture needs less of each sampler than a sampler alone does.
-_MEMBER_EFFORT = 0.06
-_MOST_EP_ROWS, _MOST_EXACT_ROWS, _MOST_ROWS_FOR_ALL = 400, 700, 100_000
+# Fewer cases than this for each level leave a tree's deep gates guessing, yet looking good.
+_CASES_PER_LEVEL_FOR_GATES = 25
+_MOST_ROWS = {
+    "rules": 150,
+    "ep": 400,
+    "exact gp": 700,
+    "neighbours": 3000,
+    "gp": 100_000,
+    "hme-mars": 100_000,
+}
+# K-fold refits give only mean probabilities, which need far less sampling than intervals do.
+_REFIT_EFFORT = 0.1
 
 
 class OrdinalStack(BayesianClassifier):
     """Several ordinal models, mixed with the weights that best predict left-out rows.
 
-    This is the default choice for ordered labels. A saved stack with a Gaussian-process member
-    contains training rows.
+    This is the default choice for ordered labels. A saved stack contains training rows.
 
     Parameters
     ----------
@@ -62,13 +74,16 @@ class OrdinalStack(BayesianClassifier):
         self.progress = progress
 
     def _fit(self, rng: np.random.Generator, data: Data, labels: Labels) -> Fit:
-        effort, models = options.positive("effort", self.effort), self.models
-        if options.is_auto(models):
-            models, effort = _suited(data), effort * max(_MEMBER_EFFORT, min(len(data.y) / 2e4, 1))
+        effort, auto = options.positive("effort", self.effort), options.is_auto(self.models)
+        models = catalogue.resolve(_suited(data) if auto else self.models, ordered=True)
         members = {}
-        for name, model in catalogue.resolve(models, ordered=True).items():
-            full, quick = (self._prepared(model, effort * share) for share in (1, 0.2))
+        for name, model in models.items():
+            full, quick = (self._prepared(model, effort * share) for share in (1, _REFIT_EFFORT))
+            if hasattr(quick, "n_chains"):
+                quick.n_chains = 1
             members[name] = Member(*(partial(m._fit, labels=labels) for m in (full, quick)))
+        if auto and len(data.y) <= _MOST_ROWS["neighbours"]:
+            members["neighbours"] = Member(fit_neighbours, fit_neighbours)
         return fit_stack(rng, data, members, self.n_jobs)
 
     def _prepared(self, model: Any, effort: float) -> Any:
@@ -84,13 +99,26 @@ class OrdinalStack(BayesianClassifier):
 
 def _suited(data: Data) -> dict[str, Any]:
     """The dearest come first, so that the threads finish together."""
-    n_rows = len(data.y)
-    members: dict[str, Any] = {"mars": "mars"}
-    if data.n_classes > 2 and n_rows <= _MOST_ROWS_FOR_ALL:
-        members["hme-mars"] = "hme-mars"
-    if n_rows <= _MOST_ROWS_FOR_ALL:
-        members["gp"] = OrdinalGP(
-            inference="ep" if n_rows <= _MOST_EP_ROWS else "laplace",
-            n_inducing="auto" if n_rows <= _MOST_EXACT_ROWS else 300,
-        )
-    return members | {"hme-rbf": "hme-rbf", "linear": "linear"}
+    fits = {name: len(data.y) <= most for name, most in _MOST_ROWS.items()}
+    gates = bool(data.weight.sum() >= _CASES_PER_LEVEL_FOR_GATES * data.n_classes)
+    # A mixture needs less of each sampler than a sampler alone does.
+    effort = float(np.clip(len(data.y) / 2e4, 0.2, 1))
+    members = {
+        "mars": OrdinalMARS(effort=effort),
+        "hme-mars": gates
+        and fits["hme-mars"]
+        and data.n_classes > 2
+        and OrdinalHME(gate="mars", effort=effort / 4),
+        "gp": fits["gp"]
+        and OrdinalGP(
+            inference="ep" if fits["ep"] else "laplace",
+            n_inducing="auto" if fits["exact gp"] else 300,
+        ),
+        "rules": fits["rules"]
+        and OrdinalMARS(
+            degrees=0, max_terms=8, max_interaction=2, coef_prior="laplace", effort=0.05
+        ),
+        "hme-rbf": gates and OrdinalHME(gate="rbf"),
+        "linear": OrdinalLinear(),
+    }
+    return {name: model for name, model in members.items() if model is not False}

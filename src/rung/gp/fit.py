@@ -29,7 +29,6 @@ _ROWS_PER_LENGTH_SCALE = 15
 class GPSettings:
     propagate: bool = False
     per_input: bool = False
-    rough: bool = False
     n_inducing: int | None = None
 
 
@@ -41,7 +40,7 @@ def fit_gp(rng: np.random.Generator, data: Data, settings: GPSettings) -> Fit:
         n_inducing = settings.n_inducing or (N_INDUCING if len(x) > MOST_EXACT_ROWS else len(x))
         inducing = k_means(rng, x, few.weight, n_inducing) if n_inducing < len(x) else None
         groups = features.source if settings.per_input else None
-        search = Search(x, few.y, few.weight, data.n_classes, inducing, groups, settings.rough)
+        search = Search(x, few.y, few.weight, data.n_classes, inducing, groups)
 
         infer = propagate if settings.propagate else laplace
         for stage, method in enumerate(dict.fromkeys([laplace, infer])):
@@ -63,7 +62,6 @@ def fit_gp(rng: np.random.Generator, data: Data, settings: GPSettings) -> Fit:
             features,
             hyper.scale,
             hyper.amplitude,
-            hyper.rough,
             hyper.cuts,
             basis.inducing,
             basis.whiten,
@@ -83,4 +81,4 @@ def fit_gp(rng: np.random.Generator, data: Data, settings: GPSettings) -> Fit:
 def _spanning_rows(solver: Exact) -> LowRank:
     """The same prior, to a millionth of its variance, on as few of the rows as that takes."""
     _, pivots, rank, _ = dpstrf(solver.covariance, tol=1e-6 * solver.amplitude**2, lower=True)
-    return LowRank(solver.x, solver.amplitude, solver.x[pivots[:rank] - 1], solver.rough)
+    return LowRank(solver.x, solver.amplitude, solver.x[pivots[:rank] - 1])

@@ -27,12 +27,11 @@ class Hyper(NamedTuple):
     amplitude: float
     scale: np.ndarray
     cuts: np.ndarray
-    rough: bool
 
     def solver(self, x: np.ndarray, inducing: np.ndarray | None) -> Solver:
         if inducing is None:
-            return Exact(x * self.scale, self.amplitude, self.rough)
-        return LowRank(x * self.scale, self.amplitude, inducing * self.scale, self.rough)
+            return Exact(x * self.scale, self.amplitude)
+        return LowRank(x * self.scale, self.amplitude, inducing * self.scale)
 
 
 class Search:
@@ -51,9 +50,7 @@ class Search:
         n_classes: int,
         inducing: np.ndarray | None,
         groups: np.ndarray | None,
-        rough: bool,
     ) -> None:
-        self.rough = rough
         self.x, self.y, self.weight, self.inducing, self.groups = x, y, weight, inducing, groups
         self.n_own = 0 if groups is None else int(groups.max(initial=-1)) + 1
         self.total_variance = max(float(np.average(x**2, axis=0, weights=weight).sum()), 1e-9)
@@ -76,7 +73,7 @@ class Search:
         scale = np.sqrt(np.exp(log_precision) / self.total_variance)
         shares = softmax(point[len(self.means) :]) + 1e-13
         below = np.cumsum(shares)[:-1] / shares.sum()
-        return Hyper(float(amplitude), scale, np.hypot(1, amplitude) * ndtri(below), self.rough)
+        return Hyper(float(amplitude), scale, np.hypot(1, amplitude) * ndtri(below))
 
     def height(self, point: np.ndarray, infer: Inference) -> tuple[float, np.ndarray]:
         """The log posterior and its gradient."""

@@ -23,7 +23,6 @@ class GPPosterior:
     features: Features
     scale: np.ndarray
     amplitude: float
-    rough: bool
     cuts: np.ndarray
     points: np.ndarray
     whiten: np.ndarray
@@ -38,10 +37,7 @@ class GPPosterior:
 
     def _parts(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each row's mean score, its loadings on z, and its unexplained variance."""
-        phi = (
-            kernel(self.features(x) * self.scale, self.points, self.amplitude, self.rough)
-            @ self.whiten
-        )
+        phi = kernel(self.features(x) * self.scale, self.points, self.amplitude) @ self.whiten
         unexplained = np.maximum(self.amplitude**2 - np.einsum("ij,ij->i", phi, phi), 0)
         return phi @ self.mean, phi @ self.root, unexplained
 

@@ -19,37 +19,28 @@ from rung.core.centres import squared_distances
 from rung.core.newton import cholesky
 
 JITTER = 1e-8
-_SOFTENING = 1e-3
 
 
-def kernel(a: np.ndarray, b: np.ndarray, amplitude: float, rough: bool = False) -> np.ndarray:
-    """exp(-r^2 / 2), or if `rough` exp(-r), for rows already divided by their length scales."""
-    out = _distances(a, b) if rough else squared_distances(a, b)
-    out *= -1 if rough else -0.5
+def kernel(a: np.ndarray, b: np.ndarray, amplitude: float) -> np.ndarray:
+    """Squared exponential, for rows already divided by their length scales."""
+    out = squared_distances(a, b)
+    out *= -0.5
     np.exp(np.maximum(out, -60, out=out), out=out)
     out *= amplitude**2
     return out
 
 
-def _distances(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """Softened, since a square root would blow up the rounding errors between equal rows."""
-    return np.sqrt(squared_distances(a, b) + _SOFTENING**2) - _SOFTENING
-
-
-def _slopes(weighted: np.ndarray, a: np.ndarray, b: np.ndarray, rough: bool) -> np.ndarray:
+def _slopes(weighted: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """Of sum(G * K), given G * K: in the log amplitude, then in each column's log precision."""
-    by_amplitude = 2 * weighted.sum()
-    if rough:
-        weighted /= _distances(a, b) + _SOFTENING
     by_row, by_column = weighted.sum(axis=1), weighted.sum(axis=0)
     distances = by_row @ a**2 + by_column @ b**2 - 2 * np.sum(a * (weighted @ b), axis=0)
-    return np.append(by_amplitude, -distances / 2)
+    return np.append(2 * by_row.sum(), -distances / 2)
 
 
 class Exact:
-    def __init__(self, x: np.ndarray, amplitude: float, rough: bool = False) -> None:
-        self.x, self.amplitude, self.rough = x, amplitude, rough
-        self.covariance = kernel(x, x, amplitude, rough)
+    def __init__(self, x: np.ndarray, amplitude: float) -> None:
+        self.x, self.amplitude = x, amplitude
+        self.covariance = kernel(x, x, amplitude)
 
     def condition(self, precision: np.ndarray) -> None:
         self.root = np.sqrt(precision)
@@ -86,21 +77,18 @@ class Exact:
         weighted = np.outer(a, a / 2 + u)
         weighted -= inverse
         weighted *= self.covariance
-        return _slopes(weighted, self.x, self.x, self.rough)
+        return _slopes(weighted, self.x, self.x)
 
 
 class LowRank:
     """K is replaced by its projection on the `inducing` points: K = phi phi'."""
 
-    def __init__(
-        self, x: np.ndarray, amplitude: float, inducing: np.ndarray, rough: bool = False
-    ) -> None:
-        self.rough = rough
+    def __init__(self, x: np.ndarray, amplitude: float, inducing: np.ndarray) -> None:
         self.x, self.amplitude, self.inducing = x, amplitude, inducing
-        self.inner = kernel(inducing, inducing, amplitude, rough)
+        self.inner = kernel(inducing, inducing, amplitude)
         self.inner.flat[:: len(inducing) + 1] *= 1 + JITTER
         self.inner_factor = cholesky(self.inner)
-        cross = kernel(x, inducing, amplitude, rough).T
+        cross = kernel(x, inducing, amplitude).T
         self.phi = solve_triangular(self.inner_factor, cross, lower=True, overwrite_b=True).T
 
     @cached_property
@@ -141,12 +129,11 @@ class LowRank:
         cross = self.phi @ (covariance @ self.whiten.T)
         cross *= -self.precision[:, None]
         cross += np.column_stack([a + u, a]) @ (np.array([along_a, along_u]) @ self.whiten.T)
-        cross *= kernel(self.x, self.inducing, self.amplitude, self.rough)
+        cross *= kernel(self.x, self.inducing, self.amplitude)
         inner = np.outer(along_a + along_u, along_a) + np.outer(along_a, along_u)
         inner += covariance - np.eye(len(covariance))
         inner = self.whiten @ inner @ self.whiten.T * self.inner / -2
-        by_inner = _slopes(inner, self.inducing, self.inducing, self.rough)
-        return by_inner + _slopes(cross, self.x, self.inducing, self.rough)
+        return _slopes(cross, self.x, self.inducing) + _slopes(inner, self.inducing, self.inducing)
 
 
 Solver = Exact | LowRank

@@ -25,7 +25,9 @@ WORK_LIMIT = 6e11
 _WARMUP_SHARE = 0.3
 _FIRST_WARMUP, _FIRST_SWEEPS, _FEWEST_SWEEPS, _MOST_SWEEPS = 60, 300, 16, 20_000
 _MOST_DRAWS = 500
-_GOAL_RHAT, _GOAL_ESS = 1.025, 150
+_GOAL_RHAT, _GOAL_ESS = 1.022, 150
+# A run that would have to be at most this many times longer may go on to twice the limit.
+_WITHIN_REACH = 3
 # A step of Holmes's sampler is one move, where a sweep of the default sampler is about this many.
 _STEPS_PER_SWEEP = 100
 
@@ -127,6 +129,7 @@ class Sampling:
             self._advance(self.n_warmup + run.n_draws, update)
             return
         most = max(self._allowed() - self.n_warmup, _FEWEST_SWEEPS * self.unit)
+        overtime = 2 * most + self.n_warmup
         length = min(most, max(_FIRST_SWEEPS * self.unit, 3 * self.n_warmup))
         self._set_thinning(run.thin or self.unit)
         while True:
@@ -135,6 +138,8 @@ class Sampling:
             self._advance(self.n_warmup + max(length, self.thin), update)
             self.checked = self._check()
             shortfall = _shortfall(self.checked.diagnostics)
+            if length >= most and shortfall <= _WITHIN_REACH:
+                most = overtime
             if shortfall <= 1 or length >= most:
                 return
             length = min(most, int(length * np.clip(1.2 * shortfall, 1.4, 4)))

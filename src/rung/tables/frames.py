@@ -66,17 +66,25 @@ def as_series(values: Any, what: str) -> pd.Series:
     return pd.Series(array).infer_objects()
 
 
-def frame_like(x: Any, columns: Mapping[str, Any]) -> Any:
-    """`columns` as the kind of frame that `x` is, and as pandas for an array."""
+def frame_like(x: Any, columns: Mapping[str, Any], by_row: bool = True) -> Any:
+    """`columns` as the kind of frame that `x` is, and as pandas for an array.
+
+    If they go `by_row` of `x`, they keep its index.
+    """
     frame = None if isinstance(x, pd.DataFrame) else _foreign_frame(x)
     if frame is None:
         return pd.DataFrame(
-            columns, index=x.index if isinstance(x, pd.DataFrame) else None, copy=False
+            columns, index=x.index if by_row and isinstance(x, pd.DataFrame) else None, copy=False
         )
     plain = {
         name: each.tolist() if each.dtype == object else each for name, each in columns.items()
     }
     return nw.from_dict(plain, backend=frame.implementation).to_native()
+
+
+def as_pandas(frame: Any) -> pd.DataFrame:
+    table = as_table(frame)
+    return pd.DataFrame(dict(zip(table.names or [], table.columns, strict=True)))
 
 
 def _foreign_frame(x: Any) -> nw.DataFrame[Any] | None:

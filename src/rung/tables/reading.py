@@ -1,25 +1,236 @@
-"""Reading a CSV file."""
+"""Reading a user's table: CSV, TSV, a spreadsheet or Parquet."""
 
-from collections.abc import Collection
+import shutil
+import tempfile
+import warnings
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
-from rung.core.errors import RungError
+from rung.core.errors import RungError, RungWarning, listed, no_such
 from rung.core.files import PathLike
+from rung.tables.cells import is_blank, key
+from rung.tables.columns import Cells, Context
+from rung.tables.delimited import open_delimited
+from rung.tables.layout import is_unnamed, raw_chunks
+from rung.tables.options import ReadOptions
+from rung.tables.schema import MAX_COLUMNS, Column, Schema
+from rung.tables.workbooks import open_workbook
 
-MISSING_MARKS = ("", "?", "NA", "N/A", "NaN", "nan")
+# These bound what is read whole. Scoring reads a chunk at a time, and has no such limit.
+MAX_FILE_BYTES = 2**30
+MAX_CELLS = 200_000_000
+CHUNK_CELLS = 500_000
 
 
-def read_table(path: PathLike, text: Collection[str] = ()) -> pd.DataFrame:
-    """A frame of numbers and text. The columns in `text` stay text."""
+def read_table(
+    path: PathLike,
+    *,
+    model: Any = None,
+    sheet: str | None = None,
+    header_row: int | None = None,
+    separator: str | None = None,
+    encoding: str | None = None,
+    decimal: str | None = None,
+    dates: str | None = None,
+    missing: Collection[str] = (),
+    text: Collection[str] = (),
+) -> pd.DataFrame:
+    """Reads a CSV, TSV, Excel or Parquet file as people really save them.
+
+    What was guessed or skipped is warned about, and listed in the frame's `attrs["notes"]`. What
+    is ambiguous raises `RungError`, naming the option that settles it.
+
+    Parameters
+    ----------
+    model : a fitted model, whose columns are then read with the types and spellings it knows
+    sheet : the sheet of a workbook
+    header_row : the line or row of the column names, from 1
+    separator, encoding : of a text file
+    decimal : "." or ","
+    dates : "day-first" or "month-first"
+    missing : further marks for a missing value
+    text : columns to keep as labels, exactly as written
+    """
+    missing, text = ([each] if isinstance(each, str) else list(each) for each in (missing, text))
+    options = ReadOptions(sheet, header_row, separator, encoding, decimal, dates, missing, text)
+    schema = None if model is None else model._schema
+    reader = Reader(path, options, [] if schema is None else schema.names)
+    raw = reader.whole()
+    trained = {} if schema is None else reader.columns_of(schema, raw)
+    table = reader.typed(raw, trained).rename(columns={name: c.name for name, c in trained.items()})
+    table = table.reset_index(drop=True)
+    table.attrs["notes"] = tuple(reader.notes)
+    if reader.notes:
+        warnings.warn(f"{Path(path).name}: {' '.join(reader.notes)}", RungWarning, stacklevel=2)
+    return table
+
+
+def find_column(name: str, names: Iterable[str]) -> str | None:
+    """The column called `name`, if need be in another letter case or spacing."""
+    names = list(names)
+    alike = [name] if name in names else [each for each in names if key(each) == key(name)]
+    return alike[0] if len(alike) == 1 else None
+
+
+def need_column(name: str, names: Collection[str]) -> str:
+    found = find_column(name, names)
+    if found is None:
+        raise no_such("column", name, names)
+    return found
+
+
+class Reader:
+    """One file. `expected` column names help to find its header and its sheet."""
+
+    def __init__(
+        self, path: PathLike, options: ReadOptions, expected: Collection[str] = ()
+    ) -> None:
+        self.path, self.options, self.expected = Path(path), options, expected
+        self.notes: list[str] = []
+        self._n_lines: float | None = None
+        self.context = Context(options, None, self.notes)
+
+    def chunks(self, whole: bool = False) -> Iterator[pd.DataFrame]:
+        """Frames of raw cells, indexed by line number."""
+        with _seekable(self.path) as path:
+            if whole and path.stat().st_size > MAX_FILE_BYTES:
+                raise RungError(
+                    f"{self.path} is larger than {MAX_FILE_BYTES // 2**30} GiB, the limit for a file "
+                    "that is read whole. Fit on a sample, or pass a frame from Python."
+                )
+            with path.open("rb") as file:
+                magic = file.read(4)
+            if magic == b"PAR1":
+                yield from _parquet_chunks(path, whole)
+                return
+            rows: Iterator[tuple[int, list[Any]]]
+            if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
+                rows = open_workbook(path, self.options.sheet, self.expected, self.notes)
+            else:
+                rows, self.context.separator = open_delimited(path, self.options, self.notes)
+            yield from raw_chunks(
+                rows, self.options.header_row, self.expected, self.notes, CHUNK_CELLS
+            )
+
+    def whole(self) -> pd.DataFrame:
+        raw = pd.concat(self.chunks(whole=True))
+        return raw[
+            [name for name in raw if not (is_unnamed(name) and raw[name].map(is_blank).all())]
+        ]
+
+    def share_read(self, n_rows: int) -> float:
+        """A rough one, for progress bars."""
+        if self._n_lines is None and self.context.separator and self.path.is_file():
+            with self.path.open("rb") as file:
+                start = file.read(2**20)
+            self._n_lines = self.path.stat().st_size * (start.count(b"\n") + 1) / len(start)
+        return n_rows / (self._n_lines or n_rows + 10**6)
+
+    def inputs_of(
+        self, schema: Schema, raw: pd.DataFrame, besides: Collection[str | None]
+    ) -> pd.DataFrame:
+        """The model's columns, with its names and types. `besides` are known not to be inputs."""
+        trained = self.columns_of(schema, raw, besides)
+        return self.typed(raw[list(trained)], trained).set_axis(schema.names, axis=1)
+
+    def columns_of(
+        self, schema: Schema, raw: pd.DataFrame, besides: Collection[str | None] = ()
+    ) -> dict[str, Column]:
+        """The model's columns, by their names in this file."""
+        found = [find_column(name, raw.columns) for name in schema.names]
+        if not schema.named and None in found:
+            found = [name for name in raw if not is_unnamed(name) and name not in besides]
+            if len(found) != len(schema.columns):
+                raise RungError(
+                    f"The model was fitted on {len(schema.columns)} unnamed columns, but the table "
+                    f"has {len(found)}. Give just those, in their order."
+                )
+        absent = [name for name, there in zip(schema.names, found, strict=True) if there is None]
+        if absent:
+            raise RungError(
+                f"{self.path} lacks columns that the model was fitted on: {listed(absent)}. "
+                f"It has {listed(raw.columns)}. Add or rename them; they may be empty."
+            )
+        return dict(zip(map(str, found), schema.columns, strict=True))
+
+    def typed(self, raw: pd.DataFrame, trained: Mapping[str, Column] | None = None) -> pd.DataFrame:
+        """Every column of `raw` as numbers, dates or labels: as `trained` says, or as it looks."""
+        trained = trained or {}
+        as_written = {find_column(name, raw.columns) for name in self.options.text}
+        unread = {
+            name: Cells(values, self.context, trained[name].categories if name in trained else ())
+            for name, values in raw.items()
+            if values.dtype == object
+            or (name in trained and trained[name].kind == "category")
+            or name in as_written
+        }
+        for name, column in unread.items():
+            if name not in as_written and (name not in trained or trained[name].kind != "category"):
+                column.show_conventions()
+        out = {}
+        for name, values in raw.items():
+            if name not in unread:
+                out[name] = values
+            elif name in trained:
+                out[name] = unread.pop(name).like(trained[name])
+            elif name in as_written:
+                out[name] = unread.pop(name).labels(exact=True)
+            else:
+                out[name] = unread.pop(name).inferred()
+        return pd.DataFrame(out, index=raw.index)
+
+
+@contextmanager
+def _seekable(path: Path) -> Iterator[Path]:
+    """`path` itself, or a copy if it is a pipe, which can be read only once."""
     try:
-        return pd.read_csv(
-            path,
-            dtype=dict.fromkeys(text, str),
-            keep_default_na=False,
-            na_values=MISSING_MARKS,
-            index_col=False,
-            low_memory=False,
-        )
-    except (OSError, ValueError) as error:
-        raise RungError(f"Cannot read {path}: {error}. Give a CSV file in UTF-8.") from None
+        file = path.open("rb")
+    except OSError as error:
+        raise RungError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    with file:
+        if path.is_file():
+            yield path
+        elif path.is_fifo():
+            with tempfile.TemporaryDirectory() as folder:
+                with (copy := Path(folder) / "piped").open("wb") as target:
+                    shutil.copyfileobj(file, target)
+                yield copy
+        else:
+            raise RungError(f"{path} is a device. Give a file, or pipe one in.")
+
+
+def _parquet_chunks(path: Path, whole: bool) -> Iterator[pd.DataFrame]:
+    try:
+        import pyarrow
+        from pyarrow.parquet import ParquetFile
+    except ImportError:
+        raise RungError("Reading Parquet needs PyArrow. Install it: pip install pyarrow.") from None
+    try:
+        with ParquetFile(path, pre_buffer=False) as file:
+            n_rows, n_columns, done = file.metadata.num_rows, file.metadata.num_columns, 0
+            if n_columns > MAX_COLUMNS or (whole and n_rows * n_columns > MAX_CELLS):
+                raise RungError(
+                    f"{path} has {n_rows:,} rows by {n_columns:,} columns; the limits are "
+                    f"{MAX_COLUMNS:,} columns and {MAX_CELLS:,} cells. Fit on a sample."
+                )
+            if not n_rows or not n_columns:
+                raise RungError(f"{path} has no rows. Give a file with cases.")
+            names = [
+                name for name in file.schema_arrow.names if not name.startswith("__index_level_")
+            ]
+            for batch in file.iter_batches(max(100, CHUNK_CELLS // n_columns), columns=names):
+                nested = [f.name for f in batch.schema if pyarrow.types.is_nested(f.type)]
+                if nested:
+                    raise RungError(
+                        f"{path} has lists or records in {listed(nested)}. Flatten them."
+                    )
+                frame = batch.to_pandas(ignore_metadata=True).rename(columns=str.strip)
+                text = [name for name, values in frame.items() if values.dtype.kind == "O"]
+                frame = frame.astype(dict.fromkeys(text, object))
+                yield frame.set_axis(pd.RangeIndex(done + 1, (done := done + len(frame)) + 1))
+    except (pyarrow.ArrowException, OSError, UnicodeError) as error:
+        raise RungError(f"{path} is damaged ({str(error)[:100]}). Write it again.") from None

@@ -1,7 +1,7 @@
 """The names, kinds and categories of the input columns."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -25,6 +25,7 @@ class Column:
     name: str
     kind: Kind
     categories: tuple[str, ...] = ()
+    span: tuple[float, float] = (0.0, 0.0)  # The least and greatest number or date in training.
 
     def encode(self, values: pd.Series) -> tuple[np.ndarray, list[str]]:
         """The values as floats with NaN for missing ones, and any categories that are new."""
@@ -43,6 +44,19 @@ class Column:
                 "Replace it with a number, or leave it empty (NaN) to mark it as missing."
             )
         return encoded, []
+
+    def summary(self) -> str:
+        if self.kind == "category":
+            return f"{len(self.categories):,}: {listed(self.categories, 6)}"
+        if self.kind == "date":
+            return " to ".join(str(np.datetime64(int(day), "D")) for day in self.span)
+        return " to ".join(f"{end:.6g}" for end in self.span)
+
+    def is_far(self, encoded: np.ndarray) -> bool:
+        low, high = self.span
+        margin = 3 * (high - low)
+        far = np.sum((encoded < low - margin) | (encoded > high + margin))
+        return bool(margin and 2 * far > np.sum(~np.isnan(encoded)))
 
 
 @dataclass(frozen=True)
@@ -69,6 +83,12 @@ class Schema:
                 message = (
                     f"Column {self.columns[i].name!r} has categories not seen in training, "
                     f"which count as missing: {listed(new, 5)}."
+                )
+                warnings.warn(message, RungWarning, stacklevel=4)
+            if warn and self.columns[i].is_far(x[:, i]):
+                message = (
+                    f"Most values of column {self.columns[i].name!r} lie far outside its range in "
+                    "training. Check that its units are the same."
                 )
                 warnings.warn(message, RungWarning, stacklevel=4)
         return x
@@ -118,9 +138,9 @@ def _learn_column(name: str, values: pd.Series) -> Column:
         raise RungError(f"Complex data not supported: column {name!r}. Give real numbers.")
     inferred = types.infer_dtype(values.dropna()) if values.dtype == object else ""
     if types.is_datetime64_any_dtype(values) or inferred in ("date", "datetime"):
-        return Column(name, "date")
+        return _with_span(Column(name, "date"), values)
     if types.is_numeric_dtype(values) or values.dtype.kind == "m" or inferred in _NUMERIC:
-        return Column(name, "number")
+        return _with_span(Column(name, "number"), values)
     categories = sorted(set(_factorize(values, name)[1]))
     if len(categories) > MAX_CATEGORIES:
         raise RungError(
@@ -128,6 +148,16 @@ def _learn_column(name: str, values: pd.Series) -> Column:
             f"{MAX_CATEGORIES:,}. It is probably an identifier or free text: drop it."
         )
     return Column(name, "category", tuple(categories))
+
+
+def _with_span(column: Column, values: pd.Series) -> Column:
+    numbers = _days(values, column.name) if column.kind == "date" else _numbers(values, column.name)
+    numbers = numbers[np.isfinite(numbers)]
+    return (
+        replace(column, span=(float(numbers.min()), float(numbers.max())))
+        if len(numbers)
+        else column
+    )
 
 
 def _factorize(values: pd.Series, name: str) -> tuple[np.ndarray, list[str]]:

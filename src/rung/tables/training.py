@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rung.core.data import Data, merged, row_hashes
+from rung.core.data import Data, merged
 from rung.core.errors import RungError, listed
 from rung.tables.frames import as_series, as_table
 from rung.tables.labels import Labels, Order, learn_labels
+from rung.tables.origin import Origin, origin_of
 from rung.tables.schema import Schema, learn_schema
+from rung.tables.suspects import notices
 
 # Beyond these totals, weights cannot be counts of rows and single precision loses them.
 _WEIGHT_RANGE = (1e-6, 1e12)
@@ -21,7 +23,7 @@ class Training:
     schema: Schema
     labels: Labels
     data: Data
-    notices: tuple[str, ...]
+    origin: Origin
 
 
 def encode_training(x: Any, y: Any, weight: Any, order: Order, ordered: bool) -> Training:
@@ -43,7 +45,13 @@ def encode_training(x: Any, y: Any, weight: Any, order: Order, ordered: bool) ->
         schema.n_levels,
         len(labels.values),
     )
-    return Training(schema, labels, data, _notices(schema, data))
+    origin = origin_of(
+        data,
+        target,
+        None if weight is None or np.isscalar(weight) else as_series(weight, "sample_weight"),
+        notices(schema, data),
+    )
+    return Training(schema, labels, data, origin)
 
 
 def check_length(n_rows: int, length: int, what: str) -> None:
@@ -74,33 +82,3 @@ def as_weights(weight: Any, n_rows: int) -> np.ndarray:
             "rescale them to add up to the number of observations."
         )
     return values
-
-
-def _notices(schema: Schema, data: Data) -> tuple[str, ...]:
-    """Columns that cannot help. None of them stops a fit."""
-    x = data.x
-    sample = x[:: max(1, len(x) // 200)]
-    empty, constant, repeated = [], [], []
-    earlier: dict[int, list[int]] = {}
-    for i, (name, key) in enumerate(zip(schema.names, row_hashes(sample.T), strict=True)):
-        alike = earlier.setdefault(int(key), [])
-        if np.isnan(sample[:, i]).all() and np.isnan(x[:, i]).all():
-            empty.append(name)
-        elif (sample[:, i] == x[0, i]).all() and (x[:, i] == x[0, i]).all():
-            constant.append(name)
-        elif any(np.array_equal(x[:, i], x[:, j], equal_nan=True) for j in alike):
-            repeated.append(name)
-        else:
-            alike.append(i)
-    found = {
-        "Columns with no values are ignored": empty,
-        "Columns with a single value are ignored": constant,
-        "Columns that repeat an earlier one share its effect": repeated,
-    }
-    notices = [f"{text}: {listed(names)}." for text, names in found.items() if names]
-    if x.shape[1] > data.weight.sum():
-        notices.append(
-            f"There are more columns ({x.shape[1]:,}) than rows ({data.weight.sum():,.0f}), "
-            "so the prior matters: expect wide intervals."
-        )
-    return tuple(notices)

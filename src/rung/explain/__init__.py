@@ -1,0 +1,1 @@
+"""What drives a model, as tables under the user's column names."""

@@ -1,0 +1,88 @@
+"""Columns that cannot help, or that help too much. None of them stops a fit."""
+
+import re
+
+import numpy as np
+
+from rung.core.data import Data, row_hashes
+from rung.core.errors import listed
+from rung.tables.schema import Column, Schema
+
+_MOST_ROWS = 5000
+_FEWEST_ROWS = 20
+_NAMED_LIKE_AN_ID = re.compile(
+    r"(?i:(.*[\W_])?(id|uuid|key|index|no\.?)|\(column 1\)|unnamed: 0)|.*[a-z]I[dD]"
+)
+
+
+def notices(schema: Schema, data: Data) -> tuple[str, ...]:
+    found = [
+        f"{text}: {listed(names)}." for text, names in _useless(schema, data.x).items() if names
+    ]
+    if data.x.shape[1] > data.weight.sum():
+        found.append(
+            f"There are more columns ({data.x.shape[1]:,}) than rows ({data.weight.sum():,.0f}), "
+            "so the prior matters: expect wide intervals."
+        )
+    rows = slice(None, None, -(-len(data.y) // _MOST_ROWS))
+    y, weight = data.y[rows], data.weight[rows]
+    for column, values in zip(schema.columns, data.x[rows].T, strict=True):
+        if weight.sum() < _FEWEST_ROWS:
+            break
+        if _gives_away(column, values, y, weight):
+            found.append(
+                f"Column {column.name!r} gives the target away: it sorts the rows into their labels "
+                "almost perfectly. Unless it is known before the label is, drop it."
+            )
+        elif _is_identifier(column, values, weight):
+            found.append(
+                f"Column {column.name!r} looks like an identifier, which says nothing about new "
+                "cases. Drop it or, if it marks repeated measures, use it as the group."
+            )
+    return tuple(found)
+
+
+def _is_identifier(column: Column, values: np.ndarray, weight: np.ndarray) -> bool:
+    distinct = np.unique(values[~np.isnan(values)])
+    if column.kind == "date" or len(distinct) < _FEWEST_ROWS or (distinct % 1).any():
+        return False
+    unique = len(distinct) >= 0.9 * weight.sum()
+    numbered = column.kind == "category" or np.ptp(distinct) < 1.05 * len(distinct)
+    return bool(_NAMED_LIKE_AN_ID.fullmatch(column.name) or (unique and numbered))
+
+
+def _gives_away(column: Column, values: np.ndarray, y: np.ndarray, weight: np.ndarray) -> bool:
+    """Whether the column's nearest value predicts a row's label with hardly a mistake."""
+    distinct, which = np.unique(values, return_inverse=True)
+    n_classes = y.max() + 1
+    counts = np.bincount(which * n_classes + y, weight, len(distinct) * n_classes).reshape(
+        -1, n_classes
+    )
+    wrong = weight.sum() - counts.max(axis=1).sum()
+    if column.kind == "category":
+        wrong += np.sum(counts.sum(axis=1) <= 1)
+    else:
+        wrong += np.count_nonzero(np.diff(counts.argmax(axis=1))) + 1 - len(np.unique(y))
+    guessing = weight.sum() - counts.sum(axis=0).max()
+    return bool(guessing >= 10 and wrong <= 0.02 * guessing)
+
+
+def _useless(schema: Schema, x: np.ndarray) -> dict[str, list[str]]:
+    sample = x[:: max(1, len(x) // 200)]
+    empty, constant, repeated = [], [], []
+    earlier: dict[int, list[int]] = {}
+    for i, (name, key) in enumerate(zip(schema.names, row_hashes(sample.T), strict=True)):
+        alike = earlier.setdefault(int(key), [])
+        if np.isnan(sample[:, i]).all() and np.isnan(x[:, i]).all():
+            empty.append(name)
+        elif (sample[:, i] == x[0, i]).all() and (x[:, i] == x[0, i]).all():
+            constant.append(name)
+        elif any(np.array_equal(x[:, i], x[:, j], equal_nan=True) for j in alike):
+            repeated.append(name)
+        else:
+            alike.append(i)
+    return {
+        "Columns with no values are ignored": empty,
+        "Columns with a single value are ignored": constant,
+        "Columns that repeat an earlier one share its effect": repeated,
+    }

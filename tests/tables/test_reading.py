@@ -1,0 +1,246 @@
+"""Files as people save them give the clean table, or a message that names the cure."""
+
+import csv
+import io
+import zipfile
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import rung
+from rung.tables import cells, reading, workbooks
+
+ROWS = [
+    ["code", "opened", "income", "share", "region"],
+    ["007", "2024-01-31", "1234.5", "0.05", "None"],
+    ["010", "2024-02-01", "-20.25", "", "Île de Ré"],
+    ["011", "2023-12-05", "1000000", "0.125", "North"],
+    ["012", "2024-03-04", "7", "1", "North"],
+]
+CLEAN = pd.DataFrame(
+    {
+        "code": ["007", "010", "011", "012"],
+        "opened": np.array([row[1] for row in ROWS[1:]], "M8[us]"),
+        "income": [1234.5, -20.25, 1e6, 7],
+        "share": [0.05, np.nan, 0.125, 1],
+        "region": ["None", "Île de Ré", "North", "North"],
+    }
+)
+
+
+def as_csv(rows=ROWS, separator=",", end="\n", **changes):
+    rows = [list(row) for row in rows]
+    for name, values in changes.items():
+        for row, value in zip(rows[1:], values, strict=True):
+            row[ROWS[0].index(name)] = value
+    text = io.StringIO()
+    csv.writer(text, delimiter=separator, lineterminator=end).writerows(rows)
+    return text.getvalue()
+
+
+@pytest.fixture(scope="module")
+def path(tmp_path_factory):
+    return tmp_path_factory.mktemp("reading") / "table.csv"
+
+
+def read(path, content, **options):
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return rung.read_table(path, **options)
+
+
+SAME = {
+    "clean": as_csv(),
+    "tabs and Windows line ends": as_csv(separator="\t", end="\r\n"),
+    "old Mac line ends": as_csv(end="\r"),
+    "separator line": "sep=|\n" + as_csv(separator="|"),
+    "byte-order mark": as_csv().encode("utf-8-sig"),
+    "UTF-16": as_csv(separator="\t").encode("utf-16"),
+    "Windows-1252": as_csv().encode("cp1252"),
+    "decimal commas": as_csv(
+        separator=";",
+        income=["1.234,5", "-20,25", "1.000.000", "7"],
+        share=["0,05", "-", "0,125", "1"],
+    ),
+    "currency": as_csv(income=["$1,234.50", "($20.25)", "$1,000,000", "$7"]),
+    "spaces in numbers": as_csv(income=["1\u00a0234.5", "\u221220.25", "1'000'000", "７"]),
+    "percent": as_csv(share=["5%", "?", "12.5 %", "100%"]),
+    "day first": as_csv(opened=["31/01/2024", "01/02/2024", "05/12/2023", "04/03/2024"]),
+    "month first": as_csv(opened=["1/31/24", "2/1/24", "12/5/23", "3/4/24"]),
+    "month names": as_csv(opened=["31 Jan 2024", "Feb 1, 2024", "05-Dec-23", "4 March 2024"]),
+    "case and spaces": as_csv(region=[" None", "I\u0302le de Re\u0301", "North ", "NORTH"]),
+    "titles": "Report\nMade by:,me\n\n" + as_csv(),
+    "group names": as_csv([["", "Case", "Money", "Money", ""], *ROWS]),
+    "units": as_csv([ROWS[0], ["", "", "EUR", "%", ""], *ROWS[1:]]),
+    "empty rows": as_csv([*ROWS[:2], [], [""] * 5, ROWS[0], *ROWS[2:], [""] * 5]),
+    "total and footnote": as_csv([*ROWS, ["Total", "", "1001221", "", ""], [], ["From our books"]]),
+    "trailing separators": as_csv(end=",\n"),
+}
+
+
+@pytest.mark.parametrize("name", SAME)
+def test_same_as_the_clean_file(path, name):
+    table = read(path, SAME[name])
+    pd.testing.assert_frame_equal(table, CLEAN)
+    silent = name in (
+        "clean",
+        "old Mac line ends",
+        "byte-order mark",
+        "spaces in numbers",
+        "trailing separators",
+        "month names",
+    )
+    assert bool(table.attrs["notes"]) != silent
+
+
+def test_workbook_and_parquet(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["Some notes"])
+    sheet = book.create_sheet("Data")
+    for row in [
+        ["Title"],
+        [],
+        ROWS[0],
+        *CLEAN.astype(object).where(CLEAN.notna(), None).to_numpy(),
+    ]:
+        sheet.append([None, *row])
+    book.save(tmp_path / "t.xlsx")
+    CLEAN.to_parquet(tmp_path / "t.parquet")
+    for name in ("t.xlsx", "t.parquet"):
+        pd.testing.assert_frame_equal(rung.read_table(tmp_path / name), CLEAN)
+    with pytest.raises(rung.RungError, match="Did you mean 'Data'"):
+        rung.read_table(tmp_path / "t.xlsx", sheet="Date")
+
+
+@pytest.mark.parametrize(
+    ("content", "message", "option", "expected"),
+    [
+        ("a;b\n1.234;x\n2.500;y\n", "line 2.*--decimal", {"decimal": ","}, 1234),
+        ("a\tb\n1,234\tx\n2\ty\n", "line 2.*--decimal", {"decimal": ","}, 1.234),
+        (
+            "a,b\n01/02/2024,x\n",
+            "line 2.*--dates",
+            {"dates": "day-first"},
+            pd.Timestamp("2024-02-01"),
+        ),
+        ("a,b\n1,x\n2,y\n3,x\nabout 4,y\n", "line 5.*--missing.*--text", {"missing": "about 4"}, 1),
+        ("a,b\n1,x\n2,y\n3,x\n4+,y\n", "line 5.*--text", {"text": ["a"]}, "1"),
+        ("1,2\n3,4\n", "no header.*--header-row", {"header_row": 1}, 3),
+    ],
+)
+def test_an_ambiguity_names_the_option_that_settles_it(path, content, message, option, expected):
+    with pytest.raises(rung.RungError, match=message):
+        read(path, content)
+    assert read(path, content, **option).iloc[0, 0] == expected
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "empty"),
+        ("a,b\n", "no rows"),
+        ("a,a\n1,2\n", "more than once"),
+        ("a,b,c\n1,2,3\n4,5\n6,7,8\n", "Line 3 has 2 fields"),
+        ('a,b\n1,"x\n2,y\n', "Line 2.*quotation"),
+        ("a,b\n1,x\ninf,y\n", "line 3.*finite"),
+        ("a,b\n$1,x\n€2,y\n", "mixes units"),
+        (bytes(range(20)) * 9, "not text"),
+        (b"PK\x03\x04 cut short", "workbook"),
+        (b"PAR1 cut short", "damaged"),
+    ],
+)
+def test_broken_files(path, content, message):
+    with pytest.raises(rung.RungError, match=message):
+        read(path, content)
+
+
+def test_labels_that_look_like_something_else(path):
+    table = read(path, "doors,place,kind\n2,39_38,none\n4,37_43,-\n5more,1_2,Total\n5more,1_2,x\n")
+    assert (
+        table.iloc[0].tolist() == ["2", "39_38", "none"]
+        and table["kind"][1] == "-"
+        and len(table) == 4
+    )
+
+
+def test_a_file_is_read_by_the_types_of_the_model(path):
+    x = CLEAN.assign(code=["1", "2", "x", "NA"], share=[5, 10, 20, 90], flag=[True, False] * 2)
+    model = rung.OrdinalLinear().fit(x, [0, 1, 0, 1])
+    content = (
+        "FLAG,Code,Opened,income,share,region\nTRUE,1.0,45322,,12%,north\nfalse,NA,45323,,3%,NONE\n"
+    )
+    table = read(path, content, model=model)
+    assert table[["code", "share", "region", "flag"]].to_numpy().tolist() == [
+        ["1", 12, "North", 1],
+        ["NA", 3, "None", 0],
+    ]
+    assert table["opened"][0] == pd.Timestamp("2024-01-31")
+
+
+def test_limits(path, tmp_path, monkeypatch):
+    with pytest.raises(rung.RungError, match="10,001 columns"):
+        read(path, ",".join(f"c{i}" for i in range(10_001)) + "\n" + "1," * 10_000 + "1\n")
+    book = openpyxl.Workbook()
+    book.active["XFD1048576"] = "stray"
+    book.save(tmp_path / "wide.xlsx")
+    with pytest.raises(rung.RungError, match="stray cells"):
+        rung.read_table(tmp_path / "wide.xlsx")
+    monkeypatch.setattr(workbooks, "MAX_UNPACKED_BYTES", 10**5)
+    with zipfile.ZipFile(tmp_path / "bomb.xlsx", "w", zipfile.ZIP_DEFLATED) as zipped:
+        zipped.writestr("sheet.xml", " " * 10**6)
+    with pytest.raises(rung.RungError, match="unpack"):
+        rung.read_table(tmp_path / "bomb.xlsx")
+    monkeypatch.setattr(reading, "MAX_FILE_BYTES", 10)
+    with pytest.raises(rung.RungError, match="limit"):
+        read(path, as_csv())
+
+
+@given(
+    st.decimals(-(10**9), 10**9, places=2),
+    st.sampled_from([",.", ".,", " ,", "'."]),
+    st.sampled_from(["{}", "€ {}", "{} EUR"]),
+)
+def test_any_written_number_reads_back(value, marks, form):
+    text = f"{value:,}".translate({ord(","): marks[0], ord("."): marks[1]})
+    assert cells.number(form.format(text), marks[1])[0] == float(value)
+
+
+WORDS = st.text(st.sampled_from('xyzé ,;"\n|'), max_size=5).map(lambda text: f"w{text}w")
+
+
+@given(
+    st.lists(
+        st.tuples(st.floats(allow_nan=False, allow_infinity=False), WORDS), min_size=1, max_size=12
+    ),
+    st.sampled_from(",;\t|"),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+)
+def test_any_table_reads_back(path, rows, separator, encoding):
+    content = as_csv([("number", "text"), (0.5, "w"), *rows], separator).encode(encoding)
+    table = read(path, content, text=["text"])
+    assert list(table.itertuples(index=False, name=None))[1:] == rows
+
+
+@given(
+    st.sampled_from(list(SAME)),
+    st.lists(
+        st.tuples(
+            st.floats(0, 1),
+            st.integers(0, 9),
+            st.binary(max_size=3) | st.sampled_from([b'"', b"\n", b",", b"%", b"1e999"]),
+        ),
+        max_size=4,
+    ),
+)
+def test_any_damage_gives_a_table_or_a_clear_error(path, name, edits):
+    content = SAME[name] if isinstance(SAME[name], bytes) else SAME[name].encode()
+    for place, size, new in edits:
+        at = int(place * len(content))
+        content = content[:at] + new + content[at + size :]
+    try:
+        assert len(read(path, content)) >= 1
+    except rung.RungError as error:
+        assert len(str(error)) > 30
