@@ -87,7 +87,7 @@ def expected_cost(
 
 
 def make_scorer(metric: Any, *, order: Order = None, costs: Any = None) -> "_Scorer":
-    """A scorer for `scoring=`, from a metric above or its name. Losses are negated, as usual.
+    """A scorer for `scoring=`, from a metric above or its name. Losses are negated.
 
     The order comes from a Rung model by itself; pass `order` for other models.
     """
@@ -146,7 +146,8 @@ def _truth(y_true: Any, n_predictions: int, sample_weight: Any) -> tuple[pd.Seri
     y = as_series(y_true, "y")
     if len(y) != n_predictions or not len(y):
         raise RungError(
-            f"There are {len(y):,} labels and {n_predictions:,} predictions. Give one of each a row."
+            f"There are {len(y):,} labels and {n_predictions:,} "
+            "predictions. Give one of each a row."
         )
     return y, as_weights(sample_weight, len(y))
 
@@ -180,7 +181,8 @@ def _with_proba(
         columns = sorted(labels.values) if given.shape[1] == len(labels.values) else seen
     if given.shape[1] != len(columns) or not np.allclose(given.sum(axis=1), 1, atol=1e-3):
         raise RungError(
-            f"proba has {given.shape[1]} columns for {len(columns)} labels, or rows that do not add "
+            f"proba has {given.shape[1]} columns for {len(columns)} "
+            "labels, or rows that do not add "
             "up to 1. Give the result of predict_proba, with labels=model.classes_."
         )
     p = np.zeros((len(y), len(labels.values)))

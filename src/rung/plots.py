@@ -100,7 +100,7 @@ def confusion(
 
 
 def traces(model: Any, quantity: str = "probability", *, ax: Axes | None = None) -> Axes:
-    """Each chain's draws of an entry of `diagnostics_.traces`; of "probability", the worst row's."""
+    """Each chain's draws of one of `diagnostics_.traces`; of probability, the worst row's."""
     check_is_fitted(model)
     known = model.diagnostics_.traces
     if not known:
@@ -118,7 +118,7 @@ def traces(model: Any, quantity: str = "probability", *, ax: Axes | None = None)
 def rank_maps(
     model: Any, X: Any, columns: Any = (0, 1), y: Any = None, *, axes: Any = None
 ) -> np.ndarray:
-    """Maps over two inputs of the expected rank, the most probable rank, and each rank's probability.
+    """Maps over two inputs: expected rank, most probable rank, and each rank's probability.
 
     This is the figure of Paquet, Holden and Naish-Guzman (2005). `columns` are names or places.
     Other inputs are held at their median or commonest value in `X`. With `y`, the rows are drawn

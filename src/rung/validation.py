@@ -31,7 +31,7 @@ _MOST_SVM_ROWS = 10_000
 
 @dataclass(frozen=True)
 class Cases:
-    """Rows with true labels and predicted probabilities. Rows of one `group` are not independent."""
+    """True labels and predicted probabilities. Rows of one `group` are not independent."""
 
     y: np.ndarray
     weight: np.ndarray

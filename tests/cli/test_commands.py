@@ -67,6 +67,7 @@ def test_mistakes_exit_with_one_message(rung_command, line, message):
 
 def test_demo(rung_command):
     result = rung_command("demo")
+    assert "111 new cases" in Path("rung-demo.html").read_text()
     assert (
         result.status == 0 and "held-out log loss" in result.out and "90% intervals" in result.out
     )

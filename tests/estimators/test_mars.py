@@ -2,6 +2,7 @@ import _thread
 import logging
 import threading
 
+import arviz_stats
 import numpy as np
 import pytest
 from sklearn.datasets import load_iris
@@ -92,3 +93,27 @@ def test_far_outside_the_training_range_is_not_certain():
     x, y = graded_table()
     model = rung.OrdinalMARS(order=ORDER, random_state=0, **SHORT).fit(x, y)
     assert model.predict_proba(x.assign(size=0.3, noise=1e9)).max() < 0.95
+
+
+def test_by_default_it_samples_until_the_chains_agree():
+    x, y = graded_table()
+    one, two = (rung.OrdinalMARS(order=ORDER, random_state=0, n_jobs=n).fit(x, y) for n in (1, 2))
+    verdict = one.diagnostics_
+    assert (
+        verdict.converged and str(verdict).startswith("Converged") and verdict == two.diagnostics_
+    )
+    assert set(verdict.rhat) == set(verdict.ess) == {"probability", "log_likelihood", "n_terms"}
+    assert all(0 < rate < 1 for rate in verdict.acceptance.values())
+    np.testing.assert_array_equal(one.sample_proba(x), two.sample_proba(x))
+    figures = arviz_stats.rhat(one.to_arviz())
+    assert float(figures["log_likelihood"]) == pytest.approx(
+        verdict.rhat["log_likelihood"], abs=2e-3
+    )
+    assert arviz_stats.ess(one.to_arviz(x[:2]))["probability"].shape == (2, 3)
+
+
+def test_the_limits_of_work_and_time_name_their_cures():
+    with pytest.warns(rung.ConvergenceWarning, match="effort=4e-05"):
+        rung.MARSClassifier(effort=1e-5, random_state=0).fit(X, Y)
+    with pytest.warns(rung.ConvergenceWarning, match="max_seconds"):
+        rung.MARSClassifier(n_warmup=10**8, max_seconds=0.2).fit(X, Y)

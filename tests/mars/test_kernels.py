@@ -1,5 +1,7 @@
 """Each kernel against its slow twin."""
 
+import re
+
 import numba
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ from scipy import special, stats
 
 from rung.core import vector_math
 from rung.core.data import merged
+from rung.core.linking import KernelCompiler
 from rung.mars import likelihood, scales
 from rung.mars.chain import Chain
 from rung.mars.draws import pool
@@ -88,7 +91,7 @@ def test_updates_keep_the_surrogate_exact(case):
     _, chain = running_chain(case)
     chain.end_warmup()
     chain.advance(45, NO_STOP)
-    k = chain.state.count[-1]
+    k = chain.state.size[-1]
     columns = chain.state.columns[-1, :k].astype(float)
     gram = columns * chain.guide.curvature[-1] @ columns.T * np.where(np.eye(k), RIDGE, 1)
     np.testing.assert_allclose(chain.guide.gram[-1, :k, :k], gram, rtol=1e-4, atol=1e-3)
@@ -101,3 +104,19 @@ def test_draws_do_not_depend_on_batches():
     for until in (2, 9, 10, 30):
         pieces.advance(until, NO_STOP)
     np.testing.assert_array_equal(whole.draws.coef, pieces.draws.coef)
+
+
+@pytest.mark.parametrize(
+    "name", ["_binary", "_ordinal_logit", "_ordinal_probit", "project", "combine"]
+)
+def test_loops_over_rows_use_vector_instructions(name):
+    function, rows = getattr(likelihood, name), np.ones((8, 64), np.float32)
+    sums, row = np.zeros(8), rows[0]
+    arguments = {"project": (rows, 8, 0, row, sums), "combine": (rows, sums, 8, 0, row)}.get(
+        name, tuple(rows[:5])
+    )
+    kernel = numba.njit(pipeline_class=KernelCompiler, error_model="numpy")(
+        lambda *given: function(*given)
+    )
+    kernel(*arguments)
+    assert re.search(r"fmul .*<\d+ x float>", kernel.inspect_llvm(kernel.signatures[0]))

@@ -101,7 +101,8 @@ def fit(
         str,
         _text(
             "NAME",
-            "auto, linear, hme, mars, gp or svm. auto is a stack of several, or mars for unordered labels.",
+            "auto, linear, hme, mars, gp or svm. auto is a stack of "
+            "several, or mars for unordered labels.",
         ),
     ] = "auto",
     settings: Annotated[

@@ -136,5 +136,6 @@ class Tally:
             tell(f"On the {self.n_rows:,} rows with a true label{others}: {scores}.")
             if self.overlap.holds_training_rows:
                 tell(
-                    "These include training rows, so the scores flatter the model. `rung report` gives held-out ones."
+                    "These include training rows, so the scores flatter the "
+                    "model. `rung report` gives held-out ones."
                 )

@@ -110,7 +110,8 @@ def labelled(
     )
     account = f"{len(raw):,} rows were read from {reader.path.name}"
     if len(lines):
-        account += f": {len(y):,} are used, and {len(lines):,} left out for having no {y.name!r} (line {listed(lines, 5)})"
+        account += f": {len(y):,} are used, and {len(lines):,} left out for having no "
+        account += f"{y.name!r} (line {listed(lines, 5)})"
     weights = None if weight is None else read_weights(reader, raw.loc[y.index, weight])
     groups = None
     if group is not None:

@@ -30,15 +30,14 @@ def run(
     raw = reader.whole()
     target = column_named(target, origin.target, raw)
     if target is None:
-        raise RungError(
-            f"A report needs true labels, but {data} has no column {origin.target or 'of them'!r}. Name it with --target."
-        )
+        raise RungError(f"A report needs true labels. Name their column in {data} with --target.")
     weight, group = column_named(weight, origin.weight, raw), column_named(group, origin.group, raw)
     y = true_labels(model, reader, raw[target])
     unknown = y[y.notna() & ~y.isin(model._labels.values)]
     if len(unknown):
         raise RungError(
-            f"Line {unknown.index[0]} has the label {listed(unknown[:1])}, which the model does not "
+            f"Line {unknown.index[0]} has the label "
+            f"{listed(unknown[:1])}, which the model does not "
             f"know; it has {listed(model._labels.values)}. Correct it, or fit again with it."
         )
     x = reader.inputs_of(model._schema, raw[y.notna()], besides=[target, weight, group])
@@ -60,7 +59,11 @@ def true_labels(model: Any, reader: Reader, raw: pd.Series) -> pd.Series:
 
 
 def write(model: Any, problem: Problem, out: Path) -> None:
-    given = {"sample_weight": problem.weight, "groups": problem.groups, "notes": problem.notes}
+    given: dict[str, Any] = {
+        "sample_weight": problem.weight,
+        "groups": problem.groups,
+        "notes": problem.notes,
+    }
     show("")
     for finding in rung.write_report(model, problem.x, problem.y, out, **given):
         show(f"{finding.question} {finding.answer}")

@@ -24,13 +24,14 @@ _OPTIONS: dict[str, Any] = {
 }
 
 
+_ENTRY: dict[str, Any] = {"nogil": True, "no_cfunc_wrapper": True, "pipeline_class": KernelCompiler}
+
+
 def compiled(function: Function) -> Function:
     """A kernel that Python calls. It releases the GIL and is cached on disk where possible."""
     # Numba's cache watches only this function's own file, and would miss a change to a callee.
     function.__qualname__ += f"_{_source_hash(Path(__file__).parents[1])}"
-    kernel = numba.njit(
-        nogil=True, no_cfunc_wrapper=True, pipeline_class=KernelCompiler, **_OPTIONS
-    )(function)
+    kernel = numba.njit(**_ENTRY, **_OPTIONS)(function)
     if hasattr(kernel, "_cache"):
         with suppress(RuntimeError):  # No folder is writable.
             kernel._cache = _ForgivingCache(function)
@@ -53,7 +54,8 @@ def inlined(function: Function) -> Function:
 def _source_hash(package: Path) -> str:
     sources = (file.read_bytes() for file in sorted(package.rglob("*.py")))
     kernels = [source for source in sources if b"rung.core.compiled" in source]
-    return hashlib.sha256(b"".join([*kernels, Path(__file__).read_bytes()])).hexdigest()[:12]
+    own = [Path(__file__).with_name(name).read_bytes() for name in ("compiled.py", "linking.py")]
+    return hashlib.sha256(b"".join(kernels + own)).hexdigest()[:12]
 
 
 class _ForgivingCache(FunctionCache):

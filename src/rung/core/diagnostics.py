@@ -80,7 +80,7 @@ def watched_rows(rng: np.random.Generator, x: np.ndarray, n_rows: int = 96) -> n
 
     Training rows themselves are pinned by their labels, and would flatter the chains.
     """
-    rows, others = x[rng.integers(len(x), size=(2, n_rows))]
+    rows, others = (x[rng.integers(len(x), size=n_rows)] for _ in range(2))
     return np.where(rng.random(rows.shape) < 0.1, others, rows)
 
 

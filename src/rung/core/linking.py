@@ -53,7 +53,8 @@ def make_callable_from_kernels(function: Callable[..., Any], options: Mapping[st
 
     @cache
     def translate(arguments: tuple[Any, ...]) -> Any:
-        target, flags = registry.cpu_target, compiler.Flags()
+        target = registry.cpu_target
+        flags: Any = compiler.Flags()
         cpu.CPUTargetOptions.parse_as_flags(flags, {"nopython": True, **options})
         flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
         typing, context = target.typing_context, target.target_context

@@ -8,17 +8,17 @@ from scipy.special import erfcx, factorial
 
 from rung.core.compiled import inlined
 
-ZERO, HALF, ONE, TWO = np.float32([0, 0.5, 1, 2])
+ZERO, HALF, ONE, TWO = np.array([0, 0.5, 1, 2], np.float32)
 # Stopping here keeps products clear of subnormal numbers, which are a hundred times slower.
 _LEAST_EXPONENT = np.float32(-40)
-_LOG_2, _LOG2_E = np.float32([np.log(2), 1 / np.log(2)])
+_LOG_2, _LOG2_E = np.array([np.log(2), 1 / np.log(2)], np.float32)
 _E2, _E3, _E4, _E5, _E6 = (1 / factorial(np.arange(2, 7))).astype(np.float32)
 _L3, _L5, _L7, _L9 = (2 / np.arange(3, 10, 2)).astype(np.float32)
 _ROOT_HALF_BITS = int(np.float32(np.sqrt(0.5)).view(np.int32))
 _TAIL_SCALE = np.float32(3)
 
 
-def _tail_over_t(y: np.ndarray) -> np.ndarray:
+def _tail_over_t(y: Any) -> Any:
     t = (y + 1) / 2
     return erfcx(_TAIL_SCALE * (1 / t - 1) / np.sqrt(2)) / (2 * t)
 

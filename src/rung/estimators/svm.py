@@ -77,7 +77,8 @@ class OrdinalSVM(Classifier):
             raise RungError("A fold has only one class, which an SVM cannot fit. Leave it out.")
         if len(data.y) > MAX_ROWS:
             raise RungError(
-                f"OrdinalSVM takes at most {MAX_ROWS:,} distinct rows, as its time grows with their "
+                f"OrdinalSVM takes at most {MAX_ROWS:,} distinct "
+                "rows, as its time grows with their "
                 f"square; this table has {len(data.y):,}. Use OrdinalMARS or OrdinalHME."
             )
         return fit_svm(rng, data, settings)

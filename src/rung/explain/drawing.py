@@ -66,7 +66,8 @@ def importance(ax: Axes, table: pd.DataFrame) -> Axes:
 
 def effects(ax: Axes, table: pd.DataFrame, ordered: bool) -> Axes:
     """Lines with bands for a number; points with bars for categories, and for missing values."""
-    levels, handles = list(dict.fromkeys(table["level"])), []
+    levels = list(dict.fromkeys(table["level"]))
+    handles: list[Any] = []
     for place, (level, colour) in enumerate(
         zip(levels, colours(len(levels), ordered), strict=True)
     ):

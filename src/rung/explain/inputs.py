@@ -109,7 +109,8 @@ def grid(
     if len(distinct) <= size:
         return distinct
     low, high = np.nanquantile(values, [tails, 1 - tails])
-    return np.linspace(*((low, high) if low < high else distinct[[0, -1]]), size)
+    low, high = (low, high) if low < high else (distinct[0], distinct[-1])
+    return np.linspace(low, high, size)
 
 
 def typical(column: Column, values: np.ndarray) -> float:
@@ -141,7 +142,7 @@ def _importance(model: Any, rows: np.ndarray, donors: np.ndarray) -> np.ndarray:
 
 
 def _log_odds(model: Any, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Of each cut, or of each class against the average one; and the probability's slope in them."""
+    """Of each cut, or each class against the average; and the probability's slope in them."""
     p = np.maximum(model._proba(rows), 1e-12)
     if not model._ordered:
         return np.log(p) - np.log(p).mean(axis=1, keepdims=True), 2 * p * (1 - p)

@@ -1,7 +1,7 @@
 """Learning the amplitude, length scales and cut points from the evidence, under weak priors."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
@@ -85,7 +85,7 @@ class Search:
         by_amplitude = (
             by_kernel[0] + evidence.cut_slope @ hyper.cuts * (hyper.amplitude / total) ** 2
         )
-        by_input = (
+        by_input: Any = (
             [] if self.groups is None else np.bincount(self.groups, by_kernel[1:], self.n_own)
         )
         z, shares = hyper.cuts / total, softmax(point[len(self.means) :])

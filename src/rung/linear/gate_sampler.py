@@ -22,7 +22,9 @@ class SampledGate:
 
     def right(self, phi: np.ndarray) -> np.ndarray:
         parts = np.array_split(self.weights, -(-len(self.weights) // 128))
-        return sum(expit(part @ phi.T).sum(axis=0) for part in parts) / len(self.weights)
+        return np.sum([expit(part @ phi.T).sum(axis=0) for part in parts], axis=0) / len(
+            self.weights
+        )
 
     def right_draws(self, phi: np.ndarray, which: np.ndarray) -> np.ndarray:
         return expit(self.weights[which] @ phi.T)

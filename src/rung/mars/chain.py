@@ -81,7 +81,7 @@ class Chain:
         draws = self.draws.take(which)
         used = draws.used_terms()
         ids = self.state.term_id
-        live = (np.arange(ids.shape[1]) < self.state.count[:, None]) & (ids >= 0)
+        live = (np.arange(ids.shape[1]) < self.state.size[:, None]) & (ids >= 0)
         used[ids[live]] = True
         ids[live] = (np.cumsum(used) - 1)[ids[live]]
         self.parts = [draws.renumbered(used)]
@@ -91,13 +91,13 @@ class Chain:
         """Makes the present state the only draw, for a run that stopped before it had any."""
         self.keep(slice(0))
         self.set_thinning(0)
-        record = self._record(1, int(self.state.count.sum()))
+        record = self._record(1, int(self.state.size.sum()))
         store_draw(self.state, self.point.coef, np.nan, record)
         self._collect(record)
 
     def work_per_sweep(self) -> float:
         """An estimate in multiply-adds. The constants stand for the costs of calls."""
-        n_rows, k = len(self.model.rows.weight), self.state.count
+        n_rows, k = len(self.model.rows.weight), self.state.size
         width = self.model.n_scores // self.model.n_blocks
         if self.holmes:
             return 8000.0 + n_rows * (12 * width + 10 * self.model.n_scores)
@@ -113,7 +113,7 @@ class Chain:
         self.summed_to, self.n_summed = self.sweeps, self.n_summed * _MEMORY
         for score, gram in enumerate(guide.gram):
             block = score * self.model.n_blocks // self.model.n_scores
-            k = self.state.count[block]
+            k = self.state.size[block]
             gram[:k, :k] = guide.pull[score, :k] = 0
             for part in blocks(sums.shape[2], 1, cells=4096):
                 columns = self.state.columns[block, :k, part]
@@ -121,14 +121,14 @@ class Chain:
                 gram[:k, :k] += weighted @ weighted.T
                 guide.pull[score, :k] += columns @ guide.response[score, part]
             gram[range(k), range(k)] *= RIDGE
-        self.tuning.n_jumps[:] = np.maximum(_MIN_JUMPS, _JUMPS_PER_TERM * self.state.count)
+        self.tuning.n_jumps[:] = np.maximum(_MIN_JUMPS, _JUMPS_PER_TERM * self.state.size)
 
     def _run(self, until: int, stop: np.ndarray) -> None:
-        needed = self.state.count + self.tuning.n_jumps
+        needed = self.state.size + self.tuning.n_jumps
         if needed.max() >= self.state.factors.shape[1]:
             self._grow(int(1.25 * needed.max()) + 8)
         n_draws = min(_MOST_DRAWS_A_CALL, 1 + (until - self.sweeps) // self.cursor[s.THIN])
-        record = self._record(n_draws, int(n_draws * self.state.count.sum() + needed.sum()))
+        record = self._record(n_draws, int(n_draws * self.state.size.sum() + needed.sum()))
         shared = (self.rng, self.model.rows, self.model.prior, self.state, self.point, self.trial)
         if self.holmes:
             run_steps(*shared, self.scratch, self.tuning, record, until, stop)
@@ -193,7 +193,7 @@ class Chain:
         )
 
     def _grow(self, slots: int) -> None:
-        live = self.state._replace(columns=self.state.columns[:, : self.state.count.max()])
+        live = self.state._replace(columns=self.state.columns[:, : self.state.size.max()])
         old = (*live, *self.point, *self.trial, *self.guide, *self.scratch)
         self._allocate(slots)
         new = (*self.state, *self.point, *self.trial, *self.guide, *self.scratch)

@@ -52,8 +52,8 @@ def hamiltonian(
     log_likelihood: float,
 ) -> float:
     """Hamiltonian Monte Carlo with the surrogate as mass. Takes and returns the log likelihood."""
-    k = state.count[block]
-    first, last = scores_of(state.count, point.coef, block)
+    k = state.size[block]
+    first, last = scores_of(state.size, point.coef, block)
     step = tuning.step[COEFFICIENTS, block] = min(tuning.step[COEFFICIENTS, block], 0.8)
     n_leaps = min(int(_PATH_LENGTH / step) + 1, _MAX_LEAPS)
     step *= 0.7 + 0.4 * rng.random()
@@ -119,8 +119,8 @@ def move_scale(
     log_prior_ratio += prior.cut_precision * (1 - stretch**2) * dot(cuts, cuts, len(cuts)) / 2
     log_jacobian = len(cuts) * math.log(stretch)
     for score in range(len(point.coef)):
-        block = score * len(state.count) // len(point.coef)
-        k, precision = state.count[block], state.precision[score]
+        block = score * len(state.size) // len(point.coef)
+        k, precision = state.size[block], state.precision[score]
         coef, moved = point.coef[score], trial.coef[score]
         if move == STRETCH:
             for j in range(k):
@@ -143,7 +143,7 @@ def move_scale(
         cuts[cut] *= stretch
         place_cut(rows, scratch.rows, cut, cuts[cut])
     for score in range(len(point.coef)):
-        k = state.count[score * len(state.count) // len(point.coef)]
+        k = state.size[score * len(state.size) // len(point.coef)]
         adopt(trial, point, k, score, score + 1)
         for j in range(1, k):
             state.precision[score, j] *= boost

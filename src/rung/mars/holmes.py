@@ -79,9 +79,9 @@ def _chores(
 ) -> float:
     """Clears the scores of rounding errors, and moves what the program's model does not have."""
     for score in range(len(point.coef)):
-        block = score * len(state.count) // len(point.coef)
+        block = score * len(state.size) // len(point.coef)
         eta = point.eta[score]
-        combine(state.columns[block], point.coef[score], state.count[block], 0, eta)
+        combine(state.columns[block], point.coef[score], state.size[block], 0, eta)
         copy(eta, trial.eta[score], len(eta))
     draw_choices(rng, prior, state, scratch.tally)
     gain, tuning.gain[0] = tuning.gain[0], tuning.gain[0] * 10
@@ -117,15 +117,15 @@ def _step(
     log_likelihood: float,
 ) -> float:
     """One move. `trial.eta` equals `point.eta` before and after."""
-    move, block, old = _choose(rng, prior, state.count)
+    move, block, old = _choose(rng, prior, state.size)
     adds = move in (BIRTH, REPLACE)
     if adds and not propose_new(rng, rows, prior, state, block):
         return log_likelihood
-    k, rate, step = state.count[block], state.rate[0], tuning.step[COEFFICIENTS, 0]
-    first, last = scores_of(state.count, point.coef, block)
+    k, rate, step = state.size[block], state.rate[0], tuning.step[COEFFICIENTS, 0]
+    first, last = scores_of(state.size, point.coef, block)
     log_prior_ratio = 0.0
     if move in (BIRTH, DEATH):
-        fewer = total_terms(state.count) - (move == DEATH)
+        fewer = total_terms(state.size) - (move == DEATH)
         log_prior_ratio = math.log((prior.count_base + prior.count_slope * fewer) / (fewer + 1))
         log_prior_ratio *= 1 if move == BIRTH else -1
 
@@ -171,7 +171,7 @@ def _step(
             point.coef[score, old] = point.coef[score, end]
     if old:
         move_term(state, block, end, old)
-    state.count[block] = end if old else end + 1
+    state.size[block] = end if old else end + 1
     return new_log_likelihood
 
 

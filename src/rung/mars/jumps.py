@@ -53,7 +53,7 @@ def jump(
     log_likelihood: float,
 ) -> float:
     """One attempt in `block`. Takes and returns the current log likelihood."""
-    k, move = state.count[block], pick(rng, tuning.jump_kinds)
+    k, move = state.size[block], pick(rng, tuning.jump_kinds)
     if move != BIRTH and k == 1:
         return log_likelihood
     old = 0 if move == BIRTH else 1 + below(rng, k - 1)  # 0 stands for none.
@@ -63,7 +63,7 @@ def jump(
         return log_likelihood
     tuning.outcomes[move, 0] += 1
 
-    first, last = scores_of(state.count, point.coef, block)
+    first, last = scores_of(state.size, point.coef, block)
     columns, log_screen = state.columns[block], log_term_ratio
     for score in range(first, last):
         precision = state.precision[score]
@@ -103,15 +103,15 @@ def _propose(
     rng: Generator, rows: Rows, prior: Prior, state: State, block: int, old: int, move: int
 ) -> float:
     """Fills the free slot. Returns the log prior and proposal ratio of the terms alone."""
-    n_terms, n_here = total_terms(state.count), state.count[block] - 1
+    n_terms, n_here = total_terms(state.size), state.size[block] - 1
     if move == DEATH:
-        return -_log_birth_ratio(prior, n_terms - 1, n_here - 1, len(state.count))
+        return -_log_birth_ratio(prior, n_terms - 1, n_here - 1, len(state.size))
     if move > REPLACE:
         return propose_altered(rng, rows, prior, state, block, old, move)
     full = move == BIRTH and n_terms >= prior.max_terms
     if full or not propose_new(rng, rows, prior, state, block):
         return -np.inf
-    return _log_birth_ratio(prior, n_terms, n_here, len(state.count)) if move == BIRTH else 0.0
+    return _log_birth_ratio(prior, n_terms, n_here, len(state.size)) if move == BIRTH else 0.0
 
 
 @inlined
@@ -245,10 +245,10 @@ def _commit(
     state: State, point: Point, guide: Guide, scratch: Scratch, block: int, old: int, adds: bool
 ) -> None:
     """Updates the surrogate by rank two, then closes the gap that the old term leaves."""
-    k = state.count[block]
+    k = state.size[block]
     size = k + adds
     end = size - 1
-    first, last = scores_of(state.count, point.coef, block)
+    first, last = scores_of(state.size, point.coef, block)
     for score in range(first, last):
         gram, covariance, plan = guide.gram[score], guide.covariance[score], scratch.plans[score]
         room, release = scratch.slots[_ROOM, score], scratch.slots[_RELEASE, score]
@@ -272,7 +272,7 @@ def _commit(
             point.gradient[score, old] = point.gradient[score, end]
     if old:
         move_term(state, block, end, old)
-    state.count[block] = end if old else size
+    state.size[block] = end if old else size
 
 
 @inner

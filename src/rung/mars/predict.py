@@ -35,7 +35,7 @@ def replay(
     n_scores = intercept.shape[1]
     for draw in range(len(count)):
         for block in range(count.shape[1]):
-            k = np.intp(count[draw, block])
+            k = count[draw, block]
             for slot in range(k):
                 if held[block, slot] != term[entry + slot]:
                     held[block, slot] = term[entry + slot]

@@ -24,12 +24,14 @@ from rung.mars.state import (
 def has_room(state: State, growth: np.ndarray, record: Record) -> bool:
     """Whether a sweep that adds `growth` terms to each block would fit, and then its draw."""
     needed = 0
-    for block in range(len(state.count)):
-        if state.count[block] + growth[block] >= state.factors.shape[1]:
+    for block in range(len(state.size)):
+        if state.size[block] + growth[block] >= state.factors.shape[1]:
             return False
-        needed += state.count[block] + growth[block]
+        needed += state.size[block] + growth[block]
     cursor = record.cursor
-    return cursor[N_DRAWS] < len(record.count) and cursor[N_ENTRIES] + needed <= len(record.term)
+    return cursor[N_DRAWS] < len(record.n_entries) and cursor[N_ENTRIES] + needed <= len(
+        record.term
+    )
 
 
 @inner
@@ -55,10 +57,10 @@ def store_draw(state: State, coefs: np.ndarray, log_likelihood: float, record: R
         record.cuts[draw, cut] = state.cuts[cut]
     for score in range(len(coefs)):
         record.intercept[draw, score] = coefs[score, 0]
-    for block in range(len(state.count)):
-        first, last = scores_of(state.count, coefs, block)
-        record.count[draw, block] = state.count[block] - 1
-        for slot in range(1, state.count[block]):
+    for block in range(len(state.size)):
+        first, last = scores_of(state.size, coefs, block)
+        record.n_entries[draw, block] = state.size[block] - 1
+        for slot in range(1, state.size[block]):
             if state.term_id[block, slot] < 0:
                 state.term_id[block, slot] = cursor[FIRST_ID] + cursor[N_NEW_TERMS]
                 for index in range(state.factors.shape[2]):

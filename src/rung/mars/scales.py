@@ -23,10 +23,10 @@ def draw_precision(rng: Generator, prior: Prior, rate: float) -> float:
 def draw_rate(rng: Generator, prior: Prior, state: State, coef: np.ndarray) -> None:
     """The rate given the coefficients, with their own precisions integrated out."""
     shape, rate = prior.rate_shape, prior.rate_rate
-    for block in range(len(state.count)):
-        first, last = scores_of(state.count, coef, block)
+    for block in range(len(state.size)):
+        first, last = scores_of(state.size, coef, block)
         for score in range(first, last):
-            for j in range(1, state.count[block]):
+            for j in range(1, state.size[block]):
                 shape += 1.0 if prior.laplace else 0.5
                 rate += abs(coef[score, j]) if prior.laplace else coef[score, j] ** 2 / 2
     state.rate[0] = max(rng.standard_gamma(shape) / rate, 1e-100)
@@ -36,10 +36,10 @@ def draw_rate(rng: Generator, prior: Prior, state: State, coef: np.ndarray) -> N
 def draw_precisions(rng: Generator, prior: Prior, state: State, coef: np.ndarray) -> None:
     """Must come straight after `draw_rate`, which left the precisions out of date."""
     rate = state.rate[0]
-    for block in range(len(state.count)):
-        first, last = scores_of(state.count, coef, block)
+    for block in range(len(state.size)):
+        first, last = scores_of(state.size, coef, block)
         for score in range(first, last):
-            for j in range(1, state.count[block]):
+            for j in range(1, state.size[block]):
                 state.precision[score, j] = (
                     inverse_gaussian(rng, rate / (abs(coef[score, j]) + 1e-30), rate * rate)
                     if prior.laplace
@@ -61,8 +61,8 @@ def draw_choices(rng: Generator, prior: Prior, state: State, tally: np.ndarray) 
     sizes = len(prior.knots)
     degrees = sizes + state.factors.shape[2]
     copy(prior.concentration, tally, len(tally))
-    for block in range(len(state.count)):
-        for slot in range(1, state.count[block]):
+    for block in range(len(state.size)):
+        for slot in range(1, state.size[block]):
             term = state.factors[block, slot]
             size = size_of(term)
             tally[sizes + size - 1] += 1

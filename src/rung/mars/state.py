@@ -77,7 +77,7 @@ class Prior(NamedTuple):
 class State(NamedTuple):
     """The terms and the hyperparameters."""
 
-    count: np.ndarray  # (block,), the intercept included.
+    size: np.ndarray  # (block,), the intercept included.
     factors: np.ndarray  # (block, slot, factor)
     columns: np.ndarray  # (block, slot, row), centred and scaled.
     shift_scale: np.ndarray  # (block, slot, 2)
@@ -133,7 +133,7 @@ class Record(NamedTuple):
     factors: np.ndarray  # (new term, factor)
     term: np.ndarray  # (entry,)
     coef: np.ndarray  # (entry, score of the block)
-    count: np.ndarray  # (draw, block), of entries.
+    n_entries: np.ndarray  # (draw, block), of entries.
     intercept: np.ndarray  # (draw, score)
     cuts: np.ndarray  # (draw, cut)
     trace: np.ndarray  # (draw, 2): log likelihood and rate.

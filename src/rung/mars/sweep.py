@@ -58,7 +58,7 @@ def run_sweeps(
             move_cuts(rng, rows, prior, state.cuts, point, scratch.rows, tuning)
         for move in (STRETCH, RESCALE):
             move_scale(rng, rows, prior, state, point, trial, guide, scratch, tuning, move)
-        for block in range(len(state.count)):
+        for block in range(len(state.size)):
             here = _enter_block(rows, state, point, guide, scratch.rows, block)
             here = hamiltonian(rng, rows, state, point, trial, guide, scratch, tuning, block, here)
             for _ in range(tuning.n_jumps[block]):
@@ -68,7 +68,7 @@ def run_sweeps(
                     rng, rows, prior, state, point, trial, guide, scratch, tuning, block, here
                 )
             if tuning.gain[0]:
-                first, last = scores_of(state.count, point.coef, block)
+                first, last = scores_of(state.size, point.coef, block)
                 for score in range(first, last):
                     _add_curvature(rows, point, trial, scratch.rows, tuning.row_sums, score)
         end_sweep(rows, state, point, scratch.rows, record)
@@ -79,9 +79,9 @@ def _enter_block(
     rows: Rows, state: State, point: Point, guide: Guide, setup: np.ndarray, block: int
 ) -> float:
     """Brings a block's covariance and gradient up to date. Returns its log likelihood."""
-    k = state.count[block]
-    first, last = scores_of(state.count, point.coef, block)
-    if len(state.count) > 1:
+    k = state.size[block]
+    first, last = scores_of(state.size, point.coef, block)
+    if len(state.size) > 1:
         against_rest(rows, setup, point.eta, first)
     for score in range(first, last):
         invert(guide.factor[0, score], k, guide.factor[1, score], guide.covariance[score])

@@ -167,7 +167,7 @@ def build_column(rows: Rows, prior: Prior, state: State, block: int, slot: int) 
 @inner
 def propose_new(rng: Generator, rows: Rows, prior: Prior, state: State, block: int) -> bool:
     """Draws a term from the prior into the block's free slot."""
-    slot, n_inputs = state.count[block], len(prior.knots)
+    slot, n_inputs = state.size[block], len(prior.knots)
     term = state.factors[block, slot]
     for _ in range(_MAX_REDRAWS):
         size = 1 + pick(rng, state.choices[n_inputs : n_inputs + len(term)])
@@ -189,7 +189,7 @@ def propose_altered(
 
     Returns the log of its prior and proposal ratio, which is -inf for an impossible move.
     """
-    term = state.factors[block, state.count[block]]
+    term = state.factors[block, state.size[block]]
     for index in range(len(term)):
         term[index] = state.factors[block, old, index]
     size = new_size = size_of(term)
@@ -209,7 +209,7 @@ def propose_altered(
         else:
             term[index] = term[new_size]
             term[new_size]["kind"] = UNUSED
-    if not build_column(rows, prior, state, block, state.count[block]):
+    if not build_column(rows, prior, state, block, state.size[block]):
         return -np.inf
     sizes = state.choices[len(prior.knots) :]
     return math.log(_probability(sizes, new_size - 1) / _probability(sizes, size - 1))

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from sklearn.base import clone
 
 from rung.core.data import Data, merged
 from rung.tables.origin import Overlap
@@ -13,6 +14,8 @@ from rung.validation import Cases, cross_predict, make_folds, unmerged
 N_FOLDS = 5
 # From this many rows on, one fold holds enough of them, and saves four fits.
 _ONE_FOLD_FROM = 2500
+# Folds give only mean probabilities, which need far less sampling than intervals do.
+_FOLD_EFFORT = 0.2
 _FEWEST_NEW_CASES = 30
 _FEW_REPEATS = 0.05
 
@@ -50,9 +53,15 @@ def held_out(model: Any, X: Any, y: Any, weight: Any, groups: Any) -> Evidence:
             folds._replace(held=folds.held[:1]),
             "a refit that left out a fifth of the rows",
         )
-    cases, _ = cross_predict(rng, model, model._labels, folds, model.n_jobs, "for the report")
+    quick = clone(model)
+    if hasattr(quick, "effort"):
+        quick.effort *= _FOLD_EFFORT
+    cases, _ = cross_predict(rng, quick, model._labels, folds, model.n_jobs, "for the report")
     whole = ", in whole groups" if groups is not None else ""
-    source = f"{_count(cases.weight)} cases held out by {how}{whole}, since this table holds training rows"
+    source = (
+        f"{_count(cases.weight)} cases held out by {how}{whole}, "
+        "since this table holds training rows"
+    )
     return Evidence(cases, folds.baseline(), source)
 
 

@@ -78,7 +78,8 @@ def write_report(
         source=evidence.source,
         checks=[
             _picture(
-                "Calibration on held-out rows. Points on the dashed line mean that a probability comes true as often as it says.",
+                "Calibration on held-out rows. Points on the dashed line mean that a "
+                "probability comes true as often as it says.",
                 partial(
                     drawing.calibration,
                     table=checks.calibration_table(evidence.cases, model._labels),
@@ -105,6 +106,8 @@ def write_report(
 
 def _template() -> jinja2.Template:
     def plain(value: Any) -> Any:
+        if hasattr(value, "__html__"):  # The template's own macros.
+            return value
         return f"{value:.3g}" if isinstance(value, float) else printable(str(value))
 
     environment = jinja2.Environment(
@@ -114,7 +117,7 @@ def _template() -> jinja2.Template:
 
 
 def _picture(caption: str, draw: Callable[..., Any], height: float = 3.3) -> Picture:
-    """As SVG inside an image, where no script can run, with its text left to the browser's fonts."""
+    """As SVG inside an image, where no script can run. Its text is left to the browser."""
     style: Any = {
         "svg.fonttype": "none",
         "svg.hashsalt": "rung",
@@ -186,7 +189,7 @@ def _tables(model: Any) -> dict[str, pd.DataFrame]:
         tables["Effects on a higher level, with 90% intervals"] = model.odds_ratios().iloc[:200, :5]
     if structure.has_terms(model):
         terms = structure.mars_terms(model, 12).rename(
-            columns={"score": "favours", "inclusion": "share of draws"}
+            columns={"score": "in the score of", "inclusion": "share of draws"}
         )
         tables["The main MARS terms. Square brackets are 1 when true and 0 when not"] = terms.round(
             {"share of draws": 2}

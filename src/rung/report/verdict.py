@@ -44,7 +44,8 @@ def _quality(model: Any, evidence: Evidence) -> Finding:
     detail = (
         f"On rows it did not see, its most probable label is right {right:.0%} of the time; the "
         f"baseline, which always says the commonest label, is right {guessed:.0%} of the time. The "
-        f"penalty on its probabilities (log loss) is {abs(share):.0%} {'lower' if gain > 0 else 'higher'} "
+        f"penalty on its probabilities (log loss) is {abs(share):.0%} "
+        f"{'lower' if gain > 0 else 'higher'} "
         f"than the baseline's. This was measured on {evidence.source}."
     )
     return Finding("How good is it?", f"{answer} than the baseline.", detail, gain > 2 * error)
@@ -78,8 +79,10 @@ def _calibration(model: Any, cases: Cases) -> Finding:
             )
         )
     detail = (
-        f"Its probabilities differ from how often things came true by {100 * gap:.1f} percentage points "
-        f"on average. With this many cases, chance alone would give about {100 * np.mean(by_chance):.1f}."
+        "Its probabilities differ from how often things came true "
+        f"by {100 * gap:.1f} percentage points "
+        "on average. With this many cases, chance alone would give "
+        f"about {100 * np.mean(by_chance):.1f}."
     )
     question = "Are its probabilities calibrated?"
     if gap > max(np.quantile(by_chance, 0.95), np.mean(by_chance) + _HARMLESS_GAP):
@@ -94,5 +97,8 @@ def _drivers(importance: pd.DataFrame) -> Finding:
     if top.empty:
         return Finding("What drives it?", "No input matters much.", "", None)
     moves = ", ".join(f"{row.input}: {100 * row.importance:.0f}" for row in top.itertuples())
-    detail = f"Changing one of these moves this many percentage points of probability, on average. {moves}."
+    detail = (
+        "Changing one of these moves this many percentage points "
+        f"of probability, on average. {moves}."
+    )
     return Finding("What drives it?", ", ".join(top["input"]) + ".", detail, None)

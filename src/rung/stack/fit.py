@@ -125,7 +125,7 @@ def _verdict(
     """Judges the mixture's own draws: a member that mixes slowly matters as much as its weight."""
     watched = diagnostics.likeliest(posterior.draws(diagnostics.watched_rows(rng, data.x)))
     verdict = diagnostics.sampled(
-        {"probability": watched}, "Allow longer runs: raise effort fourfold."
+        {"probability": watched}, "Allow longer runs with effort=4, or four times what it is."
     )
     unsettled = [name for name, fit in used.items() if not fit.diagnostics.converged]
     if unsettled and verdict.converged:

@@ -117,7 +117,7 @@ def _shrink(dual: Dual, work: Work) -> None:
 
 @inner
 def _step(dual: Dual, cache: Cache, work: Work, j: int) -> None:
-    """Raises threshold j's worst variable against the partner that gains most (Fan et al., 2005)."""
+    """Raises threshold j's worst variable, and lowers the partner that gains most."""
     up = work.ends[0, j]
     slot = _slot(cache, dual.row[up], -1)
     near, up_gradient = cache.rows[slot], dual.score[dual.row[up]] - dual.side[up]

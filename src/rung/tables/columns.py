@@ -73,12 +73,10 @@ class Cells:
 
     def show_conventions(self) -> None:
         """Tells the context of any decimal mark or date order that this column proves."""
-        for readings, shown in (
-            (self._as_numbers, self.context.decimals),
-            (self._as_dates, self.context.day_first),
-        ):
-            if len(readings) == 1 and not self._plain_whole_numbers():
-                shown.update(readings)
+        if len(self._as_numbers) == 1 and not self._plain_whole_numbers():
+            self.context.decimals.update(self._as_numbers)
+        if len(self._as_dates) == 1:
+            self.context.day_first.update(self._as_dates)
 
     def numbers(self, trained: Column | None = None) -> np.ndarray:
         readings = self._as_numbers or {".": self._read_numbers(".")}
@@ -94,7 +92,8 @@ class Cells:
             and any(not s and v for s, v in zip(signs, np.nan_to_num(values), strict=True))
         ):
             raise RungError(
-                f"Column {self.name!r} mixes units: {listed(sorted(set(signs)))}. Use one for all rows."
+                f"Column {self.name!r} mixes units: "
+                f"{listed(sorted(set(signs)))}. Use one for all rows."
             )
         if "%" in kinds and _are_fractions(values, trained):
             values = np.array([float(f"{value / 100:.15g}") for value in values])
@@ -114,7 +113,8 @@ class Cells:
             if len(self.context.day_first) != 1:
                 where = self._place(int(np.argmax((values != others[0]) & ~np.isnat(values))))
                 raise RungError(
-                    f"{where} has the day or the month first. Say which: --dates day-first or --dates month-first."
+                    f"{where} has the day or the month first. Say which: "
+                    "--dates day-first or --dates month-first."
                 )
             values = readings[next(iter(self.context.day_first))]
         if (
@@ -254,8 +254,10 @@ class Cells:
             index = int(unread.argmax())
             cure = "" if trained else f", or read the column as labels with --text {self.name!r}"
             raise RungError(
-                f"{self._place(index)} is not {kind}, as {'in training' if trained else 'the rest are'}. "
-                f"Correct it, mark it as missing with --missing {listed([as_text(self.values[index])])}{cure}."
+                f"{self._place(index)} is not {kind}, as "
+                f"{'in training' if trained else 'the rest are'}. "
+                "Correct it, mark it as missing with --missing "
+                f"{listed([as_text(self.values[index])])}{cure}."
             )
 
     def _place(self, index: int) -> str:

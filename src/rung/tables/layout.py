@@ -38,7 +38,8 @@ def raw_chunks(
     names = _names(header, line)
     if _is_units_row([row for _, row in first], len(names)):
         notes.append(
-            f"Line {first[0][0]} holds units, not a case, and was skipped: {listed([_text(first[0][1])])}."
+            f"Line {first[0][0]} holds units, not a case, and was "
+            f"skipped: {listed([_text(first[0][1])])}."
         )
         first = first[1:]
     cases = _cases(chain(first, body), header, line, notes)
@@ -168,7 +169,8 @@ def _cases(
         if len(row) < named or not all(map(is_blank, row[width:])):
             raise RungError(
                 f"Line {line} has {len(row)} fields, but the header in line {header_line} has "
-                f"{width}: {listed([_text(row)])}. Mend that line, or set --separator or --header-row."
+                f"{width}: {listed([_text(row)])}. Mend that line, or "
+                "set --separator or --header-row."
             )
         return line, (row + [""] * width)[:width]
 
@@ -191,7 +193,8 @@ def _cases(
         if not totals_are_labels if _is_total(row) else apart or len(row) < width:
             for line, row in last[place:]:
                 notes.append(
-                    f"Line {line} is a total or a footnote, and was skipped: {listed([_text(row)])}."
+                    f"Line {line} is a total or a footnote, and was "
+                    f"skipped: {listed([_text(row)])}."
                 )
             del last[place:]
             break

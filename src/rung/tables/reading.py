@@ -99,7 +99,8 @@ class Reader:
         with _seekable(self.path) as path:
             if whole and path.stat().st_size > MAX_FILE_BYTES:
                 raise RungError(
-                    f"{self.path} is larger than {MAX_FILE_BYTES // 2**30} GiB, the limit for a file "
+                    f"{self.path} is larger than "
+                    f"{MAX_FILE_BYTES // 2**30} GiB, the limit for a file "
                     "that is read whole. Fit on a sample, or pass a frame from Python."
                 )
             with path.open("rb") as file:

@@ -116,7 +116,8 @@ def learn_schema(table: Table, kept: np.ndarray) -> Schema:
     """The schema of the rows where `kept` is true."""
     if len(table.columns) > MAX_COLUMNS:
         raise RungError(
-            f"The table has {len(table.columns):,} columns; the limit is {MAX_COLUMNS:,}. Drop some."
+            f"The table has {len(table.columns):,} columns; the "
+            f"limit is {MAX_COLUMNS:,}. Drop some."
         )
     names = table.names or [f"x{i}" for i in range(len(table.columns))]
     columns = [

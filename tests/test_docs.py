@@ -1,0 +1,39 @@
+"""Every Python and `rung` example in the docs runs, in order, and every link leads somewhere."""
+
+import re
+import shlex
+from pathlib import Path
+
+import matplotlib
+import pytest
+
+from rung.cli import main
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+
+
+def examples(page):
+    for language, code in BLOCK.findall(page.read_text("utf-8")):
+        commands = [line for line in code.splitlines() if line.startswith("rung ")]
+        yield from [(language, code)] if language == "python" else (("sh", c) for c in commands)
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if any(examples(p))], ids=lambda p: p.name)
+def test_examples_run(page, tmp_path, monkeypatch):
+    matplotlib.use("agg")
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for language, code in examples(page):
+        if language == "python":
+            exec(code, names)
+        else:
+            with pytest.raises(SystemExit, match="^0$"):
+                main(shlex.split(code, comments=True)[1:])
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for target in re.findall(r"\]\(([^)#]+)", page.read_text("utf-8")):
+            assert (page.parent / target).exists(), f"{page.name} links to {target}"
