@@ -15,9 +15,9 @@ TABLE_COLUMNS = {
     "hme_linear": "paquet-linear",
     "hme_rbf": "paquet-rbf",
 }
-ADDED = ["hme-linear", "hme-rbf", "hme-gp"]
+ADDED = ["hme-linear", "hme-rbf", "hme-linear+rbf"]
 # These take longer, so by default they run on two partitions.
-SAMPLED = ["hme-linear-mcmc", "hme-mars", "ordinal-mars"]
+SLOW = ["hme-gp", "hme-linear-mcmc", "hme-mars", "ordinal-mars"]
 
 
 def core(setup: Setup) -> None:
@@ -90,7 +90,7 @@ def table1(setup: Setup) -> None:
     published = pd.read_csv(setup.data / "published/table1.csv")
     published = published.pivot(index="set", columns="method", values="error_percent")
     jobs = setup.jobs(datasets.PAPER_SETS, [*TABLE_COLUMNS.values(), *ADDED], 20)
-    results = setup.run(jobs + setup.jobs(datasets.PAPER_SETS, SAMPLED, setup.partitions or 2))
+    results = setup.run(jobs + setup.jobs(datasets.PAPER_SETS, SLOW, setup.partitions or 2))
     results["set"] = results["set"].str.removeprefix("chu/")
     sets = [name.removeprefix("chu/") for name in datasets.PAPER_SETS]
     errors = results.pivot_table("error", "set", "model").reindex(sets)
@@ -107,10 +107,10 @@ def table1(setup: Setup) -> None:
     show("Test error in %, with the published figure", pd.DataFrame(beside, errors.index))
     show("Test error in % of the added models", errors[ADDED], 1)
     results = results.query("set != 'diabetes10'")
-    shared = results["partition"].isin(results.loc[results["model"].isin(SAMPLED), "partition"])
+    shared = results["partition"].isin(results.loc[results["model"].isin(SLOW), "partition"])
     parts = {
-        "all partitions": ~results["model"].isin(SAMPLED),
-        "the sampled models' partitions": shared,
+        "all partitions": ~results["model"].isin(SLOW),
+        "the slower models' partitions": shared,
     }
     for title, rows in parts.items():
         means = results[rows].groupby("model")[["error", "mae", "log_loss", "seconds"]].mean()

@@ -13,6 +13,7 @@ SHORT = {"n_chains": 2, "n_warmup": 30, "n_draws": 60}
 ESTIMATORS = {
     "hme-linear": (rung.OrdinalHME, {}),
     "hme-rbf": (rung.OrdinalHME, {"gate": "rbf"}),
+    "hme-mixed": (rung.OrdinalHME, {"gate": "linear+rbf", "tree": "best"}),
     "hme-mcmc": (rung.OrdinalHME, {"inference": "mcmc", **SHORT}),
     "hme-gp": (rung.OrdinalHME, {"gate": "gp"}),
     "hme-mars": (rung.OrdinalHME, {"gate": "mars", **SHORT}),

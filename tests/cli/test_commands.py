@@ -3,12 +3,11 @@ import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import pytest
 
 import rung
-from tests.support import ORDER, graded_table
+from tests.support import ORDER
 
 FIT = "fit grades.csv --target grade --order low,mid,high --out m.rung"
 
@@ -17,13 +16,10 @@ def test_fit_then_predict_equals_the_library(rung_command):
     fit = rung_command(f"{FIT} --model hme --set gate=rbf --seed 3 --costs high=4 --drop noise")
     assert fit.status == 0 and "low < mid < high" in fit.err and "150 rows" in fit.out
     table = pd.read_csv(io.StringIO(rung_command("predict m.rung grades.csv").out))
-    x, y = graded_table()
+    x = rung.read_table("grades.csv")
     model = rung.OrdinalHME(order=ORDER, gate="rbf", costs={"high": 4}, random_state=3)
-    expected = model.fit(x.drop(columns="noise"), y).predict_table(x)
-    assert list(table) == list(expected) and list(table["prediction"]) == list(
-        expected["prediction"]
-    )
-    np.testing.assert_allclose(table["p_mid"], expected["p_mid"], atol=0.05)
+    expected = model.fit(x.drop(columns=["noise", "grade"]), x["grade"]).predict_table(x)
+    pd.testing.assert_frame_equal(table, expected, rtol=1e-6)
 
 
 def test_a_text_target_without_order_is_unordered(rung_command):
@@ -85,3 +81,13 @@ def test_compare(rung_command):
     result = rung_command(f"{line} --group region --out scores.csv")
     assert result.status == 0 and "baseline" in result.out and "(0." in result.out
     assert list(pd.read_csv("scores.csv")["model"])[-1] == "baseline"
+
+
+def test_labels_with_signs_and_a_list_of_prices(rung_command):
+    Path("t.csv").write_text("a,y\n" + "1,10%\n2,20%\n3,Top\n" * 4)
+    Path("c.csv").write_text("label,price\ntop,9\n")
+    assert (
+        rung_command("fit t.csv --target y --order 10%,20%,Top --model linear --costs c.csv").status
+        == 0
+    )
+    assert rung.load("t.rung").costs == {"top": 9}

@@ -101,3 +101,13 @@ def test_every_form_of_costs():
     for wrong in (np.array(expected), {"hihg": 5}, {"high": -1}, "linear"):
         with pytest.raises(rung.RungError, match="costs"):
             cost_matrix(wrong, labels)
+
+
+def test_a_column_that_was_empty_is_ignored_whatever_it_holds_later():
+    schema = learn_schema(as_table(pd.DataFrame({"e": [None, None]})), np.ones(2, bool))
+    assert np.isnan(schema.encode(as_table(pd.DataFrame({"e": ["text", 3]})))).all()
+
+
+def test_bins_from_pandas_are_ordered_labels():
+    y = as_series(pd.cut([1, 12, 7], [0, 5, 10, 15]), "y")
+    assert learn_labels(y, None, True).values == ("(0, 5]", "(5, 10]", "(10, 15]")

@@ -3,6 +3,7 @@
 import csv
 import io
 import zipfile
+from decimal import Decimal
 
 import numpy as np
 import openpyxl
@@ -91,7 +92,6 @@ def test_same_as_the_clean_file(path, name):
         "byte-order mark",
         "spaces in numbers",
         "trailing separators",
-        "month names",
     )
     assert bool(table.attrs["notes"]) != silent
 
@@ -244,3 +244,61 @@ def test_any_damage_gives_a_table_or_a_clear_error(path, name, edits):
         assert len(read(path, content)) >= 1
     except rung.RungError as error:
         assert len(str(error)) > 30
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "first_column"),
+    [
+        ("a,b\n-999.0,x\n2,y\n", {"missing": [-999]}, [np.nan, 2]),
+        ("a,b\nNA,1\nEU,2\n", {"text": ["a"]}, ["NA", "EU"]),
+        ("a,b\n007,1\n-,2\n345,3\n", {}, ["007", "-", "345"]),
+        ("a,b\n9007199254740993,1\n12,2\n", {}, ["9007199254740993", "12"]),
+        ("a,b\n01.02.2024,1\n", {"dates": "month-first"}, [pd.Timestamp("2024-01-02")]),
+        ("a,b\n20,dent\n30,dent\n21,total loss\n", {}, [20, 30, 21]),
+        ("a,b\nx,1\ny,3\nAverage,2\n", {}, ["x", "y"]),
+        ("a,b\naverage,1\ngood,3\naverage,2\n", {}, ["average", "good", "average"]),
+        ("a,b,c\n1,2,3\n4,5,6\nSource: a survey,,\n", {}, [1, 4]),
+        ("a,b\nunknown,p\n20,q\n21,r\n22,q\n", {"missing": "unknown"}, [np.nan, 20, 21, 22]),
+        (",,a,b\ng,1,2,3\nh,2,3,4\n", {}, ["g", "h"]),
+        ("c\na\nc\nb\n", {}, ["a", "c", "b"]),
+        ("a\n1,5\n2\n", {}, [1.5, 2]),
+        ('a,b\n"x" ,1\n', {}, ["x"]),
+    ],
+)
+def test_rows_and_values_that_are_easily_lost(path, content, options, first_column):
+    pd.testing.assert_series_equal(
+        read(path, content, **options).iloc[:, 0], pd.Series(first_column), check_names=False
+    )
+
+
+def test_a_list_does_not_set_the_decimal_mark_of_other_columns(path):
+    with pytest.raises(rung.RungError, match="'45,000'.*--decimal"):
+        read(path, 'ticked,salary\n"1,2","45,000"\n"2,3","52,500"\n')
+
+
+def test_a_model_remembers_percent_signs_and_the_order_of_dates(path):
+    x = read(path, "growth,day\n30%,25/01/2024\n400%,02/03/2024\n")
+    table = read(path, "growth,day\n1%,05/02/2024\n", model=rung.OrdinalLinear().fit(x, [0, 1]))
+    assert table.iloc[0].tolist() == [0.01, pd.Timestamp("2024-02-05")]
+
+
+def test_typed_cells_read_as_their_text_would(tmp_path):
+    order = pd.Categorical(["low", "high"], ["low", "high"], ordered=True)
+    typed = {"flag": [True, False], "amount": [Decimal("0.25"), Decimal("-999")], "grade": order}
+    pd.DataFrame(typed).to_parquet(tmp_path / "t.parquet")
+    book = openpyxl.Workbook()
+    for row in [["flag", "amount", "site"], [True, 0.25, "A"], [False, -999, None]]:
+        book.active.append(row)
+    book.active.merge_cells("C2:C3")
+    book.save(tmp_path / "t.xlsx")
+    parquet, workbook = (
+        rung.read_table(tmp_path / name, missing="-999") for name in ("t.parquet", "t.xlsx")
+    )
+    for table in (parquet, workbook):
+        pd.testing.assert_frame_equal(
+            table.iloc[:, :2], pd.DataFrame({"flag": ["True", "False"], "amount": [0.25, np.nan]})
+        )
+    assert list(parquet["grade"].cat.categories) == ["low", "high"] and list(workbook["site"]) == [
+        "A",
+        "A",
+    ]

@@ -22,6 +22,8 @@ def model_options(settings: Iterable[str], known: Iterable[str]) -> dict[str, An
             raise RungError(f"--set {setting} has no value. Write --set {name}=VALUE.")
         if name not in known:
             raise no_such("option", name, known)
+        if name == "order":
+            raise RungError("--set cannot change the order. Use --order.")
         options[name] = _value(text)
     return options
 
@@ -46,9 +48,8 @@ def parse_costs(text: str | None) -> Any:
             )
         reader = Reader(text, ReadOptions(header_row=1))
         raw = reader.whole()
-        return reader.typed(raw.iloc[:, 1:]).set_axis(
-            [clean(as_text(label)) for label in raw.iloc[:, 0]]
-        )
+        matrix = reader.typed(raw.iloc[:, 1:]).set_axis([clean(as_text(c)) for c in raw.iloc[:, 0]])
+        return matrix.iloc[:, 0] if matrix.shape[1] == 1 else matrix
     prices = {}
     for item in as_list(text):
         label, _, price = item.rpartition("=")
@@ -62,6 +63,8 @@ def parse_costs(text: str | None) -> Any:
 def check_output(out: Path, *others: Path | None) -> None:
     """Refuses, before any long work, a path that cannot be written or that is another file's."""
     check_writable(out)
+    if out.suffix.lower() in (".xlsx", ".xls", ".parquet"):
+        raise RungError(f"Rung does not write {out.suffix} files. Tables are written as .csv.")
     for other in filter(None, others):
         if out.resolve() == other.resolve():
             raise RungError(f"Writing {out} would overwrite {other}. Choose another name.")

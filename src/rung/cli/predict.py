@@ -89,6 +89,7 @@ class Tally:
 
     model: Any
     n_rows: int = 0
+    n_unknown: int = 0
     trouble: str = ""
     totals: dict[str, float] = field(default_factory=dict)
 
@@ -111,6 +112,7 @@ class Tally:
             self.trouble = str(error)
             return
         self.n_rows += known.sum()
+        self.n_unknown += (y.notna() & ~known).sum()
         if not np.any(weights):
             return
         rows, kept = unmerged(self.model._schema, labels, x[known], y[known], weights)
@@ -123,6 +125,8 @@ class Tally:
     def tell(self, n_all: int) -> None:
         if self.trouble:
             tell(f"No scores are given. {self.trouble}")
+        elif self.n_unknown and not self.totals:
+            tell("No scores are given, since none of the true labels is one that the model knows.")
         elif self.totals:
             scores = ", ".join(
                 f"{_NAMES[name]} {total / self.overlap.n_cases:.3f}"

@@ -1,5 +1,6 @@
 """From a file and the flags that describe it, to inputs, labels and weights."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,8 @@ from rung.tables.labels import learn_labels
 from rung.tables.options import ReadOptions
 from rung.tables.reading import Reader, find_column, need_column
 from rung.tables.schema import as_text
+
+_BARE_NUMBER = re.compile(r"[-+]?(0|[1-9]\d*)?([.,]\d+)?")
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,12 @@ def load_problem(request: Request) -> tuple[Problem, dict[str, Any]]:
         raise RungError(
             f"No input columns are left beside {target!r}. Check --drop and --separator."
         )
+    if order is None and not request.unordered:
+        order = reader.orders.get(str(target))
+    if order is not None and not (order and all(order)):
+        raise RungError(
+            "--order has an empty label. List the labels with one comma between each two."
+        )
     y = read_labels(reader, raw[target], order)
     problem = labelled(reader, raw, reader.typed(raw.loc[y.notna(), inputs]), y, weight, group)
     ordered = order is not None or (problem.y.dtype.kind in "if" and not request.unordered)
@@ -80,10 +89,10 @@ def load_problem(request: Request) -> tuple[Problem, dict[str, Any]]:
 
 def read_labels(reader: Reader, raw: pd.Series, known: list[str] | None) -> pd.Series:
     """Labels as numbers if they are, else as text in the `known` spellings. Gaps stay gaps."""
-    column = Cells(raw, reader.context, known or ())
     as_written = any(find_column(name, [str(raw.name)]) for name in reader.options.text)
-    if as_written or (known and not all(map(cells.is_number, known))) or raw.dtype == bool:
-        values = column.labels(known or (), exact=as_written)
+    column = Cells(raw, reader.context, known or (), exact=as_written)
+    if as_written or (known and not all(_BARE_NUMBER.fullmatch(label) for label in known)):
+        values = column.labels(known or ())
     else:
         values = column.inferred()
         values = column.labels() if values.dtype.kind == "M" else values

@@ -37,6 +37,7 @@ _YEAR_LAST = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(\d{4}|\d\d)")
 _MONTH_NAMED = re.compile(
     r"(?:(\d\d?)[- ]([A-Za-z]{3,9})\.?|([A-Za-z]{3,9})\.? (\d\d?)),?[- ](\d{4}|\d\d)"
 )
+SHORT_YEAR = re.compile(r"\d\d?[-/. ]\w+[-/. ]\d\d(\D|$)")
 _MONTHS = "january february march april may june july august september october november december"
 
 
@@ -49,6 +50,15 @@ def clean(text: str) -> str:
 def key(text: str) -> str:
     """What two spellings of one name or label share: they differ in case, width or spacing."""
     return " ".join(unicodedata.normalize("NFKC", clean(text)).casefold().split())
+
+
+def label_key(text: str) -> str:
+    """As `key`, but also the same for "yes" and "yes.", and for "3" and "3.0"."""
+    folded = key(text)
+    whole, point, fraction = folded.partition(".")
+    return (
+        whole if point and whole and fraction == "0" * len(fraction) * whole.isdigit() else folded
+    )
 
 
 def is_blank(cell: Any) -> bool:
@@ -78,9 +88,9 @@ def is_number(cell: Any) -> bool:
     return any(number(clean(cell), mark) for mark in ".,")
 
 
-def dates(texts: Sequence[str], day_first: bool) -> np.ndarray:
+def dates(texts: Sequence[str], day_first: bool, dots_day_first: bool = True) -> np.ndarray:
     """Each text as a moment in UTC, or NaT. `day_first` settles 01/02/2024."""
-    iso = pd.Series([_iso(text, day_first) for text in texts], dtype=object)
+    iso = pd.Series([_iso(text, day_first, dots_day_first) for text in texts], dtype=object)
     style = "mixed" if iso.str.contains(r"[AaPp][Mm]", na=False).any() else "ISO8601"
     return (
         pd.to_datetime(iso, errors="coerce", utc=True, format=style)
@@ -89,7 +99,7 @@ def dates(texts: Sequence[str], day_first: bool) -> np.ndarray:
     )
 
 
-def _iso(text: str, day_first: bool) -> str | None:
+def _iso(text: str, day_first: bool, dots_day_first: bool) -> str | None:
     time = _TIME.search(text[:60])
     text = text[: time.start()] if time else text
     if found := _YEAR_FIRST.fullmatch(text):
@@ -98,7 +108,7 @@ def _iso(text: str, day_first: bool) -> str | None:
         day, mark, month, year = found.groups()
         if mark == "." and len(year) + len(day) + len(month) < 6:  # A version, such as 1.2.10.
             return None
-        day, month = (day, month) if day_first or mark == "." else (month, day)
+        day, month = (day, month) if day_first or (mark == "." and dots_day_first) else (month, day)
     elif found := _MONTH_NAMED.fullmatch(text):
         day, name, year = found[1] or found[4], (found[2] or found[3]).lower(), found[5]
         month = next((str(i) for i, m in enumerate(_MONTHS.split(), 1) if m.startswith(name)), "0")

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import compress, filterfalse
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,7 @@ class Context:
     notes: list[str]
     decimals: set[str] = field(default_factory=set)
     day_first: set[bool] = field(default_factory=set)
+    written: dict[str, str] = field(default_factory=dict)
 
     def note(self, message: str) -> None:
         if message not in self.notes and len(self.notes) < 200:
@@ -38,16 +40,22 @@ class Context:
 class Cells:
     """One column. The work is done on its distinct values, and `codes` spreads the results."""
 
-    def __init__(self, raw: pd.Series, context: Context, labels: Collection[str] = ()) -> None:
-        """`labels` are known to be labels, even if they look like marks for missing values."""
-        self.name, self.lines, self.context = str(raw.name), raw.index, context
+    def __init__(
+        self, raw: pd.Series, context: Context, labels: Collection[str] = (), exact: bool = False
+    ) -> None:
+        """`labels` never count as marks for a gap, and if `exact`, no text does."""
+        self.name, self.lines, self.context, self.exact = str(raw.name), raw.index, context, exact
         self.codes, distinct = pd.factorize(raw.to_numpy(object))
-        marks = cells.MISSING_MARKS | {mark.strip().lower() for mark in context.options.missing}
+        given = {mark.strip().lower() for mark in context.options.missing}
+        marks = given | ({""} if exact else cells.MISSING_MARKS)
         marks -= {label.lower() for label in labels} - {""}
-        values = [cells.clean(value) if isinstance(value, str) else value for value in distinct]
+        values = [cells.clean(str(v)) if isinstance(v, str | bool) else v for v in distinct]
         self.known = np.array(
             [not isinstance(v, str) or v.lower() not in marks for v in values], bool
         )
+        if codes := {cells.number(mark, ".") for mark in given} - {None}:
+            self.known &= [cells.number(str(value), ".") not in codes for value in values]
+        self.worded_gaps = [v for v in compress(values, ~self.known) if str(v).isalpha()]
         self.values = [value for value, known in zip(values, self.known, strict=True) if known]
         self.counts = np.bincount(self.codes + 1, minlength=len(values) + 1)[1:][self.known]
         self.is_dash = np.array([value in cells.DASHES for value in self.values], bool)
@@ -63,13 +71,18 @@ class Cells:
                 return self.numbers()
             if self._mostly(self._as_dates and ~np.isnat(next(iter(self._as_dates.values())))):
                 return self.dates()
+            if self._as_numbers and 2 * sum(map(cells.is_number, self.values)) > len(self.values):
+                words = listed(filterfalse(cells.is_number, self.values), 3)
+                self.context.note(
+                    f"Column {self.name!r} holds {words} among numbers, so all are labels."
+                )
         return self.labels()
 
     def like(self, column: Column) -> np.ndarray:
         """As the type that a model was fitted on."""
-        if column.kind == "category":
+        if column.kind in ("category", "empty"):
             return self.labels(column.categories)
-        return self.dates(serials=True) if column.kind == "date" else self.numbers(column)
+        return self.dates(column) if column.kind == "date" else self.numbers(column)
 
     def show_conventions(self) -> None:
         """Tells the context of any decimal mark or date order that this column proves."""
@@ -95,52 +108,61 @@ class Cells:
                 f"Column {self.name!r} mixes units: "
                 f"{listed(sorted(set(signs)))}. Use one for all rows."
             )
-        if "%" in kinds and _are_fractions(values, trained):
+        if "%" in kinds and _are_fractions(trained):
+            self.context.written[self.name] = "percent"
             values = np.array([float(f"{value / 100:.15g}") for value in values])
             self.context.note(f"Percentages in {self.name!r} were read as fractions: 5% is 0.05.")
         elif kinds:
             self.context.note(f"The sign {listed(kinds)} in {self.name!r} was dropped.")
         if mark == "," and not self.context.options.decimal and not self._plain_whole_numbers():
-            self.context.note("Numbers have a decimal comma: 1.234,5 is 1234.5.")
+            self.context.note(f"Numbers in {self.name!r} have a decimal comma: 1,5 is 1.5.")
         out = self._spread(values, np.nan)
         whole = (np.abs(out) < 2**53).all() and (out % 1 == 0).all()
         return out.astype(np.int64) if whole else out
 
-    def dates(self, serials: bool = False) -> np.ndarray:
+    def dates(self, trained: Column | None = None) -> np.ndarray:
         readings = self._as_dates or {True: self._read_dates(True)}
-        values, *others = readings.values()
-        if others and not np.array_equal(values, others[0], equal_nan=True):
-            if len(self.context.day_first) != 1:
+        first, (values, *others) = next(iter(readings)), readings.values()
+        in_doubt = bool(others) and not np.array_equal(values, others[0], equal_nan=True)
+        if in_doubt:
+            remembered = {trained.written == "day-first"} if trained and trained.written else set()
+            shown = self.context.day_first or remembered
+            if len(shown) != 1:
                 where = self._place(int(np.argmax((values != others[0]) & ~np.isnat(values))))
                 raise RungError(
-                    f"{where} has the day or the month first. Say which: "
-                    "--dates day-first or --dates month-first."
+                    f"{where} has the day or the month first. "
+                    "Say which: --dates day-first or --dates month-first."
                 )
-            values = readings[next(iter(self.context.day_first))]
-        if (
-            len(readings) == 1
-            and not self.context.options.dates
-            and any(isinstance(v, str) for v in self.values)
-        ):
-            self.context.note(
-                f"Dates in {self.name!r} have the {'day' if True in readings else 'month'} first."
-            )
-        if serials and np.isnat(values).all() and self._as_numbers:
+            (first,) = shown
+            values = readings[first]
+        if self._as_dates and (in_doubt or not others):
+            self.context.written[self.name] = "day-first" if first else "month-first"
+            if not self.context.options.dates:
+                self.context.note(
+                    f"Dates in {self.name!r} were read {self.context.written[self.name]}."
+                )
+        if any(cells.SHORT_YEAR.match(str(value)) for value in self.values[:_PROBE]):
+            self.context.note(f"Two-digit years in {self.name!r} were read as 1969 to 2068.")
+        if trained and np.isnat(values).all() and self._as_numbers:
             days = next(iter(self._as_numbers.values()))[0]
             microseconds = np.where((days > 366) & (days < 110_000), days * 864e8, np.nan)
             values = _SERIAL_ZERO + microseconds.round().astype("m8[us]")
             self.context.note(f"Numbers in {self.name!r} were read as a spreadsheet's dates.")
-        self._check(np.isnat(values), "a date", serials)
+        self._check(np.isnat(values), "a date", trained is not None)
         return self._spread(values, np.datetime64("NaT", "us"))
 
-    def labels(self, known: Iterable[str] = (), exact: bool = False) -> np.ndarray:
+    def labels(self, known: Iterable[str] = ()) -> np.ndarray:
         """Spellings that differ only in case or spacing become the known or the commonest one."""
         texts, known = [_label(value) for value in self.values], list(known)
-        if not exact:
+        if self.worded_gaps and not self.context.options.missing:
+            self.context.note(
+                f"{listed(self.worded_gaps)} in {self.name!r} counts as missing; --text keeps it."
+            )
+        if not self.exact:
             commonest = [texts[i] for i in np.argsort(-self.counts, kind="stable")]
-            spelling = {_label_key(text): text for text in reversed(known + commonest)}
+            spelling = {cells.label_key(text): text for text in reversed(known + commonest)}
             as_is = set(known)
-            merged = [text if text in as_is else spelling[_label_key(text)] for text in texts]
+            merged = [text if text in as_is else spelling[cells.label_key(text)] for text in texts]
             changed = [
                 f"{old} = {new}" for old, new in zip(texts, merged, strict=True) if old != new
             ]
@@ -158,10 +180,10 @@ class Cells:
 
     def _holds_codes(self) -> bool:
         """Whether digits are names: 007, or more of them than a float can tell apart."""
-        digits = [v for v in self.values[:10_000] if isinstance(v, str) and v.isdigit()]
-        lengths = {len(v) for v in digits}
-        padded = any(v[0] == "0" and len(v) > 2 for v in digits)
-        return len(digits) == min(len(self.values), 10_000) and (padded or min(lengths) > 15)
+        some = [value for value in self.values[:10_000] if value not in cells.DASHES]
+        if not all(isinstance(value, str) and value.isdigit() for value in some):
+            return False
+        return any(len(value) > 15 or (value[0] == "0" and len(value) > 2) for value in some)
 
     def _plain_whole_numbers(self) -> bool:
         return not any(
@@ -215,14 +237,16 @@ class Cells:
     def _decimal(self, readings: dict[str, tuple[np.ndarray, list[str]]]) -> str:
         if len(readings) == 1 or np.array_equal(readings["."][0], readings[","][0], equal_nan=True):
             return next(iter(readings))
-        if len(self.context.decimals) == 1:
+        # In a comma-separated file, "1,2" is as likely a list as a number, and proves little.
+        doubtful = self.context.separator == "," and "," in self.context.decimals
+        if len(self.context.decimals) == 1 and not doubtful:
             return next(iter(self.context.decimals))
         index = int(np.nanargmax(np.abs(readings["."][0] - readings[","][0]) > 0))
-        if self.context.separator == "," and "," in self.values[index]:
+        if self.context.separator == "," and "," in self.values[index] and not doubtful:
             self.context.note(
                 f"Commas in {self.name!r} were read as thousands marks; --decimal , says otherwise."
             )
-        elif "," in self.values[index] or self.context.separator == ";":
+        elif doubtful or "," in self.values[index] or self.context.separator == ";":
             raise RungError(
                 f"{self._place(index)} may have a decimal mark or a thousands mark. "
                 "Name the decimal mark: --decimal . or --decimal ,"
@@ -246,7 +270,7 @@ class Cells:
         texts = [
             v.isoformat() if isinstance(v, datetime.date) else str(v) for v in self.values[:most]
         ]
-        return cells.dates(texts, day_first)
+        return cells.dates(texts, day_first, self.context.options.dates != "month-first")
 
     def _check(self, unread: np.ndarray, kind: str, trained: bool) -> None:
         unread = unread & ~self.is_dash
@@ -271,17 +295,6 @@ def _label(value: Any) -> str:
     return as_text(value)
 
 
-def _label_key(text: str) -> str:
-    folded = cells.key(text)
-    whole, point, fraction = folded.partition(".")
-    return (
-        whole if point and whole and fraction == "0" * len(fraction) * whole.isdigit() else folded
-    )
-
-
-def _are_fractions(values: np.ndarray, trained: Column | None) -> bool:
-    """Whether 5% is 0.05. It is 5 only for a model that was fitted on numbers of that size."""
-    if trained is None or max(map(abs, trained.span)) <= 1.5:
-        return True
-    middle, typical = np.mean(trained.span), np.nanmedian(values)
-    return bool(abs(typical / 100 - middle) <= abs(typical - middle))
+def _are_fractions(trained: Column | None) -> bool:
+    """Whether 5% is 0.05. It is 5 only for a model that was fitted on bare numbers above 1.5."""
+    return trained is None or trained.written == "percent" or max(map(abs, trained.span)) <= 1.5

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from rung.core.errors import RungError, listed
+from rung.tables.cells import label_key
 from rung.tables.frames import as_table
 from rung.tables.labels import Labels
 from rung.tables.schema import as_text
@@ -32,7 +33,9 @@ def cost_matrix(costs: Any, labels: Labels) -> np.ndarray:
         row = _code(true, labels)
         if isinstance(prices, Mapping):
             for predicted, price in prices.items():
-                matrix[row, _code(predicted, labels)] = _price(price, true)
+                column = _code(predicted, labels)
+                if column != row or not pd.isna(price):  # A matrix may leave its diagonal blank.
+                    matrix[row, column] = _price(price, true)
         else:
             matrix[row, ranks != row] = _price(prices, true)
     return matrix
@@ -40,6 +43,10 @@ def cost_matrix(costs: Any, labels: Labels) -> np.ndarray:
 
 def as_mapping(costs: Any) -> Mapping[Any, Any]:
     if isinstance(costs, pd.DataFrame):
+        if costs.index.has_duplicates or costs.empty:
+            raise RungError(
+                "costs must have one row for each true label, with its prices beside it."
+            )
         return {true: row.to_dict() for true, row in costs.iterrows()}
     if isinstance(costs, pd.Series):
         return costs.to_dict()
@@ -52,13 +59,14 @@ def as_mapping(costs: Any) -> Mapping[Any, Any]:
 
 
 def _code(label: Any, labels: Labels) -> int:
-    texts = [as_text(value) for value in labels.values]
-    if as_text(label) not in texts:
+    text, texts = as_text(label), [as_text(value) for value in labels.values]
+    alike = [each for each in texts if label_key(each) == label_key(text)]
+    if text not in texts and len(alike) != 1:
         raise RungError(
             f"costs names {listed([label])}, which is not a label of the target. "
             f"The labels are {listed(labels.values, 30)}."
         )
-    return texts.index(as_text(label))
+    return texts.index(text if text in texts else alike[0])
 
 
 def _price(price: Any, label: Any) -> float:

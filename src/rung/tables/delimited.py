@@ -117,6 +117,9 @@ def _separator(head: list[str]) -> str:
             return 0
         return max(widths.values(), default=0)
 
+    body = [line for line in head[1:] if line.strip()]
+    if body and "," not in head[0] and all(re.fullmatch(r"-?\d+(,\d+)?\s*", line) for line in body):
+        return ";"  # One column, with decimal commas.
     best = max("\t;|,", key=regularity)
     return best if 2 * regularity(best) >= regularity(",") + 1 else ","
 
@@ -124,9 +127,11 @@ def _separator(head: list[str]) -> str:
 def _rows(
     path: Path, encoding: str, separator: str, skip_first: bool
 ) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(
-        _lines(path, encoding), delimiter=separator, skipinitialspace=True, strict=True
-    )
+    # Strict reading is what catches an open quote, but it would refuse a space after a closed one.
+    mark = re.escape(separator)
+    padding = re.compile(rf'(?<=[^"{mark} ]") +(?={mark}|\r?$)')
+    lines = (padding.sub("", text) if '" ' in text else text for text in _lines(path, encoding))
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     line = 1
     try:
         for row in reader:

@@ -1,7 +1,7 @@
 """Arrays and frames of any kind, in and out."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import narwhals as nw
@@ -18,13 +18,16 @@ class Table:
     columns: list[pd.Series]
     names: list[str] | None
     n_rows: int
+    written: Mapping[str, str] = field(default_factory=dict)  # See `Column.written`.
 
 
 def as_table(x: Any) -> Table:
     if isinstance(x, pd.DataFrame):
         named = all(isinstance(name, str) for name in x.columns)
         columns = [x.iloc[:, i] for i in range(x.shape[1])]
-        table = Table(columns, list(x.columns) if named else None, len(x))
+        table = Table(
+            columns, list(x.columns) if named else None, len(x), x.attrs.get("written", {})
+        )
     elif (frame := _foreign_frame(x)) is not None:
         columns = [_from_narwhals(column) for column in frame.iter_columns()]
         table = Table(columns, frame.columns, len(frame))
@@ -42,10 +45,10 @@ def as_table(x: Any) -> Table:
 
 def as_series(values: Any, what: str) -> pd.Series:
     """One column of labels or weights, given as any sequence, series or one-column table."""
-    if isinstance(values, pd.Series):
-        return values
-    if isinstance(values, pd.Categorical):
-        return pd.Series(values)
+    if isinstance(values, pd.Series | pd.Categorical):
+        values = pd.Series(values)
+        binned = isinstance(getattr(values.dtype, "categories", None), pd.IntervalIndex)
+        return values.cat.rename_categories(str) if binned else values
     series = nw.from_native(values, series_only=True, pass_through=True)
     if isinstance(series, nw.Series):
         return _from_narwhals(series)

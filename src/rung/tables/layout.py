@@ -15,7 +15,10 @@ from rung.tables.schema import MAX_COLUMNS, as_text
 
 Row = tuple[int, list[Any]]
 _LOOK_AHEAD, _MOST_TITLE_ROWS, _MOST_FOOTER_ROWS = 200, 50, 8
-_TOTAL = re.compile(r"((grand|sub) ?)?(totals?|totale|sum|summe|gesamt|итого|合计|合計)\b:?( .*)?")
+_TOTAL = re.compile(
+    r"((grand|sub)[ -]?)?(totals?|totale|sum|summe|gesamt|итого|合计|合計) ?(:|\(.*)?"
+)
+_SUMMARY = re.compile(rf"{_TOTAL.pattern}|(average|mean|median):?")
 
 
 def raw_chunks(
@@ -105,6 +108,14 @@ def _header_position(head: list[Row], header_row: int | None, expected: Collecti
     at = merits.index(max(merits))
     if not merits[at][0] and any(merit[1] and not merit[2] for merit in merits[:at]):
         at = [merit[1] for merit in merits].index(True)
+    if (
+        not merits[at][0]
+        and at
+        and any(map(is_number, texts[at]))
+        and merits[at - 1][2]
+        and filled[at - 1] > 1
+    ):
+        return at - 1  # A header with several blank cells.
     while at + 2 < len(head) and at + 1 < len(merits) and merits[at + 1] == merits[at]:
         recurs = any(texts[at + 1] & later for later in texts[at + 2 :])
         if len(texts[at + 1]) <= len(texts[at]) or recurs or any(map(is_number, texts[at + 1])):
@@ -150,9 +161,9 @@ def _is_units_row(rows: list[list[Any]], width: int) -> bool:
         if not isinstance(top, str) or top in rest or re.match(r"\W*\d", top):
             return False
         words_over_numbers += 2 * sum(map(is_number, rest)) > len(rest)
-    return words_over_numbers > 1 or (
-        words_over_numbers == 1 and not re.search(r"\d", _text(rows[0]))
-    )
+    # One word over one number may be a case with a bad cell, unless the row has nothing else.
+    alone = sum(not is_blank(cell) for cell in rows[0]) == 1 if words_over_numbers else False
+    return words_over_numbers > 1 or (alone and not re.search(r"\d", _text(rows[0])))
 
 
 def _cases(
@@ -161,7 +172,8 @@ def _cases(
     """Rows of the header's width. The last few wait, since they may be totals or footnotes."""
     width, held, n_headers = len(header), deque[Row](), 0
     named = max(place for place, cell in enumerate(header, 1) if not is_blank(cell))
-    before, totals_are_labels = (header_line, header), False
+    before = (header_line, header)
+    kept_words: dict[str, int] = {}
 
     def fitted(line: int, row: list[Any]) -> Row:
         if len(row) == width:
@@ -174,44 +186,57 @@ def _cases(
             )
         return line, (row + [""] * width)[:width]
 
-    for count, (line, row) in enumerate(rows):
-        if row == header:
+    def kept(line: int, row: list[Any]) -> Row:
+        if word := _summary_word(row):
+            kept_words.setdefault(word, line)
+        return fitted(line, row)
+
+    for line, row in rows:
+        if width > 1 and row == header:
             n_headers += 1
             continue
         held.append((line, row))
         if len(held) > _MOST_FOOTER_ROWS:
             before = held.popleft()
-            totals_are_labels |= count < _LOOK_AHEAD and _is_total(before[1])
-            yield fitted(*before)
+            yield kept(*before)
     last = [before, *held]
-    totals_are_labels |= sum(_is_total(row) for _, row in last[: -len(held) // 2]) > 0
-    end = len(last)
-    while end > 2 and (_is_remark(last[end - 1][1], width) or _is_total(last[end - 1][1])):
-        end -= 1
-    for place in range(end, len(last)):
-        (line, row), apart = last[place], last[place][0] > last[place - 1][0] + 1
-        if not totals_are_labels if _is_total(row) else apart or len(row) < width:
-            for line, row in last[place:]:
-                notes.append(
-                    f"Line {line} is a total or a footnote, and was "
-                    f"skipped: {listed([_text(row)])}."
-                )
-            del last[place:]
-            break
-    yield from (fitted(*row) for row in last[1:])
+    end = _end_of_cases(last, width, kept_words)
+    yield from (kept(*row) for row in last[1:end])
+    for line, row in last[end:]:
+        notes.append(
+            f"Line {line} is a total or a footnote, and was skipped: {listed([_text(row)])}."
+        )
+    for word, line in kept_words.items():
+        if _TOTAL.fullmatch(word):
+            notes.append(
+                f"Rows that start with {word!r}, first in line {line}, were kept as "
+                "cases. Remove them if they are subtotals."
+            )
     if n_headers:
         notes.append(f"{n_headers:,} repeat(s) of the header were skipped.")
 
 
-def _is_total(row: list[Any]) -> bool:
-    words = [
-        cell for cell in row if isinstance(cell, str) and not is_blank(cell) and not is_number(cell)
-    ]
-    return (
-        len(words) == 1
-        and bool(_TOTAL.fullmatch(key(words[0])))
-        and (any(map(is_blank, row)) or "total" in key(words[0]))
-    )
+def _end_of_cases(last: list[Row], width: int, kept_words: Collection[str]) -> int:
+    """Where the totals and footnotes start. A word that cases start with too marks no total."""
+    end = len(last)
+    while end > 2 and (_is_remark(last[end - 1][1], width) or _summary_word(last[end - 1][1])):
+        end -= 1
+    labels = {*kept_words, *(_summary_word(row) for _, row in last[1:end])}
+    for place in range(end, len(last)):
+        (line, row), word = last[place], _summary_word(last[place][1])
+        set_apart = line > last[place - 1][0] + 1 or len(row) < width or ": " in _text(row)
+        if word not in labels if word else set_apart:
+            return place
+    return len(last)
+
+
+def _summary_word(row: list[Any]) -> str:
+    """Such as "total", if the row starts with that and goes on with nothing but numbers."""
+    if isinstance(row[0], str) and row[0][:1].isdigit():
+        return ""
+    first, *rest = (cell for cell in row if not is_blank(cell))
+    word = first.strip().lower() if isinstance(first, str) else ""
+    return word if _SUMMARY.fullmatch(word) and rest and all(map(is_number, rest)) else ""
 
 
 def _is_remark(row: list[Any], width: int) -> bool:

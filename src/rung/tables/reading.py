@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from rung.core.errors import RungError, RungWarning, listed, no_such
@@ -17,7 +18,7 @@ from rung.tables.columns import Cells, Context
 from rung.tables.delimited import open_delimited
 from rung.tables.layout import is_unnamed, raw_chunks
 from rung.tables.options import ReadOptions
-from rung.tables.schema import MAX_COLUMNS, Column, Schema
+from rung.tables.schema import MAX_COLUMNS, Column, Schema, as_text
 from rung.tables.workbooks import open_workbook
 
 # These bound what is read whole. Scoring reads a chunk at a time, and has no such limit.
@@ -55,14 +56,33 @@ def read_table(
     missing : further marks for a missing value
     text : columns to keep as labels, exactly as written
     """
-    missing, text = ([each] if isinstance(each, str) else list(each) for each in (missing, text))
-    options = ReadOptions(sheet, header_row, separator, encoding, decimal, dates, missing, text)
+    missing, text = (
+        [as_text(item) for item in np.atleast_1d(list(each) if isinstance(each, set) else each)]
+        for each in (missing, text)
+    )
+    options = ReadOptions(
+        None if sheet is None else str(sheet),
+        header_row,
+        separator,
+        encoding,
+        decimal,
+        dates,
+        missing,
+        text,
+    )
+    if model is not None and not hasattr(model, "_schema"):
+        raise RungError("model must be a fitted Rung model. Fit it first, or leave it out.")
     schema = None if model is None else model._schema
     reader = Reader(path, options, [] if schema is None else schema.names)
     raw = reader.whole()
+    for name in text:
+        need_column(name, raw.columns)
     trained = {} if schema is None else reader.columns_of(schema, raw)
     table = reader.typed(raw, trained).rename(columns={name: c.name for name, c in trained.items()})
     table = table.reset_index(drop=True)
+    for name, order in reader.orders.items():
+        if name in table and table[name].dropna().isin(order).all():
+            table[name] = pd.Categorical(table[name], order, ordered=True)
     table.attrs["notes"] = tuple(reader.notes)
     if reader.notes:
         warnings.warn(f"{Path(path).name}: {' '.join(reader.notes)}", RungWarning, stacklevel=2)
@@ -91,6 +111,7 @@ class Reader:
     ) -> None:
         self.path, self.options, self.expected = Path(path), options, expected
         self.notes: list[str] = []
+        self.orders: dict[str, list[str]] = {}
         self._n_lines: float | None = None
         self.context = Context(options, None, self.notes)
 
@@ -106,7 +127,7 @@ class Reader:
             with path.open("rb") as file:
                 magic = file.read(4)
             if magic == b"PAR1":
-                yield from _parquet_chunks(path, whole)
+                yield from _parquet_chunks(path, whole, self.orders)
                 return
             rows: Iterator[tuple[int, list[Any]]]
             if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
@@ -162,12 +183,14 @@ class Reader:
         """Every column of `raw` as numbers, dates or labels: as `trained` says, or as it looks."""
         trained = trained or {}
         as_written = {find_column(name, raw.columns) for name in self.options.text}
+        known = {name: column.categories for name, column in trained.items() if column.categories}
         unread = {
-            name: Cells(values, self.context, trained[name].categories if name in trained else ())
+            name: Cells(values, self.context, known.get(name, ()), exact=name in as_written)
             for name, values in raw.items()
             if values.dtype == object
-            or (name in trained and trained[name].kind == "category")
+            or name in known
             or name in as_written
+            or (self.options.missing and values.dtype.kind in "iuf")
         }
         for name, column in unread.items():
             if name not in as_written and (name not in trained or trained[name].kind != "category"):
@@ -179,10 +202,12 @@ class Reader:
             elif name in trained:
                 out[name] = unread.pop(name).like(trained[name])
             elif name in as_written:
-                out[name] = unread.pop(name).labels(exact=True)
+                out[name] = unread.pop(name).labels()
             else:
                 out[name] = unread.pop(name).inferred()
-        return pd.DataFrame(out, index=raw.index)
+        table = pd.DataFrame(out, index=raw.index)
+        table.attrs["written"] = dict(self.context.written)
+        return table
 
 
 @contextmanager
@@ -204,7 +229,10 @@ def _seekable(path: Path) -> Iterator[Path]:
             raise RungError(f"{path} is a device. Give a file, or pipe one in.")
 
 
-def _parquet_chunks(path: Path, whole: bool) -> Iterator[pd.DataFrame]:
+def _parquet_chunks(
+    path: Path, whole: bool, orders: dict[str, list[str]]
+) -> Iterator[pd.DataFrame]:
+    """Fills `orders` with the levels of each ordered categorical."""
     try:
         import pyarrow
         from pyarrow.parquet import ParquetFile
@@ -224,14 +252,18 @@ def _parquet_chunks(path: Path, whole: bool) -> Iterator[pd.DataFrame]:
                 name for name in file.schema_arrow.names if not name.startswith("__index_level_")
             ]
             for batch in file.iter_batches(max(100, CHUNK_CELLS // n_columns), columns=names):
-                nested = [f.name for f in batch.schema if pyarrow.types.is_nested(f.type)]
-                if nested:
-                    raise RungError(
-                        f"{path} has lists or records in {listed(nested)}. Flatten them."
-                    )
-                frame = batch.to_pandas(ignore_metadata=True).rename(columns=str.strip)
-                text = [name for name, values in frame.items() if values.dtype.kind == "O"]
-                frame = frame.astype(dict.fromkeys(text, object))
+                frame = batch.to_pandas(ignore_metadata=True, integer_object_nulls=True)
+                for field in batch.schema:
+                    values = frame[field.name]
+                    if getattr(values.dtype, "ordered", False):
+                        orders[field.name.strip()] = [as_text(c) for c in values.cat.categories]
+                    if pyarrow.types.is_decimal(field.type):
+                        frame[field.name] = values.astype(float)
+                    elif pyarrow.types.is_nested(field.type):
+                        frame[field.name] = values.map(str, na_action="ignore").astype(object)
+                    elif values.dtype.kind in "Ob":
+                        frame[field.name] = values.astype(object)
+                frame = frame.rename(columns=str.strip)
                 yield frame.set_axis(pd.RangeIndex(done + 1, (done := done + len(frame)) + 1))
     except (pyarrow.ArrowException, OSError, UnicodeError) as error:
         raise RungError(f"{path} is damaged ({str(error)[:100]}). Write it again.") from None

@@ -13,9 +13,9 @@ from rung.tables.frames import Table
 
 MAX_COLUMNS = 10_000
 MAX_CATEGORIES = 100_000
-_NUMERIC = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
+_NUMERIC = {"integer", "floating", "mixed-integer-float", "decimal", "boolean"}
 
-Kind = Literal["number", "date", "category"]
+Kind = Literal["number", "date", "category", "empty"]
 
 
 @dataclass(frozen=True)
@@ -26,9 +26,13 @@ class Column:
     kind: Kind
     categories: tuple[str, ...] = ()
     span: tuple[float, float] = (0.0, 0.0)  # The least and greatest number or date in training.
+    # How the training file wrote it, which settles "5%" and "01/02/2024" in later files.
+    written: str = ""  # "percent", "day-first", "month-first" or nothing.
 
     def encode(self, values: pd.Series) -> tuple[np.ndarray, list[str]]:
         """The values as floats with NaN for missing ones, and any categories that are new."""
+        if self.kind == "empty":
+            return np.full(len(values), np.nan), []
         if self.kind == "category":
             codes, texts = _factorize(values, self.name)
             known = pd.Index(self.categories, dtype=object).get_indexer(
@@ -46,6 +50,8 @@ class Column:
         return encoded, []
 
     def summary(self) -> str:
+        if self.kind == "empty":
+            return "ignored"
         if self.kind == "category":
             return f"{len(self.categories):,}: {listed(self.categories, 6)}"
         if self.kind == "date":
@@ -124,6 +130,7 @@ def learn_schema(table: Table, kept: np.ndarray) -> Schema:
         _learn_column(name, values if kept.all() else values[kept])
         for name, values in zip(names, table.columns, strict=True)
     ]
+    columns = [replace(c, written=table.written.get(c.name, "")) for c in columns]
     return Schema(tuple(columns), table.names is not None)
 
 
@@ -137,6 +144,8 @@ def as_text(value: Any) -> str:
 def _learn_column(name: str, values: pd.Series) -> Column:
     if types.is_complex_dtype(values):
         raise RungError(f"Complex data not supported: column {name!r}. Give real numbers.")
+    if values.isna().all():
+        return Column(name, "empty")
     inferred = types.infer_dtype(values.dropna()) if values.dtype == object else ""
     if types.is_datetime64_any_dtype(values) or inferred in ("date", "datetime"):
         return _with_span(Column(name, "date"), values)

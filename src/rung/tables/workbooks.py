@@ -30,6 +30,7 @@ def open_workbook(
             sheets = {name: book.get_sheet_by_name(name) for name in wanted}
             chosen = max(sheets, key=lambda name: _promise(sheets[name], expected))
             rows = sheets[chosen].to_python(skip_empty_area=False)
+            n_merged = _fill_down(rows, sheets[chosen].merged_cell_ranges or [])
     except (RungError, KeyboardInterrupt, MemoryError):
         raise
     except BaseException as error:  # A panic in the reader is not an Exception.
@@ -37,9 +38,21 @@ def open_workbook(
             f"{path} cannot be read as a workbook ({str(error)[:100]}). "
             "Save it again as .xlsx or CSV, without a password."
         ) from None
+    if n_merged:
+        notes.append(f"{n_merged:,} cell(s) merged over several rows count for each of those rows.")
     if len(wanted) > 1:
         notes.append(f"Read the sheet {chosen!r}, one of {len(names)}; --sheet picks another.")
     return enumerate(rows, 1)
+
+
+def _fill_down(rows: list[list[Any]], merged: list[Any]) -> int:
+    tall = [
+        (top, left, bottom) for (top, left), (bottom, _) in merged if top < min(bottom, len(rows))
+    ]
+    for top, left, bottom in tall:
+        for row in rows[top + 1 : bottom + 1]:
+            row[left : left + 1] = rows[top][left : left + 1]
+    return len(tall)
 
 
 def _promise(sheet: Any, expected: Collection[str]) -> tuple[int, int]:
