@@ -20,7 +20,6 @@ ORDERED: dict[str, Callable[..., Any]] = {
     "hme-linear": rung.OrdinalHME,
     "hme-rbf": partial(rung.OrdinalHME, gate="rbf"),
     "hme-linear-mcmc": partial(rung.OrdinalHME, inference="mcmc"),
-    "hme-linear+rbf": partial(rung.OrdinalHME, gate="linear+rbf"),
     "hme-gp": partial(rung.OrdinalHME, gate="gp"),
     "hme-mars": partial(rung.OrdinalHME, gate="mars"),
     "gp-laplace": rung.OrdinalGP,

@@ -41,7 +41,7 @@ def _model(name: str) -> Any:
     return {
         "gp": rung.OrdinalGP(n_jobs=1, random_state=0),
         "sklearn-gp": GaussianProcessClassifier(1.0 * kernels.RBF(3.0)),
-        "svm": rung.OrdinalSVM(method=method, C=COST, gamma=GAMMA, cv=0, n_jobs=1),
+        "svm": rung.OrdinalSVM(method=method, C=COST, gamma=GAMMA, n_folds=0, n_jobs=1),
         "hme-balanced": rung.OrdinalHME(tree="balanced", n_jobs=1),
         "statsmodels": peers.Statsmodels(),
     }[who]

@@ -15,7 +15,7 @@ TABLE_COLUMNS = {
     "hme_linear": "paquet-linear",
     "hme_rbf": "paquet-rbf",
 }
-ADDED = ["hme-linear", "hme-rbf", "hme-linear+rbf"]
+ADDED = ["hme-linear", "hme-rbf"]
 # These take longer, so by default they run on two partitions.
 SLOW = ["hme-gp", "hme-linear-mcmc", "hme-mars", "ordinal-mars"]
 

@@ -13,13 +13,12 @@ SHORT = {"n_chains": 2, "n_warmup": 30, "n_draws": 60}
 ESTIMATORS = {
     "hme-linear": (rung.OrdinalHME, {}),
     "hme-rbf": (rung.OrdinalHME, {"gate": "rbf"}),
-    "hme-mixed": (rung.OrdinalHME, {"gate": "linear+rbf", "tree": "best"}),
     "hme-mcmc": (rung.OrdinalHME, {"inference": "mcmc", **SHORT}),
     "hme-gp": (rung.OrdinalHME, {"gate": "gp"}),
     "hme-mars": (rung.OrdinalHME, {"gate": "mars", **SHORT}),
     "gp": (rung.OrdinalGP, {}),
     "gp-ep": (rung.OrdinalGP, {"inference": "ep", "length_scale": "per_input", "n_inducing": 30}),
-    "svm": (rung.OrdinalSVM, {"cv": 3}),
+    "svm": (rung.OrdinalSVM, {"n_folds": 3}),
     "linear": (rung.OrdinalLinear, {}),
     "stack": (
         rung.OrdinalStack,

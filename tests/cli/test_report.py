@@ -32,7 +32,7 @@ def test_every_model_gets_a_report(name, tmp_path):
 
 def test_training_rows_are_never_scored_as_held_out():
     noise = np.random.default_rng(0).integers(0, 2, len(X))
-    model = rung.OrdinalSVM(C=1000, gamma=30, cv=0).fit(X, noise)
+    model = rung.OrdinalSVM(C=1000, gamma=30, n_folds=0).fit(X, noise)
     assert model.score(X, noise) > 0.95
     new, fresh = graded_table(seed=1)[0], noise[::-1]
     tables = [

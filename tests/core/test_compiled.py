@@ -59,3 +59,20 @@ def test_no_writable_cache_folder(package):
     blocker = package / "__pycache__"
     blocker.write_text("")
     assert run(package, HOME=str(blocker), XDG_CACHE_HOME=str(blocker))[0] == "1"
+
+
+def test_a_kernel_leaves_no_symbol_that_other_compiled_code_could_bind_to(package):
+    """LLVM changes the arguments of a kernel's own functions, so an outside call would crash."""
+    code = """import numba, numpy as np
+from rung.core.compiled import compiled
+from rung.mars.algebra import combine
+def twice(columns, coef, k, out):
+    combine(columns, coef, k, 0, out)
+    combine(columns, coef, k - 1, 0, out[1:])
+for kernel in (compiled(twice), numba.njit(twice)):
+    out = np.zeros(8, np.float32)
+    kernel(np.ones((5, 8), np.float32), np.ones(5), 5, out)
+    assert list(out[:2]) == [5, 4]
+"""
+    (package.parent / "both.py").write_text(code)
+    subprocess.run([sys.executable, "-B", "both.py"], cwd=package.parent, check=True)

@@ -83,8 +83,8 @@ def test_it_tunes_itself_and_has_no_intervals():
     x = rng.uniform(-1, 1, (200, 2))
     y = np.digitize(np.sin(4 * x[:, 0]) * x[:, 1], [-0.2, 0.2])
     tuned = rung.OrdinalSVM(random_state=0).fit(x[:150], y[:150])
-    flat = rung.OrdinalSVM(C=0.1, gamma=0.01, cv=0).fit(x[:150], y[:150])
+    flat = rung.OrdinalSVM(C=0.1, gamma=0.01, n_folds=0).fit(x[:150], y[:150])
     assert tuned.score(x[150:], y[150:]) > 0.8 > flat.score(x[150:], y[150:])
     assert not hasattr(tuned, "sample_proba") and "low_0" not in tuned.predict_table(x)
-    with pytest.raises(rung.RungError, match="cv=0"):
-        rung.OrdinalSVM(cv=0).fit(x, y)
+    with pytest.raises(rung.RungError, match="n_folds=0"):
+        rung.OrdinalSVM(n_folds=0).fit(x, y)

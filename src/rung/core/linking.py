@@ -33,7 +33,8 @@ class _KernelLibrary(codegen.JITCodeLibrary):
     def _optimize_final_module(self) -> None:
         for function in self._final_module.functions:
             if function.linkage == binding.Linkage.linkonce_odr:
-                function.linkage = binding.Linkage.internal
+                # Not "internal": the JIT would let later code bind to that by name.
+                function.linkage = binding.Linkage.private
         passes, builder = self._codegen._module_pass_manager()
         passes.run(self._final_module, builder)
 

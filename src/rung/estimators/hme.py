@@ -27,7 +27,7 @@ class OrdinalHME(BayesianClassifier):
     Parameters
     ----------
     order : list of labels from low to high, "sorted", or None for numbers and ordered categoricals
-    gate : "linear", "rbf", both as "linear+rbf", "gp" (a Gaussian process) or "mars"
+    gate : "linear", "rbf", "gp" (a Gaussian process) or "mars"
     tree : "average" over all trees, the "best" one, "balanced", or nested pairs of labels
     inference : "laplace" or "mcmc"; "auto" is "mcmc" for MARS gates and "laplace" for the others
     prior : "auto", or "paquet" for the published one
@@ -81,7 +81,7 @@ class OrdinalHME(BayesianClassifier):
         return cls(**published | others)
 
     def _fit(self, rng: np.random.Generator, data: Data, labels: Labels) -> Fit:
-        gate = options.one_of("gate", self.gate, "linear", "rbf", "linear+rbf", "gp", "mars")
+        gate = options.one_of("gate", self.gate, "linear", "rbf", "gp", "mars")
         inference = options.one_of("inference", self.inference, "auto", "laplace", "mcmc")
         published = options.one_of("prior", self.prior, "auto", "paquet") == "paquet"
         sampled = inference == "mcmc" or gate == "mars"

@@ -57,6 +57,12 @@ class OrdinalLinear(BayesianClassifier):
     def _fit(self, rng: np.random.Generator, data: Data, labels: Labels) -> Fit:
         return fit_linear(rng, data, *self._settings())
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        # scikit-learn's three blobs do not lie along a line, so no one linear score can rank them.
+        tags.classifier_tags.poor_score = True
+        return tags
+
     def odds_ratios(self, interval: float = 0.9) -> pd.DataFrame:
         """How each input moves the odds of a higher level, with credible intervals.
 

@@ -22,7 +22,7 @@ _RECORDS = {
     "core.features": ("Features",),
     "estimators.saving": ("Recipe",),
     "gp.posterior": ("GPPosterior",),
-    "linear.basis": ("LinearBasis", "MixedBasis", "RadialBasis"),
+    "linear.basis": ("LinearBasis", "RadialBasis"),
     "linear.gate": ("GaussianGate",),
     "linear.gate_sampler": ("SampledGate",),
     "linear.ordinal": ("LinearPosterior",),

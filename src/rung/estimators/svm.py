@@ -29,7 +29,7 @@ class OrdinalSVM(Classifier):
     method : "fixed_margin", "explicit" or "implicit"
     C, gamma : the price of a margin error, and the kernel's exp(-gamma distance^2) on
         standardised inputs; "auto" chooses by cross-validation
-    cv : the number of inner folds; 0 solves once, and calibrates on the training rows
+    n_folds : the number of inner folds; 0 solves once, and calibrates on the training rows
     costs, random_state, n_jobs, progress : as for every Rung estimator; see docs/reference.md
 
     Attributes
@@ -47,7 +47,7 @@ class OrdinalSVM(Classifier):
         method: str = "fixed_margin",
         C: float | str = "auto",
         gamma: float | str = "auto",
-        cv: int = 5,
+        n_folds: int = 5,
         costs: Any = None,
         random_state: Any = None,
         n_jobs: int | None = None,
@@ -57,7 +57,7 @@ class OrdinalSVM(Classifier):
         self.method = method
         self.C = C
         self.gamma = gamma
-        self.cv = cv
+        self.n_folds = n_folds
         self.costs = costs
         self.random_state = random_state
         self.n_jobs = n_jobs
@@ -68,11 +68,13 @@ class OrdinalSVM(Classifier):
             method=options.one_of("method", self.method, *METHODS),
             cost=options.positive_or_auto("C", self.C),
             gamma=options.positive_or_auto("gamma", self.gamma),
-            n_folds=0 if self.cv == 0 else options.whole("cv", self.cv, 2, 100),
+            n_folds=0 if self.n_folds == 0 else options.whole("n_folds", self.n_folds, 2, 100),
             n_jobs=self.n_jobs,
         )
         if not settings.n_folds and not (settings.cost and settings.gamma):
-            raise RungError("cv=0 leaves no folds to tune on. Give both C and gamma, or raise cv.")
+            raise RungError(
+                "n_folds=0 leaves no folds to tune on. Give both C and gamma, or raise n_folds."
+            )
         if data.y[0] == data.y[-1]:
             raise RungError("A fold has only one class, which an SVM cannot fit. Leave it out.")
         if len(data.y) > MAX_ROWS:

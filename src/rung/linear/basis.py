@@ -7,10 +7,8 @@ import numpy as np
 from rung.core.centres import k_means, squared_distances
 from rung.core.data import Data, blocks
 from rung.core.features import Features
-from rung.core.folds import subsample
 
 CENTRES_PER_RANK = 10
-_MOST_ROWS = 10_000
 
 
 @dataclass(frozen=True)
@@ -35,39 +33,7 @@ class RadialBasis:
         return out
 
 
-@dataclass(frozen=True)
-class MixedBasis:
-    """Radial features, centred and scaled as a group, followed by the inputs at half scale."""
-
-    radial: RadialBasis
-    centre: np.ndarray
-    scale: float
-
-    def __call__(self, x: np.ndarray) -> np.ndarray:
-        out = np.hstack([self.radial(x), self.radial.features(x) / 2])
-        bumps = out[:, 1 : 1 + len(self.centre)]
-        bumps -= self.centre
-        bumps /= self.scale
-        return out
-
-
-def learn_basis(
-    rng: np.random.Generator, kind: str, data: Data, features: Features
-) -> LinearBasis | RadialBasis | MixedBasis:
-    """Any `kind` but "linear" and "linear+rbf" is radial."""
-    if kind == "linear":
-        return LinearBasis(features)
-    radial = _radial_basis(rng, data, features)
-    if kind != "linear+rbf":
-        return radial
-    few = subsample(rng, data, _MOST_ROWS)
-    bumps = radial(few.x)[:, 1:]
-    centre = np.average(bumps, axis=0, weights=few.weight)
-    variance = np.average((bumps - centre) ** 2, axis=0, weights=few.weight).mean()
-    return MixedBasis(radial, centre, float(np.sqrt(variance + 1e-12)))
-
-
-def _radial_basis(rng: np.random.Generator, data: Data, features: Features) -> RadialBasis:
+def learn_radial_basis(rng: np.random.Generator, data: Data, features: Features) -> RadialBasis:
     """Centres from each rank; the width is twice the mean distance to the nearest other centre."""
     ranks = map(slice, data.class_start[:-1], data.class_start[1:])
     centres = np.concatenate(

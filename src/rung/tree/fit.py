@@ -14,7 +14,7 @@ from rung.core.diagnostics import Diagnostics
 from rung.core.features import learn_features
 from rung.core.loo import Loo
 from rung.core.posterior import Fit, with_watched_draws
-from rung.linear.basis import learn_basis
+from rung.linear.basis import LinearBasis, learn_radial_basis
 from rung.linear.gate import (
     PUBLISHED_PRIOR,
     GaussianGate,
@@ -64,7 +64,8 @@ class LaplaceTree:
 def fit_tree(rng: np.random.Generator, data: Data, settings: TreeSettings) -> Fit:
     with parallel.one_blas_thread():
         features = learn_features(data) if settings.published else learn_features(data, reach=1.0)
-        basis = learn_basis(rng, settings.gate, data, features)
+        linear = settings.gate == "linear"
+        basis = LinearBasis(features) if linear else learn_radial_basis(rng, data, features)
         phi = basis(data.x)
         prior = PUBLISHED_PRIOR if settings.published else weak_prior(phi.shape[1])
         fit_all = partial(_fit_gates, phi, data, prior, settings.run.n_jobs)
@@ -97,7 +98,7 @@ def weigh_trees(
         if n_ranks > shapes.FULL_SEARCH_RANKS:
             notes.append(f"With {n_ranks} levels, only nearly balanced trees were tried.")
         if settings.rich and n_ranks > 2:
-            kind = "rbf" if settings.gate in ("gp", "mars") else settings.gate
+            kind = "linear" if settings.gate == "linear" else "RBF"
             notes.append(f"The tree was chosen by the evidence of Laplace {kind} gates.")
     fits = fit_all(nodes)
     evidence = {node: fit.log_evidence for node, fit in fits.items()}
