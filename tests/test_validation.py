@@ -54,7 +54,10 @@ def test_unreliable_scores_fall_back_to_folds(model):
 def test_mixing_weights_recover_a_mixture_and_shrink_on_few_rows():
     log_scores = np.log([[0.9, 0.1], [0.1, 0.9]])
     assert mixing_weights(log_scores, np.array([7400.0, 2600]))[0] == pytest.approx(0.8, abs=0.01)
-    assert 0.5 < mixing_weights(log_scores, np.array([3.7, 1.3]))[0] < 0.7
+    w = np.linspace(0.001, 0.999, 999)
+    height = 3.7 * np.log(0.1 + 0.8 * w) + 1.3 * np.log(0.9 - 0.8 * w) + np.log(w * (1 - w)) / 2
+    shrunk = mixing_weights(log_scores, np.array([3.7, 1.3]))[0]
+    assert shrunk == pytest.approx(w[height.argmax()], abs=1e-3) and shrunk < 0.8
 
 
 def test_the_stack_favours_the_member_that_fits():

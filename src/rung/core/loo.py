@@ -52,7 +52,7 @@ def by_importance(own_proba: Callable[[slice], np.ndarray], weight: np.ndarray, 
         log_ratio, shape = _smoothed(-np.minimum(weight[part], 1)[:, None] * log_p)
         log_score[part] = logsumexp(log_ratio + log_p, axis=1) - logsumexp(log_ratio, axis=1)
         # A heavy tail does no harm where every draw is nearly sure of the label.
-        reliable[part] = (shape < MOST_PARETO_SHAPE) | (log_p[:, 0] > -0.7)
+        reliable[part] = (shape < MOST_PARETO_SHAPE) | ((log_p[:, 0] > -0.7) & np.isfinite(shape))
     return Loo(log_score, reliable, "importance sampling")
 
 

@@ -51,7 +51,7 @@ def effects(
         [effects_of(model, rows, index, interval) for index in chosen], ignore_index=True
     )
     if not isinstance(X, pd.DataFrame | np.ndarray) and table["value"].dtype == object:
-        table["value"] = table["value"].astype(str)
+        table["value"] = [MISSING if pd.isna(v) else str(v) for v in table["value"]]
     return frame_like(X, {name: table[name].to_numpy() for name in table}, by_row=False)
 
 

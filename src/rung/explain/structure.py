@@ -136,7 +136,10 @@ def _canonical(factors: np.ndarray) -> np.ndarray:
     """With what makes no difference cleared, and each term's factors in one order."""
     factors = factors.copy()
     hinge = np.isin(factors["kind"], (state.ABOVE, state.BELOW))
-    factors["position"] = 0
+    factors["position"] = factors["if_missing"][factors["kind"] >= state.LEVEL] = 0
+    single = (factors["kind"] == state.LEVEL) & (factors["knot"] < state.SUBSET_BITS - 1)
+    factors["kind"][single] = state.SUBSET
+    factors["subset"][single] = 1 << factors["knot"][single].astype(np.int64)
     factors["kind"][hinge & (factors["degree"] == state.STRAIGHT)] = state.ABOVE
     factors["knot"][factors["kind"] == state.SUBSET] = factors["degree"][~hinge] = 0
     factors[factors["kind"] == state.UNUSED] = np.zeros((), state.FACTOR)
