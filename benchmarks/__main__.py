@@ -28,9 +28,9 @@ if __name__ == "__main__":
         default=Path("build/benchmarks"),
         help="where results are kept so that a run resumes; empty it after changing a model",
     )
+    parser.add_argument("--stored", action="store_true", help="fit nothing; report what is stored")
     given = parser.parse_args()
     if not (given.data / "chu").is_dir():
         parser.error(f"{given.data} has no folder chu/. Give the folder of benchmark data.")
-    SUITES[given.suite](
-        Setup(given.data, given.store, given.workers, given.cap, given.quick, given.partitions)
-    )
+    tier = (given.quick, given.partitions, given.stored)
+    SUITES[given.suite](Setup(given.data, given.store, given.workers, given.cap, *tier))

@@ -23,7 +23,13 @@ def accuracy(setup: Setup) -> None:
     paper = setup.run(
         setup.jobs([s for s in datasets.PAPER_SETS if s != "chu/diabetes10"], ["stack"], 20)
     )
-    print(f"\nMean error on the paper's sets without diabetes10: {paper['error'].mean():.2f}%")
+    errors = (
+        paper.groupby("set")["error"]
+        .agg(["mean", "size"])
+        .set_axis(["error", "partitions"], axis=1)
+    )
+    show("The stack on the paper's sets", errors, 1)
+    print(f"\nMean error: {errors['error'].mean():.2f}%")
     sets = [s for s in datasets.names(setup.data, "nominal") if not (setup.quick and s in _SLOWEST)]
     unordered = _results(setup, sets, "mars", list(peers.UNORDERED))
     _report("Unordered labels", unordered, "mars", ["error", "log_loss", "seconds"])
@@ -62,6 +68,7 @@ def _report(title: str, results: pd.DataFrame, ours: str, figures: list[str]) ->
     table = pd.DataFrame(
         {
             "role": losses.index.map(datasets.role),
+            "partitions": results[results["model"] == ours].groupby("set").size(),
             ours: losses[ours],
             "best peer": others.min(axis=1),
             "which": others.idxmin(axis=1),

@@ -20,6 +20,7 @@ class Setup:
     cap: float
     quick: bool
     partitions: int | None = None
+    stored_only: bool = False
 
     def jobs(self, sets: Iterable[str], models: Sequence[str], partitions: int) -> list[Job]:
         """Early partitions first, so that a run cut short still covers every set."""
@@ -41,6 +42,11 @@ class Setup:
         workers: int | None = None,
     ) -> pd.DataFrame:
         """The results of the jobs that finished. The others are listed."""
+        if self.stored_only:
+            done = {
+                Job(*(row[key] for key in runner.KEY)) for row in runner.read(self.store / store)
+            }
+            jobs = [job for job in jobs if job in done]
         work_here = partial(work, self.data)
         results = runner.run(work_here, jobs, self.store / store, workers or self.workers, self.cap)
         unfinished = results[results["status"] != "ok"]
