@@ -14,6 +14,7 @@ PAPER_SETS = [f"chu/{family}{ranks}" for ranks in (5, 10) for family in PAPER_FA
 TUNING_FAMILIES = frozenset(
     {"pyrimidines", "wisconsin", "stocks", "machine", "autompg"}
     | {"car", "LEV", "ESL", "toy", "tae", "pasture", "eucalyptus", "balance-scale"}
+    | {"squash-unstored", "winequality-red"}
     | {"synth", "pima", "glass", "ionosphere", "spambase", "vowel", "vehicle"}
 )
 
