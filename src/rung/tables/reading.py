@@ -56,10 +56,7 @@ def read_table(
     missing : further marks for a missing value
     text : columns to keep as labels, exactly as written
     """
-    missing, text = (
-        [as_text(item) for item in np.atleast_1d(list(each) if isinstance(each, set) else each)]
-        for each in (missing, text)
-    )
+    missing, text = _texts(missing), _texts(text)
     options = ReadOptions(
         None if sheet is None else str(sheet),
         header_row,
@@ -87,6 +84,11 @@ def read_table(
     if reader.notes:
         warnings.warn(f"{Path(path).name}: {' '.join(reader.notes)}", RungWarning, stacklevel=2)
     return table
+
+
+def _texts(given: Any) -> list[str]:
+    """One value, or a collection of them, as a list of texts."""
+    return [as_text(item) for item in ([given] if np.isscalar(given) else given)]
 
 
 def find_column(name: str, names: Iterable[str]) -> str | None:
