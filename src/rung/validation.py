@@ -11,13 +11,14 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
-from rung.core import parallel, scoring
+from rung.core import cluster, parallel, scoring
 from rung.core.data import Data, mean_and_error, merged, row_hashes
 from rung.core.errors import ConvergenceWarning, RungError
 from rung.core.folds import group_folds, unit_folds
 from rung.core.progress import shown
 from rung.core.summaries import mean_proba
 from rung.estimators import catalogue, options
+from rung.estimators.sizing import check_memory
 from rung.stack.scores import checked_loo
 from rung.tables.costs import cost_matrix
 from rung.tables.frames import as_series, as_table, frame_like
@@ -171,7 +172,8 @@ def cross_predict(
         (folds._replace(held=held[None]), seed)
         for held, seed in zip(folds.held, seeds, strict=True)
     ]
-    results = parallel.each(
+    check_memory(model, folds.data, labels, min(parallel.n_threads(n_jobs), len(tasks)))
+    results = cluster.spread(
         partial(_one_fold, model, labels), tasks, n_jobs, f"Cross-validating {name}"
     )
     return folds.cases([p for p, _ in results]), all(converged for _, converged in results)
@@ -211,6 +213,7 @@ def leave_one_out(model: Any, X: Any, y: Any, sample_weight: Any = None) -> Leav
     model = clone(model)
     training = encode_training(X, y, sample_weight, getattr(model, "order", None), model._ordered)
     rng, data = options.generator(model.random_state), training.data
+    check_memory(model, data, training.labels)
     fitter = partial(model._fit, labels=training.labels)
     with shown(model.progress), parallel.one_blas_thread():
         fit = fitter(rng, data)

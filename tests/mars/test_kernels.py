@@ -60,13 +60,13 @@ def whole_log_likelihood(rows, setup, point, cuts):
 @every_case
 def test_likelihood_and_its_slope(case):
     data, chain = running_chain(case)
-    model, point, n = chain.model, chain.point, len(data.y)
+    model, point, n = chain.model, chain.space.point, len(data.y)
 
     def by_row(eta):
         p = reference.probabilities(model, eta, chain.state.cuts)
         return data.weight * np.log(p[np.arange(n), data.y])
 
-    value = whole_log_likelihood(model.rows, chain.scratch.rows, point, chain.state.cuts)
+    value = whole_log_likelihood(model.rows, chain.space.scratch.rows, point, chain.state.cuts)
     eta = point.eta[:, :n].T.astype(float)
     assert value == pytest.approx(by_row(eta).sum(), abs=2e-3)
     for slope, step in zip(point.slope, 1e-5 * np.eye(model.n_scores), strict=True):
@@ -81,7 +81,7 @@ def test_stored_draws_predict_what_the_chain_held(case):
     posterior = MarsPosterior(
         model.inputs, pool([chain.draws]), model.rows.family, data.n_classes, 1
     )
-    eta = chain.point.eta[:, : len(data.y)].T.astype(float)
+    eta = chain.space.point.eta[:, : len(data.y)].T.astype(float)
     expected = reference.probabilities(model, eta, chain.state.cuts)
     np.testing.assert_allclose(posterior.draws(data.x)[0, -1], expected, rtol=1e-3, atol=1e-6)
 
@@ -93,10 +93,12 @@ def test_updates_keep_the_surrogate_exact(case):
     chain.advance(45, NO_STOP)
     k = chain.state.size[-1]
     columns = chain.state.columns[-1, :k].astype(float)
-    gram = columns * chain.guide.curvature[-1] @ columns.T * np.where(np.eye(k), RIDGE, 1)
-    np.testing.assert_allclose(chain.guide.gram[-1, :k, :k], gram, rtol=1e-4, atol=1e-3)
-    curvature = chain.guide.gram[-1, :k, :k] + np.diag(chain.state.precision[-1, :k])
-    np.testing.assert_allclose(chain.guide.covariance[-1, :k, :k] @ curvature, np.eye(k), atol=1e-5)
+    gram = columns * chain.space.guide.curvature[-1] @ columns.T * np.where(np.eye(k), RIDGE, 1)
+    np.testing.assert_allclose(chain.space.guide.gram[-1, :k, :k], gram, rtol=1e-4, atol=1e-3)
+    curvature = chain.space.guide.gram[-1, :k, :k] + np.diag(chain.state.precision[-1, :k])
+    np.testing.assert_allclose(
+        chain.space.guide.covariance[-1, :k, :k] @ curvature, np.eye(k), atol=1e-5
+    )
 
 
 def test_draws_do_not_depend_on_batches():

@@ -113,7 +113,7 @@ def test_gewekes_joint_distribution(case, holmes):
     rows, n_classes, rng = model.rows, CASES[case][0], np.random.default_rng(4)
     chain = warmed(model, holmes, seed=5)
     for _ in range(5000):
-        eta = chain.point.eta[:, : len(x)].T.astype(float)
+        eta = chain.space.point.eta[:, : len(x)].T.astype(float)
         counts = rng.multinomial(1, reference.probabilities(model, eta, chain.state.cuts))
         rows.weight[: len(x) * n_classes], rows.class_weight[:] = counts.T.ravel(), counts.sum(0)
         sample(chain, 1)

@@ -1,6 +1,7 @@
 """The commands and their arguments. Each imports what it needs only when it runs."""
 
 import shlex
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -40,6 +41,7 @@ Costs = Annotated[
         "for each true label.",
     ),
 ]
+Scheduler = Annotated[str | None, _text("ADDRESS", "Fit on this Dask cluster.")]
 Seed = Annotated[int, Option(metavar="N", min=0, help="The random seed.")]
 
 Sheet = Annotated[str | None, _text("NAME", "Reading: the sheet of a workbook.")]
@@ -61,6 +63,25 @@ def _reading(context: typer.Context) -> ReadOptions:
     return ReadOptions(
         **single, missing=as_lists(given["missing"]), text=as_lists(given.get("text"))
     )
+
+
+def _request(context: typer.Context) -> Any:
+    from rung.cli.problem import Request
+
+    given = context.params
+    names = ("target", "order", "unordered", "weight", "group", "costs", "seed")
+    return Request(
+        Path(given["data"]),
+        _reading(context),
+        drop=as_lists(given["drop"]),
+        **{name: given[name] for name in names},
+    )
+
+
+def _cluster(address: str | None) -> AbstractContextManager[None]:
+    from rung.core.cluster import connected
+
+    return connected(address)
 
 
 def _version(wanted: bool) -> None:
@@ -118,6 +139,10 @@ def fit(
         Path | None, _text("MODEL", "Where to save. [default: DATA's name, .rung]")
     ] = None,
     report: Annotated[Path | None, _text("FILE.html", "Also write a report.")] = None,
+    checkpoint: Annotated[
+        Path | None, _text("FOLDER", "Save sampling here, so that the same command resumes it.")
+    ] = None,
+    scheduler: Scheduler = None,
     sheet: Sheet = None,
     header_row: HeaderRow = None,
     separator: Separator = None,
@@ -129,21 +154,10 @@ def fit(
 ) -> None:
     """Fit a model to a table, and save it."""
     from rung.cli import fit
-    from rung.cli.problem import Request
 
-    request = Request(
-        data,
-        _reading(context),
-        target,
-        order,
-        unordered,
-        as_lists(drop),
-        weight,
-        group,
-        costs,
-        seed,
-    )
-    fit.run(request, model, settings or [], out, report, shlex.join(["rung", *context.obj]))
+    command = shlex.join(["rung", *context.obj])
+    with _cluster(scheduler):
+        fit.run(_request(context), model, settings or [], out, report, checkpoint, command)
 
 
 @app.command()
@@ -188,6 +202,7 @@ def compare(
     costs: Costs = None,
     seed: Seed = 0,
     out: Annotated[Path | None, _text("FILE", "Also write the scores as CSV.")] = None,
+    scheduler: Scheduler = None,
     sheet: Sheet = None,
     header_row: HeaderRow = None,
     separator: Separator = None,
@@ -199,21 +214,9 @@ def compare(
 ) -> None:
     """Cross-validate the models on a table."""
     from rung.cli import compare
-    from rung.cli.problem import Request
 
-    request = Request(
-        data,
-        _reading(context),
-        target,
-        order,
-        unordered,
-        as_lists(drop),
-        weight,
-        group,
-        costs,
-        seed,
-    )
-    compare.run(request, as_lists(models), folds, out)
+    with _cluster(scheduler):
+        compare.run(_request(context), as_lists(models), folds, out)
 
 
 @app.command()
@@ -225,6 +228,7 @@ def report(
     target: OtherTarget = None,
     weight: Weight = None,
     group: Group = None,
+    scheduler: Scheduler = None,
     sheet: Sheet = None,
     header_row: HeaderRow = None,
     separator: Separator = None,
@@ -236,4 +240,5 @@ def report(
     """Write a report on a model, from a table with true labels."""
     from rung.cli import report
 
-    report.run(model, data, _reading(context), out, target, weight, group)
+    with _cluster(scheduler):
+        report.run(model, data, _reading(context), out, target, weight, group)

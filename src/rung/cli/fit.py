@@ -10,6 +10,7 @@ from rung.cli import report
 from rung.cli.arguments import check_output, model_options
 from rung.cli.messages import show, show_members
 from rung.cli.problem import Request, load_problem
+from rung.core.errors import RungError
 from rung.estimators.catalogue import by_name
 
 
@@ -19,6 +20,7 @@ def run(
     settings: list[str],
     out: Path | None,
     page: Path | None,
+    checkpoint: Path | None,
     command: str,
 ) -> None:
     out = out or Path(f"{request.data.stem}.rung")
@@ -28,6 +30,10 @@ def run(
     problem, options = load_problem(request)
     model = by_name(model_name, "order" in options).set_params(**options)
     model.set_params(**model_options(settings, model.get_params(deep=False)))
+    if checkpoint is not None:
+        if not hasattr(model, "checkpoint"):
+            raise RungError(f"The model {model_name!r} does not sample. Leave --checkpoint out.")
+        model.checkpoint = checkpoint
     start = time.monotonic()
     model.fit(problem.x, problem.y, sample_weight=problem.weight)
     model._origin = replace(model._origin, group=request.group, command=command)

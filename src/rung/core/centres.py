@@ -2,7 +2,7 @@
 
 import numpy as np
 
-_MOST_ROWS = 5000
+MOST_ROWS = 5000
 
 
 def squared_distances(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -15,8 +15,8 @@ def squared_distances(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 def k_means(rng: np.random.Generator, x: np.ndarray, weight: np.ndarray, k: int) -> np.ndarray:
     """At most `k` centres: the distinct rows themselves where there are no more than that."""
-    if len(x) > _MOST_ROWS:
-        counts = rng.multinomial(_MOST_ROWS, weight / weight.sum())
+    if len(x) > MOST_ROWS:
+        counts = rng.multinomial(MOST_ROWS, weight / weight.sum())
         x, weight = x[counts > 0], counts[counts > 0]
     if x.shape[1] == 0:
         return x[:1]

@@ -1,5 +1,6 @@
 """Running chains on threads, so that Ctrl-C and a deadline stop them at once."""
 
+import math
 import threading
 import time
 from collections import deque
@@ -47,12 +48,15 @@ def run_chains(
     until: int,
     n_jobs: int | None,
     report: Callable[[], None],
-    deadline: float | None = None,
+    deadline: float = math.inf,
+    pause: float = math.inf,
 ) -> None:
     """Advances every chain to `until` sweeps, calling `report` now and then.
 
-    The chains take turns, so that they are about equally long if the run is cut short. When
-    KeyboardInterrupt or OutOfTime leaves this function, all of them have stopped.
+       At the time `pause` it returns early, with every chain between two sweeps.
+    The chains take
+       turns, so that they are about equally long if the run is cut short. When KeyboardInterrupt or
+       OutOfTime leaves this function, all of them have stopped.
     """
     stop = np.zeros(1, dtype=np.uint8)
     waiting = deque((chain, 1) for chain in chains)
@@ -67,7 +71,7 @@ def run_chains(
             start = time.monotonic()
             chain.advance(min(until, chain.sweeps + batch), stop)
             growth = min(_BATCH_SECONDS / max(time.monotonic() - start, 1e-6), 50)
-            if chain.sweeps < until:
+            if chain.sweeps < until and time.monotonic() < pause:
                 waiting.append((chain, max(1, int(batch * growth))))
 
     threads = min(n_threads(n_jobs), len(chains))
@@ -79,7 +83,7 @@ def run_chains(
                 for future in done:
                     future.result()
                 report()
-                if running and deadline is not None and time.monotonic() > deadline:
+                if running and time.monotonic() > deadline:
                     raise OutOfTime
         finally:
             stop[0] = 1

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import expit, log_expit, log_ndtr, logit, ndtr, ndtri
 
 from rung.core.data import blocks
-from rung.core.newton import Expansion
+from rung.core.newton import Expansion, rows_a_pass
 
 LINKS = ("logit", "probit", "cloglog")
 _LOG_ROOT_2PI = np.log(2 * np.pi) / 2
@@ -88,23 +88,30 @@ def cumulative_sums(
     value, gradient, curvature = 0.0, np.zeros(size), np.zeros((size, size))
     if (np.diff(point[:n_cuts]) <= 0).any():
         return Expansion(-np.inf, gradient, curvature)
-    for part in blocks(len(y), size, cells=2**17 + 8 * size**2):
-        rows = interval(link, point[:n_cuts], y[part], phi[part] @ point[n_cuts:])
-        upper, lower = end_directions(phi[part], y[part], n_cuts)
-        slope = rows.at_upper[:, None] * upper - rows.at_lower[:, None] * lower
-        w = weight[part]
+    cuts, slopes, steps = slice(n_cuts), slice(n_cuts, None), np.arange(n_cuts)
+    for part in blocks(len(y), 1, rows_a_pass(size)):
+        x, w, rank = phi[part], weight[part], y[part]
+        rows = interval(link, point[cuts], rank, x @ point[slopes])
+        # The curvature in a row's upper end, in its lower end, and between the two.
+        upper = w * rows.at_upper * (rows.at_upper - rows.upper_bend)
+        lower = w * rows.at_lower * (rows.at_lower + rows.lower_bend)
+        both = -w * rows.at_upper * rows.at_lower
         value += w @ rows.log_mass
-        gradient += w @ slope
-        curvature += slope.T * w @ slope
-        curvature -= upper.T * (w * rows.at_upper * rows.upper_bend) @ upper
-        curvature += lower.T * (w * rows.at_lower * rows.lower_bend) @ lower
-    return Expansion(value, gradient, curvature)
+        gradient[cuts] += by_cut(rank, n_cuts, w * rows.at_upper, -w * rows.at_lower)
+        gradient[slopes] += (w * (rows.at_lower - rows.at_upper)) @ x
+        curvature[steps, steps] += by_cut(rank, n_cuts, upper, lower)
+        curvature[steps[:-1], steps[1:]] += np.bincount(rank, both, n_cuts + 1)[1:-1]
+        ends, index = np.zeros((n_cuts + 2, len(w))), np.arange(len(w))
+        ends[rank + 1, index], ends[rank, index] = upper + both, lower + both
+        curvature[cuts, slopes] -= ends[1:-1] @ x
+        scaled = x * np.sqrt(np.maximum(upper + lower + 2 * both, 0))[:, None]
+        curvature[slopes, slopes] += scaled.T @ scaled
+    return Expansion(value, gradient, np.triu(curvature) + np.triu(curvature, 1).T)
 
 
-def end_directions(phi: np.ndarray, y: np.ndarray, n_cuts: int) -> tuple[np.ndarray, np.ndarray]:
-    """How each row's upper and lower end depend on the cut points and slopes."""
-    cuts = np.arange(n_cuts)
-    return np.hstack([y[:, None] == cuts, -phi]), np.hstack([y[:, None] - 1 == cuts, -phi])
+def by_cut(y: np.ndarray, n_cuts: int, upper: np.ndarray, lower: np.ndarray) -> np.ndarray:
+    """For each cut point, the sum of `upper` over the rank below and `lower` over that above."""
+    return np.bincount(y, upper, n_cuts + 1)[:-1] + np.bincount(y, lower, n_cuts + 1)[1:]
 
 
 def first_cuts(link: str, class_weight: np.ndarray) -> np.ndarray:

@@ -1,6 +1,9 @@
 """Inputs as complete, standardised columns, for the models that need distances or slopes."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,6 +12,7 @@ from rung.core.data import Data, blocks, weighted_moments
 # Rarer categories of an input share the column-less remainder, so that width stays bounded.
 MAX_LEVELS = 100
 NUMBER, MISSING = -1, -2
+UNBOUNDED = 1e6
 
 
 @dataclass(frozen=True)
@@ -42,26 +46,66 @@ class Features:
         return out
 
 
-def learn_features(data: Data, reach: float = 1e6) -> Features:
-    """`reach` is how many standard deviations beyond its training range a number still counts."""
-    columns = []
+class Summary(NamedTuple):
+    """One input's known values. Those of two sets of rows can be joined."""
+
+    weight: float
+    gaps: float  # The weight of the rows without a value.
+    mean: float
+    spread: float
+    low: float
+    high: float
+    level_weight: np.ndarray
+
+    def joined(self, other: "Summary") -> "Summary":
+        gaps = self.gaps + other.gaps
+        if not (self.weight and other.weight):
+            return (self if self.weight else other)._replace(gaps=gaps)
+        weights = np.array([self.weight, other.weight])
+        mean, between = weighted_moments(np.array([self.mean, other.mean]), weights)
+        within = np.array([self.spread, other.spread]) * np.sqrt(weights / weights.sum())
+        span = min(self.low, other.low), max(self.high, other.high)
+        levels = self.level_weight + other.level_weight
+        return Summary(weights.sum(), gaps, mean, math.hypot(between, *within), *span, levels)
+
+
+def summarise(data: Data) -> list[Summary]:
+    summaries = []
     for source, n_levels in enumerate(data.n_levels):
         values = np.ascontiguousarray(data.x[:, source])
         known = ~np.isnan(values)
-        if not known.any():
+        values, weight, gaps = values[known], data.weight[known], data.weight[~known].sum()
+        figures = (0.0, 0.0, 0.0, 0.0)
+        if len(values) and not n_levels:
+            figures = (*weighted_moments(values, weight), values.min(), values.max())
+        levels = np.bincount(values.astype(int), weight, n_levels) if n_levels else np.empty(0)
+        summaries.append(Summary(weight.sum(), gaps, *figures, levels))
+    return summaries
+
+
+def learn_features(data: Data, reach: float = UNBOUNDED) -> Features:
+    return features_of(summarise(data), reach)
+
+
+def features_of(summaries: Sequence[Summary], reach: float = UNBOUNDED) -> Features:
+    """`reach` is how many standard deviations beyond its training range a number still counts."""
+    columns = []
+    for source, (weight, gaps, mean, spread, least, most, levels) in enumerate(summaries):
+        if not weight:
             continue
-        values, weight = values[known], data.weight[known]
-        if n_levels:
-            shares = np.bincount(values.astype(int), weight) / weight.sum()
-            for level in np.sort(np.argsort(-shares, kind="stable")[:MAX_LEVELS]):
-                if 0 < shares[level] < shares.sum():
-                    columns.append((source, level, shares[level], 1.0, -1.0, 1.0))
-        else:
-            mean, spread = weighted_moments(values, weight)
-            if spread > 0:
-                low, high = (end / spread - mean / spread for end in (values.min(), values.max()))
-                columns.append((source, NUMBER, mean, spread, low - reach, high + reach))
-        if not known.all():
-            columns.append((source, MISSING, 1 - weight.sum() / data.weight.sum(), 1.0, -1.0, 1.0))
+        for level in np.sort(np.argsort(-levels, kind="stable")[:MAX_LEVELS]):
+            if 0 < levels[level] < levels.sum():
+                columns.append((source, level, levels[level] / weight, 1.0, -1.0, 1.0))
+        if spread > 0:
+            low, high = (end / spread - mean / spread for end in (least, most))
+            columns.append((source, NUMBER, mean, spread, low - reach, high + reach))
+        if gaps:
+            columns.append((source, MISSING, gaps / (weight + gaps), 1.0, -1.0, 1.0))
     table = np.array(columns, dtype=float).reshape(-1, 6).T.copy()
     return Features(table[0].astype(int), table[1].astype(int), *table[2:])
+
+
+def n_features(data: Data) -> int:
+    """About how many columns `learn_features` would make."""
+    gaps = np.isnan(data.x[:: 1 + len(data.x) // 2000]).any(axis=0)
+    return int(np.clip(data.n_levels, 1, MAX_LEVELS).sum() + gaps.sum())

@@ -1,5 +1,6 @@
 """Newton's method for a concave log likelihood under a normal prior."""
 
+import operator
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -17,6 +18,10 @@ class Expansion(NamedTuple):
     gradient: np.ndarray
     curvature: np.ndarray
 
+    def plus(self, other: "Expansion") -> "Expansion":
+        """That of both sets of rows."""
+        return Expansion(*map(operator.add, self, other))
+
 
 class Mode(NamedTuple):
     """`factor` is the lower Cholesky factor of the posterior's curvature at `point`."""
@@ -30,6 +35,16 @@ class Mode(NamedTuple):
     @property
     def log_determinant(self) -> float:
         return float(2 * np.log(np.diag(self.factor)).sum())
+
+
+def rows_a_pass(size: int) -> int:
+    """Enough that multiplying a block outweighs adding its `size` by `size` result."""
+    return min(2**16 // size + 8 * size, max(2048, 2**16 // size))
+
+
+def pass_bytes(n_rows: int, size: int) -> float:
+    """What one search needs, beside its rows."""
+    return 8.0 * size * (8 * size + 2 * min(n_rows, rows_a_pass(size)))
 
 
 def cholesky(matrix: np.ndarray) -> np.ndarray:

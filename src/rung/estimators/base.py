@@ -1,6 +1,7 @@
 """What all estimators share: validating, encoding, seeding and deciding."""
 
 import warnings
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -16,11 +17,15 @@ from rung.core.posterior import Fit
 from rung.core.scoring import median
 from rung.core.summaries import intervals, mean_proba, posterior_draws
 from rung.estimators import options
+from rung.estimators.resuming import fit_resumably
+from rung.estimators.sizing import check_memory
+from rung.partitioned import scoring as lazily
+from rung.partitioned.table import Scanned, scan
 from rung.tables.costs import cost_matrix
-from rung.tables.frames import as_table, frame_like
+from rung.tables.frames import as_table, frame_like, is_dask
 from rung.tables.labels import Labels
 from rung.tables.schema import Schema, as_text
-from rung.tables.training import encode_training
+from rung.tables.training import Training, encode_training
 
 if TYPE_CHECKING:
     import xarray
@@ -39,21 +44,36 @@ class Classifier(ClassifierMixin, BaseEstimator):
     def _fit(self, rng: np.random.Generator, data: Data, labels: Labels) -> Fit:
         raise NotImplementedError
 
+    def _bytes(self, data: Data, labels: Labels) -> float:
+        """About how much memory `_fit` takes."""
+        raise NotImplementedError
+
+    def _partitioned_fitter(self) -> Callable[[np.random.Generator, Scanned], Fit]:
+        raise RungError(
+            "Only OrdinalLinear, and OrdinalHME with linear or RBF Laplace gates, fit a Dask "
+            "DataFrame. Use one of those, or collect the rows first with X.compute()."
+        )
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fits the model.
 
         `X` is an array or a pandas or Polars frame, and may hold numbers, text, categories,
         booleans, dates and missing values. Weights are counts: 2 is the row twice, 0 is no row.
+        docs/scale.md says which models take a Dask DataFrame.
         """
         options.jobs(self.n_jobs)
         options.one_of("progress", self.progress, "auto", True, False)
         rng = options.generator(self.random_state)
-        training = encode_training(X, y, sample_weight, getattr(self, "order", None), self._ordered)
-        cost_matrix(self.costs, training.labels)
-        for notice in training.origin.notices:
-            warnings.warn(notice, RungWarning, stacklevel=2)
+        order = getattr(self, "order", None)
         with progress.shown(self.progress):
-            fit = self._fit(rng, training.data, training.labels)
+            if is_dask(X):
+                fitter, table = self._partitioned_fitter(), scan(X, y, sample_weight, order)
+                training = self._checked(table.training)
+                fit = fitter(rng, table)
+            else:
+                training = self._checked(encode_training(X, y, sample_weight, order, self._ordered))
+                check_memory(self, training.data, training.labels)
+                fit = fit_resumably(self, rng, training)
         self._origin = training.origin
         self._adopt(training.schema, training.labels, fit)
         if not fit.diagnostics.converged:
@@ -61,6 +81,12 @@ class Classifier(ClassifierMixin, BaseEstimator):
         elif fit.diagnostics.notes:
             warnings.warn(" ".join(fit.diagnostics.notes), RungWarning, stacklevel=2)
         return self
+
+    def _checked(self, training: Training) -> Training:
+        cost_matrix(self.costs, training.labels)
+        for notice in training.origin.notices:
+            warnings.warn(notice, RungWarning, stacklevel=3)
+        return training
 
     def _adopt(self, schema: Schema, labels: Labels, fit: Fit) -> None:
         self._schema, self._labels, self._posterior = schema, labels, fit.posterior
@@ -96,12 +122,16 @@ class Classifier(ClassifierMixin, BaseEstimator):
             return self.classes_[self._by_class(p).argmax(axis=1)]
         return self.classes_[(p @ cost_matrix(self.costs, self._labels)[:, codes]).argmin(axis=1)]
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Any) -> Any:
         """Probabilities, (row, class), with columns in the order of `classes_`, which is sorted."""
+        if is_dask(X):
+            return lazily.predict_proba(self, X)
         return self._by_class(self._proba(self._encode(X)))
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Any) -> Any:
         """The most probable of `classes_` or, given `costs`, the one of least expected cost."""
+        if is_dask(X):
+            return lazily.predict(self, X)
         return self._decide(self._proba(self._encode(X)))
 
     def predict_table(self, X: Any, interval: float = 0.9) -> Any:
@@ -111,6 +141,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
         level in rank order. Ordinal models add `median` and `expected_rank`, counted from 1.
         """
         options.share("interval", interval)
+        if is_dask(X):
+            return lazily.predict_table(self, X, interval)
         x = self._encode(X)
         p = self._proba(x)
         parts = {"p": p}

@@ -8,7 +8,7 @@ from rung.core.data import Data
 from rung.core.posterior import Fit
 from rung.estimators import options
 from rung.estimators.base import BayesianClassifier
-from rung.gp.fit import GPSettings, fit_gp
+from rung.gp.fit import GPSettings, fit_gp, gp_bytes
 from rung.gp.posterior import GPPosterior
 from rung.tables.labels import Labels, Order
 from rung.tables.schema import Schema
@@ -56,13 +56,18 @@ class OrdinalGP(BayesianClassifier):
         self.progress = progress
 
     def _fit(self, rng: np.random.Generator, data: Data, labels: Labels) -> Fit:
+        return fit_gp(rng, data, self._settings())
+
+    def _bytes(self, data: Data, labels: Labels) -> float:
+        return gp_bytes(data, self._settings())
+
+    def _settings(self) -> GPSettings:
         scales = options.one_of("length_scale", self.length_scale, "shared", "per_input")
-        settings = GPSettings(
+        return GPSettings(
             propagate=options.one_of("inference", self.inference, "laplace", "ep") == "ep",
             per_input=scales == "per_input",
             n_inducing=options.whole_or_auto("n_inducing", self.n_inducing, 1, 5000),
         )
-        return fit_gp(rng, data, settings)
 
     def _adopt(self, schema: Schema, labels: Labels, fit: Fit) -> None:
         super()._adopt(schema, labels, fit)

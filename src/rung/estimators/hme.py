@@ -1,18 +1,23 @@
 """The tree of gates as an estimator."""
 
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
 
 from rung.core.data import Data
 from rung.core.errors import RungError
+from rung.core.files import PathLike
 from rung.core.posterior import Fit
 from rung.estimators import options
 from rung.estimators.base import BayesianClassifier
+from rung.partitioned import fit as partitioned
+from rung.partitioned.table import Scanned
 from rung.tables.labels import Labels, Order
 from rung.tables.schema import Schema
 from rung.tree import shapes
-from rung.tree.fit import TreeSettings, fit_tree
+from rung.tree.fit import fit_tree, tree_bytes
+from rung.tree.laplace import TreeSettings
 from rung.tree.posterior import TreePosterior
 
 _MEANINGLESS = {
@@ -32,6 +37,7 @@ class OrdinalHME(BayesianClassifier):
     inference : "laplace" or "mcmc"; "auto" is "mcmc" for MARS gates and "laplace" for the others
     prior : "auto", or "paquet" for the published one
     n_chains, n_warmup, n_draws, thin, effort : as for `MARSClassifier`, where gates are sampled
+    checkpoint : a folder where sampling is saved as it goes, so that a killed fit can resume
     costs, random_state, n_jobs, progress : as for every Rung estimator; see docs/reference.md
 
     Attributes
@@ -54,6 +60,7 @@ class OrdinalHME(BayesianClassifier):
         n_draws: int | str = "auto",
         thin: int | str = "auto",
         effort: float = 1.0,
+        checkpoint: PathLike | None = None,
         costs: Any = None,
         random_state: Any = None,
         n_jobs: int | None = None,
@@ -69,6 +76,7 @@ class OrdinalHME(BayesianClassifier):
         self.n_draws = n_draws
         self.thin = thin
         self.effort = effort
+        self.checkpoint = checkpoint
         self.costs = costs
         self.random_state = random_state
         self.n_jobs = n_jobs
@@ -81,6 +89,19 @@ class OrdinalHME(BayesianClassifier):
         return cls(**published | others)
 
     def _fit(self, rng: np.random.Generator, data: Data, labels: Labels) -> Fit:
+        return fit_tree(rng, data, self._settings(labels))
+
+    def _bytes(self, data: Data, labels: Labels) -> float:
+        return tree_bytes(data, self._settings(labels))
+
+    def _partitioned_fitter(self) -> Callable[[np.random.Generator, Scanned], Fit]:
+        if self.gate in ("gp", "mars") or self.inference == "mcmc":
+            return super()._partitioned_fitter()
+        return lambda rng, table: partitioned.fit_tree(
+            rng, table, self._settings(table.training.labels)
+        )
+
+    def _settings(self, labels: Labels) -> TreeSettings:
         gate = options.one_of("gate", self.gate, "linear", "rbf", "gp", "mars")
         inference = options.one_of("inference", self.inference, "auto", "laplace", "mcmc")
         published = options.one_of("prior", self.prior, "auto", "paquet") == "paquet"
@@ -99,7 +120,7 @@ class OrdinalHME(BayesianClassifier):
             tree = shapes.from_nested(self.tree, labels.values)
         else:
             tree = options.one_of("tree", self.tree, "average", "best", "balanced")
-        return fit_tree(rng, data, TreeSettings(gate, tree, sampled, published, options.run(self)))
+        return TreeSettings(gate, tree, sampled, published, options.run(self))
 
     def _adopt(self, schema: Schema, labels: Labels, fit: Fit) -> None:
         super()._adopt(schema, labels, fit)

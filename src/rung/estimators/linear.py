@@ -1,6 +1,6 @@
 """The proportional-odds model as an estimator."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,9 @@ from rung.core.features import MISSING, NUMBER, Features
 from rung.core.posterior import Fit
 from rung.estimators import options
 from rung.estimators.base import BayesianClassifier
-from rung.linear.ordinal import LinearPosterior, fit_linear
+from rung.linear.ordinal import LinearPosterior, fit_linear, linear_bytes
+from rung.partitioned import fit as partitioned
+from rung.partitioned.table import Scanned
 from rung.tables.labels import Labels, Order
 from rung.tables.schema import Schema
 
@@ -56,6 +58,13 @@ class OrdinalLinear(BayesianClassifier):
 
     def _fit(self, rng: np.random.Generator, data: Data, labels: Labels) -> Fit:
         return fit_linear(rng, data, *self._settings())
+
+    def _bytes(self, data: Data, labels: Labels) -> float:
+        return linear_bytes(data)
+
+    def _partitioned_fitter(self) -> Callable[[np.random.Generator, Scanned], Fit]:
+        settings = self._settings()
+        return lambda rng, table: partitioned.fit_linear(rng, table, *settings)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

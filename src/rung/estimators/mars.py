@@ -5,18 +5,29 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from rung.core.chains import RunSettings
 from rung.core.data import Data
 from rung.core.errors import RungError
+from rung.core.files import PathLike
 from rung.core.posterior import Fit
 from rung.estimators import options
 from rung.estimators.base import BayesianClassifier
-from rung.mars.fit import fit_mars
+from rung.mars.fit import fit_mars, mars_bytes
 from rung.mars.model import ModelSettings
 from rung.tables.labels import Labels, Order
 
 
 class _MARS(BayesianClassifier):
-    def _fit_mars(self, rng: np.random.Generator, data: Data, **own: Any) -> Fit:
+    def _own_settings(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def _fit(self, rng: np.random.Generator, data: Data, labels: Labels) -> Fit:
+        return fit_mars(rng, data, *self._settings())
+
+    def _bytes(self, data: Data, labels: Labels) -> float:
+        return mars_bytes(data, *self._settings())
+
+    def _settings(self) -> tuple[ModelSettings, RunSettings]:
         coef_prior = options.one_of("coef_prior", self.coef_prior, "auto", "laplace", "normal")
         model = ModelSettings(
             max_interaction=options.whole_or_auto("max_interaction", self.max_interaction, 1, 20),
@@ -24,7 +35,7 @@ class _MARS(BayesianClassifier):
             laplace=None if coef_prior == "auto" else coef_prior == "laplace",
             max_terms=options.whole_or_auto("max_terms", self.max_terms, 1, 100_000),
             standardize=bool(options.one_of("standardize", self.standardize, True, False)),
-            **own,
+            **self._own_settings(),
         )
         seconds = self.max_seconds
         run = replace(
@@ -33,7 +44,7 @@ class _MARS(BayesianClassifier):
             step_size=options.positive_or_auto("step_size", self.step_size),
             max_seconds=None if seconds is None else options.positive("max_seconds", seconds),
         )
-        return fit_mars(rng, data, model, run)
+        return model, run
 
 
 def _degrees(degrees: Any) -> tuple[int, ...] | None:
@@ -65,6 +76,7 @@ class MARSClassifier(_MARS):
     thin : every how many sweeps a draw is kept
     effort : multiplies the limit of work at which an "auto" run gives up
     max_seconds : stops sampling by the clock, so the result depends on the machine's load
+    checkpoint : a folder where sampling is saved as it goes, so that a killed fit can resume
     costs, random_state, n_jobs, progress : as for every Rung estimator; see docs/reference.md
     """
 
@@ -88,6 +100,7 @@ class MARSClassifier(_MARS):
         thin: int | str = "auto",
         effort: float = 1.0,
         max_seconds: float | None = None,
+        checkpoint: PathLike | None = None,
         costs: Any = None,
         random_state: Any = None,
         n_jobs: int | None = None,
@@ -108,6 +121,7 @@ class MARSClassifier(_MARS):
         self.thin = thin
         self.effort = effort
         self.max_seconds = max_seconds
+        self.checkpoint = checkpoint
         self.costs = costs
         self.random_state = random_state
         self.n_jobs = n_jobs
@@ -131,10 +145,10 @@ class MARSClassifier(_MARS):
             program |= {"n_warmup": 20_000, "n_draws": 200_000}
         return cls(**program | others)
 
-    def _fit(self, rng: np.random.Generator, data: Data, labels: Labels) -> Fit:
+    def _own_settings(self) -> dict[str, Any]:
         shared = options.one_of("shared_terms", self.shared_terms, True, False)
         holmes = options.one_of("prior", self.prior, "auto", "holmes") == "holmes"
-        return self._fit_mars(rng, data, holmes=holmes, shared_terms=bool(shared))
+        return {"holmes": holmes, "shared_terms": bool(shared)}
 
 
 class OrdinalMARS(_MARS):
@@ -166,6 +180,7 @@ class OrdinalMARS(_MARS):
         thin: int | str = "auto",
         effort: float = 1.0,
         max_seconds: float | None = None,
+        checkpoint: PathLike | None = None,
         costs: Any = None,
         random_state: Any = None,
         n_jobs: int | None = None,
@@ -186,10 +201,11 @@ class OrdinalMARS(_MARS):
         self.thin = thin
         self.effort = effort
         self.max_seconds = max_seconds
+        self.checkpoint = checkpoint
         self.costs = costs
         self.random_state = random_state
         self.n_jobs = n_jobs
         self.progress = progress
 
-    def _fit(self, rng: np.random.Generator, data: Data, labels: Labels) -> Fit:
-        return self._fit_mars(rng, data, link=options.one_of("link", self.link, "logit", "probit"))
+    def _own_settings(self) -> dict[str, Any]:
+        return {"link": options.one_of("link", self.link, "logit", "probit")}

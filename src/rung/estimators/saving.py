@@ -1,5 +1,6 @@
 """Estimators to and from model files. docs/model-file.md describes the format."""
 
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from importlib import import_module
@@ -108,6 +109,8 @@ def _mapped(value: Any, kind: type, convert: Callable[[Any], Any]) -> Any:
 def _plain(option: Any) -> Any:
     if isinstance(option, np.random.RandomState | np.random.Generator):
         return None
+    if isinstance(option, os.PathLike):
+        return os.fspath(option)
     if isinstance(option, np.ndarray | pd.Series | pd.Index):
         return option.tolist()
     if np.iterable(option) and not isinstance(option, str | tuple | list | Mapping):

@@ -9,6 +9,8 @@ import pandas as pd
 from sklearn.base import clone
 
 from rung.core.data import Data
+from rung.core.files import PathLike
+from rung.core.parallel import n_threads
 from rung.core.posterior import Fit
 from rung.estimators import catalogue, options
 from rung.estimators.base import BayesianClassifier
@@ -46,6 +48,7 @@ class OrdinalStack(BayesianClassifier):
     models : "auto" picks members that suit the table's size; or a list of names such as "linear",
         "hme", "gp" and "mars", of Rung estimators, or of (name, estimator) pairs
     effort : multiplies the limit of work of the members that sample
+    checkpoint : a folder where sampling is saved as it goes, so that a killed fit can resume
     costs, random_state, n_jobs, progress : as for every Rung estimator; see docs/reference.md
 
     Attributes
@@ -60,6 +63,7 @@ class OrdinalStack(BayesianClassifier):
         order: Order = None,
         models: Any = "auto",
         effort: float = 1.0,
+        checkpoint: PathLike | None = None,
         costs: Any = None,
         random_state: Any = None,
         n_jobs: int | None = None,
@@ -68,6 +72,7 @@ class OrdinalStack(BayesianClassifier):
         self.order = order
         self.models = models
         self.effort = effort
+        self.checkpoint = checkpoint
         self.costs = costs
         self.random_state = random_state
         self.n_jobs = n_jobs
@@ -75,9 +80,8 @@ class OrdinalStack(BayesianClassifier):
 
     def _fit(self, rng: np.random.Generator, data: Data, labels: Labels) -> Fit:
         effort, auto = options.positive("effort", self.effort), options.is_auto(self.models)
-        models = catalogue.resolve(_suited(data) if auto else self.models, ordered=True)
         members = {}
-        for name, model in models.items():
+        for name, model in self._models(data).items():
             full, quick = (self._prepared(model, effort * share) for share in (1, _REFIT_EFFORT))
             if hasattr(quick, "n_chains"):
                 quick.n_chains = 1
@@ -85,6 +89,16 @@ class OrdinalStack(BayesianClassifier):
         if auto and len(data.y) <= _MOST_ROWS["neighbours"]:
             members["neighbours"] = Member(fit_neighbours, fit_neighbours)
         return fit_stack(rng, data, members, self.n_jobs)
+
+    def _models(self, data: Data) -> dict[str, Any]:
+        auto = options.is_auto(self.models)
+        return catalogue.resolve(_suited(data) if auto else self.models, ordered=True)
+
+    def _bytes(self, data: Data, labels: Labels) -> float:
+        each = sorted(
+            self._prepared(m, 1)._bytes(data, labels) for m in self._models(data).values()
+        )
+        return float(sum(each[-n_threads(self.n_jobs) :]))
 
     def _prepared(self, model: Any, effort: float) -> Any:
         model = clone(model).set_params(n_jobs=self.n_jobs)

@@ -9,7 +9,7 @@ from rung.core.errors import RungError
 from rung.core.posterior import Fit
 from rung.estimators import options
 from rung.estimators.base import Classifier
-from rung.svm.fit import SVMPredictor, SVMSettings, fit_svm
+from rung.svm.fit import SVMPredictor, SVMSettings, fit_svm, svm_bytes
 from rung.svm.machine import METHODS
 from rung.tables.labels import Labels, Order
 from rung.tables.schema import Schema
@@ -63,7 +63,7 @@ class OrdinalSVM(Classifier):
         self.n_jobs = n_jobs
         self.progress = progress
 
-    def _fit(self, rng: np.random.Generator, data: Data, labels: Labels) -> Fit:
+    def _settings(self) -> SVMSettings:
         settings = SVMSettings(
             method=options.one_of("method", self.method, *METHODS),
             cost=options.positive_or_auto("C", self.C),
@@ -75,15 +75,20 @@ class OrdinalSVM(Classifier):
             raise RungError(
                 "n_folds=0 leaves no folds to tune on. Give both C and gamma, or raise n_folds."
             )
+        return settings
+
+    def _bytes(self, data: Data, labels: Labels) -> float:
+        return svm_bytes(data, self._settings())
+
+    def _fit(self, rng: np.random.Generator, data: Data, labels: Labels) -> Fit:
         if data.y[0] == data.y[-1]:
             raise RungError("A fold has only one class, which an SVM cannot fit. Leave it out.")
         if len(data.y) > MAX_ROWS:
             raise RungError(
-                f"OrdinalSVM takes at most {MAX_ROWS:,} distinct "
-                "rows, as its time grows with their "
-                f"square; this table has {len(data.y):,}. Use OrdinalMARS or OrdinalHME."
+                f"OrdinalSVM takes at most {MAX_ROWS:,} distinct rows, as its time grows with "
+                f"their square; this table has {len(data.y):,}. Use OrdinalMARS or OrdinalHME."
             )
-        return fit_svm(rng, data, settings)
+        return fit_svm(rng, data, self._settings())
 
     def _adopt(self, schema: Schema, labels: Labels, fit: Fit) -> None:
         super()._adopt(schema, labels, fit)

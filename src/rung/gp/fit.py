@@ -9,7 +9,7 @@ from rung.core import progress
 from rung.core.centres import k_means
 from rung.core.data import Data
 from rung.core.diagnostics import optimised
-from rung.core.features import learn_features
+from rung.core.features import learn_features, n_features
 from rung.core.folds import subsample
 from rung.core.parallel import one_blas_thread
 from rung.core.posterior import Fit, with_watched_draws
@@ -76,6 +76,13 @@ def fit_gp(rng: np.random.Generator, data: Data, settings: GPSettings) -> Fit:
         if search.n_own * _ROWS_PER_LENGTH_SCALE > data.weight.sum():
             loo.reliable[:] = False
         return Fit(posterior, with_watched_draws(verdict, posterior, rng, data), lambda: loo)
+
+
+def gp_bytes(data: Data, settings: GPSettings) -> float:
+    n_rows = len(data.y)
+    rank = min(n_rows, settings.n_inducing or (N_INDUCING if n_rows > MOST_EXACT_ROWS else n_rows))
+    search = 5 * min(n_rows, _MOST_SEARCH_ROWS) * rank + 8 * rank**2
+    return 8.0 * (n_rows * (rank + 2 * n_features(data) + 35) + search)
 
 
 def _spanning_rows(solver: Exact) -> LowRank:

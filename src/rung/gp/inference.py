@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rung.core.cumulative import Interval, interval
+from rung.core.cumulative import Interval, by_cut, interval
 from rung.core.loo import Loo, cavity
 from rung.gp.solvers import LowRank, Solver
 
@@ -34,10 +34,6 @@ def _moments(rows: Interval) -> tuple[np.ndarray, np.ndarray]:
     slope = rows.at_lower - rows.at_upper
     curvature = slope**2 - rows.at_upper * rows.upper_bend + rows.at_lower * rows.lower_bend
     return slope, np.clip(curvature, 0, 1)
-
-
-def _by_cut(y: np.ndarray, n_cuts: int, upper: np.ndarray, lower: np.ndarray) -> np.ndarray:
-    return np.bincount(y, upper, n_cuts + 1)[:-1] + np.bincount(y, lower, n_cuts + 1)[1:]
 
 
 def laplace(
@@ -86,7 +82,7 @@ def laplace(
     return Evidence(
         height - solver.log_determinant / 2,
         lambda: solver.gradient(a, pull),
-        _by_cut(y, len(cuts), upper, lower),
+        by_cut(y, len(cuts), upper, lower),
         sites,
         bool(gain < 1e-3 * (1 + 1e-4 * abs(height))),
     )
@@ -151,7 +147,7 @@ def propagate(
     return Evidence(
         float(value),
         lambda: solver.gradient(a, np.zeros(len(a))),
-        _by_cut(y, len(cuts), upper, lower),
+        by_cut(y, len(cuts), upper, lower),
         sites,
         change < tolerance,
     )

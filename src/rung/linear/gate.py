@@ -10,7 +10,7 @@ from scipy.special import expit, log_expit
 
 from rung.core.data import blocks
 from rung.core.loo import Loo, cavity
-from rung.core.newton import Expansion, Mode, find_mode
+from rung.core.newton import Expansion, Mode, find_mode, rows_a_pass
 
 CONSTANT_PRECISION = 0.25
 _PRECISION_RANGE = (1e-6, 1e8)
@@ -91,7 +91,7 @@ class LaplaceFit(NamedTuple):
 def logistic_sums(phi: np.ndarray, n_left: int, weight: np.ndarray, w: np.ndarray) -> Expansion:
     """The log likelihood around `w`, where the first `n_left` rows go left and the rest right."""
     value, gradient, curvature = 0.0, np.zeros(len(w)), np.zeros((len(w), len(w)))
-    for part in blocks(len(phi), len(w), cells=2**16 + 8 * len(w) ** 2):
+    for part in blocks(len(phi), 1, rows_a_pass(len(w))):
         sign = np.where(np.arange(part.start, part.stop) < n_left, -1.0, 1.0)
         margin = sign * (phi[part] @ w)
         tail = np.exp(-np.abs(margin))

@@ -1,16 +1,20 @@
 """A logistic gate's weights and prior precision by MCMC, all chains in step."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import expit
 
+from rung.core.checkpoints import Arrays, Checkpoint, generator_state, restored_generator
+from rung.core.data import blocks
 from rung.core.loo import Loo, by_importance
 from rung.linear.gate import LaplaceFit, PrecisionPrior
 
 _PATH_LENGTH = 1.5
 _MAX_LEAPS = 16
+_MOVING = ("alpha", "position", "steps", "accepted")
 
 # From (chain, weight) to each chain's log likelihood and its gradient.
 Likelihood = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
@@ -40,10 +44,14 @@ def logistic(phi: np.ndarray, n_left: int, weight: np.ndarray) -> Likelihood:
     sign = np.where(np.arange(len(phi)) < n_left, -1.0, 1.0)
 
     def likelihood(w: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        margin = w @ phi.T * sign
-        tail = np.exp(-np.minimum(np.abs(margin), 60))
-        slope = np.where(margin > 0, tail, 1) / (1 + tail) * (sign * weight)
-        return (np.minimum(margin, 0) - np.log1p(tail)) @ weight, slope @ phi
+        value, gradient = np.zeros(len(w)), np.zeros(w.shape)
+        for part in blocks(len(phi), len(w), cells=2**14):
+            margin = w @ phi[part].T * sign[part]
+            tail = np.exp(-np.minimum(np.abs(margin), 60))
+            slope = np.where(margin > 0, tail, 1) / (1 + tail) * (sign[part] * weight[part])
+            value += (np.minimum(margin, 0) - np.log1p(tail)) @ weight[part]
+            gradient += slope @ phi[part]
+        return value, gradient
 
     return likelihood
 
@@ -133,12 +141,25 @@ class GateSampler:
 
 
 def sample_gate(sampler: GateSampler, n_warmup: int, n_draws: int, thin: int) -> SampledGate:
-    for sweep in range(n_warmup):
-        sampler.sweep(gain=1 / np.sqrt(sweep + 2))
-    sampler.accepted[:] = 0
-    kept = []
-    for sweep in range(1, n_draws + 1):
-        sampler.sweep(gain=0.0)
-        if sweep % thin == 0:
+    checkpoint, done, kept = Checkpoint.of_run(sampler.rng), 0, []
+    if (saved := checkpoint.read()) is not None:
+        sampler.rng = restored_generator(saved.pop("rng"))
+        done, kept = int(saved.pop("done")), list(saved.pop("kept"))
+        vars(sampler).update(saved)
+
+    def snapshot() -> Arrays:
+        state = {name: getattr(sampler, name) for name in _MOVING}
+        rng = generator_state(sampler.rng)
+        return state | {"rng": rng, "done": np.array(done), "kept": np.array(kept)}
+
+    while done < n_warmup + n_draws:
+        if done == n_warmup:
+            sampler.accepted[:] = 0
+        sampler.sweep(gain=1 / np.sqrt(done + 2) if done < n_warmup else 0.0)
+        done += 1
+        if done > n_warmup and (done - n_warmup) % thin == 0:
             kept.append(sampler.weights)
+        if time.monotonic() >= checkpoint.due:
+            checkpoint.write(snapshot)
+    checkpoint.write(snapshot)
     return SampledGate(np.concatenate(np.stack(kept, axis=1)))

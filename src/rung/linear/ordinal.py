@@ -13,9 +13,9 @@ from rung.core import cumulative
 from rung.core.cumulative import cdf, level_proba
 from rung.core.data import Data, blocks
 from rung.core.diagnostics import optimised
-from rung.core.features import Features, learn_features
+from rung.core.features import Features, learn_features, n_features
 from rung.core.loo import MOST_LEVERAGE, Loo
-from rung.core.newton import Expansion, find_mode
+from rung.core.newton import Expansion, find_mode, pass_bytes
 from rung.core.parallel import one_blas_thread
 from rung.core.posterior import Fit, with_watched_draws
 from rung.linear.gate import fit_laplace, weak_prior
@@ -91,6 +91,12 @@ def fit_linear(rng: np.random.Generator, data: Data, link: str, prior_scale: flo
         return Fit(fit.posterior, fit.diagnostics, partial(_loo, fit.posterior, data))
 
 
+def linear_bytes(data: Data) -> float:
+    n_rows, width = len(data.y), n_features(data)
+    copies = 1 if data.class_weight.all() else 2
+    return 8.0 * copies * n_rows * width + pass_bytes(n_rows, width + data.n_classes)
+
+
 def fit_from_sums(
     rng: np.random.Generator,
     sample: Data,
@@ -114,6 +120,12 @@ def fit_from_sums(
     return Fit(posterior, with_watched_draws(verdict, posterior, rng, sample))
 
 
+def _end_directions(phi: np.ndarray, y: np.ndarray, n_cuts: int) -> tuple[np.ndarray, np.ndarray]:
+    """How each row's upper and lower end depend on the cut points and slopes."""
+    cuts = np.arange(n_cuts)
+    return np.hstack([y[:, None] == cuts, -phi]), np.hstack([y[:, None] - 1 == cuts, -phi])
+
+
 def _loo(posterior: LinearPosterior, data: Data) -> Loo:
     """Takes each row's curvature out of the normal posterior of its two ends."""
     link, n_cuts = posterior.link, posterior.n_cuts
@@ -121,7 +133,7 @@ def _loo(posterior: LinearPosterior, data: Data) -> Loo:
     for part in blocks(len(data.y), 4 * len(posterior.mean)):
         phi, y = posterior.features(data.x[part]), data.y[part]
         rows = cumulative.interval(link, posterior.mean[:n_cuts], y, phi @ posterior.mean[n_cuts:])
-        directions = np.stack(cumulative.end_directions(phi, y, n_cuts), axis=1)
+        directions = np.stack(_end_directions(phi, y, n_cuts), axis=1)
         loadings = directions @ posterior.root
         covariance = loadings @ loadings.transpose(0, 2, 1)
         slope = np.column_stack([rows.at_upper, -rows.at_lower])[:, :, None]

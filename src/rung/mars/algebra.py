@@ -22,7 +22,7 @@ def copy(source: np.ndarray, target: np.ndarray, size: int) -> None:
 
 
 @inlined
-def fill(target: np.ndarray, value: float, size: int) -> None:
+def fill(target: np.ndarray, value: float | np.float32, size: int) -> None:
     for i in range(size):
         target[i] = value
 

@@ -1,25 +1,28 @@
-"""One chain: its memory, its warm-up and its draws."""
+"""One chain: its warm-up and its draws."""
+
+import json
+from dataclasses import asdict
 
 import numpy as np
-from scipy.special import logit, ndtri
 
+from rung.core.checkpoints import Arrays, generator_state, nested, restored_generator, under
 from rung.core.data import blocks
+from rung.mars import start
 from rung.mars import state as s
+from rung.mars.columns import restore_columns
 from rung.mars.draws import Draws, concatenate
 from rung.mars.holmes import run_steps
 from rung.mars.jumps import RIDGE
-from rung.mars.likelihood import FAR
 from rung.mars.model import Model
 from rung.mars.recording import store_draw
 from rung.mars.sweep import run_sweeps
+from rung.mars.workspace import Workspace, allocate, empty_record
 
-# The shares of the seven kinds of jump, in the order of state.MOVES. Reverse moves must match.
-_JUMP_SHARES = (0.15, 0.15, 0.2, 0.1, 0.2, 0.1, 0.1)
 _JUMPS_PER_TERM = 1.5
-_MIN_JUMPS = 20
 _MOST_DRAWS_A_CALL = 256
 # How much of the running sums of curvature outlives each rebuilding of the surrogate.
 _MEMORY = 0.3
+_PLAIN_FIELDS = ("holmes", "warming", "next_rebuild", "summed_to", "n_summed")
 
 
 class Chain:
@@ -35,15 +38,55 @@ class Chain:
         model: Model,
         holmes: bool = False,
         step_size: float | None = None,
+        space: Workspace | None = None,
     ) -> None:
         self.rng, self.model, self.holmes = rng, model, holmes
         self.cursor = np.array([0, 0, 0, 0, 0, 1, 1])
-        self.parts: list[Draws] = []
         self.warming = True
         self.next_rebuild, self.summed_to, self.n_summed = 1, 0, 1.0
-        self._allocate(2 * _MIN_JUMPS)
-        self.tuning = _first_tuning(model, holmes, step_size)
-        self._start()
+        self.space = space or start.without_terms(model)
+        self.tuning = start.first_tuning(model, self.space, holmes, step_size)
+        self.parts = [Draws(*empty_record(model, self.cursor, 0, 0)[1:])]
+        if not holmes:
+            self.rebuild_guide()
+
+    def on_more_rows(self, model: Model) -> "Chain":
+        """A chain that begins its warm-up where this one is."""
+        chain = Chain(self.rng, model, space=start.carried_over(model, self.space))
+        # The moves that change every score must shrink with the posterior.
+        shrunk = np.sqrt(self.model.rows.class_weight.sum() / model.rows.class_weight.sum())
+        chain.tuning.step[:] = self.tuning.step
+        chain.tuning.step[[s.STRETCH, s.CUTS]] *= shrunk
+        return chain
+
+    def snapshot(self) -> Arrays:
+        """Views of all that `restored` needs. Columns are left out: the terms give them again."""
+        space = self.space.arrays()
+        del space["state.columns"]
+        return {
+            "rng": generator_state(self.rng),
+            "cursor": self.cursor,
+            "plain": np.array(json.dumps({name: getattr(self, name) for name in _PLAIN_FIELDS})),
+            **nested("space", space),
+            **nested("tuning", self.tuning._asdict()),
+            **nested("draws", asdict(self.draws)),
+        }
+
+    @classmethod
+    def restored(cls, model: Model, snapshot: Arrays) -> "Chain":
+        chain = cls.__new__(cls)
+        vars(chain).update(json.loads(str(snapshot["plain"])))
+        chain.model, chain.rng = model, restored_generator(snapshot["rng"])
+        chain.cursor, chain.tuning = snapshot["cursor"], s.Tuning(**under("tuning", snapshot))
+        chain.parts = [Draws(**under("draws", snapshot))]
+        space = under("space", snapshot)
+        chain.space = allocate(model, space["state.factors"].shape[1], space)
+        restore_columns(model.rows.x, chain.state)
+        return chain
+
+    @property
+    def state(self) -> s.State:
+        return self.space.state
 
     @property
     def sweeps(self) -> int:
@@ -91,8 +134,8 @@ class Chain:
         """Makes the present state the only draw, for a run that stopped before it had any."""
         self.keep(slice(0))
         self.set_thinning(0)
-        record = self._record(1, int(self.state.size.sum()))
-        store_draw(self.state, self.point.coef, np.nan, record)
+        record = empty_record(self.model, self.cursor, 1, int(self.state.size.sum()))
+        store_draw(self.state, self.space.point.coef, np.nan, record)
         self._collect(record)
 
     def work_per_sweep(self) -> float:
@@ -106,7 +149,7 @@ class Chain:
 
     def rebuild_guide(self) -> None:
         """Makes the surrogate from the recent mean curvature, and sizes the sweep to the terms."""
-        sums, guide = self.tuning.row_sums, self.guide
+        sums, guide = self.tuning.row_sums, self.space.guide
         self.n_summed += self.sweeps - self.summed_to
         guide.curvature[:], guide.response[:] = sums / np.float32(self.n_summed)
         sums *= _MEMORY
@@ -121,19 +164,21 @@ class Chain:
                 gram[:k, :k] += weighted @ weighted.T
                 guide.pull[score, :k] += columns @ guide.response[score, part]
             gram[range(k), range(k)] *= RIDGE
-        self.tuning.n_jumps[:] = np.maximum(_MIN_JUMPS, _JUMPS_PER_TERM * self.state.size)
+        self.tuning.n_jumps[:] = np.maximum(start.MIN_JUMPS, _JUMPS_PER_TERM * self.state.size)
 
     def _run(self, until: int, stop: np.ndarray) -> None:
-        needed = self.state.size + self.tuning.n_jumps
-        if needed.max() >= self.state.factors.shape[1]:
-            self._grow(int(1.25 * needed.max()) + 8)
+        model, needed = self.model, self.state.size + self.tuning.n_jumps
+        if needed.max() >= self.space.slots:
+            self.space = allocate(model, int(1.25 * needed.max()) + 8, self.space.arrays())
         n_draws = min(_MOST_DRAWS_A_CALL, 1 + (until - self.sweeps) // self.cursor[s.THIN])
-        record = self._record(n_draws, int(n_draws * self.state.size.sum() + needed.sum()))
-        shared = (self.rng, self.model.rows, self.model.prior, self.state, self.point, self.trial)
+        n_entries = int(n_draws * self.state.size.sum() + needed.sum())
+        record = empty_record(model, self.cursor, n_draws, n_entries)
+        state, point, trial, guide, scratch = self.space
+        shared = (self.rng, model.rows, model.prior, state, point, trial)
         if self.holmes:
-            run_steps(*shared, self.scratch, self.tuning, record, until, stop)
+            run_steps(*shared, scratch, self.tuning, record, until, stop)
         else:
-            run_sweeps(*shared, self.guide, self.scratch, self.tuning, record, until, stop)
+            run_sweeps(*shared, guide, scratch, self.tuning, record, until, stop)
         self._collect(record)
 
     def _collect(self, record: s.Record) -> None:
@@ -142,110 +187,3 @@ class Chain:
         self.parts.append(Draws(*(a[:n].copy() for a, n in zip(record[1:], sizes, strict=True))))
         self.cursor[s.FIRST_ID] += terms
         self.cursor[[s.N_DRAWS, s.N_ENTRIES, s.N_NEW_TERMS]] = 0
-
-    def _record(self, n_draws: int, n_entries: int) -> s.Record:
-        model = self.model
-        return s.Record(
-            self.cursor,
-            np.empty((n_entries, model.max_interaction), s.FACTOR),
-            np.empty(n_entries, np.int32),
-            np.empty((n_entries, model.n_scores // model.n_blocks), np.float32),
-            np.empty((n_draws, model.n_blocks), np.int32),
-            np.empty((n_draws, model.n_scores)),
-            np.empty((n_draws, len(self.state.cuts))),
-            np.empty((n_draws, 2)),
-        )
-
-    def _allocate(self, slots: int) -> None:
-        """Slots that no term reaches are never touched, and so take no real memory."""
-        model, rows = self.model, self.model.rows
-        n_blocks, n_scores, n_rows = model.n_blocks, model.n_scores, len(rows.weight)
-        n_choices = len(model.prior.concentration)
-        by_slot, by_row, square = (n_scores, slots), (n_scores, n_rows), (n_scores, slots, slots)
-        self.state = s.State(
-            np.ones(n_blocks, int),
-            np.zeros((n_blocks, slots, model.max_interaction), s.FACTOR),
-            _aligned(n_blocks, slots, n_rows),
-            np.zeros((n_blocks, slots, 2)),
-            np.full((n_blocks, slots), -1),
-            np.zeros(by_slot),
-            np.zeros(1),
-            np.zeros(0 if rows.family == s.SOFTMAX else len(rows.class_weight) - 1),
-            np.zeros(n_choices),
-        )
-        self.point, self.trial = (
-            s.Point(np.zeros(by_slot), _aligned(*by_row), _aligned(*by_row), np.zeros(by_slot))
-            for _ in range(2)
-        )
-        self.guide = s.Guide(
-            _aligned(*by_row),
-            _aligned(*by_row),
-            np.zeros(square),
-            np.zeros(by_slot),
-            np.zeros(square),
-            np.zeros((2, *square)),
-        )
-        self.scratch = s.Scratch(
-            _aligned(3, n_rows),
-            np.zeros((3, *by_slot)),
-            np.zeros((n_scores, 4)),
-            np.zeros(n_choices),
-        )
-
-    def _grow(self, slots: int) -> None:
-        live = self.state._replace(columns=self.state.columns[:, : self.state.size.max()])
-        old = (*live, *self.point, *self.trial, *self.guide, *self.scratch)
-        self._allocate(slots)
-        new = (*self.state, *self.point, *self.trial, *self.guide, *self.scratch)
-        for source, target in zip(old, new, strict=True):
-            target[tuple(map(slice, source.shape))] = source
-
-    def _start(self) -> None:
-        """No terms, and intercepts or cut points that give the class frequencies."""
-        model, rows, state = self.model, self.model.rows, self.state
-        shares = (rows.class_weight + 0.5) / (rows.class_weight + 0.5).sum()
-        state.columns[:, 0] = 1
-        state.precision[:, 0] = model.prior.intercept_precision
-        state.rate[0] = model.first_rate
-        sizes = (len(model.inputs), model.max_interaction, len(model.prior.degrees))
-        state.choices[:] = np.concatenate([np.arange(1, size + 1) / max(size, 1) for size in sizes])
-        setup = self.scratch.rows
-        if rows.family == s.SOFTMAX:
-            scores = np.log(shares) - (
-                np.log(shares[0]) if rows.reference else np.log(shares).mean()
-            )
-            self.point.coef[:, 0] = scores[rows.reference :]
-            setup[0] = np.where(rows.label == 1, 1, -1)
-            curvature = (shares * (1 - shares))[rows.reference :, None]
-        else:
-            quantile = logit if rows.family == s.ORDINAL_LOGIT else ndtri
-            state.cuts[:] = quantile(np.cumsum(shares)[:-1])
-            ends = np.concatenate([[-FAR], state.cuts, [FAR]])
-            setup[:2] = np.repeat([ends[:-1], ends[1:]], np.diff(rows.class_start), axis=1)
-            curvature = np.array([[0.3 if rows.family == s.ORDINAL_LOGIT else 0.8]])
-        self.point.eta[:] = self.trial.eta[:] = self.point.coef[:, :1]
-        self.tuning.row_sums[0] = curvature * rows.weight
-        self.tuning.row_sums[1] = self.tuning.row_sums[0] * self.point.eta
-        if not self.holmes:
-            self.rebuild_guide()
-
-
-def _first_tuning(model: Model, holmes: bool, step_size: float | None) -> s.Tuning:
-    step = np.full((len(s.MOVES), max(model.n_blocks, len(model.rows.class_weight))), 0.1)
-    step[s.COEFFICIENTS] = (step_size or 0.1) if holmes else 0.4
-    return s.Tuning(
-        step,
-        np.full(model.n_blocks, 1 if holmes else _MIN_JUMPS),
-        np.cumsum(_JUMP_SHARES),
-        np.array([0.0 if holmes and step_size else 1.0]),
-        _aligned(2, model.n_scores, len(model.rows.weight)),
-        np.zeros((len(s.MOVES), 2), int),
-    )
-
-
-def _aligned(*shape: int) -> np.ndarray:
-    """Single-precision zeros that start on a cache line, so that no vector load spans two."""
-    size = int(np.prod(shape))
-    memory = np.zeros(size + 16, np.float32)
-    start = -memory.ctypes.data % 64 // 4
-    return memory[start : start + size].reshape(shape)

@@ -1,6 +1,7 @@
 """From data and options to the rows and the prior that the kernels take."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -44,6 +45,17 @@ class Model:
     max_interaction: int
     first_rate: float
 
+    def on_every(self, stride: int) -> "Model":
+        """With every `stride`-th row of each class. Their order within a class is random."""
+        rows = self.rows
+        parts = [np.arange(a, b, stride) for a, b in pairwise(rows.class_start)]
+        kept = np.concatenate(parts)
+        kept = kept[rows.weight[kept] > 0]
+        x = rows.x[:, np.pad(kept, (0, -len(kept) % ROW_MULTIPLE), "edge")]
+        y, weight = rows.label[kept].astype(int), rows.weight[kept].astype(float)
+        few = Data(x.T, y, weight, self.prior.n_levels, len(rows.class_weight))
+        return replace(self, rows=_rows(few, np.ascontiguousarray(x), rows.family, rows.reference))
+
 
 def build_model(data: Data, settings: ModelSettings) -> Model:
     holmes = settings.holmes
@@ -86,13 +98,22 @@ def build_model(data: Data, settings: ModelSettings) -> Model:
     return Model(inputs, rows, prior, n_scores, n_blocks, max_interaction, first_rate)
 
 
+def expected_terms(data: Data, n_inputs: int) -> float:
+    """For one score. Many small terms mix best, until their columns outgrow the memory."""
+    wanted = 2.2 * (min(data.weight.sum(), 10_000) * min(n_inputs, 100)) ** (1 / 3)
+    return float(np.clip(wanted, 12, max(40, 5e6 / len(data.y))))
+
+
+def most_terms(data: Data) -> int:
+    """The default limit for one score, which bounds the memory of a large table's columns."""
+    return int(np.clip(5e7 / len(data.y), 100, 500))
+
+
 def _default_prior(
     prior: Prior, settings: ModelSettings, data: Data, n_blocks: int, max_interaction: int
 ) -> Prior:
     n_inputs = len(prior.knots)
-    # Many small terms mix better than a few large ones, until their columns outgrow the memory.
-    per_block = 2.2 * (min(data.weight.sum(), 10_000) * min(n_inputs, 100)) ** (1 / 3)
-    expected, shape = n_blocks * np.clip(per_block, 12, max(40, 5e6 / len(data.y))), 50 * n_blocks
+    expected, shape = n_blocks * expected_terms(data, n_inputs), 50 * n_blocks
     slope = expected / (expected + shape)
     concentration = [
         *[max(_LEAST_INPUT_WEIGHT, _INPUT_WEIGHT / max(n_inputs, 1))] * n_inputs,
@@ -105,7 +126,7 @@ def _default_prior(
         rate_rate=0.5,
         count_base=float(shape * slope),
         count_slope=float(slope),
-        max_terms=(settings.max_terms or 500 * n_blocks) if n_inputs else 0,
+        max_terms=(settings.max_terms or most_terms(data) * n_blocks) if n_inputs else 0,
         intercept_precision=0.01,
         strict_terms=False,
         scale_power=0.25 * settings.standardize,

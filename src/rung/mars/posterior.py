@@ -1,14 +1,16 @@
 """The sampled posterior of a MARS model."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from rung.core.data import blocks
 from rung.mars.draws import Draws
 from rung.mars.inputs import Category, Input, transform
-from rung.mars.predict import replay
+from rung.mars.predict import place_terms, replay
 from rung.mars.state import FACTOR, LEVEL, SOFTMAX, SUBSET, SUBSET_BITS, UNUSED
+from rung.mars.workspace import aligned
 
 # Every row takes the same vector path through a tile, so its result is the same in any company.
 _TILE = 256
@@ -57,19 +59,29 @@ class MarsPosterior:
     def draws(self, x: np.ndarray) -> np.ndarray:
         return self._replay(x, len(self.stored)).reshape(*self.shape, len(x), self.n_classes)
 
+    @cached_property
+    def _places(self) -> tuple[np.ndarray, np.ndarray, int]:
+        term, n_terms = self.stored.term, len(self.stored.factors)
+        last = np.zeros(n_terms, int)
+        last[term] = np.arange(len(term))
+        place, fresh = np.empty(len(term), np.uint32), np.empty(len(term), bool)
+        ends, free = np.cumsum(self.stored.count.sum(axis=1)), np.arange(n_terms)[::-1].copy()
+        place_terms(term, ends, last, np.full(n_terms, -1), free, place, fresh)
+        return place, fresh, int(place.max(initial=0)) + 1
+
     def _replay(self, x: np.ndarray, n_out: int) -> np.ndarray:
         d = self.stored
         out = np.empty((n_out, len(x), self.n_classes))
         values = transform(self.inputs, x, _ROW_MULTIPLE)
-        slots = (d.count.shape[1], max(1, int(d.count.max())))
+        place, fresh, n_places = self._places
         stored = (d.factors, d.term, np.ascontiguousarray(d.coef.T), d.count, d.intercept, d.cuts)
         for part in blocks(len(x), 1, cells=_TILE):
             tile = np.ascontiguousarray(values[:, part.start : part.start + _TILE])
             size = tile.shape[1]
-            columns = np.empty((*slots, size), np.float32)
-            work = np.empty((self.n_classes + 2, size), np.float32)
+            columns = aligned(n_places, size)
+            work = aligned(self.n_classes + 2, size)
             sums = np.zeros((n_out, self.n_classes, size))
-            replay(tile, *stored, self.family, np.full(slots, -1), columns, work, sums)
+            replay(tile, *stored, self.family, place, fresh, columns, work, sums)
             sums = sums[:, :, : part.stop - part.start]
             sums /= sums.sum(axis=1, keepdims=True)
             out[:, part] = sums.transpose(0, 2, 1)

@@ -4,11 +4,41 @@ import numpy as np
 
 from rung.core.compiled import compiled, inner
 from rung.core.vector_math import HALF, ONE, ZERO, exp_negative, larger, scaled_normal_tail
-from rung.mars.algebra import combine, fill
+from rung.mars.algebra import fill
+from rung.mars.columns import raw_column
 from rung.mars.state import ORDINAL_PROBIT, SOFTMAX
-from rung.mars.terms import raw_column
 
 _LEAST = np.float32(1e-15)
+
+
+@compiled
+def place_terms(
+    term: np.ndarray,
+    ends: np.ndarray,
+    last: np.ndarray,
+    where: np.ndarray,
+    free: np.ndarray,
+    place: np.ndarray,
+    fresh: np.ndarray,
+) -> None:
+    """Gives each entry a `place` among the columns, and marks as `fresh` the first of each term.
+
+    A term keeps its place until its `last` entry, and so is computed only once. `ends` are those
+    of the draws. `where` must be -1 for every term, and `free` list the places.
+    """
+    n_free, start = len(free), 0
+    for end in ends:
+        for entry in range(start, end):
+            fresh[entry] = where[term[entry]] < 0
+            if fresh[entry]:
+                n_free -= 1
+                where[term[entry]] = free[n_free]
+            place[entry] = where[term[entry]]
+        for entry in range(start, end):
+            if last[term[entry]] == entry:
+                free[n_free] = place[entry]
+                n_free += 1
+        start = end
 
 
 @compiled
@@ -21,38 +51,51 @@ def replay(
     intercept: np.ndarray,
     cuts: np.ndarray,
     family: int,
-    held: np.ndarray,
+    place: np.ndarray,
+    fresh: np.ndarray,
     columns: np.ndarray,
     work: np.ndarray,
     out: np.ndarray,
 ) -> None:
     """Adds each draw's probabilities to `out`, which is (draw, class, row) or (1, class, row).
 
-    `coef` is (score of the block, entry). `columns` and `held` keep each slot's column and term,
-    so a term is computed once for all the consecutive draws that hold it.
+    `coef` is (score of the block, entry). `place` and `fresh` are from `place_terms`.
     """
     width, n_classes, entry = len(coef), out.shape[1], 0
     n_scores = intercept.shape[1]
     for draw in range(len(count)):
         for block in range(count.shape[1]):
             k = count[draw, block]
-            for slot in range(k):
-                if held[block, slot] != term[entry + slot]:
-                    held[block, slot] = term[entry + slot]
-                    raw_column(factors[term[entry + slot]], x, columns[block, slot])
+            for each in range(entry, entry + k):
+                if fresh[each]:
+                    raw_column(factors[term[each]], x, columns[place[each]])
             for member in range(width):
                 score = block * width + member
                 eta = work[n_classes - n_scores + score]
-                combine(columns[block], coef[member, entry:], k, 0, eta)
-                shift = np.float32(intercept[draw, score])
-                for i in range(len(eta)):
-                    eta[i] += shift
+                fill(eta, np.float32(intercept[draw, score]), len(eta))
+                _add_columns(columns, place[entry:], coef[member, entry:], k, eta)
             entry += k
         target = out[draw if len(out) > 1 else 0]
         if family == SOFTMAX:
             _add_softmax(work, n_scores, target)
         else:
             _add_ordinal(work, cuts[draw], family == ORDINAL_PROBIT, target)
+
+
+@inner
+def _add_columns(
+    columns: np.ndarray, place: np.ndarray, coef: np.ndarray, k: int, out: np.ndarray
+) -> None:
+    for j in range(0, k - 3, 4):
+        a, b = columns[place[j]], columns[place[j + 1]]
+        c, d = columns[place[j + 2]], columns[place[j + 3]]
+        ca, cb, cc, cd = coef[j], coef[j + 1], coef[j + 2], coef[j + 3]
+        for i in range(len(out)):
+            out[i] += ca * a[i] + cb * b[i] + cc * c[i] + cd * d[i]
+    for j in range(k - k % 4, k):
+        a, ca = columns[place[j]], coef[j]
+        for i in range(len(out)):
+            out[i] += ca * a[i]
 
 
 @inner

@@ -8,9 +8,9 @@ from numpy.random import Generator
 from rung.core.compiled import inner
 from rung.mars.accept import RANDOM_WALK_TARGET, decide
 from rung.mars.algebra import copy
+from rung.mars.columns import size_of
 from rung.mars.likelihood import gap_term, log_likelihood, place_cut
 from rung.mars.state import CUTS, Point, Prior, Rows, State, Tuning, scores_of
-from rung.mars.terms import size_of
 
 
 @inner

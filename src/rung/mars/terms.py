@@ -1,4 +1,4 @@
-"""Terms: drawing them from the prior, altering them, and computing their columns."""
+"""Terms: drawing them from the prior, and altering them."""
 
 import math
 from typing import Any
@@ -7,8 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from rung.core.compiled import inlined, inner
-from rung.core.vector_math import ONE, ZERO, larger
-from rung.mars.algebra import fill, row_dot
+from rung.mars.columns import build_column, size_of
 from rung.mars.state import (
     ABOVE,
     BELOW,
@@ -17,7 +16,6 @@ from rung.mars.state import (
     LEVEL,
     NUDGE,
     REDRAW,
-    STRAIGHT,
     SUBSET,
     SUBSET_BITS,
     UNUSED,
@@ -43,14 +41,6 @@ def pick(rng: Generator, cumulative: np.ndarray) -> int:
         middle = (low + high) // 2
         low, high = (low, middle) if target < cumulative[middle] else (middle + 1, high)
     return low
-
-
-@inner
-def size_of(term: np.ndarray) -> int:
-    size = 0
-    while size < len(term) and term[size]["kind"] != UNUSED:
-        size += 1
-    return size
 
 
 @inner
@@ -108,60 +98,6 @@ def _nudge(rng: Generator, prior: Prior, factor: Any) -> None:
         # The ends are mirrors, which keeps the walk symmetric.
         position = -1 - position if position < 0 else min(position, 2 * n_positions - 1 - position)
         factor["position"], factor["knot"] = position, prior.knots[source, position]
-
-
-@inner
-def multiply_by(factor: Any, x: np.ndarray, out: np.ndarray) -> None:
-    """Multiplies `out` by the factor's value on the input's values `x`."""
-    kind, knot, if_missing = factor["kind"], factor["knot"], factor["if_missing"]
-    side = ONE if kind == ABOVE else -ONE
-    if kind <= BELOW and factor["degree"] == STRAIGHT:
-        for i in range(len(out)):
-            out[i] *= x[i] if x[i] == x[i] else if_missing
-    elif kind <= BELOW and factor["degree"]:
-        for _ in range(factor["degree"]):
-            for i in range(len(out)):
-                out[i] *= larger(side * (x[i] - knot), ZERO) if x[i] == x[i] else if_missing
-    elif kind <= BELOW:
-        for i in range(len(out)):
-            out[i] *= (ONE if side * (x[i] - knot) > ZERO else ZERO) if x[i] == x[i] else if_missing
-    elif kind == SUBSET:
-        subset, last = factor["subset"], np.float32(SUBSET_BITS - 1)
-        for i in range(len(out)):
-            bit = (subset >> np.int32(x[i] if x[i] < last else last)) & 1
-            out[i] *= (ONE if bit else ZERO) if x[i] == x[i] else if_missing
-    else:
-        same, other = (knot, knot) if kind == KNOWN else (ONE, ZERO)
-        for i in range(len(out)):
-            out[i] *= (same if x[i] == knot else other) if x[i] == x[i] else if_missing
-
-
-@inner
-def raw_column(term: np.ndarray, x: np.ndarray, out: np.ndarray) -> None:
-    """Overwrites `out` with the product of the term's factors on `x`, which is (input, row)."""
-    fill(out, 1.0, len(out))
-    for index in range(size_of(term)):
-        multiply_by(term[index], x[term[index]["input"]], out)
-
-
-@inner
-def build_column(rows: Rows, prior: Prior, state: State, block: int, slot: int) -> bool:
-    """Computes the column of the term in `slot`. False if the prior excludes that term."""
-    column, share = state.columns[block, slot], rows.share
-    raw_column(state.factors[block, slot], rows.x, column)
-    mean = np.float32(row_dot(column, share))
-    variance = ZERO
-    for i in range(len(column)):
-        variance += share[i] * (column[i] - mean) * (column[i] - mean)
-    if not variance < 1e30 or (prior.strict_terms and variance <= 1e-10 * mean * mean):
-        return False
-    shift = mean if prior.centred else ZERO
-    scale = np.float32((variance + prior.scale_floor) ** -prior.scale_power)
-    for i in range(len(column)):
-        column[i] = (column[i] - shift) * scale
-    state.shift_scale[block, slot, 0], state.shift_scale[block, slot, 1] = shift, scale
-    state.term_id[block, slot] = -1
-    return True
 
 
 @inner

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rung.core import diagnostics, parallel
+from rung.core import cluster, diagnostics, parallel
 from rung.core.data import Data, mean_and_error
 from rung.core.diagnostics import Diagnostics
 from rung.core.loo import Loo
@@ -82,7 +82,7 @@ def fit_stack(
     rng: np.random.Generator, data: Data, members: Mapping[str, Member], n_jobs: int | None
 ) -> Fit:
     tasks = list(zip(members.values(), rng.spawn(len(members)), strict=True))
-    results = parallel.each(partial(_fit_and_score, data), tasks, n_jobs, "Fitting the members")
+    results = cluster.spread(partial(_fit_and_score, data), tasks, n_jobs, "Fitting the members")
     log_scores = np.column_stack([loo.log_score for _, loo in results])
     shares = mixing_weights(log_scores, data.weight)
     shares[shares < min(_NEGLIGIBLE, shares.max())] = 0

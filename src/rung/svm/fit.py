@@ -11,11 +11,11 @@ from rung.core import parallel
 from rung.core.cumulative import cumulative_sums, first_cuts, level_proba, with_unseen_levels
 from rung.core.data import Data
 from rung.core.diagnostics import optimised
-from rung.core.features import Features, learn_features
+from rung.core.features import Features, learn_features, n_features
 from rung.core.folds import subsample, unit_folds
 from rung.core.newton import find_mode
 from rung.core.posterior import Fit
-from rung.svm.machine import Machine, scores
+from rung.svm.machine import CACHE_BYTES, Machine, scores
 
 COSTS = (0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1000.0)
 # Times 1 over the total variance of the columns.
@@ -93,6 +93,15 @@ def fit_svm(rng: np.random.Generator, data: Data, settings: SVMSettings) -> Fit:
         features, x[used], coef[used], gamma, cost, thresholds, calibration[:-1], calibration[-1]
     )
     return Fit(predictor, optimised(converged, "the widest margins", tuple(notes)))
+
+
+def svm_bytes(data: Data, settings: SVMSettings) -> float:
+    def machine(n_rows: int) -> float:
+        variables = n_rows * (data.n_classes if settings.method == "implicit" else 2)
+        return min(CACHE_BYTES, 4 * n_rows**2) + 24.0 * n_rows * n_features(data) + 80 * variables
+
+    at_once = settings.n_folds * min(parallel.n_threads(settings.n_jobs), len(GAMMAS))
+    return max(machine(len(data.y)), at_once * machine(min(len(data.y), _MOST_TUNING_ROWS)))
 
 
 def _total_variance(x: np.ndarray, weight: np.ndarray) -> float:

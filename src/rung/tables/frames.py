@@ -85,6 +85,11 @@ def frame_like(x: Any, columns: Mapping[str, Any], by_row: bool = True) -> Any:
     return nw.from_dict(plain, backend=frame.implementation).to_native()
 
 
+def is_dask(x: Any) -> bool:
+    """Whether `x` is a Dask DataFrame or Series, without importing Dask."""
+    return type(x).__module__.startswith("dask") and hasattr(x, "map_partitions")
+
+
 def as_pandas(frame: Any) -> pd.DataFrame:
     table = as_table(frame)
     return pd.DataFrame(dict(zip(table.names or [], table.columns, strict=True)))

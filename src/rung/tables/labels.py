@@ -38,7 +38,10 @@ class Labels:
         return _codes(y, self.values)
 
 
-def learn_labels(y: pd.Series, order: Order, ordered: bool, fewest: int = 2) -> Labels:
+def learn_labels(
+    y: pd.Series, order: Order, ordered: bool, fewest: int = 2, n_rows: int = 0
+) -> Labels:
+    """`n_rows` is the size of the table, where `y` holds only its distinct labels."""
     present = _distinct(y)
     if ordered and order is None and getattr(y.dtype, "ordered", False):
         order = list(y.cat.categories)
@@ -48,7 +51,7 @@ def learn_labels(y: pd.Series, order: Order, ordered: bool, fewest: int = 2) -> 
         values = [as_in_y.get(label, label) for label in _checked_order(order)]
         _codes(y, values)
     else:
-        _check_not_continuous(present, len(y))
+        _check_not_continuous(present, n_rows or len(y))
         values = sorted(present)
         if ordered and order != "sorted" and (order is not None or isinstance(values[0], str)):
             raise _needs_order(values, order)
@@ -75,13 +78,17 @@ def plain(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _distinct(y: pd.Series) -> list[Any]:
+def check_present(y: pd.Series) -> None:
     missing = y.isna().to_numpy()
     if missing.any():
         raise RungError(
             f"The target is missing (NaN) in {missing.sum():,} rows, first in row "
             f"{missing.argmax() + 1}. Remove those rows, or give them a label."
         )
+
+
+def _distinct(y: pd.Series) -> list[Any]:
+    check_present(y)
     labels = [plain(label) for label in pd.unique(y)]
     _check_types(labels, "The target")
     return labels

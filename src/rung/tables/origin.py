@@ -1,19 +1,22 @@
 """What a model remembers of its training table: enough to know it again, and to repeat the fit."""
 
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from rung.core.data import Data, blocks, row_hashes
+
+MOST_MARKS = 1_000_000
 
 
 @dataclass(frozen=True)
 class Origin:
     """`marks` are sorted 32-bit hashes of the training rows; `counts` are their weights.
 
-    `repeats` is the share of cases that have a twin, and so how often a fresh case would match a
-    training row by chance. `command` and `group` are set by the command line.
+    Of more than MOST_MARKS, only the lowest are kept. `repeats` is the share of cases that have a
+    twin, and so how often a fresh case would match a training row by chance. `command` and `group`
+    are set by the command line.
     """
 
     target: str | None
@@ -36,15 +39,18 @@ class Overlap:
 
     def __init__(self, origin: Origin) -> None:
         self.origin, self.n_cases, self.matched = origin, 0.0, np.zeros(len(origin.marks))
+        self.n_checked = 0.0
 
     def add(self, rows: Data) -> np.ndarray:
-        """Returns which of these rows equal a training row."""
+        """Returns which of these rows equal a training row, or may for all that is known."""
         marks, known = _marks(rows), self.origin.marks
         at = np.minimum(np.searchsorted(known, marks), len(known) - 1)
         matches = known[at] == marks
         np.add.at(self.matched, at[matches], rows.weight[matches])
         self.n_cases += float(rows.weight.sum())
-        return matches
+        unknown = (marks > known[-1]) & (len(known) >= MOST_MARKS)
+        self.n_checked += float(rows.weight[~unknown].sum())
+        return matches | unknown
 
     @property
     def holds_training_rows(self) -> bool:
@@ -52,34 +58,47 @@ class Overlap:
         when they are well above the training table's own rate of repeats, or when one of the two
         tables could be a part of the other.
         """
-        origin, share = self.origin, self.matched.sum() / self.n_cases
+        if not self.n_checked:
+            return True
+        origin, share = self.origin, self.matched.sum() / self.n_checked
         error = np.sqrt(
-            origin.repeats * (1 - origin.repeats) * (1 / self.n_cases + 2 / origin.n_cases)
+            origin.repeats * (1 - origin.repeats) * (1 / self.n_checked + 2 / origin.n_cases)
         )
         inside = share > 1 - 1e-9 and (self.matched <= 1.0001 * origin.counts).all()
         around = (self.matched >= 0.9999 * origin.counts).all()
         return bool(share > origin.repeats + 3 * error or inside or around)
 
 
+class Marks(NamedTuple):
+    """The marks of some rows, or of too many rows only the lowest, with their weights."""
+
+    values: np.ndarray
+    counts: np.ndarray
+
+    @classmethod
+    def of(cls, data: Data) -> "Marks":
+        return cls._counted(_marks(data), data.weight)
+
+    def joined(self, other: "Marks") -> "Marks":
+        return self._counted(*map(np.concatenate, zip(self, other, strict=True)))
+
+    @classmethod
+    def _counted(cls, marks: np.ndarray, weight: np.ndarray) -> "Marks":
+        values, which = np.unique(marks, return_inverse=True)
+        return cls(values[:MOST_MARKS].copy(), np.bincount(which, weight)[:MOST_MARKS].copy())
+
+
 def origin_of(
-    data: Data, y: pd.Series, weight: pd.Series | None, notices: tuple[str, ...]
+    marks: Marks, class_weight: np.ndarray, y: Any, weight: Any, notices: tuple[str, ...]
 ) -> Origin:
-    marks, which = np.unique(_marks(data), return_inverse=True)
-    counts = np.bincount(which, data.weight)
+    """`y` and `weight` give only their names, if they have any."""
+    counts = marks.counts
     # Fractional weights are not counts of twins.
     repeats = float(counts[counts > 1].sum() / counts.sum()) if not (counts % 1).any() else 0.0
-    names = (
-        s.name if s is not None and isinstance(s.name, str) and s.name else None
-        for s in (y, weight)
-    )
+    names = [getattr(series, "name", None) for series in (y, weight)]
+    target, weights = (name if isinstance(name, str) and name else None for name in names)
     return Origin(
-        next(names),
-        next(names),
-        data.class_weight,
-        marks,
-        counts.astype(np.float32),
-        repeats,
-        notices,
+        target, weights, class_weight, marks.values, counts.astype(np.float32), repeats, notices
     )
 
 

@@ -49,6 +49,19 @@ class Column:
             )
         return encoded, []
 
+    def joined(self, other: "Column") -> "Column":
+        """What would be learnt from the rows of both."""
+        if "empty" in (self.kind, other.kind):
+            return other if self.kind == "empty" else self
+        if self.kind != other.kind:
+            raise RungError(
+                f"Column {self.name!r} holds a {self.kind} in some partitions and a {other.kind} "
+                "in others. Give it one type with astype."
+            )
+        if self.kind == "category":
+            return _category(self.name, sorted({*self.categories, *other.categories}))
+        return replace(self, span=(min(self.span + other.span), max(self.span + other.span)))
+
     def summary(self) -> str:
         if self.kind == "empty":
             return "ignored"
@@ -152,6 +165,10 @@ def _learn_column(name: str, values: pd.Series) -> Column:
     if types.is_numeric_dtype(values) or values.dtype.kind == "m" or inferred in _NUMERIC:
         return _with_span(Column(name, "number"), values)
     categories = sorted(set(_factorize(values, name)[1]))
+    return _category(name, categories)
+
+
+def _category(name: str, categories: list[str]) -> Column:
     if len(categories) > MAX_CATEGORIES:
         raise RungError(
             f"Column {name!r} has {len(categories):,} categories; the limit is "

@@ -24,6 +24,12 @@ def notices(schema: Schema, data: Data) -> tuple[str, ...]:
             f"There are more columns ({data.x.shape[1]:,}) than rows ({data.weight.sum():,.0f}), "
             "so the prior matters: expect wide intervals."
         )
+    return (*found, *suspects(schema, data))
+
+
+def suspects(schema: Schema, data: Data) -> tuple[str, ...]:
+    """The notices that a sample of the rows is enough for."""
+    found = []
     rows = slice(None, None, -(-len(data.y) // _MOST_ROWS))
     y, weight = data.y[rows], data.weight[rows]
     for column, values in zip(schema.columns, data.x[rows].T, strict=True):

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rung.core import memory
 from rung.core.data import Data, merged
 from rung.core.errors import RungError, listed
 from rung.tables.frames import as_series, as_table
 from rung.tables.labels import Labels, Order, learn_labels
-from rung.tables.origin import Origin, origin_of
+from rung.tables.origin import Marks, Origin, origin_of
 from rung.tables.schema import Schema, learn_schema
 from rung.tables.suspects import notices
 
@@ -33,6 +34,11 @@ def encode_training(x: Any, y: Any, weight: Any, order: Order, ordered: bool) ->
     check_length(table.n_rows, len(target), "y")
     if table.n_rows == 0:
         raise RungError("The table has 0 rows. Give rows of at least two classes.")
+    if memory.lacks(needed := table.n_rows * (16 * len(table.columns) + 100)):
+        raise RungError(
+            f"{memory.shortage('Encoding this table', needed)} Give fewer rows or columns, or give "
+            "a Dask DataFrame to OrdinalLinear or OrdinalHME, which read a part at a time."
+        )
     weights = as_weights(weight, table.n_rows)
     kept = weights > 0
     labels = learn_labels(target[kept], order, ordered)
@@ -45,12 +51,8 @@ def encode_training(x: Any, y: Any, weight: Any, order: Order, ordered: bool) ->
         schema.n_levels,
         len(labels.values),
     )
-    origin = origin_of(
-        data,
-        target,
-        None if weight is None or np.isscalar(weight) else as_series(weight, "sample_weight"),
-        notices(schema, data),
-    )
+    series = None if weight is None or np.isscalar(weight) else as_series(weight, "sample_weight")
+    origin = origin_of(Marks.of(data), data.class_weight, target, series, notices(schema, data))
     return Training(schema, labels, data, origin)
 
 
@@ -63,6 +65,12 @@ def check_length(n_rows: int, length: int, what: str) -> None:
 
 
 def as_weights(weight: Any, n_rows: int) -> np.ndarray:
+    values = read_weights(weight, n_rows)
+    check_weights(values.max(initial=0), n_rows)
+    return values
+
+
+def read_weights(weight: Any, n_rows: int) -> np.ndarray:
     if weight is None:
         return np.ones(n_rows)
     given = as_series([weight] * n_rows if np.isscalar(weight) else weight, "sample_weight")
@@ -74,11 +82,14 @@ def as_weights(weight: Any, n_rows: int) -> np.ndarray:
             f"The weight in row {bad.argmax() + 1} is {listed([given.iloc[int(bad.argmax())]])}. "
             "Weights are counts: give each row a finite number, 0 or more."
         )
-    if not values.any():
+    return values
+
+
+def check_weights(largest: float, n_rows: int) -> None:
+    if not largest and n_rows:
         raise RungError("Every weight is zero. Give a positive weight to at least two classes.")
-    if not _WEIGHT_RANGE[0] <= values.max() <= _WEIGHT_RANGE[1] / n_rows:
+    if n_rows and not _WEIGHT_RANGE[0] <= largest <= _WEIGHT_RANGE[1] / n_rows:
         raise RungError(
-            f"The largest weight is {values.max():g}. Weights are counts of rows: "
+            f"The largest weight is {largest:g}. Weights are counts of rows: "
             "rescale them to add up to the number of observations."
         )
-    return values

@@ -1,0 +1,130 @@
+"""A killed fit resumes, with the draws of an unbroken one."""
+
+import subprocess
+import sys
+import time
+from itertools import count
+
+import numpy as np
+import pytest
+from sklearn.base import clone
+
+import rung
+from rung.core import checkpoints
+from rung.mars import sampling
+from rung.mars.chain import Chain
+from tests.support import ORDER, graded_table, make
+
+X, Y = graded_table()
+
+
+class Killed(BaseException):
+    pass
+
+
+@pytest.fixture
+def dying(monkeypatch):
+    """Checkpoints are written at every chance, and the fit dies after every `n`-th."""
+    monkeypatch.setattr(checkpoints, "SECONDS_BETWEEN", 0)
+    monkeypatch.setattr(checkpoints, "_WRITING_SHARE", np.inf)
+    write, written = checkpoints.Checkpoint.write, count(1)
+
+    def every(n):
+        def write_and_die(checkpoint, content):
+            write(checkpoint, content)
+            if checkpoint.path and next(written) % n == 0:
+                raise Killed
+
+        monkeypatch.setattr(checkpoints.Checkpoint, "write", write_and_die)
+
+    return every
+
+
+def fit_until_done(model):
+    """The fitted model, and how often it died. Without resuming, it would never get there."""
+    for deaths in range(100):
+        try:
+            return clone(model).fit(X, Y), deaths
+        except Killed:
+            pass
+    raise AssertionError("no progress")
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        make("mars"),
+        make("mars", shared_terms=True, coef_prior="laplace"),
+        make("mars", sampler="holmes"),
+        make("hme-mcmc", ORDER),
+        make("hme-mars", ORDER),
+        make("stack", ORDER, n_jobs=1),
+    ],
+    ids=["mars", "shared", "holmes", "hme-mcmc", "hme-mars", "stack"],
+)
+def test_resumed_draws_are_those_of_an_unbroken_run(model, dying, tmp_path):
+    unbroken = clone(model).fit(X, Y)
+    dying(23)
+    resumed, deaths = fit_until_done(clone(model).set_params(checkpoint=tmp_path))
+    assert deaths >= 3 and not any(tmp_path.iterdir())
+    np.testing.assert_array_equal(resumed.sample_proba(X), unbroken.sample_proba(X))
+    assert resumed.diagnostics_ == unbroken.diagnostics_
+
+
+def test_an_automatic_run_resumes_through_its_pilot_and_every_extension(
+    dying, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(sampling, "_FEWEST_PILOT_ROWS", 10)
+    sizes, move = [], Chain.on_more_rows
+    monkeypatch.setattr(
+        Chain, "on_more_rows", lambda c, m: sizes.append(len(c.model.rows.weight)) or move(c, m)
+    )
+    model = rung.OrdinalMARS(order=ORDER, n_chains=2, effort=0.03, random_state=0)
+    unbroken = clone(model).fit(X, Y)
+    assert sizes == [32, 32] and unbroken.score(X, Y) > 0.75
+    dying(19)
+    resumed, deaths = fit_until_done(model.set_params(checkpoint=tmp_path))
+    assert deaths > 10
+    np.testing.assert_array_equal(resumed.sample_proba(X), unbroken.sample_proba(X))
+    resumed.save(tmp_path / "m.rung")
+    assert rung.load(tmp_path / "m.rung").checkpoint == str(tmp_path)
+
+
+def test_a_fit_without_a_seed_resumes(dying, tmp_path):
+    dying(23)
+    assert fit_until_done(make("mars", random_state=None, checkpoint=tmp_path))[1] >= 3
+
+
+def test_foreign_damaged_and_impossible_checkpoints(dying, tmp_path):
+    model = make("mars", checkpoint=tmp_path)
+    dying(5)
+    with pytest.raises(Killed):
+        model.fit(X, Y)
+    dying(10**9)
+    other = clone(model).fit(X[1:], Y[1:]).sample_proba(X)
+    np.testing.assert_array_equal(other, make("mars").fit(X[1:], Y[1:]).sample_proba(X))
+    file = max(tmp_path.glob("*/*.npz"), key=lambda path: path.stat().st_size)
+    file.write_bytes(file.read_bytes()[:-50])
+    with pytest.raises(rung.RungError, match="damaged"):
+        model.fit(X, Y)
+    for path, message in ((file, "Choose another folder"), (True, "path of a folder")):
+        with pytest.raises(rung.RungError, match=message):
+            model.set_params(checkpoint=path).fit(X, Y)
+
+
+def test_the_same_command_resumes_after_a_real_kill(tmp_path):
+    X.assign(grade=Y).to_csv(tmp_path / "t.csv", index=False)
+    eager = "import rung.cli, rung.core.checkpoints as c; c.SECONDS_BETWEEN = 0.1; rung.cli.main()"
+    line = "fit t.csv --target grade --model mars --set n_draws=600 --set n_chains=2 --out"
+    command = [sys.executable, "-c", eager, *line.split()]
+    resumable = [*command, "b.rung", "--checkpoint", "saved"]
+    subprocess.run([*command, "a.rung"], cwd=tmp_path, check=True, capture_output=True)
+    with subprocess.Popen(resumable, cwd=tmp_path, stderr=subprocess.DEVNULL) as first:
+        while len(list(tmp_path.glob("saved/*/*.npz"))) < 2 and first.poll() is None:
+            time.sleep(0.01)
+        first.kill()
+    assert not (tmp_path / "b.rung").exists()
+    second = subprocess.run(resumable, cwd=tmp_path, check=True, capture_output=True, text=True)
+    assert "Resuming" in second.stderr
+    a, b = (rung.load(tmp_path / f"{name}.rung").sample_proba(X[:9]) for name in "ab")
+    np.testing.assert_array_equal(a, b)
