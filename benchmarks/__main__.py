@@ -3,10 +3,10 @@
 import argparse
 from pathlib import Path
 
-from benchmarks import accuracy, suites
+from benchmarks import accuracy, scale, suites
 from benchmarks.setup import Setup
 
-SUITES = {suite.__name__: suite for suite in (*suites.ALL, accuracy.accuracy)}
+SUITES = {suite.__name__: suite for suite in (*suites.ALL, accuracy.accuracy, *scale.ALL)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(

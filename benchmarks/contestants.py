@@ -25,6 +25,7 @@ ORDERED: dict[str, Callable[..., Any]] = {
     "gp-laplace": rung.OrdinalGP,
     "gp-ep": partial(rung.OrdinalGP, inference="ep"),
     "svm": rung.OrdinalSVM,
+    "linear": rung.OrdinalLinear,
     "stack": rung.OrdinalStack,
     "ordinal-mars": rung.OrdinalMARS,
 }
@@ -37,7 +38,7 @@ def build(name: str, n_classes: int, seed: int) -> Any:
 
 
 @cache
-def _load_kernels(name: str) -> None:
+def load_kernels(name: str) -> None:
     """Keeps compilation and imports out of the times."""
     x = np.linspace(0, 1, 30)[:, None]
     build(name, 2, 0).fit(x, np.arange(30) % 2).predict(x)
@@ -50,7 +51,7 @@ def score_ours(data: Path, job: Job) -> Result:
         train = np.column_stack([split.y_train, split.x_train])
         test = np.column_stack([split.y_test, split.x_test])
         return scores(split.y_test, rung.bayes_mars_class(train, test, random_state=job.partition))
-    _load_kernels(job.model)
+    load_kernels(job.model)
     model = build(job.model, split.n_classes, job.partition)
     start = time.process_time()
     model.fit(split.x_train, split.y_train)

@@ -1,20 +1,15 @@
-"""Peak memory, measured in a process that has done nothing else."""
+"""The memory of this process. Linux only."""
 
-import multiprocessing
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any
-
-from benchmarks.runner import Result
 
 
 def megabytes(field: str = "VmHWM") -> float:
-    """The peak resident memory of this process, or with "VmRSS" the present. Linux only."""
+    """The peak resident memory, or with "VmRSS" the present."""
     lines = Path("/proc/self/status").read_text().splitlines()
-    return int(next(line for line in lines if line.startswith(field)).split()[1]) / 1024
+    return int(next(line for line in lines if line.startswith(field)).split()[1]) * 1024 / 1e6
 
 
-def in_new_process(function: Callable[..., Result], *arguments: Any) -> Result:
-    with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
+def restart_peak() -> float:
+    """Forgets the peak so far, and returns the present memory."""
+    Path("/proc/self/clear_refs").write_text("5")
+    return megabytes("VmRSS")

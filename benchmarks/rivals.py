@@ -59,7 +59,7 @@ def _arrays(data: Path, name: str) -> dict[str, np.ndarray]:
 
 def work(data: Path, job: Job) -> Result:
     if job.model != "gpflow":
-        return memory.in_new_process(_fit, data, job)
+        return _fit(data, job)
     goal = SIMILAR * _fit(data, Job(job.set, 0, "gp"))["log_loss"]
     with tempfile.TemporaryDirectory() as folder:
         np.savez(f"{folder}/split.npz", **_arrays(data, job.set))

@@ -34,9 +34,19 @@ def read(store: Path) -> list[Result]:
 
 
 def run(
-    work: Callable[[Job], Result], jobs: Sequence[Job], store: Path, workers: int, cap: float
+    work: Callable[[Job], Result],
+    jobs: Sequence[Job],
+    store: Path,
+    workers: int,
+    cap: float,
+    fresh: bool = False,
 ) -> pd.DataFrame:
-    """One row per job. Jobs already in `store` are not run again; `cap` is in CPU seconds."""
+    """One row per job. Jobs already in `store` are not run again; `cap` is in CPU seconds.
+
+    With `fresh`, each job has a new process, which may use every core if it is the only one.
+    """
+    if workers > 1 or not fresh:
+        os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
     done = {Job(*(row[key] for key in KEY)): row for row in read(store)}
     waiting: queue.SimpleQueue[Job] = queue.SimpleQueue()
     for job in jobs:
@@ -47,7 +57,7 @@ def run(
     stop = threading.Event()
 
     def serve() -> None:
-        pool = _new_worker()
+        pool = _new_worker(fresh)
         while not stop.is_set():
             with lock:
                 if waiting.empty():
@@ -56,7 +66,7 @@ def run(
             try:
                 result = pool.submit(_capped, work, job, cap).result()
             except BrokenProcessPool:
-                result, pool = {"status": f"time-out at {cap:g} s"}, _new_worker()
+                result, pool = {"status": f"time-out at {cap:g} s"}, _new_worker(fresh)
             if stop.is_set():
                 break
             with lock, store.open("a") as file:
@@ -74,10 +84,9 @@ def run(
     return pd.DataFrame([done[job] for job in jobs])
 
 
-def _new_worker() -> ProcessPoolExecutor:
-    for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
-        os.environ[name] = "1"
-    return ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn"))
+def _new_worker(fresh: bool) -> ProcessPoolExecutor:
+    context = multiprocessing.get_context("spawn")
+    return ProcessPoolExecutor(1, context, max_tasks_per_child=1 if fresh else None)
 
 
 def _capped(work: Callable[[Job], Result], job: Job, cap: float) -> Result:

@@ -40,6 +40,7 @@ class Setup:
         work: Callable[[Path, Job], Result] = contestants.score_ours,
         store: str | Path = "scores.jsonl",
         workers: int | None = None,
+        fresh: bool = False,
     ) -> pd.DataFrame:
         """The results of the jobs that finished. The others are listed."""
         if self.stored_only:
@@ -48,7 +49,9 @@ class Setup:
             }
             jobs = [job for job in jobs if job in done]
         work_here = partial(work, self.data)
-        results = runner.run(work_here, jobs, self.store / store, workers or self.workers, self.cap)
+        results = runner.run(
+            work_here, jobs, self.store / store, workers or self.workers, self.cap, fresh
+        )
         unfinished = results[results["status"] != "ok"]
         if len(unfinished):
             counts = unfinished.groupby(["model", "set", "status"]).size()

@@ -1,5 +1,7 @@
 """Each suite lists its jobs, and prints its results as Markdown."""
 
+import os
+
 import numpy as np
 import pandas as pd
 
@@ -121,7 +123,8 @@ def rivals(setup: Setup) -> None:
     """The speed of the GP, the SVM and linear gates beside other libraries, and the GP's memory."""
     from benchmarks import rivals
 
-    results = setup.run(rivals.JOBS, rivals.work, "rivals.jsonl", workers=1)
+    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+    results = setup.run(rivals.JOBS, rivals.work, "rivals.jsonl", workers=1, fresh=True)
     show(
         "Side by side",
         results.set_index(["set", "model"])[["seconds", "log_loss", "error", "peak_mb"]],

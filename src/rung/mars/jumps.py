@@ -33,6 +33,7 @@ from rung.mars.terms import below, move_term, pick, propose_altered, propose_new
 
 # Inflates the surrogate's diagonal, so that single precision cannot make it indefinite.
 RIDGE = 1 + 1e-5
+_LEAST_LOG_SCREEN = -4.0
 # Rows of `Scratch.slots`, and columns of `Scratch.plans`.
 _ROOM, _RELEASE, _FORCE = range(3)
 _NEW_CURVATURE, _NEW_MEAN, _OLD_CURVATURE, _COUPLING = range(4)
@@ -72,6 +73,7 @@ def jump(
             precision[k] = draw_precision(rng, prior, state.rate[0]) if fresh else precision[old]
             _measure(columns, k, point, guide, scratch.rows[2], score)
         log_screen += _plan(point, guide, scratch, precision, score, k, old, adds)
+    log_screen = _bounded(log_screen)
     if not passes(rng, log_screen):
         return log_likelihood
 
@@ -87,7 +89,7 @@ def jump(
         )
         log_reverse_screen += screen
         log_ratio += proposal
-    log_screen_ratio = min(log_reverse_screen, 0.0) - min(log_screen, 0.0)
+    log_screen_ratio = _bounded(log_reverse_screen) - log_screen
     log_accept = new_log_likelihood - log_likelihood + log_ratio + log_screen_ratio
     if not passes(rng, log_accept):
         return log_likelihood
@@ -96,6 +98,12 @@ def jump(
     adopt(trial, point, k + adds, first, last)
     _commit(state, point, guide, scratch, block, old, adds)
     return new_log_likelihood
+
+
+@inlined
+def _bounded(log_screen: float) -> float:
+    """Without a floor, the screen of a great gain's reverse would cancel the gain."""
+    return min(log_screen, 0.0) if log_screen > _LEAST_LOG_SCREEN else _LEAST_LOG_SCREEN
 
 
 @inlined
