@@ -24,7 +24,7 @@ def examples(page):
 def test_examples_run(page, tmp_path, monkeypatch):
     matplotlib.use("agg")
     monkeypatch.chdir(tmp_path)
-    names = {}
+    names = {"__name__": "__main__"}
     for language, code in examples(page):
         if language == "python":
             exec(code, names)

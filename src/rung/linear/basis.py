@@ -8,8 +8,6 @@ from rung.core.centres import k_means, squared_distances
 from rung.core.data import Data, blocks
 from rung.core.features import Features
 
-CENTRES_PER_RANK = 10
-
 
 @dataclass(frozen=True)
 class LinearBasis:
@@ -33,12 +31,14 @@ class RadialBasis:
         return out
 
 
-def learn_radial_basis(rng: np.random.Generator, data: Data, features: Features) -> RadialBasis:
+def learn_radial_basis(
+    rng: np.random.Generator, data: Data, features: Features, per_rank: int
+) -> RadialBasis:
     """Centres from each rank; the width is twice the mean distance to the nearest other centre."""
     ranks = map(slice, data.class_start[:-1], data.class_start[1:])
     centres = np.concatenate(
         [
-            k_means(rng, features(data.x[rows]), data.weight[rows], CENTRES_PER_RANK)
+            k_means(rng, features(data.x[rows]), data.weight[rows], per_rank)
             for rows in ranks
             if rows.stop > rows.start
         ]

@@ -16,7 +16,6 @@ from rung.core.loo import Loo
 from rung.core.newton import Expansion, pass_bytes
 from rung.core.posterior import Fit, with_watched_draws
 from rung.gp.fit import GPSettings, gp_bytes
-from rung.linear.basis import CENTRES_PER_RANK
 from rung.linear.gate import LaplaceFit, PrecisionPrior, logistic_sums
 from rung.linear.gate_sampler import GateSampler, logistic, sample_gate
 from rung.mars.fit import mars_bytes
@@ -63,7 +62,8 @@ def fit_tree(rng: np.random.Generator, data: Data, settings: TreeSettings) -> Fi
 def tree_bytes(data: Data, settings: TreeSettings) -> float:
     n_rows, threads = len(data.y), parallel.n_threads(settings.run.n_jobs)
     width = n_features(data)
-    size = 1 + (width if settings.gate == "linear" else CENTRES_PER_RANK * data.n_classes)
+    centres = settings.centres_per_rank(data.n_classes) * data.n_classes
+    size = 1 + (width if settings.gate == "linear" else centres)
     n_gates = len(settings.nodes(data.n_classes))
     held = 8.0 * (n_rows * size + 3 * n_gates * size**2) + threads * pass_bytes(n_rows, size)
     if settings.gate != "linear":

@@ -25,6 +25,8 @@ from rung.tree.posterior import Gate, TreePosterior
 from rung.tree.shapes import Node
 
 N_DRAWS = 1000
+# Without a limit on centres, time would grow with the fourth power of the number of ranks.
+_CENTRES_PER_RANK, _MOST_CENTRES = 10, 200
 # A gate that is dear to fit must be in this share of the probable trees to be worth it.
 _WORTH_A_RICH_GATE = 0.2
 
@@ -48,8 +50,13 @@ class TreeSettings:
         return UNBOUNDED if self.published else 1.0
 
     def basis(self, rng: np.random.Generator, data: Data, features: Features) -> Basis:
-        linear = self.gate == "linear"
-        return LinearBasis(features) if linear else learn_radial_basis(rng, data, features)
+        if self.gate == "linear":
+            return LinearBasis(features)
+        return learn_radial_basis(rng, data, features, self.centres_per_rank(data.n_classes))
+
+    def centres_per_rank(self, n_ranks: int) -> int:
+        most = _CENTRES_PER_RANK if self.published else _MOST_CENTRES // n_ranks
+        return min(_CENTRES_PER_RANK, most)
 
     def prior(self, size: int) -> PrecisionPrior:
         return PUBLISHED_PRIOR if self.published else weak_prior(size)
