@@ -1,4 +1,8 @@
-"""How each model's time and memory grow with rows, inputs and classes, on Friedman data."""
+"""How each model's time and memory grow with rows, inputs and classes, on Friedman data.
+
+A default run's length is set by its work limit, which would hide the growth. So samplers make their
+shortest run, and MARS models have one chain.
+"""
 
 import time
 import warnings
@@ -32,6 +36,9 @@ def work(data: Path, job: Job) -> Result:
     split = datasets.friedman(n_rows, 10_000, n_inputs, n_classes)
     contestants.load_kernels(job.model)
     model = contestants.build(job.model, n_classes, 0)
+    shortest = {"effort": 1e-4, "n_chains": 1} if "mars" in job.model else {"effort": 1e-4}
+    if "mars" in job.model or job.model == "stack":
+        model.set_params(**shortest)
     before, start = memory.restart_peak(), time.process_time()
     try:
         model.fit(split.x_train, split.y_train)

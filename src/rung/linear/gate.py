@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -45,8 +46,15 @@ class GaussianGate:
 
     def right_draws(self, phi: np.ndarray, which: np.ndarray) -> np.ndarray:
         """(draw, row), for the draws numbered in `which`."""
-        noise = np.random.default_rng(self.seed).standard_normal((len(which), len(self.mean)))
-        return expit((self.mean + noise @ self.root.T) @ phi.T)
+        if len(which) not in self._drawn:
+            noise = np.random.default_rng(self.seed).standard_normal((len(which), len(self.mean)))
+            self._drawn[len(which)] = self.mean + noise @ self.root.T
+        return expit(self._drawn[len(which)] @ phi.T)
+
+    @cached_property
+    def _drawn(self) -> dict[int, np.ndarray]:
+        """Weights by their number of draws, kept since they cost more than a block of rows."""
+        return {}
 
 
 def _moderated(mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
