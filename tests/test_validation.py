@@ -8,7 +8,7 @@ import rung
 from rung.core.loo import by_importance
 from rung.stack.fit import mixing_weights
 from rung.tables.training import encode_training
-from rung.validation import make_folds
+from rung.validation.folds import make_folds
 from tests.support import ESTIMATORS, ORDER, graded_table, make
 
 X, Y = graded_table(90)

@@ -18,8 +18,8 @@ _HOMES = {
     "RungError": "core.errors",
     "RungWarning": "core.errors",
     "bayes_mars_class": "estimators.matlab",
-    "compare": "validation",
-    "leave_one_out": "validation",
+    "compare": "validation.compare",
+    "leave_one_out": "validation.loo",
     "load": "estimators.saving",
     "to_ranks": "tables.labels",
     "importance": "explain.inputs",
@@ -57,8 +57,8 @@ if TYPE_CHECKING:
     from rung.report.page import write_report as write_report
     from rung.tables.labels import to_ranks as to_ranks
     from rung.tables.reading import read_table as read_table
-    from rung.validation import compare as compare
-    from rung.validation import leave_one_out as leave_one_out
+    from rung.validation.compare import compare as compare
+    from rung.validation.loo import leave_one_out as leave_one_out
 
 
 def __getattr__(name: str) -> Any:

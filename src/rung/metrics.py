@@ -181,9 +181,8 @@ def _with_proba(
         columns = sorted(labels.values) if given.shape[1] == len(labels.values) else seen
     if given.shape[1] != len(columns) or not np.allclose(given.sum(axis=1), 1, atol=1e-3):
         raise RungError(
-            f"proba has {given.shape[1]} columns for {len(columns)} "
-            "labels, or rows that do not add "
-            "up to 1. Give the result of predict_proba, with labels=model.classes_."
+            f"proba has {given.shape[1]} columns for {len(columns)} labels, or rows that do not "
+            "add up to 1. Give the result of predict_proba, with labels=model.classes_."
         )
     p = np.zeros((len(y), len(labels.values)))
     p[:, labels.encode(pd.Series(list(columns)))] = given

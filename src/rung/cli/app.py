@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer import Argument, Option
+from typer import Option
 
 import rung
+from rung.cli import flags
+from rung.cli.flags import text_flag
 from rung.cli.lists import as_lists
 from rung.tables.options import ReadOptions
 
@@ -18,40 +20,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-
-
-def _text(metavar: str, help: str) -> Any:
-    return Option(metavar=metavar, help=help)
-
-
-Data = Annotated[Path, Argument(metavar="DATA", help="A CSV, TSV, Excel or Parquet file.")]
-Model = Annotated[Path, Argument(metavar="MODEL", help="A file written by `rung fit`.")]
-Target = Annotated[str, _text("COLUMN", "The column to predict.")]
-OtherTarget = Annotated[str | None, _text("COLUMN", "The true labels. [default: as in fitting]")]
-Order = Annotated[str | None, _text("A,B,C", "The labels from low to high.")]
-Unordered = Annotated[bool, Option("--unordered", help="Treat numeric labels as having no order.")]
-Drop = Annotated[list[str] | None, _text("A,B", "Columns to leave out.")]
-Weight = Annotated[str | None, _text("COLUMN", "How many cases each row stands for.")]
-Group = Annotated[str | None, _text("COLUMN", "Rows that share its value are held out together.")]
-Costs = Annotated[
-    str | None,
-    _text(
-        "PRICES",
-        "The price of missing each label (a=1,b=5), absolute, squared, or a CSV file with a row "
-        "for each true label.",
-    ),
-]
-Scheduler = Annotated[str | None, _text("ADDRESS", "Fit on this Dask cluster.")]
-Seed = Annotated[int, Option(metavar="N", min=0, help="The random seed.")]
-
-Sheet = Annotated[str | None, _text("NAME", "Reading: the sheet of a workbook.")]
-HeaderRow = Annotated[int | None, _text("N", "Reading: the line of the column names.")]
-Separator = Annotated[str | None, _text("CHAR", "Reading: what separates fields, or tab.")]
-Encoding = Annotated[str | None, _text("NAME", "Reading: such as utf-8 or cp1252.")]
-Decimal = Annotated[str | None, _text("MARK", "Reading: the decimal mark, . or ,")]
-Dates = Annotated[str | None, _text("ORDER", "Reading: day-first or month-first.")]
-Missing = Annotated[list[str] | None, _text("A,B", "Reading: more marks for a missing value.")]
-Text = Annotated[list[str] | None, _text("A,B", "Reading: columns that are labels, as written.")]
 
 
 def _reading(context: typer.Context) -> ReadOptions:
@@ -101,7 +69,7 @@ def _rung(
 
 @app.command()
 def demo(
-    report: Annotated[Path, _text("FILE.html", "Where to write the report.")] = Path(
+    report: Annotated[Path, text_flag("FILE.html", "Where to write the report.")] = Path(
         "rung-demo.html"
     ),
 ) -> None:
@@ -114,13 +82,13 @@ def demo(
 @app.command()
 def fit(
     context: typer.Context,
-    data: Data,
-    target: Target,
-    order: Order = None,
-    unordered: Unordered = False,
+    data: flags.Data,
+    target: flags.Target,
+    order: flags.Order = None,
+    unordered: flags.Unordered = False,
     model: Annotated[
         str,
-        _text(
+        text_flag(
             "NAME",
             "auto, linear, hme, mars, gp or svm. auto is a stack of "
             "several, or mars for unordered labels.",
@@ -130,27 +98,27 @@ def fit(
         list[str] | None,
         Option("--set", metavar="OPTION=VALUE", help="An option of the model. May be repeated."),
     ] = None,
-    drop: Drop = None,
-    weight: Weight = None,
-    group: Group = None,
-    costs: Costs = None,
-    seed: Seed = 0,
+    drop: flags.Drop = None,
+    weight: flags.Weight = None,
+    group: flags.Group = None,
+    costs: flags.Costs = None,
+    seed: flags.Seed = 0,
     out: Annotated[
-        Path | None, _text("MODEL", "Where to save. [default: DATA's name, .rung]")
+        Path | None, text_flag("MODEL", "Where to save. [default: DATA's name, .rung]")
     ] = None,
-    report: Annotated[Path | None, _text("FILE.html", "Also write a report.")] = None,
+    report: Annotated[Path | None, text_flag("FILE.html", "Also write a report.")] = None,
     checkpoint: Annotated[
-        Path | None, _text("FOLDER", "Save sampling here, so that the same command resumes it.")
+        Path | None, text_flag("FOLDER", "Save sampling here, so that the same command resumes it.")
     ] = None,
-    scheduler: Scheduler = None,
-    sheet: Sheet = None,
-    header_row: HeaderRow = None,
-    separator: Separator = None,
-    encoding: Encoding = None,
-    decimal: Decimal = None,
-    dates: Dates = None,
-    missing: Missing = None,
-    text: Text = None,
+    scheduler: flags.Scheduler = None,
+    sheet: flags.Sheet = None,
+    header_row: flags.HeaderRow = None,
+    separator: flags.Separator = None,
+    encoding: flags.Encoding = None,
+    decimal: flags.Decimal = None,
+    dates: flags.Dates = None,
+    missing: flags.Missing = None,
+    text: flags.Text = None,
 ) -> None:
     """Fit a model to a table, and save it."""
     from rung.cli import fit
@@ -163,21 +131,23 @@ def fit(
 @app.command()
 def predict(
     context: typer.Context,
-    model: Model,
-    data: Data,
-    out: Annotated[Path | None, _text("FILE", "Where to write. [default: standard output]")] = None,
-    keep: Annotated[
-        list[str] | None, _text("A,B", "Columns to copy through, such as identifiers.")
+    model: flags.Model,
+    data: flags.Data,
+    out: Annotated[
+        Path | None, text_flag("FILE", "Where to write. [default: standard output]")
     ] = None,
-    interval: Annotated[float, _text("SHARE", "The credible intervals' probability.")] = 0.9,
-    target: OtherTarget = None,
-    sheet: Sheet = None,
-    header_row: HeaderRow = None,
-    separator: Separator = None,
-    encoding: Encoding = None,
-    decimal: Decimal = None,
-    dates: Dates = None,
-    missing: Missing = None,
+    keep: Annotated[
+        list[str] | None, text_flag("A,B", "Columns to copy through, such as identifiers.")
+    ] = None,
+    interval: Annotated[float, text_flag("SHARE", "The credible intervals' probability.")] = 0.9,
+    target: flags.OtherTarget = None,
+    sheet: flags.Sheet = None,
+    header_row: flags.HeaderRow = None,
+    separator: flags.Separator = None,
+    encoding: flags.Encoding = None,
+    decimal: flags.Decimal = None,
+    dates: flags.Dates = None,
+    missing: flags.Missing = None,
 ) -> None:
     """Score the rows of a table, as CSV."""
     from rung.cli import predict
@@ -188,29 +158,29 @@ def predict(
 @app.command()
 def compare(
     context: typer.Context,
-    data: Data,
-    target: Target,
-    order: Order = None,
-    unordered: Unordered = False,
+    data: flags.Data,
+    target: flags.Target,
+    order: flags.Order = None,
+    unordered: flags.Unordered = False,
     models: Annotated[
-        list[str] | None, _text("A,B", "The models. [default: all that apply]")
+        list[str] | None, text_flag("A,B", "The models. [default: all that apply]")
     ] = None,
     folds: Annotated[int, Option(metavar="N", min=2, help="The number of folds.")] = 5,
-    drop: Drop = None,
-    weight: Weight = None,
-    group: Group = None,
-    costs: Costs = None,
-    seed: Seed = 0,
-    out: Annotated[Path | None, _text("FILE", "Also write the scores as CSV.")] = None,
-    scheduler: Scheduler = None,
-    sheet: Sheet = None,
-    header_row: HeaderRow = None,
-    separator: Separator = None,
-    encoding: Encoding = None,
-    decimal: Decimal = None,
-    dates: Dates = None,
-    missing: Missing = None,
-    text: Text = None,
+    drop: flags.Drop = None,
+    weight: flags.Weight = None,
+    group: flags.Group = None,
+    costs: flags.Costs = None,
+    seed: flags.Seed = 0,
+    out: Annotated[Path | None, text_flag("FILE", "Also write the scores as CSV.")] = None,
+    scheduler: flags.Scheduler = None,
+    sheet: flags.Sheet = None,
+    header_row: flags.HeaderRow = None,
+    separator: flags.Separator = None,
+    encoding: flags.Encoding = None,
+    decimal: flags.Decimal = None,
+    dates: flags.Dates = None,
+    missing: flags.Missing = None,
+    text: flags.Text = None,
 ) -> None:
     """Cross-validate the models on a table."""
     from rung.cli import compare
@@ -222,20 +192,20 @@ def compare(
 @app.command()
 def report(
     context: typer.Context,
-    model: Model,
-    data: Data,
-    out: Annotated[Path, _text("FILE.html", "Where to write the page.")],
-    target: OtherTarget = None,
-    weight: Weight = None,
-    group: Group = None,
-    scheduler: Scheduler = None,
-    sheet: Sheet = None,
-    header_row: HeaderRow = None,
-    separator: Separator = None,
-    encoding: Encoding = None,
-    decimal: Decimal = None,
-    dates: Dates = None,
-    missing: Missing = None,
+    model: flags.Model,
+    data: flags.Data,
+    out: Annotated[Path, text_flag("FILE.html", "Where to write the page.")],
+    target: flags.OtherTarget = None,
+    weight: flags.Weight = None,
+    group: flags.Group = None,
+    scheduler: flags.Scheduler = None,
+    sheet: flags.Sheet = None,
+    header_row: flags.HeaderRow = None,
+    separator: flags.Separator = None,
+    encoding: flags.Encoding = None,
+    decimal: flags.Decimal = None,
+    dates: flags.Dates = None,
+    missing: flags.Missing = None,
 ) -> None:
     """Write a report on a model, from a table with true labels."""
     from rung.cli import report

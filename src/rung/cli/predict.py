@@ -25,8 +25,8 @@ from rung.tables.options import ReadOptions
 from rung.tables.origin import Overlap
 from rung.tables.reading import Reader, need_column
 from rung.tables.schema import as_text
+from rung.tables.training import unmerged
 from rung.tables.writing import to_csv
-from rung.validation import unmerged
 
 _NAMES = {
     "error": "error",

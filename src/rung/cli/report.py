@@ -36,9 +36,8 @@ def run(
     unknown = y[y.notna() & ~y.isin(model._labels.values)]
     if len(unknown):
         raise RungError(
-            f"Line {unknown.index[0]} has the label "
-            f"{listed(unknown[:1])}, which the model does not "
-            f"know; it has {listed(model._labels.values)}. Correct it, or fit again with it."
+            f"Line {unknown.index[0]} has the label {listed(unknown[:1])}, which the model does "
+            f"not know; it has {listed(model._labels.values)}. Correct it, or fit again with it."
         )
     x = reader.inputs_of(model._schema, raw[y.notna()], besides=[target, weight, group])
     write(model, labelled(reader, raw, x, y, weight, group), out)

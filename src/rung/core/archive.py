@@ -82,9 +82,8 @@ def _header(path: PathLike, zipped: zipfile.ZipFile) -> dict[str, Any]:
     if size > MAX_UNPACKED_BYTES or zipped.getinfo(_HEADER).file_size > MAX_HEADER_BYTES:
         raise _Refused(
             f"{path} would unpack to {size / 2**30:.1f} GiB; the limit for a model is "
-            f"{MAX_UNPACKED_BYTES // 2**30} GiB, and "
-            f"{MAX_HEADER_BYTES // 2**20} MiB for its header. "
-            "Fit it again with fewer draws."
+            f"{MAX_UNPACKED_BYTES // 2**30} GiB, and {MAX_HEADER_BYTES // 2**20} MiB for its "
+            "header. Fit it again with fewer draws."
         )
     header = json.loads(zipped.read(_HEADER))
     if not isinstance(header, dict) or header.get("format") != "rung":

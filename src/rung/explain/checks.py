@@ -10,7 +10,7 @@ from rung.core import scoring
 from rung.tables.frames import as_series
 from rung.tables.labels import Labels
 from rung.tables.training import as_weights, check_length
-from rung.validation import Cases
+from rung.validation.folds import Cases
 
 
 def calibration(model: Any, X: Any, y: Any, sample_weight: Any = None) -> pd.DataFrame:

@@ -8,8 +8,8 @@ from sklearn.base import clone
 
 from rung.core.data import Data, merged
 from rung.tables.origin import Overlap
-from rung.tables.training import Training
-from rung.validation import Cases, cross_predict, make_folds, unmerged
+from rung.tables.training import Training, unmerged
+from rung.validation.folds import Cases, cross_predict, make_folds
 
 N_FOLDS = 5
 # From this many rows on, one fold holds enough of them, and saves four fits.

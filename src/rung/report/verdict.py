@@ -8,7 +8,7 @@ import pandas as pd
 from rung.core import scoring
 from rung.core.data import mean_and_error
 from rung.report.evidence import Evidence
-from rung.validation import Cases
+from rung.validation.folds import Cases
 
 _FEW_CASES = 100
 # A gap in probability of less than this is too small to matter, however surely it is measured.
@@ -79,10 +79,9 @@ def _calibration(model: Any, cases: Cases) -> Finding:
             )
         )
     detail = (
-        "Its probabilities differ from how often things came true "
-        f"by {100 * gap:.1f} percentage points "
-        "on average. With this many cases, chance alone would give "
-        f"about {100 * np.mean(by_chance):.1f}."
+        f"Its probabilities differ from how often things came true by {100 * gap:.1f} percentage "
+        "points on average. With this many cases, chance alone would give about "
+        f"{100 * np.mean(by_chance):.1f}."
     )
     question = "Are its probabilities calibrated?"
     if gap > max(np.quantile(by_chance, 0.95), np.mean(by_chance) + _HARMLESS_GAP):

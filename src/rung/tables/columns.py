@@ -279,9 +279,8 @@ class Cells:
             cure = "" if trained else f", or read the column as labels with --text {self.name!r}"
             raise RungError(
                 f"{self._place(index)} is not {kind}, as "
-                f"{'in training' if trained else 'the rest are'}. "
-                "Correct it, mark it as missing with --missing "
-                f"{listed([as_text(self.values[index])])}{cure}."
+                f"{'in training' if trained else 'the rest are'}. Correct it, mark it as missing "
+                f"with --missing {listed([as_text(self.values[index])])}{cure}."
             )
 
     def _place(self, index: int) -> str:

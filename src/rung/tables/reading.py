@@ -18,12 +18,12 @@ from rung.tables.columns import Cells, Context
 from rung.tables.delimited import open_delimited
 from rung.tables.layout import is_unnamed, raw_chunks
 from rung.tables.options import ReadOptions
-from rung.tables.schema import MAX_COLUMNS, Column, Schema, as_text
+from rung.tables.parquet import parquet_chunks
+from rung.tables.schema import Column, Schema, as_text
 from rung.tables.workbooks import open_workbook
 
-# These bound what is read whole. Scoring reads a chunk at a time, and has no such limit.
+# This bounds what is read whole. Scoring reads a chunk at a time, and has no such limit.
 MAX_FILE_BYTES = 2**30
-MAX_CELLS = 200_000_000
 CHUNK_CELLS = 500_000
 
 
@@ -122,14 +122,13 @@ class Reader:
         with _seekable(self.path) as path:
             if whole and path.stat().st_size > MAX_FILE_BYTES:
                 raise RungError(
-                    f"{self.path} is larger than "
-                    f"{MAX_FILE_BYTES // 2**30} GiB, the limit for a file "
-                    "that is read whole. Fit on a sample, or pass a frame from Python."
+                    f"{self.path} is larger than {MAX_FILE_BYTES // 2**30} GiB, the limit for a "
+                    "file that is read whole. Fit on a sample, or pass a frame from Python."
                 )
             with path.open("rb") as file:
                 magic = file.read(4)
             if magic == b"PAR1":
-                yield from _parquet_chunks(path, whole, self.orders)
+                yield from parquet_chunks(path, whole, self.orders, CHUNK_CELLS)
                 return
             rows: Iterator[tuple[int, list[Any]]]
             if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
@@ -229,43 +228,3 @@ def _seekable(path: Path) -> Iterator[Path]:
                 yield copy
         else:
             raise RungError(f"{path} is a device. Give a file, or pipe one in.")
-
-
-def _parquet_chunks(
-    path: Path, whole: bool, orders: dict[str, list[str]]
-) -> Iterator[pd.DataFrame]:
-    """Fills `orders` with the levels of each ordered categorical."""
-    try:
-        import pyarrow
-        from pyarrow.parquet import ParquetFile
-    except ImportError:
-        raise RungError("Reading Parquet needs PyArrow. Install it: pip install pyarrow.") from None
-    try:
-        with ParquetFile(path, pre_buffer=False) as file:
-            n_rows, n_columns, done = file.metadata.num_rows, file.metadata.num_columns, 0
-            if n_columns > MAX_COLUMNS or (whole and n_rows * n_columns > MAX_CELLS):
-                raise RungError(
-                    f"{path} has {n_rows:,} rows by {n_columns:,} columns; the limits are "
-                    f"{MAX_COLUMNS:,} columns and {MAX_CELLS:,} cells. Fit on a sample."
-                )
-            if not n_rows or not n_columns:
-                raise RungError(f"{path} has no rows. Give a file with cases.")
-            names = [
-                name for name in file.schema_arrow.names if not name.startswith("__index_level_")
-            ]
-            for batch in file.iter_batches(max(100, CHUNK_CELLS // n_columns), columns=names):
-                frame = batch.to_pandas(ignore_metadata=True, integer_object_nulls=True)
-                for field in batch.schema:
-                    values = frame[field.name]
-                    if getattr(values.dtype, "ordered", False):
-                        orders[field.name.strip()] = [as_text(c) for c in values.cat.categories]
-                    if pyarrow.types.is_decimal(field.type):
-                        frame[field.name] = values.astype(float)
-                    elif pyarrow.types.is_nested(field.type):
-                        frame[field.name] = values.map(str, na_action="ignore").astype(object)
-                    elif values.dtype.kind in "Ob":
-                        frame[field.name] = values.astype(object)
-                frame = frame.rename(columns=str.strip)
-                yield frame.set_axis(pd.RangeIndex(done + 1, (done := done + len(frame)) + 1))
-    except (pyarrow.ArrowException, OSError, UnicodeError) as error:
-        raise RungError(f"{path} is damaged ({str(error)[:100]}). Write it again.") from None

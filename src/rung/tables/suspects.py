@@ -37,9 +37,8 @@ def suspects(schema: Schema, data: Data) -> tuple[str, ...]:
             break
         if _gives_away(column, values, y, weight):
             found.append(
-                f"Column {column.name!r} gives the target away: it "
-                "sorts the rows into their labels "
-                "almost perfectly. Unless it is known before the label is, drop it."
+                f"Column {column.name!r} gives the target away: it sorts the rows into their "
+                "labels almost perfectly. Unless it is known before the label is, drop it."
             )
         elif _is_identifier(column, values, weight):
             found.append(

@@ -56,6 +56,19 @@ def encode_training(x: Any, y: Any, weight: Any, order: Order, ordered: bool) ->
     return Training(schema, labels, data, origin)
 
 
+def unmerged(
+    schema: Schema, labels: Labels, X: Any, y: Any, sample_weight: Any
+) -> tuple[Data, np.ndarray]:
+    """The rows of positive weight in the user's own order, and which those are."""
+    x, target = schema.encode(as_table(X), warn=False), as_series(y, "y")
+    check_length(len(x), len(target), "y")
+    weight = as_weights(sample_weight, len(x))
+    kept = weight > 0
+    return Data(
+        x[kept], labels.encode(target[kept]), weight[kept], schema.n_levels, len(labels.values)
+    ), kept
+
+
 def check_length(n_rows: int, length: int, what: str) -> None:
     if length != n_rows:
         raise RungError(

@@ -83,10 +83,9 @@ def _check_size(path: Path) -> None:
                     n_columns = max(n_columns, *map(_column_number, set(letters)))
                     if n_rows * n_columns > MAX_SHEET_CELLS:
                         raise RungError(
-                            f"A sheet of {path} spans {n_rows:,} rows by "
-                            f"{n_columns:,} columns; the "
-                            f"limit is {MAX_SHEET_CELLS:,} cells. Clear "
-                            "stray cells, or save as CSV."
+                            f"A sheet of {path} spans {n_rows:,} rows by {n_columns:,} columns; "
+                            f"the limit is {MAX_SHEET_CELLS:,} cells. Clear stray cells, or save "
+                            "as CSV."
                         )
 
 

@@ -1,0 +1,46 @@
+"""The arguments that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+
+def text_flag(metavar: str, help: str) -> Any:
+    return Option(metavar=metavar, help=help)
+
+
+Data = Annotated[Path, Argument(metavar="DATA", help="A CSV, TSV, Excel or Parquet file.")]
+Model = Annotated[Path, Argument(metavar="MODEL", help="A file written by `rung fit`.")]
+Target = Annotated[str, text_flag("COLUMN", "The column to predict.")]
+OtherTarget = Annotated[
+    str | None, text_flag("COLUMN", "The true labels. [default: as in fitting]")
+]
+Order = Annotated[str | None, text_flag("A,B,C", "The labels from low to high.")]
+Unordered = Annotated[bool, Option("--unordered", help="Treat numeric labels as having no order.")]
+Drop = Annotated[list[str] | None, text_flag("A,B", "Columns to leave out.")]
+Weight = Annotated[str | None, text_flag("COLUMN", "How many cases each row stands for.")]
+Group = Annotated[
+    str | None, text_flag("COLUMN", "Rows that share its value are held out together.")
+]
+Costs = Annotated[
+    str | None,
+    text_flag(
+        "PRICES",
+        "The price of missing each label (a=1,b=5), absolute, squared, or a CSV file with a row "
+        "for each true label.",
+    ),
+]
+Scheduler = Annotated[str | None, text_flag("ADDRESS", "Fit on this Dask cluster.")]
+Seed = Annotated[int, Option(metavar="N", min=0, help="The random seed.")]
+
+Sheet = Annotated[str | None, text_flag("NAME", "Reading: the sheet of a workbook.")]
+HeaderRow = Annotated[int | None, text_flag("N", "Reading: the line of the column names.")]
+Separator = Annotated[str | None, text_flag("CHAR", "Reading: what separates fields, or tab.")]
+Encoding = Annotated[str | None, text_flag("NAME", "Reading: such as utf-8 or cp1252.")]
+Decimal = Annotated[str | None, text_flag("MARK", "Reading: the decimal mark, . or ,")]
+Dates = Annotated[str | None, text_flag("ORDER", "Reading: day-first or month-first.")]
+Missing = Annotated[list[str] | None, text_flag("A,B", "Reading: more marks for a missing value.")]
+Text = Annotated[
+    list[str] | None, text_flag("A,B", "Reading: columns that are labels, as written.")
+]
