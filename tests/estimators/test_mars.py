@@ -1,5 +1,6 @@
 import _thread
 import logging
+import signal
 import threading
 
 import arviz_stats
@@ -73,8 +74,16 @@ def test_matlab_call(caplog):
         rung.bayes_mars_class(data, data, 2)
 
 
+@pytest.fixture
+def ctrl_c():
+    """A shell's background jobs ignore Ctrl-C."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 @pytest.mark.parametrize(("n_warmup", "after"), [(20, 200), (10**8, 200), (10**8, 1)])
-def test_ctrl_c_keeps_the_draws_so_far(monkeypatch, n_warmup, after):
+def test_ctrl_c_keeps_the_draws_so_far(ctrl_c, monkeypatch, n_warmup, after):
     advance, once = Chain.advance, threading.Lock()
 
     def interrupting(chain, until, stop):
@@ -83,8 +92,9 @@ def test_ctrl_c_keeps_the_draws_so_far(monkeypatch, n_warmup, after):
             _thread.interrupt_main()
 
     monkeypatch.setattr(Chain, "advance", interrupting)
+    model = rung.MARSClassifier(n_warmup=n_warmup, n_draws=10**8, thin=1, max_seconds=600)
     with pytest.warns(rung.RungWarning, match="interrupted"):
-        model = rung.MARSClassifier(n_warmup=n_warmup, n_draws=10**8, thin=1).fit(X, Y)
+        model.fit(X, Y)
     assert model.diagnostics_.interrupted and model.sample_proba(X).shape[1] >= 1
     assert after == 1 or model.score(X, Y) > 0.9
 

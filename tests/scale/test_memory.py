@@ -32,6 +32,8 @@ def test_other_refusals_name_their_cures(monkeypatch):
     monkeypatch.setattr(memory, "available", lambda: 5e8)
     with pytest.raises(rung.RungError, match="n_chains=1, shared_terms=True"):
         rung.MARSClassifier().fit(X, Y)
+    with pytest.raises(rung.RungError, match='thin="auto" would fit'):
+        rung.MARSClassifier(n_draws=10**8, thin=1).fit(X[:99], Y[:99])
     with pytest.raises(rung.RungError, match="n_jobs=1"):
         rung.compare(X, Y, models=["mars"], n_jobs=5)
     with pytest.raises(rung.RungError, match="Encoding this table.*Dask DataFrame"):

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from sklearn.base import clone
+
 import rung
 from rung.core import memory
 from rung.core.data import Data
@@ -28,6 +30,8 @@ def _cure(model: Any, data: Data, labels: Labels, at_once: int, needed: float) -
     else:
         text = "MARSClassifier(n_chains=1, shared_terms=True)"
         others = [(text, rung.MARSClassifier(n_chains=1, shared_terms=True))]
+    if getattr(model, "thin", "auto") != "auto":
+        others.insert(0, ('The same with thin="auto"', clone(model).set_params(thin="auto")))
     for name, other in others:
         if not memory.lacks(n_bytes := at_once * other._bytes(data, labels)):
             return f"{name} would fit, in about {memory.size(n_bytes)}."

@@ -34,7 +34,10 @@ def mars_bytes(data: Data, settings: ModelSettings, run: RunSettings) -> float:
     most = settings.max_terms / n_blocks if settings.max_terms else most_terms(data)
     k = min(2 * expected_terms(data, n_inputs), most)
     chain = 4 * n_rows * (n_blocks * k + 8 * n_scores + 3) + 32 * n_scores * (2.5 * k) ** 2
-    n_draws = run.n_draws / run.thin if run.n_draws and run.thin else MOST_DRAWS
+    # Beside max_seconds, a vast n_draws only means "until the time is up".
+    n_draws = (
+        MOST_DRAWS if run.max_seconds or not (run.n_draws and run.thin) else run.n_draws / run.thin
+    )
     term = FACTOR.itemsize * (settings.max_interaction or MAX_INTERACTION)
     # Draws are held three times over while they are pooled, and a chain twice while it grows.
     draws = 3 * n_draws * n_blocks * k / 2 * term
