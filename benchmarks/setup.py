@@ -48,6 +48,8 @@ class Setup:
                 Job(*(row[key] for key in runner.KEY)) for row in runner.read(self.store / store)
             }
             jobs = [job for job in jobs if job in done]
+            if not jobs:
+                raise SystemExit(f"{self.store / store} has no more results. Leave --stored out.")
         work_here = partial(work, self.data)
         results = runner.run(
             work_here, jobs, self.store / store, workers or self.workers, self.cap, fresh

@@ -51,6 +51,12 @@ def test_unreliable_scores_fall_back_to_folds(model):
     assert loo.method == "5-fold" and 0.3 < loo.log_loss < 0.9 and np.isnan(loo.log_scores[0])
 
 
+def test_rbf_centres_do_not_give_labels_away_on_a_wide_table():
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(600, 150)), rng.integers(3, size=600)
+    assert rung.leave_one_out(make("hme-rbf", None), x, y).log_loss > np.log(3) - 0.02
+
+
 def test_mixing_weights_recover_a_mixture_and_shrink_on_few_rows():
     log_scores = np.log([[0.9, 0.1], [0.1, 0.9]])
     assert mixing_weights(log_scores, np.array([7400.0, 2600]))[0] == pytest.approx(0.8, abs=0.01)

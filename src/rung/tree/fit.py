@@ -51,6 +51,10 @@ def fit_tree(rng: np.random.Generator, data: Data, settings: TreeSettings) -> Fi
             fit = _with_sampled_gates(rng, data, phi, prior, tree, settings.run)
         else:
             fit = with_laplace_gates(rng, data, tree)
+    if settings.gate == "rbf" and n_features(data) ** 2 > data.weight.sum():
+        # Each row has drawn a centre of its own rank towards it. Among many columns that gives its
+        # label away, and only refitting takes it out.
+        return fit
     gates = dict(zip(tree.share, cast(Any, fit.posterior).gates, strict=True))
 
     def of_gate(node: Node) -> Loo:
