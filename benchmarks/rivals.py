@@ -29,6 +29,7 @@ JOBS = [
     ),
     *(Job("100000 rows", 0, name) for name in ("hme-balanced", "statsmodels")),
     Job("50000 rows", 0, "gp"),
+    *(Job("1000 rows", 0, name) for name in ("stack", "ebm")),
 ]
 
 
@@ -38,7 +39,10 @@ def _model(name: str) -> Any:
         from skordinal.classifiers import SVOR
 
         return SVOR(C=COST, gamma=GAMMA, constraints=method)
+    if who == "ebm":
+        return peers.ebm()
     return {
+        "stack": rung.OrdinalStack(n_jobs=1, random_state=0),
         "gp": rung.OrdinalGP(n_jobs=1, random_state=0),
         "sklearn-gp": GaussianProcessClassifier(1.0 * kernels.RBF(3.0)),
         "svm": rung.OrdinalSVM(method=method, C=COST, gamma=GAMMA, n_folds=0, n_jobs=1),

@@ -120,7 +120,7 @@ def table1(setup: Setup) -> None:
 
 
 def rivals(setup: Setup) -> None:
-    """The speed of the GP, the SVM and linear gates beside other libraries, and the GP's memory."""
+    """The speed of the GP, SVM, linear gates and stack beside other libraries'."""
     from benchmarks import rivals
 
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")

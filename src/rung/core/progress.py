@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -68,12 +69,22 @@ def _bar(title: str) -> Iterator[Update]:
 
 @contextmanager
 def _lines(title: str) -> Iterator[Update]:
-    last = time.monotonic()
+    """A thread writes them, so that they go on through a long step."""
+    start, finished, done = time.monotonic(), threading.Event(), 0.0
 
     def update(share: float) -> None:
-        nonlocal last
-        if time.monotonic() - last >= _SECONDS_BETWEEN_LINES:
-            last = time.monotonic()
-            print(f"{title}: {min(share, 1):.0%}", file=sys.stderr, flush=True)
+        nonlocal done
+        done = min(share, 1)
 
-    yield update
+    def write() -> None:
+        while not finished.wait(_SECONDS_BETWEEN_LINES):
+            seconds = time.monotonic() - start
+            print(f"{title}: {done:.0%} after {seconds:.0f} s", file=sys.stderr, flush=True)
+
+    writer = threading.Thread(target=write, daemon=True)
+    writer.start()
+    try:
+        yield update
+    finally:
+        finished.set()
+        writer.join()
