@@ -37,8 +37,10 @@ def jobs(quick: bool) -> list[Job]:
 
 
 def sweep_jobs(quick: bool) -> list[Job]:
+    """Each three times over, since a difference of two times is noisy."""
     sizes = (10_000, 100_000) if quick else (100_000, 1_000_000)
-    return [Job(f"{n} x {q}", 0, m) for m, q in (("mars", 2), ("ordinal-mars", 5)) for n in sizes]
+    models = (("mars", 2), ("ordinal-mars", 5))
+    return [Job(f"{n} x {q}", again, m) for again in range(3) for m, q in models for n in sizes]
 
 
 def _split(data: Path, name: str, n_test: int) -> Split:

@@ -29,7 +29,7 @@ def million(setup: Setup) -> None:
     results = setup.run(
         million.sweep_jobs(setup.quick), million.sweep_work, "sweeps.jsonl", **alone
     )
-    show("Time per sweep and term", results.set_index(["model", "set"])[["terms", "ms"]])
+    show("Time per sweep and term", results.groupby(["model", "set"])[["terms", "ms"]].median())
 
 
 def out_of_memory(setup: Setup) -> None:
