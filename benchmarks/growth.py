@@ -36,9 +36,10 @@ def work(data: Path, job: Job) -> Result:
     split = datasets.friedman(n_rows, 10_000, n_inputs, n_classes)
     contestants.load_kernels(job.model)
     model = contestants.build(job.model, n_classes, 0)
-    shortest = {"effort": 1e-4, "n_chains": 1} if "mars" in job.model else {"effort": 1e-4}
-    if "mars" in job.model or job.model == "stack":
-        model.set_params(**shortest)
+    if "mars" in job.model:
+        model.set_params(effort=1e-4, n_chains=1)
+    elif job.model == "stack":
+        model.set_params(effort=1e-4)
     before, start = memory.restart_peak(), time.process_time()
     try:
         model.fit(split.x_train, split.y_train)

@@ -33,6 +33,11 @@ def read(store: Path) -> list[Result]:
     return [json.loads(line) for line in lines if line.endswith("}")]
 
 
+def limit_to_one_thread() -> None:
+    """For the worker processes that start from now on."""
+    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+
+
 def run(
     work: Callable[[Job], Result],
     jobs: Sequence[Job],
@@ -46,7 +51,7 @@ def run(
     With `fresh`, each job has a new process, which may use every core if it is the only one.
     """
     if workers > 1 or not fresh:
-        os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+        limit_to_one_thread()
     done = {Job(*(row[key] for key in KEY)): row for row in read(store)}
     waiting: queue.SimpleQueue[Job] = queue.SimpleQueue()
     for job in jobs:

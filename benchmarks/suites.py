@@ -1,12 +1,10 @@
 """Each suite lists its jobs, and prints its results as Markdown."""
 
-import os
-
 import numpy as np
 import pandas as pd
 
 from benchmarks import datasets
-from benchmarks.runner import Job
+from benchmarks.runner import Job, limit_to_one_thread
 from benchmarks.setup import Setup, show
 
 # The paper's columns, and the models that stand for them.
@@ -123,7 +121,7 @@ def rivals(setup: Setup) -> None:
     """The speed of the GP, SVM, linear gates and stack beside other libraries'."""
     from benchmarks import rivals
 
-    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+    limit_to_one_thread()
     results = setup.run(rivals.JOBS, rivals.work, "rivals.jsonl", workers=1, fresh=True)
     show(
         "Side by side",
