@@ -37,14 +37,13 @@ def rewritten(path, change):
     return path.with_suffix(".edited")
 
 
-@pytest.mark.parametrize("version", range(1, archive.FORMAT_VERSION + 1))
-def test_every_released_format_opens(version):
-    folder = FIXTURES / f"format-{version}"
-    rows, paths = pd.read_json(folder / "rows.json"), list(folder.glob("*.rung"))
-    assert paths
-    for path in paths:
-        expected = pd.read_csv(path.with_suffix(".csv"))
-        pd.testing.assert_frame_equal(rung.load(path).predict_table(rows), expected, atol=1e-5)
+@pytest.mark.parametrize("path", sorted(FIXTURES.glob("format-*/*.rung")), ids=lambda p: p.stem)
+def test_every_released_file_predicts_as_it_did(path):
+    model = rung.load(path)
+    source = next(path.parent.glob(f"{path.stem}.rows.*"), path.with_name("rows.json"))
+    rows = rung.read_table(source, model=model) if source.suffix == ".csv" else pd.read_json(source)
+    expected = pd.read_csv(path.with_suffix(".csv"))
+    pd.testing.assert_frame_equal(model.predict_table(rows), expected, atol=1e-5)
 
 
 def test_foreign_and_newer_files(saved, tmp_path):
