@@ -1,7 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
+LOCK := $(BIN)/uv pip compile -q pyproject.toml --universal --python-version 3.11 \
+	--no-header --no-annotate
+# What the quick tier leaves out: slow tests that use the libraries in no further way.
+SLOW := estimator_checks or test_user_cases or test_docs or test_checkpoints or real_refits \
+	or an_edited_file or test_gate_sampler or (test_proofs and not exact_posterior)
 
-.PHONY: demo test lint lock
+.PHONY: demo test lint oldest smoke lock
 
 demo: .venv/demo-ready
 	$(BIN)/rung demo
@@ -15,10 +20,17 @@ lint: .venv/test-ready
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+oldest: .venv-oldest/ready
+	.venv-oldest/bin/pytest -q -n 2 --dist worksteal -k 'not ($(SLOW))'
+
+smoke: .venv/benchmarks-ready
+	$(BIN)/pytest -q -n 2 --dist worksteal benchmarks
+
 lock: $(BIN)/pip
 	$(BIN)/pip install -q uv
-	$(BIN)/uv pip compile -q pyproject.toml --extra test --universal --python-version 3.11 \
-		--no-header --no-annotate -o constraints.txt
+	$(LOCK) --extra test --extra benchmarks -o constraints.txt
+	$(LOCK) --extra dask --extra parquet --no-deps --resolution lowest-direct > .venv/floors.txt
+	$(LOCK) --extra test -c .venv/floors.txt -o constraints-oldest.txt
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Rung needs Python 3.11 or later: make PYTHON=python3.12")'
@@ -30,4 +42,13 @@ $(BIN)/pip:
 
 .venv/test-ready: pyproject.toml constraints.txt | $(BIN)/pip
 	$(BIN)/pip install -q -c constraints.txt -e '.[test]'
+	@touch $@
+
+.venv/benchmarks-ready: .venv/test-ready
+	$(BIN)/uv pip install -q -p .venv -c constraints.txt -e '.[test,benchmarks]'
+	@touch $@
+
+.venv-oldest/ready: pyproject.toml constraints-oldest.txt | .venv/test-ready
+	$(PYTHON) -m venv --clear --without-pip .venv-oldest
+	$(BIN)/uv pip install -q -p .venv-oldest -c constraints-oldest.txt -e '.[test]'
 	@touch $@

@@ -12,6 +12,7 @@ import rung
 from benchmarks import contestants, datasets, memory
 from benchmarks.runner import Job, Result
 from benchmarks.scoring import scores
+from rung.estimators.base import model_of
 from rung.tables.training import encode_training
 
 MODELS = ("linear", "hme-linear", "hme-rbf", "gp-laplace", "svm", "ordinal-mars", "mars", "stack")
@@ -46,9 +47,9 @@ def work(data: Path, job: Job) -> Result:
     except rung.RungError:
         return {"status": "refused"}
     result = {"seconds": time.process_time() - start, "mb": memory.megabytes() - before}
-    # The one use of private names: this is the check of the estimate behind the refusals.
+    # The estimate by which a fit that is too large is refused.
     training = encode_training(split.x_train, split.y_train, None, None, True)
-    expected = model._bytes(training.data, training.labels) + training.data.x.nbytes
+    expected = model_of(model, training.labels).memory(training.data) + training.data.x.nbytes
     return (
         result
         | scores(split.y_test, model.predict_proba(split.x_test))

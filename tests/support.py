@@ -2,8 +2,12 @@
 
 import numpy as np
 import pandas as pd
+import pytest
 
 import rung
+from rung.estimators.pipelines import Subject
+from rung.report.evidence import held_out
+from rung.tables.training import given_rows
 
 ORDER = ["low", "mid", "high"]
 # A few hundred comparisons are made in all; a right sampler fails one about once in fifty runs.
@@ -27,6 +31,23 @@ ESTIMATORS = {
     "mars": (rung.MARSClassifier, SHORT),
     "ordinal-mars": (rung.OrdinalMARS, SHORT),
 }
+
+
+def expecting(*starts):
+    """Marks tests in which warnings that start so are beside the point. Any other is an error."""
+    return pytest.mark.filterwarnings(*(f"ignore:{start}:rung.RungWarning" for start in starts))
+
+
+SHORT_RUNS = expecting("Not converged. the predicted", "Taken alone", "The tree was chosen by")
+
+
+def evidence(model, x, y):
+    """The held-out predictions that a report would use."""
+    subject = Subject.of(model)
+    fitted = subject.fitted
+    return held_out(
+        subject, x, given_rows(fitted.schema, fitted.labels, subject.encode(x), y, None)
+    )
 
 
 def make(name, order=None, **options):

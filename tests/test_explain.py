@@ -8,10 +8,11 @@ from numpy.testing import assert_allclose
 
 import rung
 from rung import plots
-from tests.support import ESTIMATORS, ORDER, graded_table, make
+from tests.support import ESTIMATORS, ORDER, SHORT_RUNS, graded_table, make
 
 matplotlib.use("agg")
 X, Y = graded_table()
+pytestmark = SHORT_RUNS
 
 
 @pytest.mark.parametrize("name", ESTIMATORS)

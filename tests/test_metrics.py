@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from sklearn import config_context
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.metrics import cohen_kappa_score
 from sklearn.model_selection import KFold, cross_val_score
@@ -46,16 +47,48 @@ def test_a_table_a_matrix_and_a_scorer_agree():
     )
 
 
-@pytest.mark.parametrize("name", sorted(set(metrics.__all__) - {"make_scorer"}))
+NAMES = sorted(set(metrics.__all__) - {"make_scorer"})
+
+
+def by_hand(name, model, x, y, order, weight=None):
+    """The metric itself, with the sign that makes higher better."""
+    metric, given = getattr(metrics, name), {"order": order, "sample_weight": weight}
+    if name in ("ranked_probability_score", "calibration_error"):
+        return -metric(y, model.predict_proba(x), labels=model.classes_, **given)
+    if name == "expected_cost":
+        return -metric(y, model.predict(x), "squared", **given)
+    return metric(y, model.predict(x), **given) * (1 if name == "quadratic_kappa" else -1)
+
+
+@pytest.mark.parametrize("name", NAMES)
 def test_scorers_work_with_rare_levels_and_other_models(name):
-    ranks, folds = rung.to_ranks(Y, ORDER), KFold(3)
-    ranks[0] = 4
-    ours = cross_val_score(
-        rung.OrdinalLinear(), X, ranks, scoring=metrics.make_scorer(name), cv=folds
-    )
-    forest, scorer = (
-        RandomForestClassifier(5, random_state=0),
-        metrics.make_scorer(name, order=ORDER),
-    )
-    both = np.append(ours, cross_val_score(forest, X[["size"]], Y, scoring=scorer))
-    assert (both > 0.3).all() if name == "quadratic_kappa" else (both < 0).all()
+    ranks = 2 * rung.to_ranks(Y, ORDER)
+    ranks[0] = 3  # Between two levels, and only in the first fold's test rows.
+    cases = [
+        (rung.OrdinalLinear(costs="squared"), ranks, {}, [2, 3, 4, 6]),
+        (RandomForestClassifier(5, random_state=0), Y, {"order": ORDER, "costs": "squared"}, ORDER),
+    ]
+    x, folds = X[["size"]], list(KFold(3).split(X))
+    for model, y, options, order in cases:
+        scores = cross_val_score(
+            model, x, y, scoring=metrics.make_scorer(name, **options), cv=folds
+        )
+        for score, (train, test) in zip(scores, folds, strict=True):
+            model.fit(x.iloc[train], y[train])
+            assert score == pytest.approx(by_hand(name, model, x.iloc[test], y[test], order))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_weights_reach_a_scorer_under_metadata_routing(name):
+    weight, train, test = 1 + np.arange(150) % 7, np.arange(100), np.arange(100, 150)
+    model = rung.OrdinalLinear(order=ORDER, costs="squared")
+    scorer = metrics.make_scorer(name)
+    given = {"scoring": scorer, "cv": [(train, test)], "params": {"sample_weight": weight}}
+    with config_context(enable_metadata_routing=True):
+        (weighted,) = cross_val_score(model.set_fit_request(sample_weight=True), X, Y, **given)
+        scorer.set_score_request(sample_weight=False)
+        (unweighted,) = cross_val_score(model, X, Y, **given)
+    model.fit(X[:100], Y[:100], weight[:100])
+    assert weighted == pytest.approx(by_hand(name, model, X[100:], Y[100:], ORDER, weight[100:]))
+    assert unweighted == pytest.approx(by_hand(name, model, X[100:], Y[100:], ORDER))
+    assert weighted != pytest.approx(unweighted)

@@ -6,13 +6,14 @@ from scipy import stats
 
 import rung
 from rung.core.loo import by_importance
-from rung.stack.fit import mixing_weights
-from rung.tables.training import encode_training
+from rung.models.stack.model import mixing_weights
+from rung.tables.training import learn_rows
 from rung.validation.folds import make_folds
-from tests.support import ESTIMATORS, ORDER, graded_table, make
+from tests.support import ESTIMATORS, ORDER, SHORT_RUNS, graded_table, make
 
 X, Y = graded_table(90)
 NOISY = X.assign(size=X["size"] + np.random.default_rng(5).normal(size=len(X)) * 0.7)
+pytestmark = SHORT_RUNS
 
 
 @pytest.mark.parametrize("name", [name for name in ESTIMATORS if name not in ("svm", "stack")])
@@ -102,7 +103,7 @@ def test_groups_stay_together_and_stop_a_leak():
     rng = np.random.default_rng(0)
     person = np.repeat(np.arange(30), 5)
     x, y = pd.DataFrame({"person": person.astype(str)}), rng.integers(0, 3, 30)[person]
-    folds = make_folds(rng, encode_training(x, y, None, None, True), 5, (x, y, None, person))
+    folds = make_folds(rng, learn_rows(x, y, None, None, True, person)[2], 5)
     assert (folds.held.reshape(5, 30, 5).any(axis=2).sum(axis=0) == 1).all()
     leaky, fair = (
         rung.compare(x, y, models=["linear"], groups=g).set_index("model") for g in (None, person)

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import rung
+from tests.modelfile.edits import edits_of, rewritten
 from tests.support import ORDER
 
 FIT = "fit grades.csv --target grade --order low,mid,high --out m.rung"
@@ -91,3 +92,19 @@ def test_labels_with_signs_and_a_list_of_prices(rung_command):
         == 0
     )
     assert rung.load("t.rung").costs == {"top": 9}
+
+
+def test_predict_with_a_linear_model_loads_no_library_that_it_does_not_need(rung_command):
+    rung_command(f"{FIT} --model linear")
+    command = [sys.executable, "-X", "importtime", "-m", "rung", "predict", "m.rung", "grades.csv"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert len(result.stdout.splitlines()) == 151 and " pandas\n" in result.stderr
+    heavy = ("sklearn", "numba", "matplotlib", "xarray", "scipy.stats", "scipy.optimize")
+    assert [name for name in heavy if f" {name}\n" in result.stderr] == []
+
+
+def test_a_damaged_model_is_a_mistake_and_writes_nothing(rung_command):
+    rung_command(f"{FIT} --model linear")
+    rewritten("m.rung", dict(edits_of("m.rung"))["posterior/mean/array all set to nan"], "bad.rung")
+    result = rung_command("predict bad.rung grades.csv")
+    assert result.status == 2 and not result.out and "is damaged" in result.err

@@ -11,13 +11,14 @@ import pandas as pd
 import pytest
 
 import rung
-from rung.report.evidence import held_out
-from rung.tables import reading
-from tests.support import ESTIMATORS, ORDER, graded_table, make
+from rung.reading import reader as reading
+from rung.tables.schema import Schema
+from tests.support import ESTIMATORS, ORDER, SHORT_RUNS, evidence, expecting, graded_table, make
 
 X, Y = graded_table()
 FIT = "fit grades.csv --target grade --order low,mid,high --model linear --out m.rung"
 HOSTILE = ["=cmd|'/c calc'!A1", "<script>document.title='hacked'</script>", "[red]$\\x{$\x1b[31m"]
+pytestmark = SHORT_RUNS
 
 
 @pytest.mark.parametrize("name", ESTIMATORS)
@@ -30,6 +31,7 @@ def test_every_model_gets_a_report(name, tmp_path):
     assert "150 new cases" in (tmp_path / "r.html").read_text()
 
 
+@expecting("Its probabilities are calibrated")
 def test_training_rows_are_never_scored_as_held_out():
     noise = np.random.default_rng(0).integers(0, 2, len(X))
     model = rung.OrdinalSVM(C=1000, gamma=30, n_folds=0).fit(X, noise)
@@ -42,16 +44,16 @@ def test_training_rows_are_never_scored_as_held_out():
         (new, fresh, "150 new cases that"),
     ]
     for x, y, source in tables:
-        evidence = held_out(model, x, y, None, None)
-        assert source in evidence.source and evidence.cases.scores(True, None)["error"] > 0.3
+        found = evidence(model, x, y)
+        assert source in found.source and found.cases.scores(True, None)["error"] > 0.3
 
 
 def test_chance_matches_in_a_table_of_categories_are_not_training_rows():
     (x, y), (new, fresh) = graded_table(400), graded_table(400, seed=1)
     columns = ["region", "flag"]
     model = make("linear", ORDER).fit(x[columns], y)
-    assert "new cases" in held_out(model, new[columns], fresh, None, None).source
-    assert "training rows" in held_out(model, x[columns], y, None, None).source
+    assert "new cases" in evidence(model, new[columns], fresh).source
+    assert "training rows" in evidence(model, x[columns], y).source
 
 
 def test_a_miscalibrated_model_is_called_so(tmp_path):
@@ -96,6 +98,16 @@ def test_predict_streams_and_carries_identifiers(rung_command, monkeypatch):
     for more in ([], ["--out", "p.csv"]):
         failed = rung_command("predict m.rung bad.csv", *more)
         assert "line 152" in failed.err and not failed.out and not Path("p.csv").exists()
+
+
+@pytest.mark.parametrize(
+    "line", ["predict m.rung grades.csv", "report m.rung grades.csv --out r.html --group region"]
+)
+def test_a_table_is_encoded_once(rung_command, monkeypatch, line):
+    rung_command(FIT)
+    encode, calls = Schema.encode, []
+    monkeypatch.setattr(Schema, "encode", lambda *a, **k: calls.append(a) or encode(*a, **k))
+    assert rung_command(line).status == 0 and len(calls) == 1
 
 
 @pytest.fixture

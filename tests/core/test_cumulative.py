@@ -3,11 +3,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rung.core.cumulative import LINKS, cdf, cumulative_sums, interval
+from rung.core.cumulative import cumulative_sums, interval
 from rung.core.folds import unit_folds
+from rung.core.links import LINKS
 
 
-@pytest.mark.parametrize("link", LINKS)
+@pytest.mark.parametrize("link", LINKS.values(), ids=LINKS)
 def test_value_and_derivatives(link):
     rng = np.random.default_rng(0)
     phi, y, weight = rng.normal(size=(30, 2)), np.arange(30) % 4, rng.random(30)
@@ -16,7 +17,7 @@ def test_value_and_derivatives(link):
     def sums(at):
         return cumulative_sums(link, phi, y, weight, at)
 
-    p = np.diff(cdf(link, point[:3] - (phi @ point[3:])[:, None]), prepend=0, append=1)
+    p = np.diff(link.cdf(point[:3] - (phi @ point[3:])[:, None]), prepend=0, append=1)
     assert sums(point).value == pytest.approx(weight @ np.log(p[np.arange(30), y]))
     for i, step in enumerate(1e-6 * np.eye(5)):
         up, down = sums(point + step), sums(point - step)
@@ -25,7 +26,7 @@ def test_value_and_derivatives(link):
         np.testing.assert_allclose(sums(point).curvature[i], numeric, rtol=1e-5, atol=1e-7)
 
 
-@pytest.mark.parametrize("link", LINKS)
+@pytest.mark.parametrize("link", LINKS.values(), ids=LINKS)
 def test_far_tails_stay_finite(link):
     rows = interval(
         link, np.array([0.0, 1]), np.array([0, 1, 1, 2]), np.array([90, 90, -90, -90.0])

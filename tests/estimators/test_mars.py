@@ -9,12 +9,14 @@ import pytest
 from sklearn.datasets import load_iris
 
 import rung
-from rung.mars import state
-from rung.mars.chain import Chain
-from tests.support import ORDER, SHORT, graded_table
+from rung.estimators.base import fitted_of
+from rung.models.mars import state
+from rung.models.mars.chain import Chain
+from tests.support import ORDER, SHORT, SHORT_RUNS, expecting, graded_table
 
 X, Y = load_iris(return_X_y=True)
 BRIEF = {"n_warmup": 2000, "n_draws": 10_000, "random_state": 0}
+pytestmark = SHORT_RUNS
 
 
 @pytest.mark.parametrize("sampler", ["surrogate", "holmes"])
@@ -29,7 +31,7 @@ BRIEF = {"n_warmup": 2000, "n_draws": 10_000, "random_state": 0}
 def test_options_shape_the_terms(sampler, options):
     length = SHORT if sampler == "surrogate" else BRIEF
     model = rung.MARSClassifier(**{"random_state": 0} | length | options, sampler=sampler).fit(X, Y)
-    draws = model._posterior.stored
+    draws = fitted_of(model).posterior.stored
     assert model.score(X, Y) > 0.9
     assert draws.count.sum(axis=1).max() <= options.get("max_terms", np.inf)
     if "degrees" in options:
@@ -57,9 +59,10 @@ def test_holmes_step_is_tuned_to_accept_a_fifth():
 
 def test_holmes_rate_stays_finite_on_shuffled_labels():
     model = rung.MARSClassifier.holmes(**BRIEF).fit(X, np.random.default_rng(0).permutation(Y))
-    assert model._posterior.stored.trace[:, 1].max() < 1e6
+    assert fitted_of(model).posterior.stored.trace[:, 1].max() < 1e6
 
 
+@expecting("Columns with a single")
 def test_matlab_call(caplog):
     data = np.column_stack([Y, X, np.ones(len(Y))])
     with caplog.at_level(logging.INFO, "rung"):
@@ -99,6 +102,7 @@ def test_ctrl_c_keeps_the_draws_so_far(ctrl_c, monkeypatch, n_warmup, after):
     assert after == 1 or model.score(X, Y) > 0.9
 
 
+@expecting("Most values of column")
 def test_far_outside_the_training_range_is_not_certain():
     x, y = graded_table()
     model = rung.OrdinalMARS(order=ORDER, random_state=0, **SHORT).fit(x, y)

@@ -1,3 +1,6 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import joblib
 import numpy as np
 import pytest
 from sklearn.ensemble import VotingClassifier
@@ -6,10 +9,14 @@ from sklearn.model_selection import GridSearchCV, cross_val_predict
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import rung
-from tests.support import ESTIMATORS, ORDER, graded_table, make
+from rung.runtime import parallel
+from tests.support import ESTIMATORS, ORDER, SHORT_RUNS, expecting, graded_table, make
+
+pytestmark = SHORT_RUNS
 
 
 @parametrize_with_checks([make(name, order="sorted") for name in ESTIMATORS])
+@expecting("Column 'x0' gives the target", "There are more columns")
 def test_estimator_checks(estimator, check):
     check(estimator)
 
@@ -35,3 +42,28 @@ def test_tools_that_recode_labels_get_the_cure():
     ranks = rung.to_ranks(y, ORDER)
     p = cross_val_predict(rung.OrdinalHME(), x, ranks, method="predict_proba")
     assert set(ranks[y == "high"]) == {3} and log_loss(ranks, p) < 0.7
+
+
+def test_an_array_for_a_model_fitted_with_names_is_warned_about():
+    x, y = graded_table()
+    named = x[["size", "noise"]]
+    with pytest.warns(UserWarning, match="does not have valid feature names.*'size', 'noise'"):
+        make("linear", ORDER).fit(named, y).predict(named.to_numpy())
+    with pytest.warns(UserWarning, match="fitted without feature names"):
+        make("linear", ORDER).fit(named.to_numpy(), y).predict(named)
+
+
+@pytest.mark.parametrize(
+    ("configured", "given", "threads"), [(1, None, 0), (3, None, 3), (1, 2, 2)]
+)
+def test_jobs_follow_joblibs_configuration_unless_given(configured, given, threads, monkeypatch):
+    pools = [0]
+    monkeypatch.setattr(
+        parallel, "ThreadPoolExecutor", lambda n: pools.append(n) or ThreadPoolExecutor(n)
+    )
+    x, y = graded_table()
+    with joblib.parallel_config(n_jobs=configured):
+        model = rung.OrdinalHME(order=ORDER, n_jobs=given).fit(x, y)
+        model.predict_proba(x.sample(20_000, replace=True, random_state=0))
+        rung.compare(x, y, order=ORDER, models=["hme"], n_jobs=given)
+    assert max(pools) == threads

@@ -12,11 +12,20 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import rung
-from tests.support import ESTIMATORS, ORDER, graded_table, make
+from tests.support import (
+    ESTIMATORS,
+    MOST_STANDARD_ERRORS,
+    ORDER,
+    SHORT_RUNS,
+    expecting,
+    graded_table,
+    make,
+)
 
 X, Y = graded_table()
 RANKS = rung.to_ranks(Y, ORDER) - 1
 NUMBERS = X[["size", "noise"]].to_numpy()
+pytestmark = SHORT_RUNS
 
 
 @pytest.fixture(params=ESTIMATORS, scope="module")
@@ -42,6 +51,7 @@ def test_learns(model):
     assert model.score(*graded_table(300, seed=1)) > 0.65
 
 
+@expecting("Most values of column")
 def test_a_thin_level_and_far_inputs_give_valid_probabilities(name):
     y = np.minimum(RANKS, 1)
     y[:2] = 2
@@ -59,13 +69,31 @@ def test_outputs_agree(model):
         assert_array_equal(table["median"], model.levels_[(ranked.cumsum(1) >= 0.5).argmax(1)])
     if hasattr(model, "sample_proba"):
         draws = model.sample_proba(X)
-        assert_allclose(draws.mean(axis=(0, 1)), p, atol=0.04)
         low = np.minimum(np.quantile(draws[..., 0], 0.05, axis=(0, 1)), p[:, 0])
         assert_allclose(table["low_high"], low, atol=1e-9)
         assert (table["low_mid"] <= table["p_mid"]).all() & (
             table["p_mid"] <= table["high_mid"]
         ).all()
         assert_allclose(model.sample_proba(X[5:8]), draws[:, :, 5:8], atol=1e-9)
+
+
+def test_draws_average_to_the_probabilities(name, model, request):
+    """Exactly, where the probabilities are means of these draws. Else within Monte Carlo error."""
+    if name == "svm":
+        pytest.skip("It has no draws.")
+    draws, p = model.sample_proba(X).reshape(-1, len(X), 3), model.predict_proba(X)
+    gap = np.abs(draws.mean(axis=0) - p)
+    assert gap.mean() < 0.01
+    # An outcome too rare to be among the draws is not in their spread either.
+    allowed = MOST_STANDARD_ERRORS * draws.std(axis=0) / np.sqrt(len(draws)) + 1 / len(draws)
+    if name in ("mars", "ordinal-mars"):
+        allowed = 1e-6
+    elif name in ("hme-linear", "hme-rbf", "stack"):
+        allowed += 0.01  # MacKay's approximation, or a linear member's.
+    elif name == "linear":
+        reason = "Its probabilities give every cut point the uncertainty of the surest."
+        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
+    assert (gap <= allowed).all()
 
 
 def test_a_gap_in_the_scale_keeps_its_labels(name):
@@ -102,11 +130,13 @@ def test_degenerate_columns_get_a_notice(name):
         assert_valid(make(name).fit(wide, np.arange(12) % 3), wide)
 
 
+@expecting("Columns with a single value")
 def test_no_useful_column_gives_the_class_frequencies(name):
     model = make(name).fit(np.ones((len(Y), 2)), RANKS)
     assert_allclose(model.predict_proba([[1, 5]])[0], np.bincount(RANKS) / len(Y), atol=0.06)
 
 
+@expecting("Column 'x0' gives the target")
 def test_numerical_extremes(name):
     x = np.linspace(-1, 1, 60)[:, None]
     y = np.arange(60) // 20
@@ -118,6 +148,7 @@ def test_numerical_extremes(name):
 
 
 @pytest.mark.parametrize("n_classes", [2, 14])
+@expecting("Column 'x0' gives the target", "With 14 levels")
 def test_shapes(name, n_classes):
     y = np.argsort(np.argsort(NUMBERS[:, 0])) * n_classes // len(Y)
     one_chain = {"n_chains": 1} if "n_chains" in ESTIMATORS[name][1] else {}
@@ -198,6 +229,7 @@ def test_weights_are_counts(name):
 
 
 @pytest.mark.parametrize("column", ["noise", "region"])
+@expecting("Column '(noise|region)' gives the target")
 def test_missingness_that_carries_signal_is_learnt(name, column):
     x = pd.DataFrame({"noise": X["size"], "region": X["region"]})
     y = np.arange(len(x)) % 2

@@ -6,9 +6,10 @@ from numpy.testing import assert_allclose
 from scipy.special import ndtr
 
 import rung
-from rung.gp.hyper import Search
-from rung.gp.inference import laplace, propagate
-from rung.gp.solvers import Exact, LowRank, kernel
+from rung.estimators.base import fitted_of
+from rung.models.gp.hyper import Search
+from rung.models.gp.inference import laplace, propagate
+from rung.models.gp.solvers import Exact, LowRank, kernel
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(40, 3))
@@ -77,8 +78,15 @@ def test_it_learns_which_input_matters_and_the_noise():
 
 
 def test_large_tables_switch_to_inducing_points(monkeypatch):
-    monkeypatch.setattr("rung.gp.fit.MOST_EXACT_ROWS", 30)
-    monkeypatch.setattr("rung.gp.fit.N_INDUCING", 15)
-    monkeypatch.setattr("rung.gp.fit._MOST_SEARCH_ROWS", 33)
-    with pytest.warns(rung.RungWarning, match="15 inducing points"):
-        rung.OrdinalGP().fit(X, Y)
+    rng = np.random.default_rng(3)
+    x, new = rng.uniform(-2, 2, (2, 300, 2))
+    y = np.digitize(np.sin(2 * x[:, 0]) + rng.normal(size=300) / 3, [-0.5, 0.5])
+    exact = rung.OrdinalGP(random_state=0).fit(x, y).predict_proba(new)
+    monkeypatch.setattr("rung.models.gp.model.MOST_EXACT_ROWS", 30)
+    monkeypatch.setattr("rung.models.gp.model.N_INDUCING", 40)
+    monkeypatch.setattr("rung.models.gp.model._MOST_SEARCH_ROWS", 200)
+    with pytest.warns(rung.RungWarning, match="40 inducing points"):
+        sparse = rung.OrdinalGP(random_state=0).fit(x, y)
+    assert len(fitted_of(sparse).posterior.points) == 40
+    gaps = [np.abs(sparse.predict_proba(new) - p).mean() for p in (exact, np.bincount(y) / len(y))]
+    assert gaps[0] < 0.03 and gaps[1] > 0.2

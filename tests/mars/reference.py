@@ -1,4 +1,4 @@
-"""The MARS model written again in plain NumPy, sharing no code with the samplers."""
+"""The MARS problem written again in plain NumPy, sharing no code with the samplers."""
 
 import itertools
 import math
@@ -7,7 +7,7 @@ from collections import Counter
 import numpy as np
 from scipy import special, stats
 
-from rung.mars import state as s
+from rung.models.mars import state as s
 
 
 def factor_values(x, kind, knot, degree, if_missing=0.0, subset=0):
@@ -25,19 +25,19 @@ def factor_values(x, kind, knot, degree, if_missing=0.0, subset=0):
     return np.where(np.isnan(x), if_missing, values).astype(float)
 
 
-def scaled(model, column):
-    prior, share = model.prior, model.rows.share.astype(float)
+def scaled(problem, column):
+    prior, share = problem.prior, problem.rows.share.astype(float)
     mean = share @ column
     variance = share @ (column - mean) ** 2
     return (column - mean * prior.centred) / (variance + prior.scale_floor) ** prior.scale_power
 
 
-def probabilities(model, eta, cuts):
+def probabilities(problem, eta, cuts):
     """`eta` is (..., row, score) and `cuts` is (..., cut)."""
-    if model.rows.family == s.SOFTMAX:
-        zeros = np.zeros((*eta.shape[:-1], model.rows.reference))
+    if problem.rows.family == s.SOFTMAX:
+        zeros = np.zeros((*eta.shape[:-1], problem.rows.reference))
         return special.softmax(np.concatenate([zeros, eta], axis=-1), axis=-1)
-    cdf = special.expit if model.rows.family == s.ORDINAL_LOGIT else special.ndtr
+    cdf = special.expit if problem.rows.family == s.ORDINAL_LOGIT else special.ndtr
     return np.diff(cdf(cuts[..., None, :] - eta), prepend=0, append=1)
 
 
@@ -47,12 +47,12 @@ def count_probabilities(prior):
     return weights / weights.sum()
 
 
-def n_cuts(model):
-    return 0 if model.rows.family == s.SOFTMAX else len(model.rows.class_weight) - 1
+def n_cuts(problem):
+    return 0 if problem.rows.family == s.SOFTMAX else len(problem.rows.class_weight) - 1
 
 
-def _draw_factor(rng, model, source, degree):
-    prior, x = model.prior, model.rows.x[source]
+def _draw_factor(rng, problem, source, degree):
+    prior, x = problem.prior, problem.rows.x[source]
     knot, n_levels = rng.choice(prior.knots[source]), prior.n_levels[source]
     if n_levels:
         kind = rng.choice([s.LEVEL, s.SUBSET])
@@ -65,42 +65,47 @@ def _draw_factor(rng, model, source, degree):
     return kind, factor_values(x, kind, knot, degree, if_missing)
 
 
-def _draw_term(rng, model, inputs, sizes, degrees):
+def _draw_term(rng, problem, inputs, sizes, degrees):
     while True:
         size = 1 + rng.choice(len(sizes), p=sizes)
-        degree = rng.choice(model.prior.degrees, p=degrees)
-        sources = rng.choice(len(inputs), size, replace=not model.prior.strict_terms, p=inputs)
-        kinds, values = zip(*(_draw_factor(rng, model, v, degree) for v in sources), strict=True)
+        degree = rng.choice(problem.prior.degrees, p=degrees)
+        sources = rng.choice(len(inputs), size, replace=not problem.prior.strict_terms, p=inputs)
+        kinds, values = zip(*(_draw_factor(rng, problem, v, degree) for v in sources), strict=True)
         column = np.prod(values, axis=0)
-        if not model.prior.strict_terms or np.ptp(column[model.rows.share > 0]) > 0:
-            return scaled(model, column), [size, degree, np.sum(sources == 0), *kind_counts(kinds)]
+        if not problem.prior.strict_terms or np.ptp(column[problem.rows.share > 0]) > 0:
+            return scaled(problem, column), [
+                size,
+                degree,
+                np.sum(sources == 0),
+                *kind_counts(kinds),
+            ]
 
 
 def kind_counts(kinds):
     return [np.sum(np.equal(kinds, kind), axis=-1) for kind in (s.ABOVE, s.KNOWN, s.SUBSET)]
 
 
-def draw_from_prior(rng, model):
+def draw_from_prior(rng, problem):
     """The probabilities, (row, class), and the facts listed in `facts_of_draws`."""
-    prior = model.prior
-    groups = np.split(prior.concentration, np.cumsum([len(prior.knots), model.max_interaction]))
+    prior = problem.prior
+    groups = np.split(prior.concentration, np.cumsum([len(prior.knots), problem.max_interaction]))
     choices = [rng.dirichlet(g) if g[0] else np.full(len(g), 1 / len(g)) for g in groups]
     rate = rng.gamma(prior.rate_shape, 1 / prior.rate_rate)
     n_terms = rng.choice(prior.max_terms + 1, p=count_probabilities(prior))
-    intercept = rng.normal(0, prior.intercept_precision**-0.5, model.n_scores)
-    eta = np.tile(intercept, (len(model.rows.share), 1))
-    width, totals, in_first = model.n_scores // model.n_blocks, np.zeros(6), 0
+    intercept = rng.normal(0, prior.intercept_precision**-0.5, problem.n_scores)
+    eta = np.tile(intercept, (len(problem.rows.share), 1))
+    width, totals, in_first = problem.n_scores // problem.n_blocks, np.zeros(6), 0
     for _ in range(n_terms):
-        column, facts = _draw_term(rng, model, *choices)
-        block = rng.integers(model.n_blocks)
+        column, facts = _draw_term(rng, problem, *choices)
+        block = rng.integers(problem.n_blocks)
         coef = (
             rng.laplace(0, 1 / rate, width) if prior.laplace else rng.normal(0, rate**-0.5, width)
         )
         eta[:, block * width : (block + 1) * width] += np.outer(column, coef)
         totals, in_first = totals + facts, in_first + (block == 0)
-    cuts = np.sort(rng.normal(0, prior.cut_precision**-0.5, n_cuts(model)))
+    cuts = np.sort(rng.normal(0, prior.cut_precision**-0.5, n_cuts(problem)))
     facts = [n_terms, n_terms**2, in_first**2, np.log(rate), *totals, *cuts]
-    return probabilities(model, eta, cuts), np.array(facts)
+    return probabilities(problem, eta, cuts), np.array(facts)
 
 
 def facts_of_draws(draws):
@@ -118,30 +123,30 @@ def facts_of_draws(draws):
     return np.column_stack([*counts, np.log(draws.trace[:, 1]), *totals, draws.cuts])
 
 
-def exact_posterior(model, n_rows, seed):
+def exact_posterior(problem, n_rows, seed):
     """The probability of each number of terms, and each row's mean probabilities.
 
     For one input and one degree. Every set of terms is listed; the continuous parameters are
     integrated on a scrambled Sobol grid, so that the spread over `seed` gives the error.
     """
-    prior, rows = model.prior, model.rows
-    width = model.n_scores // model.n_blocks
-    size = 1 + model.n_scores + n_cuts(model) + prior.max_terms * width
+    prior, rows = problem.prior, problem.rows
+    width = problem.n_scores // problem.n_blocks
+    size = 1 + problem.n_scores + n_cuts(problem) + prior.max_terms * width
     grid = stats.qmc.Sobol(size, seed=seed).random(2048)
     rate = stats.gamma.ppf(grid[:, :1], prior.rate_shape) / prior.rate_rate
     intercept, cuts, coef = np.split(
-        grid[:, 1:], np.cumsum([model.n_scores, n_cuts(model)]), axis=1
+        grid[:, 1:], np.cumsum([problem.n_scores, n_cuts(problem)]), axis=1
     )
     intercept = special.ndtri(intercept) * prior.intercept_precision**-0.5
     cuts = np.sort(special.ndtri(cuts)) * prior.cut_precision**-0.5
     coef = stats.laplace.ppf(coef) / rate if prior.laplace else special.ndtri(coef) / np.sqrt(rate)
     mass, mean = np.zeros(prior.max_terms + 1), 0.0
-    for terms, prior_mass in _all_sets_of_terms(model):
+    for terms, prior_mass in _all_sets_of_terms(problem):
         eta = np.repeat(intercept[:, None], n_rows, axis=1)
         for j, (block, column) in enumerate(terms):
             mine = coef[:, None, j * width : (j + 1) * width]
             eta[:, :, block * width : (block + 1) * width] += column[:n_rows, None] * mine
-        p = probabilities(model, eta, cuts)
+        p = probabilities(problem, eta, cuts)
         right = p[:, np.arange(n_rows), rows.label[:n_rows].astype(int)]
         weight = prior_mass * np.prod(right ** rows.weight[:n_rows], axis=1)
         mass[len(terms)] += weight.sum()
@@ -149,25 +154,25 @@ def exact_posterior(model, n_rows, seed):
     return np.concatenate([mass, mean.ravel()]) / mass.sum()
 
 
-def _all_sets_of_terms(model):
-    prior = model.prior
+def _all_sets_of_terms(problem):
+    prior = problem.prior
     factors = [
-        factor_values(model.rows.x[0], kind, knot, prior.degrees[0])
+        factor_values(problem.rows.x[0], kind, knot, prior.degrees[0])
         for kind in (s.ABOVE, s.BELOW)
         for knot in prior.knots[0]
     ]
     terms = [
-        (block, scaled(model, np.prod([factors[i] for i in chosen], axis=0)), size, chosen)
-        for block in range(model.n_blocks)
-        for size in range(1, model.max_interaction + 1)
+        (block, scaled(problem, np.prod([factors[i] for i in chosen], axis=0)), size, chosen)
+        for block in range(problem.n_blocks)
+        for size in range(1, problem.max_interaction + 1)
         for chosen in itertools.combinations_with_replacement(range(len(factors)), size)
     ]
-    urn = prior.concentration[1 : 1 + model.max_interaction]
+    urn = prior.concentration[1 : 1 + problem.max_interaction]
     for n_terms, mass in enumerate(count_probabilities(prior)):
         for picked in itertools.combinations_with_replacement(range(len(terms)), n_terms):
             weight, balls = mass * _orderings(picked), urn.copy()
             for _, _, size, chosen in (terms[i] for i in picked):
-                weight *= balls[size - 1] / balls.sum() / model.n_blocks
+                weight *= balls[size - 1] / balls.sum() / problem.n_blocks
                 weight *= _orderings(chosen) / len(factors) ** size
                 balls[size - 1] += 1
             yield [terms[i][:2] for i in picked], weight

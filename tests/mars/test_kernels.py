@@ -1,4 +1,4 @@
-"""Each kernel against its slow twin."""
+"""Each kernel against a plain NumPy version."""
 
 import re
 
@@ -7,15 +7,15 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from rung.core import vector_math
+import rung
 from rung.core.data import merged
-from rung.core.linking import KernelCompiler
-from rung.mars import likelihood, scales
-from rung.mars.chain import Chain
-from rung.mars.draws import pool
-from rung.mars.jumps import RIDGE
-from rung.mars.model import build_model
-from rung.mars.posterior import MarsPosterior
+from rung.models.mars import likelihood, scales, vector_math
+from rung.models.mars.chain import Chain
+from rung.models.mars.draws import pool
+from rung.models.mars.jumps import RIDGE
+from rung.models.mars.posterior import MarsPosterior
+from rung.models.mars.problem import build_problem
+from rung.runtime.compiled import USES_INTERNALS
 from tests.mars import reference
 from tests.mars.test_proofs import CASES, NO_STOP, every_case, mixed_inputs
 
@@ -47,7 +47,7 @@ def running_chain(case, sweeps=40):
     x = mixed_inputs(rng, 1100)
     y = np.argsort(np.argsort(x[:, 0] + rng.normal(size=len(x)))) * n_classes // len(x)
     data = merged(x, y, rng.random(len(x)) + 0.5, np.array([0, 4, 0]), n_classes)
-    chain = Chain(rng, build_model(data, settings))
+    chain = Chain(rng, build_problem(data, settings))
     chain.advance(sweeps, NO_STOP)
     return data, chain
 
@@ -60,16 +60,16 @@ def whole_log_likelihood(rows, setup, point, cuts):
 @every_case
 def test_likelihood_and_its_slope(case):
     data, chain = running_chain(case)
-    model, point, n = chain.model, chain.space.point, len(data.y)
+    problem, point, n = chain.problem, chain.space.point, len(data.y)
 
     def by_row(eta):
-        p = reference.probabilities(model, eta, chain.state.cuts)
+        p = reference.probabilities(problem, eta, chain.state.cuts)
         return data.weight * np.log(p[np.arange(n), data.y])
 
-    value = whole_log_likelihood(model.rows, chain.space.scratch.rows, point, chain.state.cuts)
+    value = whole_log_likelihood(problem.rows, chain.space.scratch.rows, point, chain.state.cuts)
     eta = point.eta[:, :n].T.astype(float)
     assert value == pytest.approx(by_row(eta).sum(), abs=2e-3)
-    for slope, step in zip(point.slope, 1e-5 * np.eye(model.n_scores), strict=True):
+    for slope, step in zip(point.slope, 1e-5 * np.eye(problem.n_scores), strict=True):
         numeric = (by_row(eta + step) - by_row(eta - step)) / 2e-5
         np.testing.assert_allclose(slope[:n], numeric, atol=1e-4)
 
@@ -77,12 +77,12 @@ def test_likelihood_and_its_slope(case):
 @every_case
 def test_stored_draws_predict_what_the_chain_held(case):
     data, chain = running_chain(case)
-    model = chain.model
+    problem = chain.problem
     posterior = MarsPosterior(
-        model.inputs, pool([chain.draws]), model.rows.family, data.n_classes, 1
+        problem.inputs, pool([chain.draws]), problem.rows.family, data.n_classes, 1
     )
     eta = chain.space.point.eta[:, : len(data.y)].T.astype(float)
-    expected = reference.probabilities(model, eta, chain.state.cuts)
+    expected = reference.probabilities(problem, eta, chain.state.cuts)
     np.testing.assert_allclose(posterior.draws(data.x)[0, -1], expected, rtol=1e-3, atol=1e-6)
 
 
@@ -117,8 +117,7 @@ def test_loops_over_rows_use_vector_instructions(name):
     arguments = {"project": (rows, 8, 0, row, sums), "combine": (rows, sums, 8, 0, row)}.get(
         name, tuple(rows[:5])
     )
-    kernel = numba.njit(pipeline_class=KernelCompiler, error_model="numpy")(
-        lambda *given: function(*given)
-    )
+    options = {"pipeline_class": rung.runtime.linking.KernelCompiler} if USES_INTERNALS else {}
+    kernel = numba.njit(error_model="numpy", **options)(lambda *given: function(*given))
     kernel(*arguments)
     assert re.search(r"fmul .*<\d+ x float>", kernel.inspect_llvm(kernel.signatures[0]))

@@ -14,32 +14,35 @@ import pytest
 
 import rung
 from rung.core.data import Data, merged
-from rung.mars.chain import Chain
-from rung.mars.draws import pool
-from rung.mars.model import ModelSettings, build_model
-from rung.mars.posterior import MarsPosterior
+from rung.core.links import LOGIT, PROBIT
+from rung.models.mars.chain import Chain
+from rung.models.mars.draws import pool
+from rung.models.mars.posterior import MarsPosterior
+from rung.models.mars.problem import MarsSettings, build_problem
 from tests.mars import reference
 from tests.support import assert_same_means, mean_and_error
 
 NO_STOP = np.zeros(1, np.uint8)
 CASES = {
-    "binary": (2, ModelSettings(laplace=False)),
-    "binary-laplace": (2, ModelSettings(laplace=True)),
-    "per-class": (3, ModelSettings(shared_terms=False, laplace=True)),
-    "shared": (3, ModelSettings(shared_terms=True, laplace=False)),
-    "logit": (3, ModelSettings(link="logit", laplace=False)),
-    "probit": (4, ModelSettings(link="probit", laplace=True)),
-    "holmes": (3, ModelSettings(holmes=True)),
+    "binary": (2, MarsSettings(laplace=False)),
+    "binary-laplace": (2, MarsSettings(laplace=True)),
+    "per-class": (3, MarsSettings(shared_terms=False, laplace=True)),
+    "shared": (3, MarsSettings(shared_terms=True, laplace=False)),
+    "logit": (3, MarsSettings(link=LOGIT, laplace=False)),
+    "probit": (4, MarsSettings(link=PROBIT, laplace=True)),
+    "holmes": (3, MarsSettings(holmes=True)),
 }
 every_case = pytest.mark.parametrize("case", CASES)
 both_samplers = pytest.mark.parametrize("holmes", [False, True], ids=["surrogate", "holmes"])
 
 
-def narrowed(model, **more):
-    """The same model with few terms and modest scales, so that short chains can cover it."""
-    counts = {} if model.prior.count_slope == 1 else {"count_base": 2.0, "count_slope": 0.3}
+def narrowed(problem, **more):
+    """The same problem with few terms and modest scales, so that short chains can cover it."""
+    counts = {} if problem.prior.count_slope == 1 else {"count_base": 2.0, "count_slope": 0.3}
     scales = {"rate_shape": 6.0, "rate_rate": 4.0, "intercept_precision": 1.0, "cut_precision": 0.5}
-    return replace(model, prior=model.prior._replace(**counts | scales | {"max_terms": 6} | more))
+    return replace(
+        problem, prior=problem.prior._replace(**counts | scales | {"max_terms": 6} | more)
+    )
 
 
 def mixed_inputs(rng, n):
@@ -55,11 +58,11 @@ def unlabelled(case):
     x = mixed_inputs(np.random.default_rng(1), 6)
     y = np.repeat(np.arange(n_classes), len(x))
     data = Data(np.tile(x, (n_classes, 1)), y, np.ones(len(y)), np.array([0, 4, 0]), n_classes)
-    model = narrowed(build_model(data, settings))
+    problem = narrowed(build_problem(data, settings))
     rng = np.random.default_rng(2)
-    samples = [reference.draw_from_prior(rng, model) for _ in range(6000)]
+    samples = [reference.draw_from_prior(rng, problem) for _ in range(6000)]
     p, facts = (np.array(part) for part in zip(*samples, strict=True))
-    return model, x, mean_and_error(summary(p[:, : len(x)], facts))
+    return problem, x, mean_and_error(summary(p[:, : len(x)], facts))
 
 
 def summary(p, facts):
@@ -67,8 +70,8 @@ def summary(p, facts):
     return np.column_stack([first, first**2, first[:, 0] * p[:, 3, -1], facts])
 
 
-def warmed(model, holmes, seed):
-    chain = Chain(np.random.default_rng(seed), model, holmes)
+def warmed(problem, holmes, seed):
+    chain = Chain(np.random.default_rng(seed), problem, holmes)
     chain.set_thinning(50)
     chain.advance(5000 if holmes else 200, NO_STOP)
     chain.end_warmup()
@@ -82,24 +85,24 @@ def sample(chain, n_draws):
 
 
 def results(chain, x):
-    model, draws = chain.model, pool([chain.draws])
+    problem, draws = chain.problem, pool([chain.draws])
     posterior = MarsPosterior(
-        model.inputs, draws, model.rows.family, len(model.rows.class_weight), 1
+        problem.inputs, draws, problem.rows.family, len(problem.rows.class_weight), 1
     )
     return posterior.draws(x)[0], reference.facts_of_draws(draws)
 
 
-def with_own_weights(model, scale):
-    rows = model.rows
+def with_own_weights(problem, scale):
+    rows = problem.rows
     rows = rows._replace(weight=rows.weight * scale, class_weight=rows.class_weight * scale)
-    return replace(model, rows=rows)
+    return replace(problem, rows=rows)
 
 
 @every_case
 @both_samplers
 def test_without_data_the_chain_returns_the_prior(case, holmes):
-    model, x, expected = unlabelled(case)
-    chain = warmed(with_own_weights(model, 0), holmes, seed=3)
+    problem, x, expected = unlabelled(case)
+    chain = warmed(with_own_weights(problem, 0), holmes, seed=3)
     sample(chain, 10_000)
     assert_same_means(summary(*results(chain, x)), *expected)
 
@@ -108,13 +111,13 @@ def test_without_data_the_chain_returns_the_prior(case, holmes):
 @both_samplers
 def test_gewekes_joint_distribution(case, holmes):
     """Drawing labels from the state, and the state given them, must leave the prior alone."""
-    model, x, expected = unlabelled(case)
-    model = with_own_weights(model, 1)
-    rows, n_classes, rng = model.rows, CASES[case][0], np.random.default_rng(4)
-    chain = warmed(model, holmes, seed=5)
+    problem, x, expected = unlabelled(case)
+    problem = with_own_weights(problem, 1)
+    rows, n_classes, rng = problem.rows, CASES[case][0], np.random.default_rng(4)
+    chain = warmed(problem, holmes, seed=5)
     for _ in range(5000):
         eta = chain.space.point.eta[:, : len(x)].T.astype(float)
-        counts = rng.multinomial(1, reference.probabilities(model, eta, chain.state.cuts))
+        counts = rng.multinomial(1, reference.probabilities(problem, eta, chain.state.cuts))
         rows.weight[: len(x) * n_classes], rows.class_weight[:] = counts.T.ravel(), counts.sum(0)
         sample(chain, 1)
     assert_same_means(summary(*results(chain, x)), *expected)
@@ -126,18 +129,18 @@ def enumerable(case):
     x, y = np.array([[0.0], [1], [1], [3], [3]]), np.array([0, 0, 1, 1, n_classes - 1])
     data = merged(x, y, np.array([4.0, 1, 2, 1, 3]), np.array([0]), n_classes)
     size = 1 if case == "per-class" else 2
-    model = build_model(data, replace(settings, max_interaction=size, degrees=(1,)))
-    knots = np.ascontiguousarray(model.prior.knots[:, [0, -1]])
-    model = narrowed(model, max_terms=2, knots=knots)
-    grids = [reference.exact_posterior(model, len(data.x), seed) for seed in range(10)]
-    return model, data.x, mean_and_error(grids, len(grids))
+    problem = build_problem(data, replace(settings, max_interaction=size, degrees=(1,)))
+    knots = np.ascontiguousarray(problem.prior.knots[:, [0, -1]])
+    problem = narrowed(problem, max_terms=2, knots=knots)
+    grids = [reference.exact_posterior(problem, len(data.x), seed) for seed in range(10)]
+    return problem, data.x, mean_and_error(grids, len(grids))
 
 
 @pytest.mark.parametrize("case", [case for case in CASES if case != "holmes"])
 @both_samplers
 def test_exact_posterior(case, holmes):
-    model, x, expected = enumerable(case)
-    chain = warmed(model, holmes, seed=6)
+    problem, x, expected = enumerable(case)
+    chain = warmed(problem, holmes, seed=6)
     sample(chain, 20_000)
     p, facts = results(chain, x)
     assert_same_means(np.hstack([facts[:, :1] == np.arange(3), p.reshape(len(p), -1)]), *expected)
@@ -151,12 +154,12 @@ def test_the_two_samplers_agree(case):
     score = 2 * np.abs(x[:, 0]) + (x[:, 1] == 2) + rng.normal(size=len(x))
     y = np.argsort(np.argsort(score)) * n_classes // len(x)
     data = merged(x, y, rng.integers(1, 3, len(x)) * 1.0, np.array([0, 4, 0]), n_classes)
-    model = narrowed(build_model(data, settings), max_terms=12)
+    problem = narrowed(build_problem(data, settings), max_terms=12)
     # Holmes's chains linger in one mode, so batches of a single chain would understate the error.
     # Here each of the fifty batches is a chain of its own.
     summaries = {False: [], True: []}
     for holmes, seed in itertools.product(summaries, range(50)):
-        chain = warmed(model, holmes, seed)
+        chain = warmed(problem, holmes, seed)
         sample(chain, 600)
         summaries[holmes].append(summary(*results(chain, x))[300:])
     assert_same_means(np.vstack(summaries[False]), *mean_and_error(np.vstack(summaries[True])))
@@ -165,7 +168,7 @@ def test_the_two_samplers_agree(case):
 def test_a_wrong_acceptance_ratio_is_caught(tmp_path):
     """A copy of the package that forgets to undo its screen must fail the exact test."""
     shutil.copytree(Path(rung.__file__).parent, tmp_path / "rung")
-    source = tmp_path / "rung/mars/jumps.py"
+    source = tmp_path / "rung/models/mars/jumps.py"
     assert source.read_text().count(" + log_screen_ratio") == 1
     source.write_text(source.read_text().replace(" + log_screen_ratio", ""))
     code = "from tests.mars.test_proofs import test_exact_posterior as t; t('binary', False)"

@@ -10,12 +10,13 @@ import pytest
 from sklearn.base import clone
 
 import rung
-from rung.core import checkpoints
-from rung.mars import sampling
-from rung.mars.chain import Chain
-from tests.support import ORDER, graded_table, make
+from rung.models.mars import sampling
+from rung.models.mars.chain import Chain
+from rung.runtime import checkpoints
+from tests.support import ORDER, SHORT_RUNS, graded_table, make
 
 X, Y = graded_table()
+pytestmark = SHORT_RUNS
 
 
 class Killed(BaseException):
@@ -77,7 +78,7 @@ def test_an_automatic_run_resumes_through_its_pilot_and_every_extension(
     monkeypatch.setattr(sampling, "_FEWEST_PILOT_ROWS", 10)
     sizes, move = [], Chain.on_more_rows
     monkeypatch.setattr(
-        Chain, "on_more_rows", lambda c, m: sizes.append(len(c.model.rows.weight)) or move(c, m)
+        Chain, "on_more_rows", lambda c, m: sizes.append(len(c.problem.rows.weight)) or move(c, m)
     )
     model = rung.OrdinalMARS(order=ORDER, n_chains=2, effort=0.03, random_state=0)
     unbroken = clone(model).fit(X, Y)
@@ -114,7 +115,9 @@ def test_foreign_damaged_and_impossible_checkpoints(dying, tmp_path):
 
 def test_the_same_command_resumes_after_a_real_kill(tmp_path):
     X.assign(grade=Y).to_csv(tmp_path / "t.csv", index=False)
-    eager = "import rung.cli, rung.core.checkpoints as c; c.SECONDS_BETWEEN = 0.1; rung.cli.main()"
+    eager = (
+        "import rung.cli, rung.runtime.checkpoints as c; c.SECONDS_BETWEEN = 0.1; rung.cli.main()"
+    )
     line = "fit t.csv --target grade --model mars --set n_draws=600 --set n_chains=2 --out"
     command = [sys.executable, "-c", eager, *line.split()]
     resumable = [*command, "b.rung", "--checkpoint", "saved"]

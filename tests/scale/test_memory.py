@@ -2,8 +2,10 @@ import numpy as np
 import pytest
 
 import rung
-from rung.core import memory
-from tests.support import SHORT, graded_table
+from rung.estimators.base import fitted_of
+from rung.models.mars.posterior import places_of
+from rung.runtime import memory
+from tests.support import SHORT, SHORT_RUNS, graded_table
 
 RNG = np.random.default_rng(0)
 X, Y = RNG.random((100_000, 3)), RNG.integers(3, size=100_000)
@@ -49,11 +51,13 @@ def test_a_container_limit_counts(monkeypatch, tmp_path):
     assert memory.available() == 7000
 
 
+@SHORT_RUNS
 def test_prediction_computes_each_term_once():
-    posterior = rung.MARSClassifier(random_state=0, **SHORT).fit(*graded_table())._posterior
-    (place, fresh, n_places), draws = posterior._places, posterior.stored
+    model = rung.MARSClassifier(random_state=0, **SHORT).fit(*graded_table())
+    draws = fitted_of(model).posterior.stored
+    place, fresh = places_of(draws)
     assert sorted(draws.term[fresh]) == list(range(len(draws.factors))) and not fresh.all()
-    holder = np.full(n_places, -1)
+    holder = np.full(place.max() + 1, -1)
     for entries in np.split(np.arange(len(place)), np.cumsum(draws.count.sum(axis=1))):
         holder[place[entries[fresh[entries]]]] = draws.term[entries[fresh[entries]]]
         np.testing.assert_array_equal(holder[place[entries]], draws.term[entries])

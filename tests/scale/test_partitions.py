@@ -11,11 +11,10 @@ from hypothesis import strategies as st
 import rung
 from rung.core.data import Data
 from rung.core.features import Summary, features_of, learn_features, summarise
-from rung.core.lockstep import in_lockstep
-from rung.partitioned import table
-from rung.report.evidence import held_out
-from rung.tables import origin
-from tests.support import ESTIMATORS, ORDER, graded_table, make
+from rung.estimators.base import fitted_of
+from rung.runtime.lockstep import in_lockstep
+from rung.tables import origin, scan
+from tests.support import ESTIMATORS, ORDER, SHORT_RUNS, evidence, graded_table, make
 
 X, Y = graded_table(600)
 # Sorted, so that partitions lack labels and categories; and one has no weight, another no values.
@@ -23,6 +22,7 @@ FRAME = X.assign(grade=Y).sort_values(["grade", "region"], ignore_index=True)
 FRAME["count"] = np.where(FRAME.index // 100 == 3, 0, 1 + FRAME.index % 3)
 FRAME.loc[:99, "noise"] = np.nan
 INPUTS = list(X)
+pytestmark = SHORT_RUNS
 
 
 def fitted(model, frame):
@@ -48,15 +48,15 @@ def lazy():
 )
 def test_a_fit_matches_one_in_memory(model, lazy, tmp_path):
     expected = fitted(model.set_params(random_state=0), FRAME).predict_table(X).filter(like="p_")
-    marks = model._origin.marks
+    marks = fitted_of(model).origin.marks
     fitted(model, lazy).save(tmp_path / "m.rung")
     found = rung.load(tmp_path / "m.rung").predict_table(X).filter(like="p_")
     np.testing.assert_allclose(found, expected, atol=1e-6, rtol=0)
-    np.testing.assert_array_equal(model._origin.marks, marks)
+    np.testing.assert_array_equal(fitted_of(model).origin.marks, marks)
 
 
 def test_the_sums_are_of_every_row_and_not_of_the_sample(lazy, monkeypatch):
-    monkeypatch.setattr(table, "MOST_ROWS", 20)
+    monkeypatch.setattr(scan, "MOST_ROWS", 20)
     for model in (rung.OrdinalHME(order=ORDER), rung.OrdinalLinear(order=ORDER)):
         expected = fitted(model, FRAME).predict_proba(X)
         np.testing.assert_allclose(
@@ -89,6 +89,17 @@ def test_any_model_scores_partition_by_partition(name, lazy):
     assert model.predict(lazy).compute().tolist() == model.predict(some).tolist()
 
 
+@pytest.mark.parametrize("labels", [ORDER, [1, 2, 3], [0.5, 1.5, 2.5]], ids=str)
+def test_scores_can_be_written_as_parquet(labels, lazy, tmp_path):
+    model = make("linear", labels).fit(X, Y.map(dict(zip(ORDER, labels, strict=True))))
+    model.predict_table(lazy).to_parquet(tmp_path / "table")
+    model.predict(lazy).to_frame().to_parquet(tmp_path / "labels")
+    expected = model.predict_table(FRAME)
+    for name, columns in (("table", list(expected)), ("labels", ["prediction"])):
+        found = pd.read_parquet(tmp_path / name).rename_axis(None)
+        pd.testing.assert_frame_equal(found, expected[columns], check_dtype=False)
+
+
 def test_mistakes_are_named(lazy):
     linear, x, y = rung.OrdinalLinear(order=ORDER), lazy[INPUTS], lazy["grade"]
     mistakes = {
@@ -111,11 +122,9 @@ def test_mistakes_are_named(lazy):
 def test_training_rows_are_known_where_only_some_are_remembered(lazy, monkeypatch):
     monkeypatch.setattr(origin, "MOST_MARKS", 40)
     model = rung.OrdinalLinear(order=ORDER).fit(lazy[INPUTS], lazy["grade"])
-    assert len(model._origin.marks) == 40
-    assert (
-        "holds training rows" in held_out(model, FRAME[::7], FRAME["grade"][::7], None, None).source
-    )
-    assert "not fitted on" in held_out(model, *graded_table(300, seed=1), None, None).source
+    assert len(fitted_of(model).origin.marks) == 40
+    assert "holds training rows" in evidence(model, FRAME[::7], FRAME["grade"][::7]).source
+    assert "not fitted on" in evidence(model, *graded_table(300, seed=1)).source
 
 
 @given(st.lists(st.one_of(st.floats(-1e300, 1e300), st.just(np.nan)), min_size=2), st.integers(1))

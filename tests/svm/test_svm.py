@@ -4,8 +4,10 @@ from scipy.optimize import LinearConstraint, minimize
 
 import rung
 from rung.core.centres import squared_distances
-from rung.svm import machine
-from rung.svm.machine import METHODS, Machine
+from rung.models.svm import machine
+from rung.models.svm.machine import Machine
+from rung.models.svm.settings import METHODS
+from tests.support import expecting
 
 GAMMA = 0.4
 
@@ -78,6 +80,7 @@ def test_a_cache_of_two_rows_gives_the_same_answer(monkeypatch):
     np.testing.assert_array_equal(tight.coef, roomy.coef)
 
 
+@expecting("Its probabilities are calibrated")
 def test_it_tunes_itself_and_has_no_intervals():
     rng = np.random.default_rng(0)
     x = rng.uniform(-1, 1, (200, 2))

@@ -5,9 +5,10 @@ import pytest
 from scipy.special import expit, log_expit
 
 import rung
-from rung.linear.gate import PrecisionPrior, fit_laplace, logistic_sums
-from rung.linear.gate_sampler import GateSampler, logistic
-from tests.support import assert_same_means, graded_table, mean_and_error
+from rung.core.laplace import PrecisionPrior, fit_laplace
+from rung.models.tree.gate_sampler import GateSampler, logistic
+from rung.models.tree.logistic import logistic_sums
+from tests.support import assert_same_means, expecting, graded_table, mean_and_error
 
 PRIOR = PrecisionPrior(shape=3.0, rate=2.0, constant=0.25)
 PHI = np.column_stack([np.ones(8), np.linspace(-1, 2, 8)[[0, 1, 4, 2, 3, 5, 6, 7]]])
@@ -109,6 +110,7 @@ def test_meaningless_combinations(options):
         rung.OrdinalHME(order="sorted", **options).fit(*graded_table())
 
 
+@expecting("The tree was chosen by")
 def test_the_fit_says_how_its_tree_was_chosen():
     model = rung.OrdinalHME(order="sorted", inference="mcmc", random_state=0).fit(*graded_table())
     assert model.diagnostics_.converged and "Laplace linear" in model.diagnostics_.notes[0]

@@ -5,8 +5,10 @@ import pytest
 from scipy.special import expit, log_expit, logsumexp
 
 import rung
-from rung.linear.gate import PUBLISHED_PRIOR, fit_laplace, logistic_sums, weak_prior
-from rung.tree import shapes
+from rung.core.laplace import PUBLISHED_PRIOR, fit_laplace, weak_prior
+from rung.models.tree import shapes
+from rung.models.tree.gate_posteriors import GaussianWeights
+from rung.models.tree.logistic import logistic_sums
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(120, 2))
@@ -70,7 +72,7 @@ def test_laplace_against_quadrature(prior):
     exact = logsumexp(height) + np.log(0.04**2 * np.sqrt(precisions.prod()) / (2 * np.pi))
     assert fit.converged and fit.log_evidence == pytest.approx(exact, abs=0.03)
     mean = np.exp(height - logsumexp(height)) @ expit(grid @ phi.T)
-    gate = rung.linear.gate.GaussianGate(fit.mode.point, fit.root, 0)
+    gate = GaussianWeights(fit.mode.point, fit.root, 0)
     np.testing.assert_allclose(gate.right(phi), mean, atol=0.01)
 
 

@@ -4,8 +4,8 @@ import os
 import sys
 import warnings
 
-from rung.core import progress
-from rung.core.errors import RungError, RungWarning
+from rung.errors import RungError, RungWarning
+from rung.runtime import progress
 
 
 def main(arguments: list[str] | None = None) -> None:

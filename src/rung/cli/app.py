@@ -3,16 +3,19 @@
 import shlex
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Option
 
-import rung
 from rung.cli import flags
 from rung.cli.flags import text_flag
 from rung.cli.lists import as_lists
-from rung.tables.options import ReadOptions
+from rung.reading.options import ReadOptions
+from rung.version import __version__
+
+if TYPE_CHECKING:
+    from rung.cli.cases import Request
 
 app = typer.Typer(
     add_completion=False,
@@ -33,8 +36,8 @@ def _reading(context: typer.Context) -> ReadOptions:
     )
 
 
-def _request(context: typer.Context) -> Any:
-    from rung.cli.problem import Request
+def _request(context: typer.Context) -> "Request":
+    from rung.cli.cases import Request
 
     given = context.params
     names = ("target", "order", "unordered", "weight", "group", "costs", "seed")
@@ -47,14 +50,14 @@ def _request(context: typer.Context) -> Any:
 
 
 def _cluster(address: str | None) -> AbstractContextManager[None]:
-    from rung.core.cluster import connected
+    from rung.runtime.cluster import connected
 
     return connected(address)
 
 
 def _version(wanted: bool) -> None:
     if wanted:
-        typer.echo(f"rung {rung.__version__}")
+        typer.echo(f"rung {__version__}")
         raise typer.Exit
 
 

@@ -6,12 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from rung.cli.lists import as_list
-from rung.core.errors import RungError, no_such
-from rung.core.files import check_writable
-from rung.tables.cells import clean
-from rung.tables.options import ReadOptions
-from rung.tables.reading import Reader
-from rung.tables.schema import as_text
+from rung.errors import RungError, no_such
+from rung.reading.options import ReadOptions
+from rung.reading.reader import Reader
+from rung.runtime.files import check_writable
+from rung.tables.text import as_text, clean
 
 
 def model_options(settings: Iterable[str], known: Iterable[str]) -> dict[str, Any]:

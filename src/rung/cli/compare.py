@@ -4,25 +4,25 @@ from pathlib import Path
 
 import pandas as pd
 
-import rung
 from rung.cli.arguments import check_output
+from rung.cli.cases import Request, load_cases
 from rung.cli.messages import show, show_frame, tell
-from rung.cli.problem import Request, load_problem
-from rung.core.files import atomic_write
-from rung.tables.writing import to_csv
+from rung.cli.writing import to_csv
+from rung.runtime.files import atomic_write
+from rung.validation.compare import compare
 
 
 def run(request: Request, models: list[str], n_folds: int, out: Path | None) -> None:
     if out is not None:
         check_output(out, request.data)
-    problem, options = load_problem(request)
-    table = rung.compare(
-        problem.x,
-        problem.y,
+    cases, options = load_cases(request)
+    table = compare(
+        cases.x,
+        cases.y,
         models=models or "auto",
         cv=n_folds,
-        groups=problem.groups,
-        sample_weight=problem.weight,
+        groups=cases.groups,
+        sample_weight=cases.weight,
         unordered="order" not in options,
         **options,
     )

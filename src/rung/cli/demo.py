@@ -9,11 +9,14 @@ from sklearn.dummy import DummyClassifier
 from sklearn.metrics import log_loss
 from sklearn.model_selection import train_test_split
 
-import rung
 from rung.cli import report
 from rung.cli.arguments import check_output
+from rung.cli.cases import FileCases
 from rung.cli.messages import show, show_frame
-from rung.cli.problem import Problem
+from rung.estimators.base import Classifier
+from rung.estimators.hme import OrdinalHME
+from rung.estimators.mars import OrdinalMARS
+from rung.estimators.stack import OrdinalStack
 
 ORDER = ["slow", "moderate", "fast"]
 
@@ -28,11 +31,12 @@ def run(page: Path) -> None:
         f"{len(y_train)} patients to fit, and {len(y_test)} held out."
     )
     show(f"{story}\n")
-    models = {
+    stack = OrdinalStack(order=ORDER, random_state=0)
+    models: dict[str, Classifier | DummyClassifier] = {
         "baseline": DummyClassifier(),
-        "hme": rung.OrdinalHME(order=ORDER, random_state=0),
-        "mars": rung.OrdinalMARS(order=ORDER, random_state=0),
-        "stack": rung.OrdinalStack(order=ORDER, random_state=0),
+        "hme": OrdinalHME(order=ORDER, random_state=0),
+        "mars": OrdinalMARS(order=ORDER, random_state=0),
+        "stack": stack,
     }
     scores = [
         (
@@ -44,8 +48,8 @@ def run(page: Path) -> None:
     ]
     show_frame(pd.DataFrame(scores, columns=["model", "held-out error", "held-out log loss"]))
     show("\nThe stack on five held-out patients, with 90% intervals:")
-    show_frame(_readable(models["stack"].predict_table(x_test[:5]), np.asarray(y_test[:5])))
-    report.write(models["stack"], Problem(x_test, y_test, None, None, [story]), page)
+    show_frame(_readable(stack.predict_table(x_test[:5]), np.asarray(y_test[:5])))
+    report.write(stack, FileCases(x_test, y_test, None, None, [story]), page)
 
 
 def _readable(table: pd.DataFrame, truth: np.ndarray) -> pd.DataFrame:

@@ -1,17 +1,16 @@
 """`rung fit`."""
 
 import time
-from dataclasses import replace
 from pathlib import Path
 
 import typer
 
-from rung.cli import report
 from rung.cli.arguments import check_output, model_options
+from rung.cli.cases import Request, load_cases
 from rung.cli.messages import show, show_members
-from rung.cli.problem import Request, load_problem
-from rung.core.errors import RungError
-from rung.estimators.catalogue import by_name
+from rung.errors import RungError
+from rung.estimators.base import fitted_of, record_command
+from rung.estimators.stack import CATALOGUE
 
 
 def run(
@@ -27,26 +26,28 @@ def run(
     check_output(out, request.data)
     if page is not None:
         check_output(page, request.data, out)
-    problem, options = load_problem(request)
-    model = by_name(model_name, "order" in options).set_params(**options)
+    cases, options = load_cases(request)
+    model = CATALOGUE.by_name(model_name, "order" in options).set_params(**options)
     model.set_params(**model_options(settings, model.get_params(deep=False)))
     if checkpoint is not None:
-        if not hasattr(model, "checkpoint"):
+        if "checkpoint" not in model.get_params(deep=False):
             raise RungError(f"The model {model_name!r} does not sample. Leave --checkpoint out.")
-        model.checkpoint = checkpoint
+        model.set_params(checkpoint=checkpoint)
     start = time.monotonic()
-    model.fit(problem.x, problem.y, sample_weight=problem.weight)
-    model._origin = replace(model._origin, group=request.group, command=command)
+    model.fit(cases.x, cases.y, sample_weight=cases.weight)
+    record_command(model, command, request.group)
     model.save(out)
     show(
-        f"Fitted {type(model).__name__} to {len(problem.y):,} rows and {problem.x.shape[1]} "
+        f"Fitted {type(model).__name__} to {len(cases.y):,} rows and {cases.x.shape[1]} "
         f"inputs in {time.monotonic() - start:.1f} s."
     )
-    show_members(model)
+    show_members(fitted_of(model).posterior.describe_members())
     if model.diagnostics_.converged:
         show(model.diagnostics_.verdict)
     show(f"Saved {out}.")
     if model.diagnostics_.interrupted:
         raise typer.Exit(130)
     if page is not None:
-        report.write(model, problem, page)
+        from rung.cli import report  # Only now, since Matplotlib is slow to import.
+
+        report.write(model, cases, page)

@@ -3,7 +3,7 @@
 import csv
 from collections.abc import Iterable
 
-from rung.core.errors import RungError
+from rung.errors import RungError
 
 
 def as_list(text: str) -> list[str]:

@@ -1,11 +1,13 @@
 """Results go to standard output, and everything else to standard error."""
 
 import sys
-from typing import Any, TextIO
+from collections.abc import Sequence
+from typing import TextIO
 
 import pandas as pd
 
-from rung.tables.writing import printable
+from rung.core.parts import Standing
+from rung.tables.text import printable
 
 
 def tell(message: str) -> None:
@@ -20,12 +22,10 @@ def show_frame(frame: pd.DataFrame) -> None:
     show(frame.to_string(index=False, float_format="{:.3f}".format, na_rep=""))
 
 
-def show_members(model: Any) -> None:
-    if hasattr(model, "members_"):
-        names = {"name": "member", "log_loss": "left-out log loss", "log_loss_se": "se"}
-        show_frame(
-            model.members_[["name", "weight", "log_loss", "log_loss_se"]].rename(columns=names)
-        )
+def show_members(standings: Sequence[Standing]) -> None:
+    if standings:
+        rows = [(each.name, each.weight, each.log_loss, each.log_loss_se) for each in standings]
+        show_frame(pd.DataFrame(rows, columns=["member", "weight", "left-out log loss", "se"]))
 
 
 def _write(text: str, stream: TextIO) -> None:

@@ -1,4 +1,8 @@
-"""`rung predict`. It holds one chunk of the file at a time."""
+"""`rung predict`. It holds one chunk of the file at a time.
+
+It works on the `Fitted` in the model file, and not on an estimator, since importing scikit-learn
+would take longer than all the rest for a small file.
+"""
 
 import shutil
 import sys
@@ -7,26 +11,26 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 import pandas as pd
 
-import rung
+from rung import modelfile
 from rung.cli.arguments import check_output
+from rung.cli.cases import column_named, read_weights, true_labels
 from rung.cli.messages import tell
-from rung.cli.problem import read_weights
-from rung.cli.report import column_named, true_labels
-from rung.core import progress, scoring
-from rung.core.errors import RungError, listed
-from rung.core.files import atomic_write
-from rung.tables.costs import cost_matrix
-from rung.tables.options import ReadOptions
+from rung.cli.writing import to_csv
+from rung.core import scoring
+from rung.errors import RungError, listed
+from rung.fitted import Fitted
+from rung.reading.options import ReadOptions
+from rung.reading.reader import Reader, need_column
+from rung.runtime import progress
+from rung.runtime.files import atomic_write
 from rung.tables.origin import Overlap
-from rung.tables.reading import Reader, need_column
-from rung.tables.schema import as_text
-from rung.tables.training import unmerged
-from rung.tables.writing import to_csv
+from rung.tables.text import as_text
+from rung.tables.training import given_rows
 
 _NAMES = {
     "error": "error",
@@ -48,21 +52,26 @@ def run(
 ) -> None:
     if out is not None:
         check_output(out, data, model_path)
-    model = rung.load(model_path)
-    reader, tally, n_rows = Reader(data, reading, model._schema.names), Tally(model), 0
+    if not 0 < interval < 1:
+        raise RungError(f"--interval cannot be {interval}. Give a share below 1, such as 0.9.")
+    fitted = modelfile.read(model_path).fitted
+    reader = Reader(data, reading, fitted.schema.names)
+    tally = Tally(fitted)
+    n_rows = 0
     with _whole_output(out) as file, progress.task("Scoring") as update:
         for raw in reader.chunks():
-            truth = column_named(target, model._origin.target, raw)
+            truth = column_named(target, fitted.origin.target, raw)
             kept = raw[[need_column(name, raw.columns) for name in keep]]
-            x = reader.inputs_of(model._schema, raw, besides=[truth, *kept])
-            table = model.predict_table(x, interval)
+            x = fitted.encode(reader.inputs_of(fitted.schema, raw, besides=[truth, *kept]))
+            p = fitted.proba(x)
+            table = pd.DataFrame(fitted.table(x, p, interval), copy=False)
             if clash := set(kept) & set(table):
                 raise RungError(f"--keep names {listed(clash)}, as the output does too. Rename it.")
             file.write(to_csv(table, kept.map(as_text, na_action="ignore"), header=not n_rows))
             n_rows += len(raw)
             update(reader.share_read(n_rows))
             if truth is not None:
-                tally.add(reader, raw, truth, x, table)
+                tally.add(reader, raw, truth, x, p)
     for note in reader.notes:
         tell(note)
     tell(f"Scored {n_rows:,} rows{'' if out is None else f' into {out}'}.")
@@ -87,22 +96,24 @@ def _whole_output(out: Path | None) -> Iterator[IO[bytes]]:
 class Tally:
     """Running totals of the losses, for a file that holds the target."""
 
-    model: Any
+    fitted: Fitted
     n_rows: int = 0
     n_unknown: int = 0
     trouble: str = ""
     totals: dict[str, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.overlap = Overlap(self.model._origin)
+        self.overlap = Overlap(self.fitted.origin)
 
     def add(
-        self, reader: Reader, raw: pd.DataFrame, truth: str, x: pd.DataFrame, table: pd.DataFrame
+        self, reader: Reader, raw: pd.DataFrame, truth: str, x: np.ndarray, p: np.ndarray
     ) -> None:
-        labels, weight = self.model._labels, column_named(None, self.model._origin.weight, raw)
+        """`x` has the rows of `raw`, encoded, and `p` their probabilities."""
+        labels = self.fitted.labels
+        weight = column_named(None, self.fitted.origin.weight, raw)
         try:
-            y = true_labels(self.model, reader, raw[truth])
-            known = y.isin(labels.values)
+            y = true_labels(labels, reader, raw[truth])
+            known = y.isin(labels.values).to_numpy()
             weights = (
                 np.ones(known.sum())
                 if weight is None
@@ -115,11 +126,13 @@ class Tally:
         self.n_unknown += (y.notna() & ~known).sum()
         if not np.any(weights):
             return
-        rows, kept = unmerged(self.model._schema, labels, x[known], y[known], weights)
-        p = table.loc[known, [f"p_{as_text(label)}" for label in labels.values]].to_numpy()[kept]
-        costs = None if self.model.costs is None else cost_matrix(self.model.costs, labels)
+        given = given_rows(self.fitted.schema, labels, x[known], y[known], weights)
+        rows = given.data
         self.overlap.add(rows)
-        for name, losses in scoring.row_scores(rows.y, p, labels.ordered, costs).items():
+        scores = scoring.row_scores(
+            rows.y, p[known][given.kept], labels.ordered, self.fitted.prices
+        )
+        for name, losses in scores.items():
             self.totals[name] = self.totals.get(name, 0.0) + float(rows.weight @ losses)
 
     def tell(self, n_all: int) -> None:

@@ -1,6 +1,8 @@
-"""Distances between rows, and rows that stand for many."""
+"""Distances between rows, and k-means centres."""
 
 import numpy as np
+
+from rung.runtime.parallel import one_openmp_thread
 
 MOST_ROWS = 5000
 
@@ -24,16 +26,9 @@ def k_means(rng: np.random.Generator, x: np.ndarray, weight: np.ndarray, k: int)
     weight = np.bincount(copy_of.ravel(), weight)
     if len(x) <= k:
         return x
-    # scikit-learn's KMeans sums on OpenMP threads, whose number changes the last bits.
-    from sklearn.cluster import kmeans_plusplus
+    from sklearn.cluster import KMeans
 
-    centres, _ = kmeans_plusplus(x, k, sample_weight=weight, random_state=int(rng.integers(2**31)))
-    nearest = np.full(len(x), -1)
-    for _ in range(30):
-        before, nearest = nearest, squared_distances(x, centres).argmin(axis=1)
-        if np.array_equal(before, nearest):
-            break
-        sums, mass = np.zeros_like(centres), np.bincount(nearest, weight, k)
-        np.add.at(sums, nearest, x * weight[:, None])
-        centres[mass > 0] = sums[mass > 0] / mass[mass > 0, None]
-    return centres
+    search = KMeans(k, n_init=1, max_iter=30, tol=0, random_state=int(rng.integers(2**31)))
+    # The number of OpenMP threads would change the last bits of the centres.
+    with one_openmp_thread():
+        return search.fit(x, sample_weight=weight).cluster_centers_

@@ -3,26 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, log_expit, log_ndtr, logit, ndtr, ndtri
 
 from rung.core.data import blocks
+from rung.core.links import Link
 from rung.core.newton import Expansion, rows_a_pass
-
-LINKS = ("logit", "probit", "cloglog")
-_LOG_ROOT_2PI = np.log(2 * np.pi) / 2
-_MOST_EXPONENT = 300.0
-
-
-def cdf(link: str, z: np.ndarray) -> np.ndarray:
-    if link == "cloglog":
-        return -np.expm1(-np.exp(np.minimum(z, _MOST_EXPONENT)))
-    return expit(z) if link == "logit" else ndtr(z)
-
-
-def quantile(link: str, p: np.ndarray) -> np.ndarray:
-    if link == "cloglog":
-        return np.log(-np.log1p(-p))
-    return logit(p) if link == "logit" else ndtri(p)
 
 
 def level_proba(below: np.ndarray) -> np.ndarray:
@@ -45,21 +29,12 @@ class Interval(NamedTuple):
 
 
 def interval(
-    link: str, cuts: np.ndarray, y: np.ndarray, score: np.ndarray, spread: np.ndarray | float = 1.0
+    link: Link, cuts: np.ndarray, y: np.ndarray, score: np.ndarray, spread: np.ndarray | float = 1.0
 ) -> Interval:
+    """Each row's likelihood, between the cut points on either side of its rank `y`."""
     ends = np.concatenate([[-np.inf], cuts, [np.inf]])
     lower, upper = (ends[y] - score) / spread, (ends[y + 1] - score) / spread
-    # The mass is taken from whichever tail is nearer, so that it never rounds to 0.
-    if link == "cloglog":
-        large, small = (
-            -np.exp(np.clip(z, -_MOST_EXPONENT, _MOST_EXPONENT)) for z in (lower, upper)
-        )
-    else:
-        log_cdf, flip = log_expit if link == "logit" else log_ndtr, lower > -upper
-        large, small = (
-            log_cdf(np.where(flip, -lower, upper)),
-            log_cdf(np.where(flip, -upper, lower)),
-        )
+    large, small = link.log_tails(lower, upper)
     log_mass = large + np.log(np.maximum(-np.expm1(small - large), 1e-300))
     (at_upper, upper_bend), (at_lower, lower_bend) = (
         _end(link, z, log_mass) for z in (upper, lower)
@@ -67,21 +42,15 @@ def interval(
     return Interval(log_mass, at_upper, at_lower, upper_bend, lower_bend)
 
 
-def _end(link: str, z: np.ndarray, log_mass: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _end(link: Link, z: np.ndarray, log_mass: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     closed = np.isfinite(z)
     z = np.where(closed, z, 0)
-    if link == "probit":
-        log_density, bend = -z * z / 2 - _LOG_ROOT_2PI, -z
-    elif link == "logit":
-        log_density, bend = 2 * log_expit(z) - z, -np.tanh(z / 2)
-    else:
-        power = np.exp(np.minimum(z, _MOST_EXPONENT))
-        log_density, bend = z - power, 1 - power
+    log_density, bend = link.log_density(z)
     return np.exp(np.minimum(np.where(closed, log_density - log_mass, -np.inf), 100)), bend * closed
 
 
 def cumulative_sums(
-    link: str, phi: np.ndarray, y: np.ndarray, weight: np.ndarray, point: np.ndarray
+    link: Link, phi: np.ndarray, y: np.ndarray, weight: np.ndarray, point: np.ndarray
 ) -> Expansion:
     """The log likelihood of a linear score, around `point`: the cut points, then the slopes."""
     size, n_cuts = len(point), len(point) - phi.shape[1]
@@ -114,10 +83,10 @@ def by_cut(y: np.ndarray, n_cuts: int, upper: np.ndarray, lower: np.ndarray) -> 
     return np.bincount(y, upper, n_cuts + 1)[:-1] + np.bincount(y, lower, n_cuts + 1)[1:]
 
 
-def first_cuts(link: str, class_weight: np.ndarray) -> np.ndarray:
+def first_cuts(link: Link, class_weight: np.ndarray) -> np.ndarray:
     """The cut points that give about the observed frequencies at a score of 0."""
     counts = class_weight + 0.5
-    return quantile(link, np.cumsum(counts)[:-1] / counts.sum())
+    return link.quantile(np.cumsum(counts)[:-1] / counts.sum())
 
 
 def with_unseen_levels(

@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
 
 @dataclass(frozen=True)
 class Data:
-    """Distinct rows with positive weights, sorted by class.
+    """Rows with positive weights. Those that a model is fitted on are distinct, sorted by class.
 
     `x` is (row, input), with NaN for missing values and codes from 0 for categories.
     `n_levels` is each input's number of categories, 0 for a number. `y` holds codes below
@@ -22,14 +21,18 @@ class Data:
     n_levels: np.ndarray
     n_classes: int
 
-    @cached_property
+    @property
     def class_start(self) -> np.ndarray:
         """Class c has the rows from `class_start[c]` up to `class_start[c + 1]`."""
         return np.searchsorted(self.y, np.arange(self.n_classes + 1))
 
-    @cached_property
+    @property
     def class_weight(self) -> np.ndarray:
         return np.bincount(self.y, self.weight, self.n_classes)
+
+    def merged(self) -> "Data":
+        """The same cases, with the rows distinct and in the canonical order."""
+        return merged(self.x, self.y, self.weight, self.n_levels, self.n_classes)
 
     def reweighted(self, weight: np.ndarray) -> "Data":
         """The same rows with other weights, less those of weight 0."""

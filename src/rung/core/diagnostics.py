@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from rung.core.mixing import rhat_and_ess
+from rung.core.soundness import check_array, check_shape, require
 
 # Stricter than the customary 1.05, since new rows can mix worse than the rows we watch.
 RHAT_LIMIT = 1.03
@@ -14,11 +15,28 @@ ESS_LIMIT = 100
 
 @dataclass(frozen=True)
 class Diagnostics:
-    """The verdict on a fit, and the figures behind it.
+    """The verdict on a fit, and the figures behind it. Print it to read the verdict.
 
-    `rhat` and `ess` have an entry for each trace. For "probability" they are the 95th and 5th
-    percentile over the watched rows. `traces` are (chain, draw) arrays, with a further axis of
-    rows for "probability". A fit that does not sample has only that trace, of independent draws.
+    Attributes
+    ----------
+    converged : bool
+        Whether the chains agree or, for a model that does not sample, its search settled.
+    verdict : str
+        The same in words, with the cure if there is one.
+    notes : tuple of str
+        Other things to know about the fit.
+    rhat, ess : dict of str to float
+        R-hat and the effective sample size of each trace. For "probability" they are the 95th
+        and the 5th percentile over the rows that were watched. Empty without sampling.
+    acceptance : dict of str to float
+        The share of each kind of move that the sampler accepted.
+    traces : dict of str to ndarray
+        (chain, draw) arrays, with a further axis of rows for "probability". A model that does not
+        sample has only that trace, of independent draws.
+    n_warmup, n_sweeps : int
+        The sweeps of each chain in warm-up, and after it.
+    interrupted : bool
+        Whether Ctrl-C ended the sampling.
     """
 
     converged: bool
@@ -34,6 +52,18 @@ class Diagnostics:
 
     def __str__(self) -> str:
         return " ".join((self.verdict, *self.notes))
+
+    def check(self, shape: tuple[int, int]) -> None:
+        """Raises `Unsound` unless the traces have `shape`, the posterior's chains and draws."""
+        require(bool(self.verdict.strip()), "the verdict is empty")
+        require("probability" in self.traces or not self.rhat, "the probabilities have no trace")
+        for name, trace in self.traces.items():
+            if name == "probability":
+                require(trace.ndim == 3 and trace.size > 0, "the trace of probability has no rows")
+                check_array("the trace of probability", trace, (*shape, trace.shape[2]), 0, 1.001)
+            else:
+                require(name not in ("chain", "draw", "row"), f"a trace cannot be called {name!r}")
+                check_shape(f"the trace of {name}", trace, shape)
 
 
 def optimised(converged: bool, what: str, notes: tuple[str, ...] = ()) -> Diagnostics:
@@ -85,6 +115,6 @@ def watched_rows(rng: np.random.Generator, x: np.ndarray, n_rows: int = 96) -> n
 
 
 def likeliest(draws: np.ndarray) -> np.ndarray:
-    """Each row's draws for its most probable class: (chain, draw, row, class) less the last."""
+    """From (chain, draw, row, class) to (chain, draw, row), by each row's most probable class."""
     best = draws.mean(axis=(0, 1)).argmax(axis=1)
     return draws[:, :, np.arange(len(best)), best]

@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from rung.core.data import Data, blocks, weighted_moments
+from rung.core.soundness import check_array, check_shape, check_standardising, require
 
-# Rarer categories of an input share the column-less remainder, so that width stays bounded.
+# Only so many of an input's commonest categories get a column, so that width stays bounded.
 MAX_LEVELS = 100
 NUMBER, MISSING = -1, -2
 UNBOUNDED = 1e6
@@ -44,6 +45,23 @@ class Features:
             values[missing & ~gaps] = 0
             np.clip(values, self.low, self.high, out=out[part, int(constant) :])
         return out
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    def check(self, n_levels: np.ndarray) -> None:
+        shape = (len(self),)
+        check_array("the features' inputs", self.source, shape, 0, len(n_levels) - 1)
+        check_array("the features' categories", self.level, shape, MISSING)
+        most = n_levels[self.source]
+        fitting = np.where(self.level == NUMBER, most == 0, self.level < most)
+        require(fitting.all(), "a feature is not of its column's kind")
+        check_shape("the features' centres", self.centre, shape)
+        check_shape("the features' scales", self.scale, shape)
+        check_standardising(self.centre, self.scale)
+        check_array("the features' lower bounds", self.low, shape)
+        check_array("the features' upper bounds", self.high, shape)
+        require((self.low <= self.high).all(), "a feature's bounds are out of order")
 
 
 class Summary(NamedTuple):

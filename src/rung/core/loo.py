@@ -9,7 +9,7 @@ from scipy.special import logsumexp, softmax
 from rung.core.data import blocks
 
 MOST_PARETO_SHAPE = 0.7
-# Above this, a row decides its own fit so nearly alone that a Gaussian cannot take it out.
+# Above this leverage, a row has so much say in its own fit that `cavity` is not accurate.
 MOST_LEVERAGE = 0.8
 _FEWEST_DRAWS = 100
 
@@ -57,7 +57,10 @@ def by_importance(own_proba: Callable[[slice], np.ndarray], weight: np.ndarray, 
 
 
 def _smoothed(log_ratio: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Replaces the largest of each row's falling ratios by a fitted tail. Also gives its shape."""
+    """Replaces each row's largest ratios by a fitted Pareto tail, and gives the tail's shape too.
+
+    The ratios of a row must be sorted, the largest first.
+    """
     n_draws = log_ratio.shape[1]
     if n_draws < _FEWEST_DRAWS:
         return log_ratio, np.full(len(log_ratio), np.inf)

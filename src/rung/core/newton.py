@@ -19,7 +19,7 @@ class Expansion(NamedTuple):
     curvature: np.ndarray
 
     def plus(self, other: "Expansion") -> "Expansion":
-        """That of both sets of rows."""
+        """The expansion for this one's rows and `other`'s together."""
         return Expansion(*map(operator.add, self, other))
 
 
@@ -38,12 +38,15 @@ class Mode(NamedTuple):
 
 
 def rows_a_pass(size: int) -> int:
-    """Enough that multiplying a block outweighs adding its `size` by `size` result."""
+    """The rows in a block, when summing a `size` by `size` curvature.
+
+    They are few enough to stay in cache, and enough that adding up the blocks costs little.
+    """
     return min(2**16 // size + 8 * size, max(2048, 2**16 // size))
 
 
 def pass_bytes(n_rows: int, size: int) -> float:
-    """What one search needs, beside its rows."""
+    """The memory of one Newton search for `size` weights, apart from the rows themselves."""
     return 8.0 * size * (8 * size + 2 * min(n_rows, rows_a_pass(size)))
 
 

@@ -1,53 +1,87 @@
-"""What a model returns."""
+"""What every fitted model can do."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from math import prod
-from typing import Protocol
 
 import numpy as np
 
 from rung.core.data import Data
 from rung.core.diagnostics import Diagnostics, likeliest, watched_rows
 from rung.core.loo import Loo, by_importance
+from rung.core.parts import Coefficients, Node, Standing, Terms
+
+# From encoded rows to draws of their probabilities.
+Drawer = Callable[[np.ndarray], np.ndarray]
 
 
-class Posterior(Protocol):
+class Posterior(ABC):
     """Frozen arrays that predict. They know nothing of training, and are what gets saved."""
 
     @property
+    def has_draws(self) -> bool:
+        """False for a point estimate, whose one "draw" is the estimate itself."""
+        return True
+
+    @property
+    @abstractmethod
     def shape(self) -> tuple[int, int]:
         """The number of chains, and of draws in each."""
 
+    @abstractmethod
     def proba(self, x: np.ndarray) -> np.ndarray:
         """Mean probabilities, (row, class)."""
 
+    @abstractmethod
+    def drawer(self) -> Drawer:
+        """`draws` as a function, with the work done that is the same for every block of rows."""
+
     def draws(self, x: np.ndarray) -> np.ndarray:
         """Probabilities, (chain, draw, row, class). A row's draws do not depend on other rows."""
+        return self.drawer()(x)
+
+    @abstractmethod
+    def check(self, n_levels: np.ndarray, n_classes: int) -> None:
+        """Raises `Unsound` unless it can predict so many classes from inputs as in `Data`."""
+
+    def describe_coefficients(self) -> Coefficients | None:
+        """Those of a linear model."""
+        return None
+
+    def describe_members(self) -> tuple[Standing, ...]:
+        """Those of a stack."""
+        return ()
+
+    def describe_terms(self) -> list[Terms]:
+        """Those of a MARS model, or of each MARS gate."""
+        return []
+
+    def describe_tree(self) -> dict[Node, float]:
+        """The gates of the most probable tree, parents first, with each split's probability."""
+        return {}
 
 
-@dataclass(frozen=True)
-class Fit:
-    """`loo` computes the training rows' leave-one-out scores, where the model has a way to."""
-
-    posterior: Posterior
-    diagnostics: Diagnostics
-    loo: Callable[[], Loo] | None = None
-
-
-def spread_draws(posterior: Posterior, x: np.ndarray, which: np.ndarray, n_all: int) -> np.ndarray:
-    """(draw, row, class): the draws numbered `which`, of `n_all` spread evenly over the chains."""
-    draws = posterior.draws(x)
+def spread_drawer(posterior: Posterior, which: np.ndarray, n_all: int) -> Drawer:
+    """Gives (draw, row, class): the draws numbered `which`, of `n_all` spread over the chains."""
+    draw = posterior.drawer()
     n_own = prod(posterior.shape)
-    return draws.reshape(n_own, *draws.shape[2:])[which * n_own // n_all]
+
+    def chosen(x: np.ndarray) -> np.ndarray:
+        draws = draw(x)
+        return draws.reshape(n_own, *draws.shape[2:])[which * n_own // n_all]
+
+    return chosen
 
 
 def sampled_loo(posterior: Posterior, data: Data) -> Loo:
+    """Leave-one-out scores of the training rows, by importance sampling."""
+    draw = posterior.drawer()
     n_draws = prod(posterior.shape)
 
     def own_proba(part: slice) -> np.ndarray:
         y = data.y[part]
-        return posterior.draws(data.x[part])[:, :, np.arange(len(y)), y].reshape(n_draws, -1)
+        return draw(data.x[part])[:, :, np.arange(len(y)), y].reshape(n_draws, -1)
 
     return by_importance(own_proba, data.weight, n_draws * data.n_classes)
 

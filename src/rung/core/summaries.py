@@ -4,10 +4,10 @@ from math import prod
 
 import numpy as np
 
-from rung.core import parallel
 from rung.core.data import blocks
-from rung.core.errors import RungError
 from rung.core.posterior import Posterior
+from rung.errors import RungError
+from rung.runtime import parallel
 
 _ROWS_A_BLOCK = 4096
 _MOST_DRAWN_CELLS = 10**9
@@ -28,8 +28,11 @@ def intervals(
     ends = np.array([1 - share, 1 + share]) / 2 * (n_draws - 1)
     below, above = np.floor(ends).astype(int), np.ceil(ends).astype(int)
 
+    with parallel.one_blas_thread():
+        draw = posterior.drawer()
+
     def fill(part: slice) -> None:
-        draws = posterior.draws(x[part]).reshape(n_draws, -1).T.copy()
+        draws = draw(x[part]).reshape(n_draws, -1).T.copy()
         draws.sort(axis=1)
         bounds = draws[:, below] + (ends - below) * (draws[:, above] - draws[:, below])
         low, high = bounds.T.reshape(2, -1, mean.shape[1])
@@ -50,6 +53,7 @@ def posterior_draws(posterior: Posterior, x: np.ndarray, n_classes: int) -> np.n
         )
     out = np.empty((*posterior.shape, len(x), n_classes))
     with parallel.one_blas_thread():
+        draw = posterior.drawer()
         for part in blocks(len(x), per_row):
-            out[:, :, part] = posterior.draws(x[part])
+            out[:, :, part] = draw(x[part])
     return out

@@ -1,208 +1,322 @@
-"""What all estimators share: validating, encoding, seeding and deciding."""
+"""What all estimators share: they turn options into a `Model`, and hold the `Fitted` it gives.
 
-import warnings
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+The functions at the end are the only way in for the layers above.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from rung.core import progress
-from rung.core.data import Data
-from rung.core.diagnostics import Diagnostics
-from rung.core.errors import ConvergenceWarning, RungError, RungWarning
-from rung.core.files import PathLike
-from rung.core.posterior import Fit
-from rung.core.scoring import median
-from rung.core.summaries import intervals, mean_proba, posterior_draws
-from rung.estimators import options
+from rung import modelfile
+from rung.core.model import Fit, Model
+from rung.core.posterior import Posterior
+from rung.errors import ConvergenceWarning, RungError, warn
+from rung.estimators import lazy, options
+from rung.estimators.recipes import recipe_of, released_class
 from rung.estimators.resuming import fit_resumably
 from rung.estimators.sizing import check_memory
-from rung.partitioned import scoring as lazily
-from rung.partitioned.table import Scanned, scan
-from rung.tables.costs import cost_matrix
-from rung.tables.frames import as_table, frame_like, is_dask
-from rung.tables.labels import Labels
-from rung.tables.schema import Schema, as_text
+from rung.fitted import Fitted
+from rung.helptext import documented
+from rung.modelfile.saved import Saved
+from rung.runtime import progress
+from rung.runtime.files import PathLike
+from rung.tables.costs import Costs, cost_matrix
+from rung.tables.frames import frame_like, is_dask
+from rung.tables.labels import Labels, Order
+from rung.tables.scan import scan
 from rung.tables.training import Training, encode_training
 
-if TYPE_CHECKING:
-    import xarray
+Kind = TypeVar("Kind", bound=Posterior)
+Estimator = TypeVar("Estimator", bound="Classifier")
 
 
 class Classifier(ClassifierMixin, BaseEstimator):
-    """A subclass takes its options in `__init__`, and calls its model in `_fit`."""
+    """A subclass takes its options in `__init__`, and checks them in `_model`."""
 
     _ordered: ClassVar[bool] = True
-    _has_draws: ClassVar[bool] = True
-    costs: Any
-    random_state: Any
+    _resumable: ClassVar[bool] = False
+    order: Order  # If `_ordered`.
+    checkpoint: PathLike | None  # If `_resumable`.
+    costs: Costs
+    random_state: options.Seed
     n_jobs: int | None
     progress: bool | str
 
-    def _fit(self, rng: np.random.Generator, data: Data, labels: Labels) -> Fit:
+    def _model(self, labels: Labels) -> Model:
         raise NotImplementedError
 
-    def _bytes(self, data: Data, labels: Labels) -> float:
-        """About how much memory `_fit` takes."""
-        raise NotImplementedError
+    def _fits_partitions(self) -> bool:
+        return False
 
-    def _partitioned_fitter(self) -> Callable[[np.random.Generator, Scanned], Fit]:
-        raise RungError(
-            "Only OrdinalLinear, and OrdinalHME with linear or RBF Laplace gates, fit a Dask "
-            "DataFrame. Use one of those, or collect the rows first with X.compute()."
-        )
-
+    @documented
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fits the model.
+        """Fits the model, and warns with `ConvergenceWarning` if the result is not settled.
 
-        `X` is an array or a pandas or Polars frame, and may hold numbers, text, categories,
-        booleans, dates and missing values. Weights are counts: 2 is the row twice, 0 is no row.
-        docs/scale.md says which models take a Dask DataFrame.
+        `OrdinalLinear`, and `OrdinalHME` with linear or RBF Laplace gates, also take a Dask
+        DataFrame, with labels and weights that are Series of the same frame.
+
+        Parameters
+        ----------
+        $training_X
+        $y
+        $sample_weight
+
+        Returns
+        -------
+        self
+            The estimator, fitted.
+
+        Examples
+        --------
+        $fitted
+        >>> model.levels_.tolist(), model.diagnostics_.converged
+        (['low', 'mid', 'high'], True)
         """
         options.jobs(self.n_jobs)
-        options.one_of("progress", self.progress, "auto", True, False)
         rng = options.generator(self.random_state)
-        order = getattr(self, "order", None)
-        with progress.shown(self.progress):
-            if is_dask(X):
-                fitter, table = self._partitioned_fitter(), scan(X, y, sample_weight, order)
-                training = self._checked(table.training)
-                fit = fitter(rng, table)
-            else:
-                training = self._checked(encode_training(X, y, sample_weight, order, self._ordered))
-                check_memory(self, training.data, training.labels)
-                fit = fit_resumably(self, rng, training)
-        self._origin = training.origin
-        self._adopt(training.schema, training.labels, fit)
-        if not fit.diagnostics.converged:
-            warnings.warn(str(fit.diagnostics), ConvergenceWarning, stacklevel=2)
-        elif fit.diagnostics.notes:
-            warnings.warn(" ".join(fit.diagnostics.notes), RungWarning, stacklevel=2)
+        with progress.shown(options.progress(self.progress)):
+            fit_table = self._fit_partitions if is_dask(X) else self._fit_rows
+            training, fit = fit_table(rng, X, y, sample_weight)
+        verdict = fit.diagnostics
+        name = type(self).__name__
+        self._adopt(
+            Fitted(name, training.schema, training.labels, fit.posterior, verdict, training.origin)
+        )
+        if not verdict.converged:
+            warn(str(verdict), ConvergenceWarning)
+        elif verdict.notes:
+            warn(" ".join(verdict.notes))
         return self
 
-    def _checked(self, training: Training) -> Training:
-        cost_matrix(self.costs, training.labels)
-        for notice in training.origin.notices:
-            warnings.warn(notice, RungWarning, stacklevel=3)
-        return training
-
-    def _adopt(self, schema: Schema, labels: Labels, fit: Fit) -> None:
-        self._schema, self._labels, self._posterior = schema, labels, fit.posterior
-        self.diagnostics_: Diagnostics = fit.diagnostics
-        self.classes_ = labels.levels[labels.class_codes]
-        self.n_features_in_ = len(schema.columns)
-        if labels.ordered:
-            self.levels_ = labels.levels
-        if schema.named:
-            self.feature_names_in_ = np.array(schema.names, dtype=object)
-        else:
-            self.__dict__.pop("feature_names_in_", None)
-
-    def _encode(self, X: Any) -> np.ndarray:
-        check_is_fitted(self)
-        return self._schema.encode(as_table(X), type(self).__name__)
-
-    def _proba(self, x: np.ndarray) -> np.ndarray:
-        """(row, level), with the levels in rank order and unseen ones included."""
-        return mean_proba(self._posterior, x, self.n_jobs)
-
-    def _by_class(self, p: np.ndarray) -> np.ndarray:
-        """From a last axis of levels to one of `classes_`."""
-        codes = self._labels.class_codes
-        if np.array_equal(codes, np.arange(p.shape[-1])):
-            return p
-        p = p[..., codes] + 1e-300
-        return np.divide(p, p.sum(axis=-1, keepdims=True), out=p)
-
-    def _decide(self, p: np.ndarray) -> np.ndarray:
-        codes = self._labels.class_codes
-        if self.costs is None:
-            return self.classes_[self._by_class(p).argmax(axis=1)]
-        return self.classes_[(p @ cost_matrix(self.costs, self._labels)[:, codes]).argmin(axis=1)]
-
+    @documented
     def predict_proba(self, X: Any) -> Any:
-        """Probabilities, (row, class), with columns in the order of `classes_`, which is sorted."""
-        if is_dask(X):
-            return lazily.predict_proba(self, X)
-        return self._by_class(self._proba(self._encode(X)))
+        """Each class's probability, averaged over the posterior.
 
+        Parameters
+        ----------
+        $X
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_classes)
+            The columns are in the order of `classes_`, which is sorted and so need not be the
+            order of the ranks. For a Dask DataFrame it is a Dask array.
+
+        Examples
+        --------
+        $fitted
+        $new
+        >>> model.classes_.tolist(), model.predict_proba(new).round(1).tolist()
+        (['high', 'low', 'mid'], [[0.0, 1.0, 0.0], [1.0, 0.0, 0.0]])
+        """
+        fitted = fitted_of(self)
+        if is_dask(X):
+            return lazy.predict_proba(fitted, X)
+        return fitted.by_class(fitted.proba(fitted.encode(X)))
+
+    @documented
     def predict(self, X: Any) -> Any:
-        """The most probable of `classes_` or, given `costs`, the one of least expected cost."""
+        """The most probable of `classes_` or, given `costs`, the one of least expected cost.
+
+        Parameters
+        ----------
+        $X
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            The labels. For a Dask DataFrame it is a Dask Series.
+
+        Examples
+        --------
+        $fitted
+        $new
+        >>> model.predict(new).tolist()
+        ['low', 'high']
+        """
+        fitted = fitted_of(self)
         if is_dask(X):
-            return lazily.predict(self, X)
-        return self._decide(self._proba(self._encode(X)))
+            return lazy.predict(fitted, X)
+        return fitted.labels.levels[fitted.decide(fitted.proba(fitted.encode(X)))]
 
+    @documented
     def predict_table(self, X: Any, interval: float = 0.9) -> Any:
-        """A frame of predictions, and of each level's probability with its credible interval.
+        """Predictions, and each level's probability with its credible interval.
 
-        The columns are `prediction`, then `p_<label>`, `low_<label>` and `high_<label>` for each
-        level in rank order. Ordinal models add `median` and `expected_rank`, counted from 1.
+        Parameters
+        ----------
+        $X
+        $interval
+
+        Returns
+        -------
+        DataFrame
+            The same kind of frame as `X`, or pandas for an array. Its columns are `prediction`,
+            then `p_<label>`, `low_<label>` and `high_<label>` for each level in rank order.
+            Ordinal models add `median` and `expected_rank`, which counts from 1. The SVM has no
+            intervals.
+
+        Examples
+        --------
+        $fitted
+        $new
+        >>> model.predict_table(new)[["prediction", "p_high", "expected_rank"]].round(1)
+          prediction  p_high  expected_rank
+        0        low     0.0            1.0
+        1       high     1.0            3.0
         """
         options.share("interval", interval)
+        fitted = fitted_of(self)
         if is_dask(X):
-            return lazily.predict_table(self, X, interval)
-        x = self._encode(X)
-        p = self._proba(x)
-        parts = {"p": p}
-        if self._has_draws:
-            parts["low"], parts["high"] = intervals(self._posterior, x, p, interval, self.n_jobs)
-        columns = {"prediction": self._decide(p)}
-        for code, label in enumerate(self._labels.values):
-            columns |= {f"{name}_{as_text(label)}": part[:, code] for name, part in parts.items()}
-        if self._ordered:
-            columns["median"] = self.levels_[median(p)]
-            columns["expected_rank"] = p @ np.arange(1, p.shape[1] + 1)
-        return frame_like(X, columns)
+            return lazy.predict_table(fitted, X, interval)
+        x = fitted.encode(X)
+        return frame_like(X, fitted.table(x, fitted.proba(x), interval))
 
+    @documented
     def save(self, path: PathLike) -> None:
-        """Writes the fitted model to one file, whole or not at all. `rung.load` reads it."""
-        from rung.estimators.saving import save
+        """Writes the fitted model to one file, which every later release of Rung can open.
 
-        check_is_fitted(self)
-        save(self, path)
+        The file is written whole or not at all, and holds no pickle. That of a GP, an SVM or a
+        stack contains training rows.
+
+        Parameters
+        ----------
+        path : path
+            Where to write. A file that is there is replaced.
+
+        Examples
+        --------
+        $fitted
+        >>> model.save("risk.rung")
+        >>> rung.load("risk.rung").order
+        ['low', 'mid', 'high']
+        """
+        fitted = fitted_of(self)
+        modelfile.write(path, Saved.of(recipe_of(self), fitted))
 
     @classmethod
+    @documented
     def load(cls, path: PathLike) -> Self:
-        """As `rung.load`, but only for a model of this class."""
-        from rung.estimators.saving import load
+        """As `rung.load`, but only for a model of this class.
 
-        model = load(path)
-        if not isinstance(model, cls):
-            raise RungError(f"{path} holds a {type(model).__name__}. Open it with rung.load.")
-        return model
+        Parameters
+        ----------
+        path : path
+            A file written by `save` or `rung fit`.
 
-    def __sklearn_tags__(self) -> Any:
+        Returns
+        -------
+        estimator
+            The fitted model.
+
+        Examples
+        --------
+        $fitted
+        >>> model.save("risk.rung")
+        >>> rung.OrdinalLinear.load("risk.rung").n_features_in_
+        2
+        """
+        saved = modelfile.read(path)
+        if cls is not released_class(cls) or saved.recipe.estimator != cls.__name__:
+            raise RungError(f"{path} holds a {saved.recipe.estimator}. Open it with rung.load.")
+        return restored(cls, saved)
+
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
 
+    def _fit_rows(
+        self, rng: np.random.Generator, X: Any, y: Any, weight: Any
+    ) -> tuple[Training, Fit]:
+        training = self._checked(self._encoded(X, y, weight))
+        model = model_of(self, training.labels)
+        check_memory(type(self).__name__, model, training.data, training.labels.ordered)
+        if not self._resumable or self.checkpoint is None:
+            return training, model.fit(rng, training.data)
+        return training, fit_resumably(self, self.checkpoint, model, rng, training)
 
-class BayesianClassifier(Classifier):
-    """A classifier with a posterior to draw from."""
+    def _fit_partitions(
+        self, rng: np.random.Generator, X: Any, y: Any, weight: Any
+    ) -> tuple[Training, Fit]:
+        if not self._fits_partitions():
+            raise RungError(
+                "Only OrdinalLinear, and OrdinalHME with linear or RBF Laplace gates, fit a Dask "
+                "DataFrame. Use one of those, or collect the rows first with X.compute()."
+            )
+        table = scan(X, y, weight, self.order)
+        training = self._checked(table.training)
+        return training, model_of(self, training.labels).fit_partitions(rng, table)
 
-    def sample_proba(self, X: Any) -> np.ndarray:
-        """Posterior draws of `predict_proba`, (chain, draw, row, class), in the order sampled."""
-        x = self._encode(X)
-        return self._by_class(posterior_draws(self._posterior, x, len(self._labels.values)))
+    def _encoded(self, X: Any, y: Any, weight: Any) -> Training:
+        return encode_training(X, y, weight, order_of(self), self._ordered)
 
-    def to_arviz(self, X: Any = None) -> "xarray.DataTree":
-        """The traces behind `diagnostics_`, as a tree that ArviZ accepts.
+    def _checked(self, training: Training) -> Training:
+        cost_matrix(self.costs, training.labels)
+        for notice in training.origin.notices:
+            warn(notice)
+        return training
 
-        `probability` is that of the most probable class, on rows made up to watch the chains.
-        Given `X`, it is that of every class on those rows.
-        """
-        import xarray
+    @classmethod
+    def _from_options(cls, stored: dict[str, Any]) -> Self:
+        """From the options in a model file."""
+        return cls(**stored)
 
-        check_is_fitted(self)
-        traces = dict(self.diagnostics_.traces)
-        if X is not None:
-            traces["probability"] = self.sample_proba(X)
-        axes = ("chain", "draw", "row", "class")
-        posterior = xarray.Dataset({name: (axes[: t.ndim], t) for name, t in traces.items()})
-        coords = {axis: np.arange(size) for axis, size in posterior.sizes.items()}
-        if X is not None:
-            coords["class"] = self.classes_
-        posterior = posterior.assign_coords(coords).assign_attrs(inference_library="rung")
-        return xarray.DataTree.from_dict({"posterior": posterior})
+    def _adopt(self, fitted: Fitted) -> None:
+        """Sets the public attributes. A subclass adds its own."""
+        self._fitted = fitted
+        self.diagnostics_ = fitted.diagnostics
+        self.classes_ = fitted.labels.classes
+        self.n_features_in_ = len(fitted.schema.columns)
+        if fitted.labels.ordered:
+            self.levels_ = fitted.labels.levels
+        if fitted.schema.named:
+            self.feature_names_in_ = np.array(fitted.schema.names, dtype=object)
+        else:
+            self.__dict__.pop("feature_names_in_", None)
+
+    def _own_posterior(self, kind: type[Kind]) -> Kind:
+        """The posterior, typed as what this estimator's model gives."""
+        assert isinstance(self._fitted.posterior, kind)
+        return self._fitted.posterior
+
+
+def fitted_of(estimator: Classifier) -> Fitted:
+    """The fitted model, with the options that may be changed after fitting as they are now."""
+    check_is_fitted(estimator)
+    return replace(estimator._fitted, costs=estimator.costs, n_jobs=options.jobs(estimator.n_jobs))
+
+
+def model_of(estimator: Classifier, labels: Labels) -> Model:
+    """The model that the estimator's options describe."""
+    return estimator._model(labels).with_threads(options.jobs(estimator.n_jobs))
+
+
+def is_ordinal(estimator: Classifier) -> bool:
+    return estimator._ordered
+
+
+def order_of(estimator: Classifier) -> Order:
+    return estimator.order if estimator._ordered else None
+
+
+def unfitted(kind: type[Estimator], stored: Mapping[str, Any]) -> Estimator:
+    """An estimator from the options in a model file."""
+    return kind._from_options(dict(stored))
+
+
+def restored(kind: type[Estimator], saved: Saved) -> Estimator:
+    estimator = unfitted(kind, saved.recipe.options)
+    estimator._adopt(saved.fitted)
+    return estimator
+
+
+def record_command(estimator: Classifier, command: str, group: str | None) -> None:
+    """Makes a fitted model remember the command line that fitted it, and its `--group`."""
+    origin = replace(estimator._fitted.origin, command=command, group=group)
+    estimator._fitted = replace(estimator._fitted, origin=origin)

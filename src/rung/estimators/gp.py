@@ -1,37 +1,62 @@
 """The ordinal Gaussian process as an estimator."""
 
-from typing import Any
-
 import numpy as np
 
-from rung.core.data import Data
-from rung.core.posterior import Fit
 from rung.estimators import options
-from rung.estimators.base import BayesianClassifier
-from rung.gp.fit import GPSettings, fit_gp, gp_bytes
-from rung.gp.posterior import GPPosterior
+from rung.estimators.bayesian import BayesianClassifier
+from rung.fitted import Fitted
+from rung.helptext import documented
+from rung.models.gp.hyper import Inference
+from rung.models.gp.inference import laplace, propagate
+from rung.models.gp.model import GPModel
+from rung.models.gp.posterior import GPPosterior
+from rung.tables.costs import Costs
 from rung.tables.labels import Labels, Order
-from rung.tables.schema import Schema
+
+_INFERENCES: dict[str, Inference] = {"laplace": laplace, "ep": propagate}
 
 
+@documented
 class OrdinalGP(BayesianClassifier):
-    """Gaussian-process ordinal regression (Chu and Ghahramani, 2005).
+    """Gaussian-process ordinal regression: a smooth score, cut into ranks.
 
-    A saved model contains training rows.
+    It suits a smooth function of few rows. A saved model contains training rows.
 
     Parameters
     ----------
-    order : list of labels from low to high, "sorted", or None for numbers and ordered categoricals
-    inference : "laplace", or "ep" for expectation propagation
-    length_scale : "shared" by all inputs, or "per_input"
-    n_inducing : how many points stand for the rows; "auto" is exact up to 1,500 distinct rows
-    costs, random_state, n_jobs, progress : as for every Rung estimator; see docs/reference.md
+    $order
+    inference : {"laplace", "ep"}, default="laplace"
+        Laplace's method, or expectation propagation. The second takes about three times as long,
+        and gives better probabilities where the ranks nearly separate.
+    length_scale : {"shared", "per_input"}, default="shared"
+        Whether all inputs have one length scale, or each has its own.
+    n_inducing : int or "auto", default="auto"
+        How many points stand for the rows. "auto" is exact up to 1,500 distinct rows, and takes
+        400 points beyond that.
+    $common
 
     Attributes
     ----------
-    length_scale_ : for each input, in its standard deviations; infinite for one that is ignored
-    noise_, cut_points_ : on the scale of a latent function with prior variance 1
-    log_evidence_ : the approximate log marginal likelihood
+    length_scale_ : ndarray of shape (n_features_in_,)
+        In each input's standard deviations. It is infinite for an input that is ignored.
+    noise_ : float
+        The standard deviation of the noise, where the score's prior variance is 1.
+    cut_points_ : ndarray of shape (n_levels - 1,)
+        Between the ranks, on that same scale.
+    log_evidence_ : float
+        The approximate log marginal likelihood.
+    $ordinal_attributes
+
+    References
+    ----------
+    Chu and Ghahramani (2005). Gaussian processes for ordinal regression.
+
+    Examples
+    --------
+    $data
+    >>> model = rung.OrdinalGP(order=order, length_scale="per_input").fit(X, y)
+    >>> print(model.feature_names_in_[model.length_scale_.argmin()])
+    debt
     """
 
     def __init__(
@@ -41,8 +66,8 @@ class OrdinalGP(BayesianClassifier):
         inference: str = "laplace",
         length_scale: str = "shared",
         n_inducing: int | str = "auto",
-        costs: Any = None,
-        random_state: Any = None,
+        costs: Costs = None,
+        random_state: options.Seed = None,
         n_jobs: int | None = None,
         progress: bool | str = "auto",
     ) -> None:
@@ -55,28 +80,19 @@ class OrdinalGP(BayesianClassifier):
         self.n_jobs = n_jobs
         self.progress = progress
 
-    def _fit(self, rng: np.random.Generator, data: Data, labels: Labels) -> Fit:
-        return fit_gp(rng, data, self._settings())
-
-    def _bytes(self, data: Data, labels: Labels) -> float:
-        return gp_bytes(data, self._settings())
-
-    def _settings(self) -> GPSettings:
+    def _model(self, labels: Labels) -> GPModel:
         scales = options.one_of("length_scale", self.length_scale, "shared", "per_input")
-        return GPSettings(
-            propagate=options.one_of("inference", self.inference, "laplace", "ep") == "ep",
+        return GPModel(
+            inference=_INFERENCES[options.one_of("inference", self.inference, *_INFERENCES)],
             per_input=scales == "per_input",
             n_inducing=options.whole_or_auto("n_inducing", self.n_inducing, 1, 5000),
         )
 
-    def _adopt(self, schema: Schema, labels: Labels, fit: Fit) -> None:
-        super()._adopt(schema, labels, fit)
-        posterior = fit.posterior
-        assert isinstance(posterior, GPPosterior)
+    def _adopt(self, fitted: Fitted) -> None:
+        super()._adopt(fitted)
+        posterior = self._own_posterior(GPPosterior)
         self.length_scale_ = np.full(self.n_features_in_, np.inf)
         self.length_scale_[posterior.features.source] = 1 / posterior.scale
-        self.noise_, self.cut_points_ = (
-            1 / posterior.amplitude,
-            posterior.cuts / posterior.amplitude,
-        )
+        self.noise_ = 1 / posterior.amplitude
+        self.cut_points_ = posterior.cuts / posterior.amplitude
         self.log_evidence_ = posterior.log_evidence

@@ -1,51 +1,84 @@
 """The tree of gates as an estimator."""
 
-from collections.abc import Callable
 from typing import Any, Self
 
-import numpy as np
-
-from rung.core.data import Data
-from rung.core.errors import RungError
-from rung.core.files import PathLike
-from rung.core.posterior import Fit
+from rung.errors import RungError
 from rung.estimators import options
-from rung.estimators.base import BayesianClassifier
-from rung.partitioned import fit as partitioned
-from rung.partitioned.table import Scanned
+from rung.estimators.bayesian import BayesianClassifier
+from rung.fitted import Fitted
+from rung.helptext import documented
+from rung.models.tree import shapes
+from rung.models.tree.gate import Gate
+from rung.models.tree.laplace_gates import LaplaceGate, LinearGate, RadialGate
+from rung.models.tree.model import TreeModel
+from rung.models.tree.posterior import TreePosterior
+from rung.models.tree.rich_gates import GPGate, MarsGate, SampledGate
+from rung.runtime.files import PathLike
+from rung.tables.costs import Costs
 from rung.tables.labels import Labels, Order
-from rung.tables.schema import Schema
-from rung.tree import shapes
-from rung.tree.fit import fit_tree, tree_bytes
-from rung.tree.laplace import TreeSettings
-from rung.tree.posterior import TreePosterior
 
+_LAPLACE_GATES: dict[str, type[LaplaceGate]] = {"linear": LinearGate, "rbf": RadialGate}
+_MODEL_GATES: dict[str, Gate] = {"gp": GPGate(), "mars": MarsGate()}
 _MEANINGLESS = {
     ("mars", "laplace"): "a model whose terms come and go has no one mode to expand around",
     ("gp", "mcmc"): "a Gaussian-process gate is fitted by its evidence, and has no sampler",
 }
 
 
+@documented
 class OrdinalHME(BayesianClassifier):
-    """Ordinal regression by a tree of Bayesian gates (Paquet, Holden and Naish-Guzman, 2005).
+    """Ordinal regression by a tree of Bayesian gates: a hierarchical mixture of experts.
+
+    The ranks are the leaves of a binary tree, in order. Each inner node is a gate, a binary model
+    of "left or right?". So an input may matter at one end of the scale and not at the other.
 
     Parameters
     ----------
-    order : list of labels from low to high, "sorted", or None for numbers and ordered categoricals
-    gate : "linear", "rbf", "gp" (a Gaussian process) or "mars"
-    tree : "average" over all trees, the "best" one, "balanced", or nested pairs of labels
-    inference : "laplace" or "mcmc"; "auto" is "mcmc" for MARS gates and "laplace" for the others
-    prior : "auto", or "paquet" for the published one
-    n_chains, n_warmup, n_draws, thin, effort : as for `MARSClassifier`, where gates are sampled
-    checkpoint : a folder where sampling is saved as it goes, so that a killed fit can resume
-    costs, random_state, n_jobs, progress : as for every Rung estimator; see docs/reference.md
+    $order
+    gate : {"linear", "rbf", "gp", "mars"}, default="linear"
+        Logistic regression on the inputs or on radial basis functions, a Gaussian process, or
+        Bayesian MARS.
+    tree : {"average", "best", "balanced"} or nested tuple, default="average"
+        The average over all trees, the one of highest evidence, the balanced one, or one given
+        as pairs of labels, such as ``(("low", "mid"), "high")``.
+    inference : {"auto", "laplace", "mcmc"}, default="auto"
+        "auto" samples MARS gates, and takes the Laplace approximation for the others.
+    prior : {"auto", "paquet"}, default="auto"
+        "paquet" is the published prior, for linear or RBF Laplace gates.
+    n_chains : int, default=4
+        The number of chains, where gates are sampled.
+    n_warmup : int or "auto", default="auto"
+        Each chain's sweeps before draws are kept. "auto" is 150, or for MARS gates as needed.
+    n_draws : int or "auto", default="auto"
+        Each chain's sweeps after warm-up. "auto" is 500, or for MARS gates as needed.
+    thin : int or "auto", default="auto"
+        One draw is kept in so many sweeps. "auto" keeps at most 1,000 of each chain.
+    effort : float, default=1.0
+        Multiplies the limit of work that MARS gates share.
+    $checkpoint
+    $common
 
     Attributes
     ----------
-    tree_ : the most probable tree, as nested pairs of labels
-    log_evidence_ : the Laplace approximation to the log marginal likelihood; where gates are
-        sampled or Gaussian processes, that of the Laplace gates which chose the tree
+    tree_ : nested tuple
+        The most probable tree, as pairs of labels.
+    log_evidence_ : float
+        The Laplace approximation to the log marginal likelihood. Where gates are sampled or are
+        Gaussian processes, it is that of the Laplace gates which chose the tree.
+    $ordinal_attributes
+
+    References
+    ----------
+    Paquet, Holden and Naish-Guzman (2005). Bayesian hierarchical ordinal regression.
+
+    Examples
+    --------
+    $data
+    >>> rung.OrdinalHME(order=order, tree="balanced").fit(X, y).tree_
+    (('low', 'mid'), 'high')
     """
+
+    _resumable = True
 
     def __init__(
         self,
@@ -61,8 +94,8 @@ class OrdinalHME(BayesianClassifier):
         thin: int | str = "auto",
         effort: float = 1.0,
         checkpoint: PathLike | None = None,
-        costs: Any = None,
-        random_state: Any = None,
+        costs: Costs = None,
+        random_state: options.Seed = None,
         n_jobs: int | None = None,
         progress: bool | str = "auto",
     ) -> None:
@@ -84,46 +117,60 @@ class OrdinalHME(BayesianClassifier):
 
     @classmethod
     def paquet(cls, gate: str = "linear", **others: Any) -> Self:
-        """The method as published: a balanced tree, and one prior for all of a gate's weights."""
+        """The method as published: a balanced tree, and one prior for all of a gate's weights.
+
+        Parameters
+        ----------
+        gate : {"linear", "rbf"}, default="linear"
+            The kind of gate.
+        **others : dict
+            Any other options of `OrdinalHME`.
+
+        Returns
+        -------
+        OrdinalHME
+            An estimator that is not yet fitted.
+
+        Examples
+        --------
+        >>> import rung
+        >>> rung.OrdinalHME.paquet("rbf")
+        OrdinalHME(gate='rbf', prior='paquet', tree='balanced')
+        """
         published: dict[str, Any] = {"gate": gate, "tree": "balanced", "prior": "paquet"}
         return cls(**published | others)
 
-    def _fit(self, rng: np.random.Generator, data: Data, labels: Labels) -> Fit:
-        return fit_tree(rng, data, self._settings(labels))
-
-    def _bytes(self, data: Data, labels: Labels) -> float:
-        return tree_bytes(data, self._settings(labels))
-
-    def _partitioned_fitter(self) -> Callable[[np.random.Generator, Scanned], Fit]:
-        if self.gate in ("gp", "mars") or self.inference == "mcmc":
-            return super()._partitioned_fitter()
-        return lambda rng, table: partitioned.fit_tree(
-            rng, table, self._settings(table.training.labels)
+    def _model(self, labels: Labels) -> TreeModel:
+        gate, run = self._gate(), options.run(self)
+        if isinstance(self.tree, tuple | list):
+            return TreeModel(run, gate, shapes.from_nested(self.tree, labels.values))
+        return TreeModel(
+            run, gate, options.one_of("tree", self.tree, "average", "best", "balanced")
         )
 
-    def _settings(self, labels: Labels) -> TreeSettings:
-        gate = options.one_of("gate", self.gate, "linear", "rbf", "gp", "mars")
+    def _fits_partitions(self) -> bool:
+        return self._gate().fits_partitions
+
+    def _gate(self) -> Gate:
+        gate = options.one_of("gate", self.gate, *_LAPLACE_GATES, *_MODEL_GATES)
         inference = options.one_of("inference", self.inference, "auto", "laplace", "mcmc")
         published = options.one_of("prior", self.prior, "auto", "paquet") == "paquet"
-        sampled = inference == "mcmc" or gate == "mars"
         if (gate, inference) in _MEANINGLESS:
             raise RungError(
                 f"gate={gate!r} cannot take inference={inference!r}: "
                 f'{_MEANINGLESS[gate, inference]}. Leave inference at "auto".'
             )
-        if published and (sampled or gate == "gp"):
+        if published and (inference == "mcmc" or gate in _MODEL_GATES):
             raise RungError(
                 'prior="paquet" is a rule for Laplace gates that are linear or RBF, and not a '
                 'distribution that can be sampled. Use prior="auto", or another gate or inference.'
             )
-        if isinstance(self.tree, tuple | list):
-            tree = shapes.from_nested(self.tree, labels.values)
-        else:
-            tree = options.one_of("tree", self.tree, "average", "best", "balanced")
-        return TreeSettings(gate, tree, sampled, published, options.run(self))
+        if gate in _MODEL_GATES:
+            return _MODEL_GATES[gate]
+        laplace = _LAPLACE_GATES[gate](published)
+        return SampledGate(laplace) if inference == "mcmc" else laplace
 
-    def _adopt(self, schema: Schema, labels: Labels, fit: Fit) -> None:
-        super()._adopt(schema, labels, fit)
-        assert isinstance(fit.posterior, TreePosterior)
-        self.tree_ = shapes.to_nested(fit.posterior.likeliest_tree(), labels.values)
-        self.log_evidence_ = fit.posterior.log_evidence
+    def _adopt(self, fitted: Fitted) -> None:
+        super()._adopt(fitted)
+        self.tree_ = shapes.to_nested(fitted.posterior.describe_tree(), fitted.labels.values)
+        self.log_evidence_ = self._own_posterior(TreePosterior).log_evidence

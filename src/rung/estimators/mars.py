@@ -1,41 +1,52 @@
 """Bayesian MARS as estimators."""
 
 from dataclasses import replace
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 
-from rung.core.chains import RunSettings
-from rung.core.data import Data
-from rung.core.errors import RungError
-from rung.core.files import PathLike
-from rung.core.posterior import Fit
+from rung.core.links import LINKS
+from rung.errors import RungError
 from rung.estimators import options
-from rung.estimators.base import BayesianClassifier
-from rung.mars.fit import fit_mars, mars_bytes
-from rung.mars.model import ModelSettings
+from rung.estimators.bayesian import BayesianClassifier
+from rung.helptext import documented
+from rung.models.mars.model import MarsModel
+from rung.models.mars.problem import MarsSettings
+from rung.models.mars.state import MAX_DEGREE
+from rung.runtime.files import PathLike
+from rung.tables.costs import Costs
 from rung.tables.labels import Labels, Order
 
 
 class _MARS(BayesianClassifier):
-    def _own_settings(self) -> dict[str, Any]:
+    _resumable = True
+    max_interaction: int | str
+    degrees: Any
+    coef_prior: str
+    max_terms: int | str
+    standardize: bool
+    sampler: str
+    step_size: float | str
+    n_chains: int
+    n_warmup: int | str
+    n_draws: int | str
+    thin: int | str
+    effort: float
+    max_seconds: float | None
+
+    def _own_settings(self) -> MarsSettings:
+        """From the options that only the subclass has."""
         raise NotImplementedError
 
-    def _fit(self, rng: np.random.Generator, data: Data, labels: Labels) -> Fit:
-        return fit_mars(rng, data, *self._settings())
-
-    def _bytes(self, data: Data, labels: Labels) -> float:
-        return mars_bytes(data, *self._settings())
-
-    def _settings(self) -> tuple[ModelSettings, RunSettings]:
+    def _model(self, labels: Labels) -> MarsModel:
         coef_prior = options.one_of("coef_prior", self.coef_prior, "auto", "laplace", "normal")
-        model = ModelSettings(
+        settings = replace(
+            self._own_settings(),
             max_interaction=options.whole_or_auto("max_interaction", self.max_interaction, 1, 20),
             degrees=_degrees(self.degrees),
             laplace=None if coef_prior == "auto" else coef_prior == "laplace",
             max_terms=options.whole_or_auto("max_terms", self.max_terms, 1, 100_000),
-            standardize=bool(options.one_of("standardize", self.standardize, True, False)),
-            **self._own_settings(),
+            standardize=options.one_of("standardize", self.standardize, True, False),
         )
         seconds = self.max_seconds
         run = replace(
@@ -44,7 +55,7 @@ class _MARS(BayesianClassifier):
             step_size=options.positive_or_auto("step_size", self.step_size),
             max_seconds=None if seconds is None else options.positive("max_seconds", seconds),
         )
-        return model, run
+        return MarsModel(run, settings)
 
 
 def _degrees(degrees: Any) -> tuple[int, ...] | None:
@@ -53,34 +64,44 @@ def _degrees(degrees: Any) -> tuple[int, ...] | None:
     given = list(degrees) if np.iterable(degrees) else [degrees]
     if not given:
         raise RungError("degrees is empty. Give 0 for steps, 1 for hinges, or several: (0, 1).")
-    return tuple(sorted({options.whole("A degree", degree, 0, 5) for degree in given}))
+    return tuple(sorted({options.whole("A degree", degree, 0, MAX_DEGREE) for degree in given}))
 
 
+@documented
 class MARSClassifier(_MARS):
-    """Bayesian MARS for binary and unordered classes (Denison, Holmes, Mallick and Smith, 2002).
+    """Bayesian MARS for binary and unordered classes, and the default choice for them.
+
+    Each class's score is a sum of terms, and each term is a product of steps and hinges in the
+    inputs. Reversible-jump MCMC averages over how many terms there are, and which.
 
     Parameters
     ----------
-    max_interaction : the most factors in a term; 1 gives an additive model
-    degrees : the powers that a term may have; 0 is a step and 1 a hinge; "auto" has
-        both, and terms with no knot
-    coef_prior : "laplace" or "normal"
-    shared_terms : whether each term has a coefficient in every class, or belongs to one
-    max_terms : the limit on terms, over all classes
-    standardize : whether inputs and terms are centred and scaled
-    prior : "auto", or "holmes" for the model of Holmes's program
-    sampler : "surrogate", or "holmes", for which a sweep is one step
-    step_size : of Holmes's sampler; "auto" tunes it in warm-up to accept a fifth of moves
-    n_chains : the number of chains
-    n_warmup, n_draws : sweeps per chain; "auto" goes on until the chains agree
-    thin : every how many sweeps a draw is kept
-    effort : multiplies the limit of work at which an "auto" run gives up
-    max_seconds : stops sampling by the clock, so the result depends on the machine's load
-    checkpoint : a folder where sampling is saved as it goes, so that a killed fit can resume
-    costs, random_state, n_jobs, progress : as for every Rung estimator; see docs/reference.md
+    $terms
+    shared_terms : bool, default=False
+        Whether each term has a coefficient in every class, or belongs to one.
+    prior : {"auto", "holmes"}, default="auto"
+        "holmes" is the model of Holmes's program. It has its own meanings of "auto" above: two
+        factors, hinges alone, a Laplace prior and 500 terms.
+    $sampling
+    $common
+
+    Attributes
+    ----------
+    $attributes
+
+    References
+    ----------
+    $mars_references
+
+    Examples
+    --------
+    $data
+    $new
+    >>> rung.MARSClassifier(random_state=0).fit(X, y == "high").predict(new).tolist()
+    [False, True]
     """
 
-    _ordered: ClassVar[bool] = False
+    _ordered = False
 
     def __init__(
         self,
@@ -101,8 +122,8 @@ class MARSClassifier(_MARS):
         effort: float = 1.0,
         max_seconds: float | None = None,
         checkpoint: PathLike | None = None,
-        costs: Any = None,
-        random_state: Any = None,
+        costs: Costs = None,
+        random_state: options.Seed = None,
         n_jobs: int | None = None,
         progress: bool | str = "auto",
     ) -> None:
@@ -129,7 +150,24 @@ class MARSClassifier(_MARS):
 
     @classmethod
     def holmes(cls, **others: Any) -> Self:
-        """The model, sampler and run length of Holmes's program `bayes_mars_class`."""
+        """The model, sampler and run length of Chris Holmes's program `bayes_mars_class`.
+
+        Parameters
+        ----------
+        **others : dict
+            Options of `MARSClassifier` that replace the program's.
+
+        Returns
+        -------
+        MARSClassifier
+            An estimator that is not yet fitted.
+
+        Examples
+        --------
+        >>> import rung
+        >>> rung.MARSClassifier.holmes(random_state=0).n_draws
+        200000
+        """
         program: dict[str, Any] = {
             "max_interaction": 2,
             "degrees": (1,),
@@ -145,21 +183,43 @@ class MARSClassifier(_MARS):
             program |= {"n_warmup": 20_000, "n_draws": 200_000}
         return cls(**program | others)
 
-    def _own_settings(self) -> dict[str, Any]:
-        shared = options.one_of("shared_terms", self.shared_terms, True, False)
-        holmes = options.one_of("prior", self.prior, "auto", "holmes") == "holmes"
-        return {"holmes": holmes, "shared_terms": bool(shared)}
+    def _own_settings(self) -> MarsSettings:
+        return MarsSettings(
+            holmes=options.one_of("prior", self.prior, "auto", "holmes") == "holmes",
+            shared_terms=options.one_of("shared_terms", self.shared_terms, True, False),
+        )
 
 
+@documented
 class OrdinalMARS(_MARS):
     """Bayesian MARS for ordered labels: one score, and a cut point between each two levels.
 
+    The score is a sum of terms, and each term is a product of steps and hinges in the inputs.
+    Reversible-jump MCMC averages over how many terms there are, and which.
+
     Parameters
     ----------
-    order : list of labels from low to high, "sorted", or None for numbers and ordered categoricals
-    link : "logit" or "probit"
+    $order
+    link : {"logit", "probit"}, default="logit"
+        P(y <= r) is the logistic or the normal distribution function of cut_r - score.
+    $terms
+    $sampling
+    $common
 
-    The other options are those of `MARSClassifier`.
+    Attributes
+    ----------
+    $ordinal_attributes
+
+    References
+    ----------
+    $mars_references
+
+    Examples
+    --------
+    $data
+    $new
+    >>> rung.OrdinalMARS(order=order, random_state=0).fit(X, y).predict(new).tolist()
+    ['low', 'high']
     """
 
     def __init__(
@@ -181,8 +241,8 @@ class OrdinalMARS(_MARS):
         effort: float = 1.0,
         max_seconds: float | None = None,
         checkpoint: PathLike | None = None,
-        costs: Any = None,
-        random_state: Any = None,
+        costs: Costs = None,
+        random_state: options.Seed = None,
         n_jobs: int | None = None,
         progress: bool | str = "auto",
     ) -> None:
@@ -207,5 +267,5 @@ class OrdinalMARS(_MARS):
         self.n_jobs = n_jobs
         self.progress = progress
 
-    def _own_settings(self) -> dict[str, Any]:
-        return {"link": options.one_of("link", self.link, "logit", "probit")}
+    def _own_settings(self) -> MarsSettings:
+        return MarsSettings(LINKS[options.one_of("link", self.link, "logit", "probit")])

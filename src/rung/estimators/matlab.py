@@ -1,16 +1,16 @@
 """The call of Chris Holmes's MATLAB program, kept for those who move from it."""
 
 import logging
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from rung.core.data import merged
-from rung.core.errors import RungError, listed
+from rung.errors import RungError, listed
 from rung.estimators import options
-from rung.estimators.base import BayesianClassifier
 from rung.estimators.mars import MARSClassifier
 from rung.tables.labels import MAX_LEVELS, Labels
+from rung.tables.training import Training
 
 
 class _AllClasses(MARSClassifier):
@@ -18,15 +18,14 @@ class _AllClasses(MARSClassifier):
 
     n_classes: int
 
-    def _fit(self, rng: Any, data: Any, labels: Labels) -> Any:
-        y = np.array(labels.values)[data.y]
-        return super()._fit(
-            rng, merged(data.x, y, data.weight, data.n_levels, self.n_classes), labels
+    def _encoded(self, X: Any, y: Any, weight: Any) -> Training:
+        training = super()._encoded(X, y, weight)
+        codes = training.labels.levels[training.data.y]
+        return replace(
+            training,
+            labels=Labels(tuple(range(self.n_classes)), (True,) * self.n_classes, ordered=False),
+            data=replace(training.data, y=codes, n_classes=self.n_classes),
         )
-
-    def _adopt(self, schema: Any, labels: Labels, fit: Any) -> None:
-        every = Labels(tuple(range(self.n_classes)), (True,) * self.n_classes, ordered=False)
-        BayesianClassifier._adopt(self, schema, every, fit)
 
 
 def bayes_mars_class(
@@ -40,12 +39,49 @@ def bayes_mars_class(
     LAP: int = 1,
     **others: Any,
 ) -> np.ndarray:
-    """The posterior mean probabilities of the test rows, one column per class.
+    """Fits `MARSClassifier.holmes` and scores test rows, in the call of Holmes's MATLAB program.
 
-    The first column of `data` and of `test` is the label, counted from 0 or from 1, of `q`
-    classes. `costs[c]` is the price of missing a true class c. As in the program it does not
-    enter the fit, only the test error, which is logged at level INFO to the logger "rung".
-    Other keywords, such as `random_state`, go to `MARSClassifier.holmes`.
+    Parameters
+    ----------
+    data : array-like of shape (n_rows, 1 + n_inputs)
+        The training rows. The first column is the label, counted from 0 or from 1.
+    test : array-like of shape (n_test, 1 + n_inputs)
+        The rows to score, likewise. If their labels are real, the test error is logged at level
+        INFO to the logger "rung".
+    q : int, default=None
+        The number of classes. None takes it from the largest label.
+    costs : array-like of shape (q,), default=None
+        The price of missing each true class. As in the program, it enters only the test error.
+    interaction : int, default=2
+        The most factors in a term.
+    orders : array-like of int, default=(1,)
+        The powers that a term may have: 0 is a step, and 1 a hinge.
+    SUR : int, default=1
+        1 gives each class its own terms, and 0 shares them.
+    LAP : int, default=1
+        1 is a Laplace prior on the coefficients, and 0 a normal one.
+    **others : dict
+        Options of `MARSClassifier`, such as `random_state`.
+
+    Returns
+    -------
+    ndarray of shape (n_test, q)
+        The posterior mean probabilities.
+
+    References
+    ----------
+    Denison, Holmes, Mallick and Smith (2002). Bayesian Methods for Nonlinear Classification and
+    Regression.
+
+    Examples
+    --------
+    >>> import numpy as np, rung
+    >>> x = np.linspace(-1, 1, 200)
+    >>> data = np.column_stack([x + np.sin(99 * x) > 0, x])
+    >>> test = [[0, -0.9], [1, 0.9]]
+    >>> p = rung.bayes_mars_class(data, test, n_draws=2 * 10**6, random_state=0)
+    >>> p.argmax(axis=1)
+    array([0, 1])
     """
     data, test = _matrix(data, "data"), _matrix(test, "test")
     if data.shape[1] != test.shape[1]:

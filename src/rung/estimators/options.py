@@ -1,22 +1,36 @@
 """Checks of estimator options. Each returns the value in the form that the models take."""
 
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from rung.core.chains import RunSettings
-from rung.core.errors import RungError, listed
+from rung.errors import RungError, listed
+from rung.runtime.chains import RunSettings
+from rung.runtime.parallel import configured_jobs
+
+Choice = TypeVar("Choice", str, bool)
+Seed = int | np.random.Generator | np.random.RandomState | None
+
+
+class ChainOptions(Protocol):
+    """The options that every estimator with chains has."""
+
+    n_chains: int
+    n_warmup: int | str
+    n_draws: int | str
+    thin: int | str
+    effort: float
 
 
 def is_auto(value: Any) -> bool:
     return isinstance(value, str) and value == "auto"
 
 
-def one_of(name: str, value: Any, *allowed: Any) -> Any:
+def one_of(name: str, value: Any, *allowed: Choice) -> Choice:
     if not isinstance(value, str | bool | np.bool_ | None) or value not in allowed:
         raise RungError(f"{name} cannot be {value!r}. Choose from {listed(allowed)}.")
-    return value
+    return allowed[allowed.index(value)]
 
 
 def whole(name: str, value: Any, low: int, high: int = 10**9) -> int:
@@ -50,22 +64,26 @@ def jobs(value: Any) -> int | None:
         raise RungError(
             f"n_jobs cannot be {value!r}. Give a number of threads, or None for all cores."
         )
-    return None if value is None else int(value)
+    return configured_jobs(None if value is None else int(value))
 
 
-def run(sampler: Any) -> RunSettings:
-    """The options that every estimator with chains has."""
+def progress(value: Any) -> bool | str:
+    if is_auto(value) or isinstance(value, bool | np.bool_):
+        return value
+    raise RungError(f"progress cannot be {value!r}. Choose from 'auto', True, False.")
+
+
+def run(sampler: ChainOptions) -> RunSettings:
     return RunSettings(
         n_chains=whole("n_chains", sampler.n_chains, 1, 256),
         n_warmup=whole_or_auto("n_warmup", sampler.n_warmup, 0),
         n_draws=whole_or_auto("n_draws", sampler.n_draws, 1),
         thin=whole_or_auto("thin", sampler.thin, 1),
         effort=positive("effort", sampler.effort),
-        n_jobs=sampler.n_jobs,
     )
 
 
-def generator(random_state: Any) -> np.random.Generator:
+def generator(random_state: Seed) -> np.random.Generator:
     if isinstance(random_state, np.random.RandomState):
         return np.random.default_rng(random_state.randint(2**31 - 1, size=4))
     if isinstance(random_state, np.random.Generator):

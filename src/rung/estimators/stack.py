@@ -1,61 +1,67 @@
 """The stack as an estimator."""
 
 from dataclasses import asdict
-from functools import partial
-from typing import Any
+from typing import Any, Self
 
-import numpy as np
 import pandas as pd
-from sklearn.base import clone
 
-from rung.core.data import Data
-from rung.core.files import PathLike
-from rung.core.parallel import n_threads
-from rung.core.posterior import Fit
-from rung.estimators import catalogue, options
-from rung.estimators.base import BayesianClassifier
-from rung.estimators.gp import OrdinalGP
-from rung.estimators.hme import OrdinalHME
-from rung.estimators.linear import OrdinalLinear
-from rung.estimators.mars import OrdinalMARS
-from rung.stack.fit import Member, StackPosterior, fit_stack
-from rung.stack.neighbours import fit_neighbours
+from rung.estimators import options
+from rung.estimators.base import model_of
+from rung.estimators.bayesian import BayesianClassifier
+from rung.estimators.catalogue import Catalogue
+from rung.estimators.recipes import converted
+from rung.fitted import Fitted
+from rung.helptext import documented
+from rung.modelfile.saved import Recipe
+from rung.models.stack.model import StackModel
+from rung.runtime.files import PathLike
+from rung.tables.costs import Costs
 from rung.tables.labels import Labels, Order
-from rung.tables.schema import Schema
-
-# Fewer cases than this for each level leave a tree's deep gates guessing, yet looking good.
-_CASES_PER_LEVEL_FOR_GATES = 25
-_MOST_ROWS = {
-    "rules": 150,
-    "ep": 400,
-    "exact gp": 700,
-    "neighbours": 3000,
-    "gp": 100_000,
-    "hme-mars": 100_000,
-}
-# K-fold refits give only mean probabilities, which need far less sampling than intervals do.
-_REFIT_EFFORT = 0.1
 
 
+@documented
 class OrdinalStack(BayesianClassifier):
     """Several ordinal models, mixed with the weights that best predict left-out rows.
 
-    This is the default choice for ordered labels. A saved stack contains training rows.
+    This is the default choice for ordered labels. Each posterior draw comes from one member, so
+    intervals widen where the members disagree. A saved stack contains training rows.
 
     Parameters
     ----------
-    order : list of labels from low to high, "sorted", or None for numbers and ordered categoricals
-    models : "auto" picks members that suit the table's size; or a list of names such as "linear",
-        "hme", "gp" and "mars", of Rung estimators, or of (name, estimator) pairs
-    effort : multiplies the limit of work of the members that sample
-    checkpoint : a folder where sampling is saved as it goes, so that a killed fit can resume
-    costs, random_state, n_jobs, progress : as for every Rung estimator; see docs/reference.md
+    $order
+    models : "auto", list or dict, default="auto"
+        "auto" picks members that suit the table's size. Otherwise give Rung estimators, or the
+        names "linear", "hme", "hme-rbf", "hme-gp", "hme-mars", "mars", "gp" and "svm". To name
+        them yourself, give (name, estimator) pairs or a dictionary.
+    effort : float, default=1.0
+        Multiplies the limit of work of the members that sample.
+    $checkpoint
+    $common
 
     Attributes
     ----------
-    members_ : a frame of each member's weight and leave-one-out log loss
-    weights_ : each member's weight, by name
+    members_ : pandas.DataFrame
+        Each member's `name`, `weight`, left-out `log_loss` with its `log_loss_se` and `method`,
+        and whether it `converged`.
+    weights_ : dict of str to float
+        Each member's weight, by name.
+    $ordinal_attributes
+
+    References
+    ----------
+    Yao, Vehtari, Simpson and Gelman (2018). Using stacking to average Bayesian predictive
+    distributions.
+
+    Examples
+    --------
+    $data
+    $new
+    >>> model = rung.OrdinalStack(order=order, models=["linear", "gp"], random_state=0).fit(X, y)
+    >>> list(model.weights_), model.predict(new).tolist()
+    (['linear', 'gp'], ['low', 'high'])
     """
+
+    _resumable = True
 
     def __init__(
         self,
@@ -64,8 +70,8 @@ class OrdinalStack(BayesianClassifier):
         models: Any = "auto",
         effort: float = 1.0,
         checkpoint: PathLike | None = None,
-        costs: Any = None,
-        random_state: Any = None,
+        costs: Costs = None,
+        random_state: options.Seed = None,
         n_jobs: int | None = None,
         progress: bool | str = "auto",
     ) -> None:
@@ -78,61 +84,22 @@ class OrdinalStack(BayesianClassifier):
         self.n_jobs = n_jobs
         self.progress = progress
 
-    def _fit(self, rng: np.random.Generator, data: Data, labels: Labels) -> Fit:
-        effort, auto = options.positive("effort", self.effort), options.is_auto(self.models)
-        members = {}
-        for name, model in self._models(data).items():
-            full, quick = (self._prepared(model, effort * share) for share in (1, _REFIT_EFFORT))
-            if hasattr(quick, "n_chains"):
-                quick.n_chains = 1
-            members[name] = Member(*(partial(m._fit, labels=labels) for m in (full, quick)))
-        if auto and len(data.y) <= _MOST_ROWS["neighbours"]:
-            members["neighbours"] = Member(fit_neighbours, fit_neighbours)
-        return fit_stack(rng, data, members, self.n_jobs)
+    def _model(self, labels: Labels) -> StackModel:
+        effort = options.positive("effort", self.effort)
+        if options.is_auto(self.models):
+            return StackModel(effort=effort)
+        members = CATALOGUE.resolve(self.models, ordered=True)
+        return StackModel({name: model_of(each, labels) for name, each in members.items()}, effort)
 
-    def _models(self, data: Data) -> dict[str, Any]:
-        auto = options.is_auto(self.models)
-        return catalogue.resolve(_suited(data) if auto else self.models, ordered=True)
+    @classmethod
+    def _from_options(cls, stored: dict[str, Any]) -> Self:
+        return cls(**converted(stored, Recipe, CATALOGUE.by_recipe))
 
-    def _bytes(self, data: Data, labels: Labels) -> float:
-        each = sorted(
-            self._prepared(m, 1)._bytes(data, labels) for m in self._models(data).values()
-        )
-        return float(sum(each[-n_threads(self.n_jobs) :]))
-
-    def _prepared(self, model: Any, effort: float) -> Any:
-        model = clone(model).set_params(n_jobs=self.n_jobs)
-        return model.set_params(effort=model.effort * effort) if hasattr(model, "effort") else model
-
-    def _adopt(self, schema: Schema, labels: Labels, fit: Fit) -> None:
-        super()._adopt(schema, labels, fit)
-        assert isinstance(fit.posterior, StackPosterior)
-        self.members_ = pd.DataFrame([asdict(standing) for standing in fit.posterior.standings])
-        self.weights_ = {standing.name: standing.weight for standing in fit.posterior.standings}
+    def _adopt(self, fitted: Fitted) -> None:
+        super()._adopt(fitted)
+        standings = fitted.posterior.describe_members()
+        self.members_ = pd.DataFrame([asdict(standing) for standing in standings])
+        self.weights_ = {standing.name: standing.weight for standing in standings}
 
 
-def _suited(data: Data) -> dict[str, Any]:
-    """The dearest come first, so that the threads finish together."""
-    fits = {name: len(data.y) <= most for name, most in _MOST_ROWS.items()}
-    gates = bool(data.weight.sum() >= _CASES_PER_LEVEL_FOR_GATES * data.n_classes)
-    # A mixture needs less of each sampler than a sampler alone does.
-    effort = float(np.clip(len(data.y) / 2e4, 0.2, 1))
-    members = {
-        "mars": OrdinalMARS(effort=effort),
-        "hme-mars": gates
-        and fits["hme-mars"]
-        and data.n_classes > 2
-        and OrdinalHME(gate="mars", effort=effort / 4),
-        "gp": fits["gp"]
-        and OrdinalGP(
-            inference="ep" if fits["ep"] else "laplace",
-            n_inducing="auto" if fits["exact gp"] else 300,
-        ),
-        "rules": fits["rules"]
-        and OrdinalMARS(
-            degrees=0, max_terms=8, max_interaction=2, coef_prior="laplace", effort=0.05
-        ),
-        "hme-rbf": gates and OrdinalHME(gate="rbf"),
-        "linear": OrdinalLinear(),
-    }
-    return {name: model for name, model in members.items() if model is not False}
+CATALOGUE = Catalogue(OrdinalStack)

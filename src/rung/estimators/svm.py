@@ -1,44 +1,61 @@
 """The ranking SVM as an estimator."""
 
-from typing import Any, ClassVar
-
-import numpy as np
-
-from rung.core.data import Data
-from rung.core.errors import RungError
-from rung.core.posterior import Fit
+from rung.errors import RungError
 from rung.estimators import options
 from rung.estimators.base import Classifier
-from rung.svm.fit import SVMPredictor, SVMSettings, fit_svm, svm_bytes
-from rung.svm.machine import METHODS
+from rung.fitted import Fitted
+from rung.helptext import documented
+from rung.models.svm.model import SVMModel
+from rung.models.svm.posterior import SVMPredictor
+from rung.models.svm.settings import METHODS, SVMSettings
+from rung.tables.costs import Costs
 from rung.tables.labels import Labels, Order
-from rung.tables.schema import Schema
-
-MAX_ROWS = 100_000
 
 
+@documented
 class OrdinalSVM(Classifier):
-    """A ranking SVM with a Gaussian kernel (Shashua and Levin, 2003; Chu and Keerthi, 2007).
+    """A ranking support vector machine with a Gaussian kernel.
 
     It has no posterior, and so no intervals. Its probabilities come from a proportional-odds fit
-    to its cross-validated scores. A saved model contains training rows.
+    to its cross-validated scores. It takes at most 100,000 distinct rows, and a saved model
+    contains training rows.
 
     Parameters
     ----------
-    order : list of labels from low to high, "sorted", or None for numbers and ordered categoricals
-    method : "fixed_margin", "explicit" or "implicit"
-    C, gamma : the price of a margin error, and the kernel's exp(-gamma distance^2) on
-        standardised inputs; "auto" chooses by cross-validation
-    n_folds : the number of inner folds; 0 solves once, and calibrates on the training rows
-    costs, random_state, n_jobs, progress : as for every Rung estimator; see docs/reference.md
+    $order
+    method : {"fixed_margin", "explicit", "implicit"}, default="fixed_margin"
+        "fixed_margin" keeps each threshold clear of its two adjacent ranks. "explicit" also holds
+        the thresholds in order, and "implicit" keeps each clear of every row.
+    C : float or "auto", default="auto"
+        The price of a margin error. "auto" chooses it by cross-validation.
+    gamma : float or "auto", default="auto"
+        The kernel is exp(-gamma distance^2), on standardised inputs. "auto" chooses it likewise.
+    n_folds : int, default=5
+        The number of inner folds. 0 needs both `C` and `gamma`, and calibrates on the training
+        rows, which makes the probabilities too sure.
+    $common
 
     Attributes
     ----------
-    C_, gamma_ : the values used
-    thresholds_ : on the kernel score, between the levels seen in training
-    """
+    C_, gamma_ : float
+        The values used.
+    thresholds_ : ndarray of shape (n_classes - 1,)
+        On the kernel score, between the levels seen in training.
+    $ordinal_attributes
 
-    _has_draws: ClassVar[bool] = False
+    References
+    ----------
+    Shashua and Levin (2003). Ranking with large margin principle: two approaches.
+
+    Chu and Keerthi (2007). Support vector ordinal regression.
+
+    Examples
+    --------
+    $data
+    $new
+    >>> rung.OrdinalSVM(order=order, random_state=0).fit(X, y).predict(new).tolist()
+    ['low', 'high']
+    """
 
     def __init__(
         self,
@@ -48,8 +65,8 @@ class OrdinalSVM(Classifier):
         C: float | str = "auto",
         gamma: float | str = "auto",
         n_folds: int = 5,
-        costs: Any = None,
-        random_state: Any = None,
+        costs: Costs = None,
+        random_state: options.Seed = None,
         n_jobs: int | None = None,
         progress: bool | str = "auto",
     ) -> None:
@@ -63,35 +80,22 @@ class OrdinalSVM(Classifier):
         self.n_jobs = n_jobs
         self.progress = progress
 
-    def _settings(self) -> SVMSettings:
+    def _model(self, labels: Labels) -> SVMModel:
         settings = SVMSettings(
             method=options.one_of("method", self.method, *METHODS),
             cost=options.positive_or_auto("C", self.C),
             gamma=options.positive_or_auto("gamma", self.gamma),
             n_folds=0 if self.n_folds == 0 else options.whole("n_folds", self.n_folds, 2, 100),
-            n_jobs=self.n_jobs,
         )
         if not settings.n_folds and not (settings.cost and settings.gamma):
             raise RungError(
                 "n_folds=0 leaves no folds to tune on. Give both C and gamma, or raise n_folds."
             )
-        return settings
+        return SVMModel(settings)
 
-    def _bytes(self, data: Data, labels: Labels) -> float:
-        return svm_bytes(data, self._settings())
-
-    def _fit(self, rng: np.random.Generator, data: Data, labels: Labels) -> Fit:
-        if data.y[0] == data.y[-1]:
-            raise RungError("A fold has only one class, which an SVM cannot fit. Leave it out.")
-        if len(data.y) > MAX_ROWS:
-            raise RungError(
-                f"OrdinalSVM takes at most {MAX_ROWS:,} distinct rows, as its time grows with "
-                f"their square; this table has {len(data.y):,}. Use OrdinalMARS or OrdinalHME."
-            )
-        return fit_svm(rng, data, self._settings())
-
-    def _adopt(self, schema: Schema, labels: Labels, fit: Fit) -> None:
-        super()._adopt(schema, labels, fit)
-        assert isinstance(fit.posterior, SVMPredictor)
-        self.C_, self.gamma_ = fit.posterior.cost, fit.posterior.gamma
-        self.thresholds_ = fit.posterior.thresholds
+    def _adopt(self, fitted: Fitted) -> None:
+        super()._adopt(fitted)
+        predictor = self._own_posterior(SVMPredictor)
+        self.C_ = predictor.cost
+        self.gamma_ = predictor.gamma
+        self.thresholds_ = predictor.thresholds

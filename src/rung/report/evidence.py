@@ -4,11 +4,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
 
-from rung.core.data import Data, merged
+from rung.core.data import Data
+from rung.estimators.pipelines import Refit, Subject
+from rung.fitted import Fitted
 from rung.tables.origin import Overlap
-from rung.tables.training import Training, unmerged
+from rung.tables.training import GivenRows
 from rung.validation.folds import Cases, cross_predict, make_folds
 
 N_FOLDS = 5
@@ -29,50 +30,46 @@ class Evidence:
     source: str
 
 
-def held_out(model: Any, X: Any, y: Any, weight: Any, groups: Any) -> Evidence:
-    rows, _ = unmerged(model._schema, model._labels, X, y, weight)
-    overlap = Overlap(model._origin)
+def held_out(subject: Subject, X: Any, given: GivenRows) -> Evidence:
+    """`given` has the rows of `X`, encoded. New ones are scored directly, others by refits."""
+    fitted, rows = subject.fitted, given.data
+    refit = subject.refit(X, given)
+    overlap = Overlap(fitted.origin)
     matches = overlap.add(rows)
+    if not refit.knows_its_rows:
+        reason = "the pipeline's steps leave no way to tell training rows from new ones"
+        return _by_refits(fitted, refit, reason)
     if not overlap.holds_training_rows:
-        return _direct(
-            model, rows, f"{_count(rows.weight)} new cases that the model was not fitted on"
-        )
-    if model._origin.repeats < _FEW_REPEATS and rows.weight[~matches].sum() >= _FEWEST_NEW_CASES:
+        source = f"{_count(rows.weight)} new cases that the model was not fitted on"
+        return _direct(fitted, rows, source)
+    if fitted.origin.repeats < _FEW_REPEATS and rows.weight[~matches].sum() >= _FEWEST_NEW_CASES:
         source = (
             f"the {_count(rows.weight[~matches])} new cases in this table; its other "
             f"{_count(rows.weight[matches])} are training rows, and were not scored"
         )
-        return _direct(model, rows.reweighted(rows.weight * ~matches), source)
+        return _direct(fitted, rows.reweighted(rows.weight * ~matches), source)
+    return _by_refits(fitted, refit, "this table holds training rows")
+
+
+def _direct(fitted: Fitted, rows: Data, source: str) -> Evidence:
+    cases = Cases(rows.y, rows.weight, fitted.proba(rows.x))
+    counts = fitted.origin.class_weight + 0.5
+    baseline = replace(cases, proba=np.tile(counts / counts.sum(), (len(rows.y), 1)))
+    return Evidence(cases, baseline, source)
+
+
+def _by_refits(fitted: Fitted, refit: Refit, reason: str) -> Evidence:
     rng = np.random.default_rng(0)
-    data = merged(rows.x, rows.y, rows.weight, rows.n_levels, rows.n_classes)
-    training = Training(model._schema, model._labels, data, model._origin)
-    folds = make_folds(rng, training, N_FOLDS, (X, y, weight, groups))
+    folds = make_folds(rng, refit.rows, N_FOLDS)
     how = f"{len(folds.held)}-fold cross-validation"
-    if len(data.y) >= _ONE_FOLD_FROM:
-        folds, how = (
-            folds._replace(held=folds.held[:1]),
-            "a refit that left out a fifth of the rows",
-        )
-    quick = clone(model)
-    if hasattr(quick, "effort"):
-        quick.effort *= _FOLD_EFFORT
-    cases, _ = cross_predict(rng, quick, model._labels, folds, model.n_jobs, "for the report")
-    whole = ", in whole groups" if groups is not None else ""
-    source = (
-        f"{_count(cases.weight)} cases held out by {how}{whole}, "
-        "since this table holds training rows"
-    )
+    if len(folds.data.merged().y) >= _ONE_FOLD_FROM:
+        folds = folds._replace(held=folds.held[:1])
+        how = "a refit that left out a fifth of the rows"
+    quick = refit.model.with_effort(_FOLD_EFFORT)
+    cases, _ = cross_predict(rng, fitted.name, quick, folds, fitted.labels.ordered, fitted.n_jobs)
+    whole = "" if folds.group is None else ", in whole groups"
+    source = f"{_count(cases.weight)} cases held out by {how}{whole}, since {reason}"
     return Evidence(cases, folds.baseline(), source)
-
-
-def _direct(model: Any, rows: Data, source: str) -> Evidence:
-    cases, counts = (
-        Cases(rows.y, rows.weight, model._proba(rows.x)),
-        model._origin.class_weight + 0.5,
-    )
-    return Evidence(
-        cases, replace(cases, proba=np.tile(counts / counts.sum(), (len(rows.y), 1))), source
-    )
 
 
 def _count(weight: np.ndarray) -> str:

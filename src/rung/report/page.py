@@ -1,33 +1,34 @@
 """Putting the page together."""
 
-import base64
-import io
-import warnings
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import asdict
 from importlib.resources import files
-from typing import Any, NamedTuple
+from typing import Any
 
 import jinja2
-import matplotlib
 import pandas as pd
-from matplotlib.figure import Figure
+from markupsafe import Markup
 from sklearn import config_context
-from sklearn.utils.validation import check_is_fitted
 
-import rung
-from rung import plots
-from rung.core import progress
-from rung.core.files import PathLike, atomic_write, check_writable
-from rung.explain import checks, drawing, inputs, structure
+from rung.estimators import options
+from rung.estimators.coefficients import coefficient_table
+from rung.estimators.pipelines import Explainable, Subject
+from rung.explain.importance import importance_table
+from rung.explain.scene import Scene
+from rung.explain.structure import term_table
+from rung.fitted import Fitted
+from rung.helptext import documented
+from rung.report import pictures
 from rung.report.evidence import Evidence, held_out
 from rung.report.verdict import Finding, findings
-from rung.tables.costs import cost_matrix
-from rung.tables.frames import as_pandas
-from rung.tables.schema import as_text
-from rung.tables.writing import printable
+from rung.runtime import progress
+from rung.runtime.files import PathLike, atomic_write, check_writable
+from rung.tables.text import as_text, printable
+from rung.tables.training import given_rows
+from rung.version import __version__
 
-_MOST_EFFECTS = 6
+_MOST_COEFFICIENTS = 200
+_MOST_TERMS = 12
 _SCORE_NAMES = {
     "error": "Share of wrong labels",
     "log_loss": "Log loss",
@@ -35,15 +36,17 @@ _SCORE_NAMES = {
     "rps": "Ranked probability score",
     "cost": "Cost per case",
 }
+_MEMBER_HEADINGS = {
+    "name": "member",
+    "weight": "weight",
+    "log_loss": "left-out log loss",
+    "log_loss_se": "standard error",
+}
 
 
-class Picture(NamedTuple):
-    caption: str
-    address: str
-
-
+@documented
 def write_report(
-    model: Any,
+    model: Explainable,
     X: Any,
     y: Any,
     path: PathLike,
@@ -52,52 +55,66 @@ def write_report(
     groups: Any = None,
     notes: Sequence[str] = (),
 ) -> list[Finding]:
-    """Writes one HTML page that needs no other file, and returns its opening verdict.
+    """Writes one HTML page about a model, which needs no other file.
 
     New rows are scored as they are. Training rows are recognised, and the model is then refitted
-    on folds of them, with each of `groups` kept whole. `notes` say how the table was read.
+    on folds of them, with all the steps of a pipeline. Those steps are refitted without weights.
+
+    Parameters
+    ----------
+    $model
+    $X
+    $y
+    path : path
+        Where to write. A file that is there is replaced.
+    $sample_weight
+    $groups
+    notes : list of str, default=()
+        Sentences for the page on how the table was read.
+
+    Returns
+    -------
+    list of Finding
+        The page's opening verdict. Each has a `question`, its `answer`, the `detail` behind that,
+        and whether the answer is `good`, which is None where it is neither.
+
+    Examples
+    --------
+    $held_out
+    >>> findings = rung.write_report(model, X[100:], y[100:], "risk.html")
+    >>> findings[0].question, findings[0].answer
+    ('How good is it?', 'Much better than the baseline.')
     """
-    check_is_fitted(model)
+    subject = Subject.of(model)
+    fitted = subject.fitted
     check_writable(path)
-    with progress.shown(model.progress), warnings.catch_warnings():
-        evidence = held_out(model, X, y, sample_weight, groups)
-        importance = as_pandas(inputs.importance(model, X, sample_weight))
-        warnings.simplefilter("ignore", rung.RungWarning)  # The line above has said it all once.
+    x = subject.encode(X)
+    given = given_rows(fitted.schema, fitted.labels, x, y, sample_weight, groups)
+    scene = Scene.of_encoded(subject, X, x, sample_weight)
+    with progress.shown(options.progress(subject.estimator.progress)):
+        evidence = held_out(subject, X, given)
         with progress.task("Drawing the report") as update:
-            drivers = list(_drivers(model, X, sample_weight, importance, update))
-    verdict, ordered = findings(model, evidence, importance), model._ordered
-    with config_context(print_changed_only=False):
-        settings = model.__repr__(N_CHAR_MAX=10**5)
+            importance = importance_table(scene)
+            drivers = list(pictures.drivers(scene, importance, update))
+    verdict = findings(fitted, evidence, importance)
+    steps = [] if subject.steps is None else subject.steps.transformers
     page = _template().render(
-        model=model,
-        name=type(model).__name__,
-        origin=model._origin,
-        levels=(" < " if ordered else ", ").join(map(as_text, model._labels.values)),
+        name=fitted.name,
+        steps=[type(step).__name__ for step in steps],
+        origin=fitted.origin,
+        levels=(" < " if fitted.labels.ordered else ", ").join(map(as_text, fitted.labels.values)),
         verdict=verdict,
-        scores=_scores(model, evidence),
+        scores=_scores(fitted, evidence),
         source=evidence.source,
-        checks=[
-            _picture(
-                "Calibration on held-out rows. Points on the dashed line mean that a "
-                "probability comes true as often as it says.",
-                partial(
-                    drawing.calibration,
-                    table=checks.calibration_table(evidence.cases, model._labels),
-                    ordered=ordered,
-                ),
-            ),
-            _picture(
-                "Held-out cases by true and predicted label.",
-                partial(drawing.confusion, table=checks.confusion_table(evidence.cases, model)),
-            ),
-        ],
+        checks=list(pictures.checks(fitted, evidence.cases)),
         drivers=drivers,
-        insides=list(_insides(model)),
-        tables=_tables(model),
-        notes=[*notes, *getattr(X, "attrs", {}).get("notes", ())],
-        columns=model._schema.columns,
-        settings=settings,
-        version=rung.__version__,
+        insides=list(pictures.insides(fitted)),
+        tables=_tables(fitted),
+        notes=[*notes, *(X.attrs.get("notes", ()) if isinstance(X, pd.DataFrame) else ())],
+        columns=fitted.schema.columns,
+        settings=_settings(model, subject),
+        seeded=subject.estimator.random_state is not None,
+        version=__version__,
     )
     with atomic_write(path) as file:
         file.write(page.encode(errors="replace"))
@@ -105,8 +122,8 @@ def write_report(
 
 
 def _template() -> jinja2.Template:
-    def plain(value: Any) -> Any:
-        if hasattr(value, "__html__"):  # The template's own macros.
+    def plain(value: object) -> str:
+        if isinstance(value, Markup):  # From the template's own macros.
             return value
         return f"{value:.3g}" if isinstance(value, float) else printable(str(value))
 
@@ -116,82 +133,42 @@ def _template() -> jinja2.Template:
     return environment.from_string(files("rung.report").joinpath("page.html").read_text("utf-8"))
 
 
-def _picture(caption: str, draw: Callable[..., Any], height: float = 3.3) -> Picture:
-    """As SVG inside an image, where no script can run. Its text is left to the browser."""
-    style: Any = {
-        "svg.fonttype": "none",
-        "svg.hashsalt": "rung",
-        "text.usetex": False,
-        "text.parse_math": True,
-    }
-    with matplotlib.rc_context(style), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently|constrained_layout")
-        figure, out = Figure((5, height), layout="constrained"), io.BytesIO()
-        draw(ax=figure.add_subplot())
-        figure.savefig(
-            out, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Type", "Format"])
-        )
-    return Picture(
-        caption, "data:image/svg+xml;base64," + base64.b64encode(out.getvalue()).decode()
-    )
+def _settings(model: Explainable, subject: Subject) -> str:
+    """The call that makes the model, with its defaults, since those may change."""
+    with config_context(print_changed_only=False):
+        call: str = model.__repr__(10**5)  # The most characters, beyond which it leaves some out.
+    return f"rung.{call}" if model is subject.estimator else call
 
 
-def _scores(model: Any, evidence: Evidence) -> list[tuple[str, str, str]]:
-    costs = None if model.costs is None else cost_matrix(model.costs, model._labels)
-    ours, base = (
-        cases.scores(model._ordered, costs) for cases in (evidence.cases, evidence.baseline)
-    )
+def _scores(fitted: Fitted, evidence: Evidence) -> list[list[str]]:
+    """A row for each score: its title, the model's figure and the baseline's."""
+    both = [
+        cases.scores(fitted.labels.ordered, fitted.prices)
+        for cases in (evidence.cases, evidence.baseline)
+    ]
     return [
-        (title, *(f"{s[name]:.3f} ± {s[name + '_se']:.3f}" for s in (ours, base)))  # type: ignore[misc]
+        [title, *(f"{scores[name]:.3f} ± {scores[name + '_se']:.3f}" for scores in both)]
         for name, title in _SCORE_NAMES.items()
-        if name in ours
+        if name in both[0]
     ]
 
 
-def _drivers(
-    model: Any, X: Any, weight: Any, importance: pd.DataFrame, update: progress.Update
-) -> Iterator[Picture]:
-    yield _picture(
-        "How much probability moves when an input takes another row's value.",
-        partial(drawing.importance, table=importance),
-    )
-    if len(importance) > 1:
-        caption = "How much two inputs together differ from the sum of each alone."
-        yield _picture(caption, partial(plots.interactions, model, X, weight))
-    bands = ", with 90% credible bands" if model._has_draws else ""
-    for done, name in enumerate(importance["input"][:_MOST_EFFECTS]):
-        caption = f"Each label's probability as {name} changes{bands}."
-        yield _picture(caption, partial(plots.effects, model, X, name, sample_weight=weight))
-        update((done + 1) / _MOST_EFFECTS)
-
-
-def _insides(model: Any) -> Iterator[Picture]:
-    if structure.tree_of(model) and len(model._labels.values) > 2:
-        yield _picture(
-            "The most probable tree of gates, with the probability of each split.",
-            partial(plots.gate_tree, model),
-        )
-    if model.diagnostics_.rhat:
-        caption = (
-            "The chains' draws for the row that mixed worst. They should overlap, with no drift."
-        )
-        yield _picture(caption, partial(plots.traces, model))
-
-
-def _tables(model: Any) -> dict[str, pd.DataFrame]:
+def _tables(fitted: Fitted) -> dict[str, pd.DataFrame]:
+    """Whichever parts the posterior can describe, by their titles."""
     tables = {}
-    if hasattr(model, "members_"):
-        members = model.members_[["name", "weight", "log_loss", "log_loss_se"]].round(3)
-        tables["The members of the stack"] = members.set_axis(
-            ["member", "weight", "left-out log loss", "standard error"], axis=1
-        )
-    if hasattr(model, "odds_ratios"):
-        tables["Effects on a higher level, with 90% intervals"] = model.odds_ratios().iloc[:200, :5]
-    if structure.has_terms(model):
-        terms = structure.mars_terms(model, 12).rename(
-            columns={"score": "in the score of", "inclusion": "share of draws"}
-        )
-        tables["The main MARS terms. Square brackets are 1 when true and 0 when not"] = terms.round(
-            {"share of draws": 2}
-        )
+    if standings := fitted.posterior.describe_members():
+        members = pd.DataFrame(map(asdict, standings))[list(_MEMBER_HEADINGS)]
+        tables["The members of the stack"] = members.round(3).rename(columns=_MEMBER_HEADINGS)
+    if coefficients := fitted.posterior.describe_coefficients():
+        effects = coefficient_table(fitted.schema, coefficients, interval=0.9)
+        title = "Effects on a higher level, with 90% intervals"
+        shown = ["odds_ratio", "low", "high"]
+        if not coefficients.link.on_log_odds:
+            shown = ["coefficient", "coefficient_low", "coefficient_high"]
+        tables[title] = effects[["input", "change", *shown]][:_MOST_COEFFICIENTS]
+    terms = term_table(fitted, _MOST_TERMS)
+    if len(terms):
+        title = "The main MARS terms. Square brackets are 1 when true and 0 when not"
+        headings = {"score": "in the score of", "inclusion": "share of draws"}
+        tables[title] = terms.round({"inclusion": 2}).rename(columns=headings)
     return tables

@@ -1,12 +1,14 @@
 """The report's opening, in plain words."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from rung.core import scoring
 from rung.core.data import mean_and_error
+from rung.core.diagnostics import Diagnostics
+from rung.fitted import Fitted
 from rung.report.evidence import Evidence
 from rung.validation.folds import Cases
 
@@ -16,22 +18,24 @@ _HARMLESS_GAP = 0.02
 
 
 class Finding(NamedTuple):
+    """One box of the verdict. `good` is None where the answer is neither good nor bad."""
+
     question: str
     answer: str
     detail: str
     good: bool | None
 
 
-def findings(model: Any, evidence: Evidence, importance: pd.DataFrame) -> list[Finding]:
+def findings(fitted: Fitted, evidence: Evidence, importance: pd.DataFrame) -> list[Finding]:
     return [
-        _quality(model, evidence),
-        _convergence(model),
-        _calibration(model, evidence.cases),
+        _quality(evidence),
+        _convergence(fitted.diagnostics),
+        _calibration(evidence.cases, fitted.labels.ordered),
         _drivers(importance),
     ]
 
 
-def _quality(model: Any, evidence: Evidence) -> Finding:
+def _quality(evidence: Evidence) -> Finding:
     cases = evidence.cases
     ours, base = (scoring.row_scores(c.y, c.proba, False, None) for c in (cases, evidence.baseline))
     gain, error = mean_and_error(base["log_loss"] - ours["log_loss"], cases.weight, cases.group)
@@ -51,20 +55,19 @@ def _quality(model: Any, evidence: Evidence) -> Finding:
     return Finding("How good is it?", f"{answer} than the baseline.", detail, gain > 2 * error)
 
 
-def _convergence(model: Any) -> Finding:
-    verdict = model.diagnostics_
+def _convergence(verdict: Diagnostics) -> Finding:
     detail = str(verdict).split(": ", 1)[-1]
     return Finding(
         "Did the fit converge?",
         "Yes." if verdict.converged else "No.",
-        detail[0].upper() + detail[1:],
+        detail[:1].upper() + detail[1:],
         verdict.converged,
     )
 
 
-def _calibration(model: Any, cases: Cases) -> Finding:
+def _calibration(cases: Cases, ordered: bool) -> Finding:
     """Sets the gap beside what it would be if labels were drawn from these very probabilities."""
-    rng, ordered = np.random.default_rng(0), model._ordered
+    rng = np.random.default_rng(0)
     gap = scoring.calibration_error(cases.y, cases.proba, cases.weight, ordered)
     some = slice(None, None, -(-len(cases.y) // 20_000))
     p, weight = cases.proba[some] / cases.proba[some].sum(axis=1, keepdims=True), cases.weight[some]

@@ -1,1 +1,1 @@
-"""Users' files and frames, and their encoding as arrays."""
+"""From frames to arrays: the schema, the labels and the costs."""

@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rung.core.errors import RungError, listed
-from rung.tables.cells import label_key
+from rung.errors import RungError, listed
 from rung.tables.frames import as_table
 from rung.tables.labels import Labels
-from rung.tables.schema import as_text
+from rung.tables.text import as_text, label_key
+
+# None, "absolute", "squared", a mapping from true labels, or a frame of any library.
+Costs = Any
 
 _FORMS = (
     "Give {true: price}, {true: {predicted: price}}, a frame with the true labels as rows, "
@@ -19,7 +21,7 @@ _FORMS = (
 )
 
 
-def cost_matrix(costs: Any, labels: Labels) -> np.ndarray:
+def cost_matrix(costs: Costs, labels: Labels) -> np.ndarray:
     """(true code, predicted code). A mistake that is not priced costs 1, and a right answer 0."""
     ranks = np.arange(len(labels.values))
     matrix = 1.0 - np.eye(len(ranks))
@@ -34,14 +36,15 @@ def cost_matrix(costs: Any, labels: Labels) -> np.ndarray:
         if isinstance(prices, Mapping):
             for predicted, price in prices.items():
                 column = _code(predicted, labels)
-                if column != row or not pd.isna(price):  # A matrix may leave its diagonal blank.
+                # A matrix may leave its diagonal blank.
+                if column != row or pd.isna(price) is not True:
                     matrix[row, column] = _price(price, true)
         else:
             matrix[row, ranks != row] = _price(prices, true)
     return matrix
 
 
-def as_mapping(costs: Any) -> Mapping[Any, Any]:
+def as_mapping(costs: Costs) -> Mapping[Any, Any]:
     if isinstance(costs, pd.DataFrame):
         if costs.index.has_duplicates or costs.empty:
             raise RungError(

@@ -8,7 +8,7 @@ import narwhals as nw
 import numpy as np
 import pandas as pd
 
-from rung.core.errors import RungError, listed
+from rung.errors import RungError, listed
 
 
 @dataclass(frozen=True)
@@ -85,14 +85,14 @@ def frame_like(x: Any, columns: Mapping[str, Any], by_row: bool = True) -> Any:
     return nw.from_dict(plain, backend=frame.implementation).to_native()
 
 
+def summary_like(x: Any, table: pd.DataFrame) -> Any:
+    """A `table` about `x`, as the kind of frame that `x` is."""
+    return frame_like(x, {name: table[name].to_numpy() for name in table}, by_row=False)
+
+
 def is_dask(x: Any) -> bool:
     """Whether `x` is a Dask DataFrame or Series, without importing Dask."""
     return type(x).__module__.startswith("dask") and hasattr(x, "map_partitions")
-
-
-def as_pandas(frame: Any) -> pd.DataFrame:
-    table = as_table(frame)
-    return pd.DataFrame(dict(zip(table.names or [], table.columns, strict=True)))
 
 
 def _foreign_frame(x: Any) -> nw.DataFrame[Any] | None:

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rung.core.errors import RungError, listed
+from rung.core.soundness import require
+from rung.errors import RungError, listed
 from rung.tables.frames import as_series
 
 MAX_LEVELS = 100
@@ -34,8 +35,24 @@ class Labels:
         """The codes of the labels seen in training, in the sorted order of those labels."""
         return np.array(sorted(np.flatnonzero(self.seen), key=lambda code: self.values[code]))
 
+    @property
+    def classes(self) -> np.ndarray:
+        """The labels seen in training, sorted."""
+        return self.levels[self.class_codes]
+
     def encode(self, y: pd.Series) -> np.ndarray:
         return _codes(y, self.values)
+
+    def check(self) -> None:
+        texts = [value for value in self.values if isinstance(value, str)]
+        numbers = [value for value in self.values if not isinstance(value, str)]
+        require(not (texts and numbers), "the labels mix text and numbers")
+        require(np.isfinite(np.array(numbers, dtype=float)).all(), "a label is not finite")
+        require(len(set(self.values)) == len(self.values), "a label is repeated")
+        require(
+            len(self.seen) == len(self.values), "the labels do not match the list of those seen"
+        )
+        require(sum(self.seen) >= 2, "fewer than two labels were seen")
 
 
 def learn_labels(
@@ -67,6 +84,24 @@ def to_ranks(y: Any, order: Sequence[Any]) -> np.ndarray:
 
     Use it before scikit-learn tools that replace labels by alphabetical codes, such as
     `cross_val_predict`, voting, stacking and bagging, and then leave `order` out of the model.
+
+    Parameters
+    ----------
+    y : array-like of shape (n_rows,)
+        The labels.
+    order : list
+        Every label, from low to high.
+
+    Returns
+    -------
+    ndarray of shape (n_rows,)
+        The ranks.
+
+    Examples
+    --------
+    >>> import rung
+    >>> rung.to_ranks(["high", "low", "mid"], ["low", "mid", "high"])
+    array([3, 1, 2])
     """
     labels = as_series(y, "y")
     _distinct(labels)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rung.core.data import Data, blocks, row_hashes
+from rung.core.soundness import POSITIVE, check_array, check_range, require
 
 MOST_MARKS = 1_000_000
 
@@ -33,6 +34,14 @@ class Origin:
     def n_cases(self) -> float:
         return float(self.class_weight.sum())
 
+    def check(self, n_classes: int) -> None:
+        check_array("the labels' numbers of cases", self.class_weight, (n_classes,), 0)
+        check_range("the number of cases", self.n_cases, POSITIVE)
+        require(len(self.marks) > 0, "there are no hashes of training rows")
+        require((self.marks[1:] > self.marks[:-1]).all(), "the rows' hashes are out of order")
+        check_array("the weights of the training rows", self.counts, self.marks.shape, 0)
+        check_range("the share of repeated rows", self.repeats, 0, 1)
+
 
 class Overlap:
     """Tells whether rows, given in any number of parts, include a model's training rows."""
@@ -42,8 +51,8 @@ class Overlap:
         self.n_checked = 0.0
 
     def add(self, rows: Data) -> np.ndarray:
-        """Returns which of these rows equal a training row, or may for all that is known."""
-        marks, known = _marks(rows), self.origin.marks
+        """Returns which of these rows equal a training row, or have a hash too high to be kept."""
+        marks, known = row_marks(rows), self.origin.marks
         at = np.minimum(np.searchsorted(known, marks), len(known) - 1)
         matches = known[at] == marks
         np.add.at(self.matched, at[matches], rows.weight[matches])
@@ -70,14 +79,14 @@ class Overlap:
 
 
 class Marks(NamedTuple):
-    """The marks of some rows, or of too many rows only the lowest, with their weights."""
+    """The distinct hashes of some rows, with their weights. Only the lowest MOST_MARKS are kept."""
 
     values: np.ndarray
     counts: np.ndarray
 
     @classmethod
     def of(cls, data: Data) -> "Marks":
-        return cls._counted(_marks(data), data.weight)
+        return cls._counted(row_marks(data), data.weight)
 
     def joined(self, other: "Marks") -> "Marks":
         return self._counted(*map(np.concatenate, zip(self, other, strict=True)))
@@ -102,8 +111,8 @@ def origin_of(
     )
 
 
-def _marks(data: Data) -> np.ndarray:
-    """Of inputs and label, in single precision, so that a trip through a text file changes none."""
+def row_marks(data: Data) -> np.ndarray:
+    """A hash of each row and its label, in single precision, which a text file keeps."""
     marks = np.empty(len(data.y), np.uint32)
     for part in blocks(len(marks), data.x.shape[1], cells=2**18):
         with np.errstate(over="ignore"):

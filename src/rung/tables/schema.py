@@ -1,18 +1,21 @@
 """The names, kinds and categories of the input columns."""
 
-import warnings
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from rung.core.errors import RungError, RungTypeError, RungWarning, listed
+from rung.core.soundness import FINITE, check_range, require
+from rung.errors import RungError, RungTypeError, listed, warn
 from rung.tables.frames import Table
+from rung.tables.text import as_text
 
 MAX_COLUMNS = 10_000
 MAX_CATEGORIES = 100_000
+# No date that can be encoded is this many days from 1970.
+_MOST_DAYS = 2e11
 _NUMERIC = {"integer", "floating", "mixed-integer-float", "decimal", "boolean"}
 
 Kind = Literal["number", "date", "category", "empty"]
@@ -62,6 +65,17 @@ class Column:
             return _category(self.name, sorted({*self.categories, *other.categories}))
         return replace(self, span=(min(self.span + other.span), max(self.span + other.span)))
 
+    def check(self) -> None:
+        name = f"column {listed([self.name])}"
+        is_category = self.kind == "category"
+        require(
+            bool(self.categories) == is_category, f"the categories of {name} contradict its kind"
+        )
+        require(len(set(self.categories)) == len(self.categories), f"{name} repeats a category")
+        most = _MOST_DAYS if self.kind == "date" else FINITE
+        check_range(f"the range of {name}", np.array(self.span), -most, most)
+        require(self.span[0] <= self.span[1], f"the range of {name} runs backwards")
+
     def summary(self) -> str:
         if self.kind == "empty":
             return "ignored"
@@ -72,6 +86,7 @@ class Column:
         return " to ".join(f"{end:.6g}" for end in self.span)
 
     def is_far(self, encoded: np.ndarray) -> bool:
+        """Whether most values lie more than three times the training range outside it."""
         low, high = self.span
         margin = 3 * (high - low)
         far = np.sum((encoded < low - margin) | (encoded > high + margin))
@@ -93,24 +108,48 @@ class Schema:
     def n_levels(self) -> np.ndarray:
         return np.array([len(column.categories) for column in self.columns])
 
-    def encode(self, table: Table, model: str = "the model", warn: bool = True) -> np.ndarray:
-        """(row, input). A category not seen in training counts as missing, with a warning."""
+    def check(self) -> None:
+        require(bool(self.columns), "there are no columns")
+        require(len(set(self.names)) == len(self.columns), "two columns have one name")
+        for column in self.columns:
+            column.check()
+
+    def encode(self, table: Table, model: str = "the model", quiet: bool = False) -> np.ndarray:
+        """(row, input). A category not seen in training counts as missing.
+
+        Unless `quiet`, it warns about that, and about other signs that the table is not as the
+        training table was. `model` is the name that messages use.
+        """
         x = np.empty((table.n_rows, len(self.columns)), order="F")
-        for i, values in enumerate(self.matched(table, model)):
-            x[:, i], new = self.columns[i].encode(values)
-            if new and warn:
-                message = (
-                    f"Column {self.columns[i].name!r} has categories not seen in training, "
+        matched = self.matched(table, model)
+        if not quiet:
+            self._warn_if_matched_by_place(table, model)
+        for i, (column, values) in enumerate(zip(self.columns, matched, strict=True)):
+            x[:, i], new = column.encode(values)
+            if new and not quiet:
+                warn(
+                    f"Column {column.name!r} has categories not seen in training, "
                     f"which count as missing: {listed(new, 5)}."
                 )
-                warnings.warn(message, RungWarning, stacklevel=4)
-            if warn and self.columns[i].is_far(x[:, i]):
-                message = (
-                    f"Most values of column {self.columns[i].name!r} lie far outside its range in "
+            if not quiet and column.is_far(x[:, i]):
+                warn(
+                    f"Most values of column {column.name!r} lie far outside its range in "
                     "training. Check that its units are the same."
                 )
-                warnings.warn(message, RungWarning, stacklevel=4)
         return x
+
+    def _warn_if_matched_by_place(self, table: Table, model: str) -> None:
+        """Each message opens with scikit-learn's words, which users' filters may match."""
+        if self.named and table.names is None:
+            warn(
+                f"X does not have valid feature names, but {model} was fitted with feature names. "
+                f"Its columns are taken to be {listed(self.names)}, in that order."
+            )
+        elif not self.named and table.names not in (None, self.names):
+            warn(
+                f"X has feature names, but {model} was fitted without feature names. "
+                "Its columns are taken in their order."
+            )
 
     def matched(self, table: Table, model: str) -> list[pd.Series]:
         """The table's columns in training order: by name if both have names, else by position."""
@@ -145,13 +184,6 @@ def learn_schema(table: Table, kept: np.ndarray) -> Schema:
     ]
     columns = [replace(c, written=table.written.get(c.name, "")) for c in columns]
     return Schema(tuple(columns), table.names is not None)
-
-
-def as_text(value: Any) -> str:
-    """One spelling for a value whatever its type: 3, 3.0 and "3" are one category."""
-    if isinstance(value, float | np.floating) and float(value).is_integer():
-        return str(int(value))
-    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 
 def _learn_column(name: str, values: pd.Series) -> Column:

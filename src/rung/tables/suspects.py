@@ -1,11 +1,11 @@
-"""Columns that cannot help, or that help too much. None of them stops a fit."""
+"""Notices about columns that are useless, or that give the label away. None stops a fit."""
 
 import re
 
 import numpy as np
 
 from rung.core.data import Data, row_hashes
-from rung.core.errors import listed
+from rung.errors import listed
 from rung.tables.schema import Column, Schema
 
 _MOST_ROWS = 5000

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rung.core import memory
-from rung.core.data import Data, merged
-from rung.core.errors import RungError, listed
+from rung.core.data import Data
+from rung.errors import RungError, listed
+from rung.runtime import memory
 from rung.tables.frames import as_series, as_table
 from rung.tables.labels import Labels, Order, learn_labels
 from rung.tables.origin import Marks, Origin, origin_of
@@ -27,10 +27,33 @@ class Training:
     origin: Origin
 
 
-def encode_training(x: Any, y: Any, weight: Any, order: Order, ordered: bool) -> Training:
-    if y is None:
-        raise RungError("fit requires y to be passed, but the target y is None.")
-    table, target = as_table(x), as_series(y, "y")
+@dataclass(frozen=True)
+class GivenRows:
+    """`data` has the user's rows in the user's order, less those of weight 0.
+
+    `kept` says which rows those are. `group` numbers their groups from 0, if there are any.
+    """
+
+    data: Data
+    kept: np.ndarray
+    group: np.ndarray | None = None
+
+
+def encode_training(X: Any, y: Any, weight: Any, order: Order, ordered: bool) -> Training:
+    target = _target(y)
+    schema, labels, rows = learn_rows(X, target, weight, order, ordered)
+    data = rows.data.merged()
+    del rows  # Its copy of the table is not needed again.
+    series = None if weight is None or np.isscalar(weight) else as_series(weight, "sample_weight")
+    origin = origin_of(Marks.of(data), data.class_weight, target, series, notices(schema, data))
+    return Training(schema, labels, data, origin)
+
+
+def learn_rows(
+    X: Any, y: Any, weight: Any, order: Order, ordered: bool, groups: Any = None
+) -> tuple[Schema, Labels, GivenRows]:
+    """Learns the columns and the labels from a table, and encodes it by them."""
+    target, table = _target(y), as_table(X)
     check_length(table.n_rows, len(target), "y")
     if table.n_rows == 0:
         raise RungError("The table has 0 rows. Give rows of at least two classes.")
@@ -40,33 +63,39 @@ def encode_training(x: Any, y: Any, weight: Any, order: Order, ordered: bool) ->
             "a Dask DataFrame to OrdinalLinear or OrdinalHME, which read a part at a time."
         )
     weights = as_weights(weight, table.n_rows)
-    kept = weights > 0
-    labels = learn_labels(target[kept], order, ordered)
-    schema = learn_schema(table, kept)
-    encoded = schema.encode(table, warn=False)
-    data = merged(
-        encoded if kept.all() else encoded[kept],
-        labels.encode(target[kept]),
-        weights[kept],
-        schema.n_levels,
-        len(labels.values),
-    )
-    series = None if weight is None or np.isscalar(weight) else as_series(weight, "sample_weight")
-    origin = origin_of(Marks.of(data), data.class_weight, target, series, notices(schema, data))
-    return Training(schema, labels, data, origin)
+    labels = learn_labels(target[weights > 0], order, ordered)
+    schema = learn_schema(table, weights > 0)
+    x = schema.encode(table, quiet=True)
+    return schema, labels, given_rows(schema, labels, x, target, weights, groups)
 
 
-def unmerged(
-    schema: Schema, labels: Labels, X: Any, y: Any, sample_weight: Any
-) -> tuple[Data, np.ndarray]:
-    """The rows of positive weight in the user's own order, and which those are."""
-    x, target = schema.encode(as_table(X), warn=False), as_series(y, "y")
+def given_rows(
+    schema: Schema, labels: Labels, x: np.ndarray, y: Any, weight: Any, groups: Any = None
+) -> GivenRows:
+    """Puts the user's labels, weights and groups to rows that are already encoded."""
+    target = as_series(y, "y")
     check_length(len(x), len(target), "y")
-    weight = as_weights(sample_weight, len(x))
-    kept = weight > 0
-    return Data(
-        x[kept], labels.encode(target[kept]), weight[kept], schema.n_levels, len(labels.values)
-    ), kept
+    weights = as_weights(weight, len(x))
+    kept = weights > 0
+    codes = labels.encode(target[kept])
+    data = Data(
+        x if kept.all() else x[kept], codes, weights[kept], schema.n_levels, len(labels.values)
+    )
+    return GivenRows(data, kept, None if groups is None else _group_codes(groups, kept))
+
+
+def _target(y: Any) -> pd.Series:
+    if y is None:
+        raise RungError("fit requires y to be passed, but the target y is None.")
+    return as_series(y, "y")
+
+
+def _group_codes(groups: Any, kept: np.ndarray) -> np.ndarray:
+    names = as_series(groups, "groups")
+    check_length(len(kept), len(names), "groups")
+    if names[kept].isna().any():
+        raise RungError("Some rows have no group. Give each a group, if only one of its own.")
+    return pd.factorize(names[kept].astype(str), sort=True)[0]
 
 
 def check_length(n_rows: int, length: int, what: str) -> None:

@@ -1,24 +1,27 @@
 """Cross-validated scores of several models."""
 
 import time
-import warnings
 from typing import Any
 
 import pandas as pd
 
-from rung.core.errors import ConvergenceWarning
-from rung.core.progress import shown
-from rung.estimators import catalogue, options
-from rung.tables.costs import cost_matrix
-from rung.tables.frames import frame_like
+from rung.errors import ConvergenceWarning, warn
+from rung.estimators import options
+from rung.estimators.base import model_of
+from rung.estimators.stack import CATALOGUE
+from rung.helptext import documented
+from rung.runtime.progress import shown
+from rung.tables.costs import Costs, cost_matrix
+from rung.tables.frames import summary_like
 from rung.tables.labels import Order
-from rung.tables.training import encode_training
+from rung.tables.training import learn_rows
 from rung.validation.folds import cross_predict, make_folds
 
 BASELINE = "baseline"
 _MOST_SVM_ROWS = 10_000
 
 
+@documented
 def compare(
     X: Any,
     y: Any,
@@ -28,39 +31,73 @@ def compare(
     cv: int = 5,
     groups: Any = None,
     sample_weight: Any = None,
-    costs: Any = None,
+    costs: Costs = None,
     unordered: bool = False,
-    random_state: Any = 0,
+    random_state: options.Seed = 0,
     n_jobs: int | None = None,
     progress: bool | str = "auto",
 ) -> Any:
-    """Cross-validated scores with standard errors, best first, beside the majority-class baseline.
+    """Cross-validated scores of several models, best first, beside the majority-class baseline.
 
-    Text labels need `order`, or `unordered=True`. `models` takes what `OrdinalStack` does. Folds
-    are shuffled and stratified, and split a row of weight 2 as they would two rows. With `groups`,
-    all rows of a group stay in one fold, as repeated measures must. The result is a frame with
-    `log_loss`, `error` and, for ordered labels, `mae` (of the median) and `rps`; with `costs`
-    also `cost`.
+    Folds are shuffled and stratified, and split a row of weight 2 as they would two rows.
+
+    Parameters
+    ----------
+    $training_X
+    $y
+    $order
+    models : "auto", list or dict, default="auto"
+        "auto" is all that apply. Otherwise give Rung estimators, or the names "stack", "linear",
+        "hme", "hme-rbf", "hme-gp", "hme-mars", "mars", "gp" and "svm". To name them yourself, give
+        (name, estimator) pairs or a dictionary.
+    cv : int, default=5
+        The number of folds.
+    $groups
+    $sample_weight
+    $costs
+    unordered : bool, default=False
+        Whether the labels have no order. Text labels need this or `order`.
+    random_state : int, Generator or RandomState, default=0
+        Seeds the folds and the fits.
+    $jobs
+
+    Returns
+    -------
+    DataFrame
+        The same kind of frame as `X`, with each `model`, its `log_loss`, `error` and `seconds`.
+        Ordered labels add `mae`, of the median, and `rps`. `costs` adds `cost`. Each score has its
+        standard error beside it, as in `log_loss_se`.
+
+    Examples
+    --------
+    $data
+    >>> rung.compare(X, y, order=order, models=["linear"])["model"].tolist()
+    ['linear', 'baseline']
     """
-    rng, ordered = options.generator(random_state), not unordered
-    training = encode_training(X, y, sample_weight, order, ordered)
-    prices = None if costs is None else cost_matrix(costs, training.labels)
-    folds = make_folds(
-        rng, training, options.whole("cv", cv, 2, 1000), (X, y, sample_weight, groups)
-    )
+    rng = options.generator(random_state)
+    n_jobs = options.jobs(n_jobs)
+    progress = options.progress(progress)
+    ordered = not unordered
+    _, labels, given = learn_rows(X, y, sample_weight, order, ordered, groups)
+    prices = None if costs is None else cost_matrix(costs, labels)
+    folds = make_folds(rng, given, options.whole("cv", cv, 2, 1000))
+    del given  # The folds have their own copy of the rows.
     if options.is_auto(models):
-        svm = ["svm"] if len(training.data.y) <= _MOST_SVM_ROWS else []
+        svm = ["svm"] if len(folds.data.merged().y) <= _MOST_SVM_ROWS else []
         models = ["stack", "mars", "gp", *svm, "hme", "linear"] if ordered else ["mars"]
+    # All options are checked before any long work.
+    named = {
+        name: model_of(each, labels) for name, each in CATALOGUE.resolve(models, ordered).items()
+    }
     rows = [{"model": BASELINE, **folds.baseline().scores(ordered, prices), "seconds": 0.0}]
-    for name, model in catalogue.resolve(models, ordered).items():
+    for name, model in named.items():
         start = time.monotonic()
         with shown(progress):
-            cases, converged = cross_predict(rng, model, training.labels, folds, n_jobs, name)
+            cases, converged = cross_predict(rng, name, model, folds, ordered, n_jobs)
         if not converged:
             message = f"{name} did not converge on every fold; a longer run might score better."
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
-        rows.append(
-            {"model": name, **cases.scores(ordered, prices), "seconds": time.monotonic() - start}
-        )
+            warn(message, ConvergenceWarning)
+        seconds = time.monotonic() - start
+        rows.append({"model": name, **cases.scores(ordered, prices), "seconds": seconds})
     table = pd.DataFrame(rows).sort_values("log_loss", kind="stable", ignore_index=True)
-    return frame_like(X, {name: table[name].to_numpy() for name in table}, by_row=False)
+    return summary_like(X, table)

@@ -1,23 +1,20 @@
 """Folds of a table, and the predictions for the rows that each holds out."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
-from sklearn.base import clone
 
-from rung.core import cluster, parallel, scoring
-from rung.core.data import Data, mean_and_error, merged
-from rung.core.errors import RungError
+from rung.core import scoring
+from rung.core.data import Data, mean_and_error
 from rung.core.folds import group_folds, unit_folds
+from rung.core.model import Model
 from rung.core.summaries import mean_proba
+from rung.errors import RungError
 from rung.estimators.sizing import check_memory
-from rung.tables.frames import as_series
-from rung.tables.labels import Labels
-from rung.tables.training import Training, check_length, unmerged
+from rung.runtime import cluster, parallel
+from rung.tables.training import GivenRows
 
 
 @dataclass(frozen=True)
@@ -44,11 +41,6 @@ class Folds(NamedTuple):
     held: np.ndarray
     group: np.ndarray | None
 
-    def splits(self) -> Iterator[tuple[Data, np.ndarray]]:
-        for held in self.held:
-            rest = self.data.reweighted(self.data.weight - held)
-            yield merged(rest.x, rest.y, rest.weight, rest.n_levels, rest.n_classes), held > 0
-
     def cases(self, probas: list[np.ndarray]) -> Cases:
         fold, row = np.nonzero(self.held)
         group = None if self.group is None else self.group[row]
@@ -66,54 +58,43 @@ class Folds(NamedTuple):
         )
 
 
-def make_folds(
-    rng: np.random.Generator, training: Training, n_folds: int, given: tuple[Any, ...]
-) -> Folds:
-    """`given` is the user's X, y, weights and groups."""
-    data, group = training.data, None
-    if given[3] is None:
+def make_folds(rng: np.random.Generator, rows: GivenRows, n_folds: int) -> Folds:
+    """Stratified folds, which keep any groups whole."""
+    if rows.group is None:
+        data = rows.data.merged()
         held = unit_folds(rng, data.y, data.weight, n_folds)
     else:
-        data, kept = unmerged(training.schema, training.labels, *given[:3])
-        names = as_series(given[3], "groups")
-        check_length(len(kept), len(names), "groups")
-        if names[kept].isna().any():
-            raise RungError("Some rows have no group. Give each a group, if only one of its own.")
-        group = pd.factorize(names[kept].astype(str), sort=True)[0]
-        held = group_folds(rng, data.y, data.weight, group, n_folds)
+        data = rows.data
+        held = group_folds(rng, data.y, data.weight, rows.group, n_folds)
     held = held[held.any(axis=1)]
     if len(held) < 2:
         raise RungError("All rows are in one group, so none can be held out. Check the groups.")
-    return Folds(data, held, group)
+    return Folds(data, held, rows.group)
 
 
 def cross_predict(
     rng: np.random.Generator,
-    model: Any,
-    labels: Labels,
-    folds: Folds,
-    n_jobs: int | None,
     name: str,
+    model: Model,
+    folds: Folds,
+    ordered: bool,
+    n_jobs: int | None,
 ) -> tuple[Cases, bool]:
     """Every fold's held-out probabilities, and whether every fit converged."""
-    model = clone(model).set_params(n_jobs=1 if len(folds.held) > 1 else n_jobs)
-    seeds = rng.spawn(len(folds.held))
-    tasks = [
-        (folds._replace(held=held[None]), seed)
-        for held, seed in zip(folds.held, seeds, strict=True)
-    ]
-    check_memory(model, folds.data, labels, min(parallel.n_threads(n_jobs), len(tasks)))
-    results = cluster.spread(
-        partial(_one_fold, model, labels), tasks, n_jobs, f"Cross-validating {name}"
-    )
+    n_folds = len(folds.held)
+    check_memory(name, model, folds.data, ordered, min(parallel.n_threads(n_jobs), n_folds))
+    threads_each = 1 if n_folds > 1 else n_jobs
+    one_fold = partial(_one_fold, model.with_threads(threads_each), folds.data, threads_each)
+    tasks = list(zip(folds.held, rng.spawn(n_folds), strict=True))
+    results = cluster.spread(one_fold, tasks, n_jobs, f"Cross-validating {name}")
     return folds.cases([p for p, _ in results]), all(converged for _, converged in results)
 
 
 def _one_fold(
-    model: Any, labels: Labels, task: tuple[Folds, np.random.Generator]
+    model: Model, data: Data, n_jobs: int | None, task: tuple[np.ndarray, np.random.Generator]
 ) -> tuple[np.ndarray, bool]:
-    ((train, test),) = task[0].splits()
-    fit = model._fit(task[1], train, labels)
+    held, rng = task
+    fit = model.fit(rng, data.reweighted(data.weight - held).merged())
     if fit.diagnostics.interrupted:
         raise KeyboardInterrupt
-    return mean_proba(fit.posterior, task[0].data.x[test], model.n_jobs), fit.diagnostics.converged
+    return mean_proba(fit.posterior, data.x[held > 0], n_jobs), fit.diagnostics.converged

@@ -1,30 +1,27 @@
 """Leave-one-out scores for the rows as the user gave them."""
 
-import warnings
+from copy import deepcopy
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
 
-from rung.core import parallel
 from rung.core.data import mean_and_error, row_hashes
-from rung.core.errors import ConvergenceWarning
-from rung.core.progress import shown
+from rung.errors import ConvergenceWarning, RungError, warn
 from rung.estimators import options
+from rung.estimators.base import Classifier, is_ordinal, model_of, order_of
 from rung.estimators.sizing import check_memory
-from rung.stack.scores import checked_loo
-from rung.tables.training import encode_training, unmerged
+from rung.helptext import documented
+from rung.models.stack.scores import checked_loo
+from rung.runtime import parallel
+from rung.runtime.progress import shown
+from rung.tables.training import learn_rows
 
 
 @dataclass(frozen=True)
 class LeaveOneOut:
-    """`log_scores` has the log probability of each row's label; NaN for a row of weight 0.
-
-    `unreliable` is the share of the weight whose approximate scores were kept though in doubt.
-    """
+    """The result of `leave_one_out`, whose help describes it."""
 
     log_loss: float
     log_loss_se: float
@@ -33,28 +30,62 @@ class LeaveOneOut:
     log_scores: np.ndarray
 
 
-def leave_one_out(model: Any, X: Any, y: Any, sample_weight: Any = None) -> LeaveOneOut:
+@documented
+def leave_one_out(model: Classifier, X: Any, y: Any, sample_weight: Any = None) -> LeaveOneOut:
     """Fits a copy of `model`, and scores each row as if one unit of its weight had been left out.
 
     Sampled models use importance sampling and the others a closed form. Where more than a tenth
     of those scores are unreliable, five-fold refits replace them. A stack's weights are chosen on
     these same scores, which flatters it a little; `compare` does not.
+
+    Parameters
+    ----------
+    model : Rung estimator
+        It need not be fitted, and is not changed.
+    $training_X
+    $y
+    $sample_weight
+
+    Returns
+    -------
+    LeaveOneOut
+        Its `log_loss`, with the standard error `log_loss_se`, is minus the mean of `log_scores`:
+        the log probability of each row's label, or NaN for a row of weight 0. `method` says how
+        they were found. `unreliable` is the share of the weight whose scores were kept though the
+        approximation was in doubt.
+
+    References
+    ----------
+    Vehtari, Gelman and Gabry (2017). Practical Bayesian model evaluation using leave-one-out
+    cross-validation and WAIC.
+
+    Examples
+    --------
+    $data
+    >>> result = rung.leave_one_out(rung.OrdinalLinear(order=order), X, y)
+    >>> round(result.log_loss, 1), result.log_scores.shape
+    (0.5, (200,))
     """
-    model = clone(model)
-    training = encode_training(X, y, sample_weight, getattr(model, "order", None), model._ordered)
-    rng, data = options.generator(model.random_state), training.data
-    check_memory(model, data, training.labels)
-    fitter = partial(model._fit, labels=training.labels)
-    with shown(model.progress), parallel.one_blas_thread():
-        fit = fitter(rng, data)
-        loo = checked_loo(rng, data, fit, fitter)
+    if not isinstance(model, Classifier):
+        raise RungError(
+            f"model must be a Rung estimator, not a {type(model).__name__}. These scores come from "
+            "one fit, so no row can be left out of a Pipeline's other steps. For a Pipeline, use "
+            "scikit-learn's cross_val_score."
+        )
+    _, labels, given = learn_rows(X, y, sample_weight, order_of(model), is_ordinal(model))
+    data = given.data.merged()
+    # A copy, so that a generator given as the seed is left as it was.
+    rng = options.generator(deepcopy(model.random_state))
+    method = model_of(model, labels)
+    check_memory(type(model).__name__, method, data, labels.ordered)
+    with shown(options.progress(model.progress)), parallel.one_blas_thread():
+        fit = method.fit(rng, data)
+        loo = checked_loo(rng, data, fit, method)
     if not fit.diagnostics.converged:
-        warnings.warn(str(fit.diagnostics), ConvergenceWarning, stacklevel=2)
-    rows, kept = unmerged(training.schema, training.labels, X, y, sample_weight)
-    own, merged_rows = (pd.MultiIndex.from_arrays([d.y, row_hashes(d.x)]) for d in (rows, data))
-    log_scores = np.full(len(kept), np.nan)
-    log_scores[kept] = loo.log_score[merged_rows.get_indexer(own)]
+        warn(str(fit.diagnostics), ConvergenceWarning)
+    own, merged = (pd.MultiIndex.from_arrays([d.y, row_hashes(d.x)]) for d in (given.data, data))
+    log_scores = np.full(len(given.kept), np.nan)
+    log_scores[given.kept] = loo.log_score[merged.get_indexer(own)]
+    log_loss, error = mean_and_error(-loo.log_score, data.weight)
     unreliable = float(np.average(~loo.reliable, weights=data.weight))
-    return LeaveOneOut(
-        *mean_and_error(-loo.log_score, data.weight), loo.method, unreliable, log_scores
-    )
+    return LeaveOneOut(log_loss, error, loo.method, unreliable, log_scores)

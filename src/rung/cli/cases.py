@@ -1,0 +1,175 @@
+"""From a file and the flags that describe it, to inputs, labels and weights."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rung.cli.arguments import parse_costs
+from rung.cli.lists import as_list
+from rung.cli.messages import tell
+from rung.errors import RungError, listed
+from rung.reading import cells
+from rung.reading.columns import Cells
+from rung.reading.options import ReadOptions
+from rung.reading.reader import Reader, find_column, need_column
+from rung.tables.labels import Labels, learn_labels
+from rung.tables.text import as_text
+
+_BARE_NUMBER = re.compile(r"[-+]?(0|[1-9]\d*)?([.,]\d+)?")
+
+
+@dataclass(frozen=True)
+class Request:
+    data: Path
+    reading: ReadOptions
+    target: str
+    order: str | None
+    unordered: bool
+    drop: list[str]
+    weight: str | None
+    group: str | None
+    costs: str | None
+    seed: int
+
+
+@dataclass(frozen=True)
+class FileCases:
+    """The labelled rows of a file. `notes` account for every row, and say what was guessed."""
+
+    x: pd.DataFrame
+    y: pd.Series
+    weight: pd.Series | None
+    groups: pd.Series | None
+    notes: list[str]
+
+
+def load_cases(request: Request) -> tuple[FileCases, dict[str, Any]]:
+    """The cases, and the estimator options that the flags set; `order` only if it is ordered."""
+    if request.order is not None and request.unordered:
+        raise RungError("--order and --unordered contradict each other. Give one of them.")
+    costs, order = (
+        parse_costs(request.costs),
+        None if request.order is None else as_list(request.order),
+    )
+    reader = Reader(request.data, request.reading, [request.target, *request.drop])
+    raw = reader.whole()
+    target, weight, group = (
+        None if name is None else need_column(name, raw.columns)
+        for name in (request.target, request.weight, request.group)
+    )
+    dropped = [need_column(name, raw.columns) for name in request.drop]
+    for name in request.reading.text:
+        need_column(name, raw.columns)
+    inputs = [name for name in raw if name not in (target, weight, group, *dropped)]
+    if not inputs:
+        raise RungError(
+            f"No input columns are left beside {target!r}. Check --drop and --separator."
+        )
+    if order is None and not request.unordered:
+        order = reader.orders.get(str(target))
+    if order is not None and not (order and all(order)):
+        raise RungError(
+            "--order has an empty label. List the labels with one comma between each two."
+        )
+    y = read_labels(reader, raw[target], order)
+    cases = labelled(reader, raw, reader.typed(raw.loc[y.notna(), inputs]), y, weight, group)
+    ordered = order is not None or (cases.y.dtype.kind in "if" and not request.unordered)
+    labels = learn_labels(cases.y, order and _checked_order(order, cases.y), ordered)
+    if ordered:
+        tell(f"{target!r} is ordered: {' < '.join(map(as_text, labels.values))}.")
+    else:
+        tell(f"{target!r} is unordered: {listed(labels.values)}. To rank the labels, give --order.")
+    options = {"costs": costs, "random_state": request.seed}
+    return cases, options | ({"order": list(labels.values)} if ordered else {})
+
+
+def read_labels(reader: Reader, raw: pd.Series, known: list[str] | None) -> pd.Series:
+    """Labels as numbers if they are, else as text in the `known` spellings. Gaps stay gaps."""
+    as_written = any(find_column(name, [str(raw.name)]) for name in reader.options.text)
+    column = Cells(raw, reader.context, known or (), exact=as_written)
+    if as_written or (known and not all(_BARE_NUMBER.fullmatch(label) for label in known)):
+        values = column.labels(known or ())
+    else:
+        values = column.inferred()
+        values = column.labels() if values.dtype.kind == "M" else values
+    return pd.Series(values, raw.index, name=raw.name)
+
+
+def column_named(given: str | None, remembered: str | None, raw: pd.DataFrame) -> str | None:
+    """The column that the user names, or else the one that played this part in fitting, if any."""
+    if given is not None:
+        return need_column(given, raw.columns)
+    return remembered and find_column(remembered, raw.columns)
+
+
+def true_labels(labels: Labels, reader: Reader, raw: pd.Series) -> pd.Series:
+    """The model's own labels where the file's match them, whatever their type there."""
+    known = {as_text(label): label for label in labels.values}
+    y = read_labels(reader, raw, list(known))
+    return y.astype(object).map(lambda label: known.get(as_text(label), label), na_action="ignore")
+
+
+def labelled(
+    reader: Reader,
+    raw: pd.DataFrame,
+    x: pd.DataFrame,
+    y: pd.Series,
+    weight: str | None,
+    group: str | None,
+) -> FileCases:
+    """Keeps the rows that have a label, as `x` already does, and says so."""
+    lines = y.index[y.isna()]
+    if len(lines) == len(y):
+        raise RungError(f"Column {y.name!r} has no labels. Choose another target.")
+    y = y.dropna()
+    y = (
+        y.astype(np.int64)
+        if y.dtype.kind == "f" and (y % 1 == 0).all() and y.abs().max() < 2**53
+        else y
+    )
+    account = f"{len(raw):,} rows were read from {reader.path.name}"
+    if len(lines):
+        account += f": {len(y):,} are used, and {len(lines):,} left out for having no "
+        account += f"{y.name!r} (line {listed(lines, 5)})"
+    weights = None if weight is None else read_weights(reader, raw.loc[y.index, weight])
+    groups = None
+    if group is not None:
+        groups = pd.Series(
+            Cells(raw.loc[y.index, group], reader.context).labels(), y.index, name=group
+        )
+    notes = [f"{account}.", *reader.notes]
+    if weights is not None and not weights.all():
+        notes.append(f"{(weights == 0).sum():,} rows have weight 0, and count for nothing.")
+    for note in notes:
+        tell(note)
+    return FileCases(x, y, weights, groups, notes)
+
+
+def read_weights(reader: Reader, raw: pd.Series) -> pd.Series:
+    weights = pd.to_numeric(reader.typed(raw.to_frame())[raw.name], errors="coerce")
+    bad = weights.index[~(weights >= 0)]
+    if len(bad):
+        raise RungError(
+            f"In line {bad[0]}, the weight {raw.name!r} is {listed([raw[bad[0]]])}. "
+            "Weights are counts: give each row a number, 0 or more."
+        )
+    return weights
+
+
+def _checked_order(order: list[Any], y: pd.Series) -> list[Any]:
+    if y.dtype.kind in "if":
+        numbers = [
+            (cells.number(text, ".") or cells.number(text, ",") or (np.nan,))[0] for text in order
+        ]
+        order = [int(n) if n % 1 == 0 else n for n in numbers]
+    outside = y[~y.isin(order)]
+    if len(outside):
+        raise RungError(
+            f"--order leaves out the labels {listed(outside.unique())}, first in line "
+            f"{outside.index[0]}. List every label, or correct the file."
+        )
+    return order

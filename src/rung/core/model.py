@@ -1,0 +1,90 @@
+"""What every model can do before it is fitted. Stacks, folds and gates ask for no more."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Protocol, Self
+
+import numpy as np
+
+from rung.core.data import Data
+from rung.core.diagnostics import Diagnostics
+from rung.core.features import Summary
+from rung.core.loo import Loo
+from rung.core.newton import Expansion
+from rung.core.posterior import Posterior
+from rung.runtime.chains import RunSettings
+
+
+@dataclass(frozen=True)
+class Fit:
+    """`loo` computes the training rows' leave-one-out scores, where the model has a way to."""
+
+    posterior: Posterior
+    diagnostics: Diagnostics
+    loo: Callable[[], Loo] | None = None
+
+
+class Partitioned(Protocol):
+    """A table too large for memory, which a model sees through sums over its partitions."""
+
+    @property
+    def sample(self) -> Data:
+        """Some rows of each class, weighted to stand for all of it."""
+
+    @property
+    def summaries(self) -> list[Summary]:
+        """Of each input, over all rows."""
+
+    def summed(self, sums: Callable[[Data], list[Expansion]]) -> list[Expansion]:
+        """Makes one pass. `sums` gets each partition's rows, sorted by class."""
+
+
+class Model(ABC):
+    """A method with its settings. It is frozen, so fitting it changes nothing in it."""
+
+    @abstractmethod
+    def fit(self, rng: np.random.Generator, data: Data) -> Fit:
+        """The result depends on `rng` and `data`, and not on the threads or the machine's load."""
+
+    @abstractmethod
+    def memory(self, data: Data) -> float:
+        """About how many bytes `fit` takes."""
+
+    def fit_partitions(self, rng: np.random.Generator, table: Partitioned) -> Fit:
+        """As `fit`, for the models that need only sums over the rows."""
+        raise NotImplementedError
+
+    def with_threads(self, n_jobs: int | None) -> Self:
+        return self
+
+    def with_effort(self, factor: float) -> Self:
+        """A copy whose samplers may do `factor` times as much work."""
+        return self
+
+    def quicker(self, factor: float) -> Self:
+        """As `with_effort`, for a fit that need give only mean probabilities, and no verdict."""
+        return self.with_effort(factor)
+
+    def keeping_fewer_draws(self) -> Self:
+        """A copy that thins its draws by itself, where it had been told how many to keep."""
+        return self
+
+
+@dataclass(frozen=True)
+class SamplingModel(Model):
+    """A model that may run chains."""
+
+    run: RunSettings
+
+    def with_threads(self, n_jobs: int | None) -> Self:
+        return replace(self, run=replace(self.run, n_jobs=n_jobs))
+
+    def with_effort(self, factor: float) -> Self:
+        return replace(self, run=replace(self.run, effort=self.run.effort * factor))
+
+    def quicker(self, factor: float) -> Self:
+        return replace(self, run=replace(self.run, n_chains=1)).with_effort(factor)
+
+    def keeping_fewer_draws(self) -> Self:
+        return replace(self, run=replace(self.run, thin=None))

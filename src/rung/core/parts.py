@@ -1,0 +1,108 @@
+"""The parts of a posterior that can be shown to a user, by the numbers of inputs and ranks.
+
+A posterior describes itself in these records. The layers above put the user's names to them.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from rung.core.links import Link
+
+
+class Node(NamedTuple):
+    """A gate's place in a tree.
+
+    Ranks from `low` up to `split` go left, and those from `split` up to `high` go right.
+    """
+
+    low: int
+    split: int
+    high: int
+
+
+@dataclass(frozen=True)
+class Standing:
+    """A member of a stack: its weight, and its left-out log loss with the method that gave it."""
+
+    name: str
+    weight: float
+    log_loss: float
+    log_loss_se: float
+    method: str
+    converged: bool
+
+
+class Change(NamedTuple):
+    """What a coefficient is the effect of, in the input numbered `source`.
+
+    That is one more "unit", a "missing" value, or the "category" `level` in place of `reference`.
+    """
+
+    source: int
+    kind: Literal["unit", "missing", "category"]
+    level: int = 0
+    reference: int = 0
+
+
+@dataclass(frozen=True)
+class Coefficients:
+    """The slopes of a linear score in the inputs' own units, one for each of `changes`.
+
+    `draws` gives (draw, change) slopes and (draw, cut) cut points: those behind the posterior's
+    draws of probabilities. The score is 0 where numbers are 0 and categories are the reference.
+    """
+
+    link: Link
+    changes: tuple[Change, ...]
+    mean: np.ndarray
+    sd: np.ndarray
+    draws: Callable[[], tuple[np.ndarray, np.ndarray]]
+
+
+@dataclass(frozen=True)
+class Factor:
+    """One factor of a MARS term, on the input numbered `source`, in that input's own units.
+
+    A "step" or "hinge" is active `above` its `knot` or else below it, and a "straight" factor is
+    the distance from `knot`. `if_missing` is their value where the input is missing. With
+    `on_percentiles`, distances are between percentiles of the training values.
+
+    "levels" is 1 for the categories in `levels`, where the code after the last category stands
+    for a missing value. "known" and "missing" are 1 where the input is so.
+    """
+
+    source: int
+    kind: Literal["step", "hinge", "straight", "levels", "known", "missing"]
+    knot: float = 0.0
+    above: bool = True
+    degree: int = 1
+    on_percentiles: bool = False
+    if_missing: float = 0.0
+    levels: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class TermKind:
+    """MARS terms that differ only in their knots, at the median knots.
+
+    `score` is the class whose score they enter, or the top rank for an ordinal score. `inclusion`
+    is the share of draws that hold one, and `coefficient` their mean total in those draws. `size`
+    says how much they matter, on a scale that all terms share.
+    """
+
+    score: int
+    factors: tuple[Factor, ...]
+    coefficient: float
+    inclusion: float
+    size: float
+
+
+@dataclass(frozen=True)
+class Terms:
+    """The terms of one MARS model, which may be the `gate` of a tree. `kinds` takes some time."""
+
+    kinds: Callable[[], list[TermKind]]
+    gate: Node | None = None

@@ -1,0 +1,82 @@
+"""A fitted model's draws in ArviZ's layout.
+
+The tree is built directly, since ArviZ's own converters differ between its versions 0 and 1.
+"""
+
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import xarray
+
+from rung.core.mixing import rhat_and_ess
+from rung.errors import RungError
+from rung.estimators.coefficients import change_in_words
+from rung.estimators.older_arviz import tree_class
+from rung.fitted import Fitted
+from rung.tables.text import as_text
+from rung.tables.training import given_rows
+
+# ArviZ gives each row a plot of its own, and refuses to draw more than about forty.
+_MOST_WATCHED_ROWS = 8
+_DRAWS = ("chain", "draw")
+
+
+def data_tree(fitted: Fitted, X: Any, y: Any) -> xarray.DataTree:
+    if X is None and y is not None:
+        raise RungError("y was given without its rows. Give both: to_arviz(X, y).")
+    groups = {"posterior": _traces(fitted) | _coefficients(fitted)}
+    if X is not None:
+        x = fitted.encode(X)
+        draws = fitted.draws(x)
+        probability = xarray.DataArray(
+            fitted.by_class(draws),
+            dims=(*_DRAWS, "row", "class"),
+            coords={"class": fitted.labels.classes},
+        )
+        if y is None:
+            groups["posterior"]["probability"] = probability
+        else:
+            codes = given_rows(fitted.schema, fitted.labels, x, y, None).data.y
+            own = np.maximum(draws[:, :, np.arange(len(codes)), codes], 1e-300)
+            groups |= {
+                "predictions": {"probability": probability},
+                "log_likelihood": {"y": xarray.DataArray(np.log(own), dims=(*_DRAWS, "row"))},
+                "observed_data": {"y": xarray.DataArray(fitted.labels.levels[codes], dims="row")},
+            }
+    return tree_class().from_dict({name: _dataset(group) for name, group in groups.items()})
+
+
+def _dataset(variables: dict[str, xarray.DataArray]) -> xarray.Dataset:
+    dataset = xarray.Dataset(variables, attrs={"inference_library": "rung"})
+    unnamed = {axis: size for axis, size in dataset.sizes.items() if axis not in dataset.coords}
+    return dataset.assign_coords({axis: np.arange(size) for axis, size in unnamed.items()})
+
+
+def _traces(fitted: Fitted) -> dict[str, xarray.DataArray]:
+    found = {}
+    for name, trace in fitted.diagnostics.traces.items():
+        if trace.ndim == 2:
+            found[name] = xarray.DataArray(trace, dims=_DRAWS)
+        else:
+            worst = np.sort(np.argsort(-rhat_and_ess(trace)[0], kind="stable")[:_MOST_WATCHED_ROWS])
+            found[name] = xarray.DataArray(
+                trace[:, :, worst], dims=(*_DRAWS, "row"), coords={"row": worst}
+            )
+    return found
+
+
+def _coefficients(fitted: Fitted) -> dict[str, xarray.DataArray]:
+    coefficients = fitted.posterior.describe_coefficients()
+    if coefficients is None:
+        return {}
+    terms = []
+    for change in coefficients.changes:
+        name, words = change_in_words(fitted.schema, change)
+        terms.append(name if change.kind == "unit" else f"{name}: {words}")
+    between = ["|".join(map(as_text, pair)) for pair in pairwise(fitted.labels.values)]
+    slopes, cuts = coefficients.draws()
+    found = {"cut_point": xarray.DataArray(cuts[None], {"cut": between}, (*_DRAWS, "cut"))}
+    if terms:
+        found["coefficient"] = xarray.DataArray(slopes[None], {"term": terms}, (*_DRAWS, "term"))
+    return found

@@ -1,0 +1,194 @@
+"""Passages that many docstrings share, so that each name's `help()` is whole by itself."""
+
+import re
+import textwrap
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+Documented = TypeVar("Documented", bound=Callable[..., Any])
+
+_PASSAGES = {
+    "order": """
+        order : list or "sorted", default=None
+            The labels from low to high, with any that never occur. Numbers and ordered
+            categoricals have an order of their own, but text needs this.
+        """,
+    "costs": """
+        costs : dict, DataFrame, "absolute" or "squared", default=None
+            The prices of mistakes: ``{true: price}``, ``{true: {predicted: price}}``, a frame
+            with the true labels as rows or, for ordered labels, the distance in ranks or its
+            square. A mistake without a price costs 1. Costs never change the probabilities.
+        """,
+    "jobs": """
+        n_jobs : int, default=None
+            The number of threads. None follows `joblib.parallel_config` if that sets a number,
+            and is otherwise every core.
+        progress : bool or "auto", default="auto"
+            Whether to show progress on standard error. "auto" does in a terminal or notebook.
+        """,
+    "common": """
+        $costs
+        random_state : int, Generator or RandomState, default=None
+            A seed gives one result, whatever `n_jobs` or the order of the rows.
+        $jobs
+        """,
+    "checkpoint": """
+        checkpoint : path, default=None
+            A folder where sampling is saved as it goes. The same fit, run again, resumes from it.
+        """,
+    "terms": """
+        max_interaction : int or "auto", default="auto"
+            The most factors in a term. 1 gives an additive model, and "auto" is 3.
+        degrees : int, tuple of int or "auto", default="auto"
+            The powers that a term may have, from 0 to 5: 0 is a step, and 1 a hinge. "auto" has
+            both, and straight terms with no knot.
+        coef_prior : {"auto", "laplace", "normal"}, default="auto"
+            The coefficients' prior. "auto" is normal below 2,000 cases, and Laplace from there.
+        max_terms : int or "auto", default="auto"
+            The limit on terms, over all classes. "auto" is 500 for each score, or fewer on
+            tables of over 100,000 rows.
+        standardize : bool, default=True
+            Whether inputs and terms are centred and scaled.
+        """,
+    "sampling": """
+        sampler : {"surrogate", "holmes"}, default="surrogate"
+            "surrogate" guides its moves by a Gaussian approximation. "holmes" is the random walk
+            of Holmes's program, for which a sweep is a single move. Both have one posterior.
+        step_size : float or "auto", default="auto"
+            The step of Holmes's sampler. "auto" tunes it to accept a fifth of the moves.
+        n_chains : int, default=4
+            The number of chains.
+        n_warmup : int or "auto", default="auto"
+            Each chain's sweeps before draws are kept. "auto" goes on until the chains meet.
+        n_draws : int or "auto", default="auto"
+            Each chain's sweeps after warm-up. "auto" goes on until the chains agree on the
+            probabilities, or reach a limit of work.
+        thin : int or "auto", default="auto"
+            One draw is kept in so many sweeps. "auto" keeps at most 1,000 of each chain.
+        effort : float, default=1.0
+            Multiplies the limit of work, which is a minute or two of one core.
+        max_seconds : float, default=None
+            Stops sampling by the clock, so that the result depends on the machine's load.
+        $checkpoint
+        """,
+    "attributes": """
+        classes_ : ndarray of shape (n_classes,)
+            The labels seen in training, sorted. They name the columns of `predict_proba`.
+        diagnostics_ : Diagnostics
+            Print it for the verdict on the fit. It holds `converged`, `rhat`, `ess` and `traces`.
+        n_features_in_ : int
+            The number of input columns.
+        feature_names_in_ : ndarray of shape (n_features_in_,)
+            Their names, if the training table had any.
+        """,
+    "ordinal_attributes": """
+        levels_ : ndarray of shape (n_levels,)
+            The labels in rank order, with any in `order` that were never seen.
+        $attributes
+        """,
+    "mars_references": """
+        Denison, Holmes, Mallick and Smith (2002). Bayesian Methods for Nonlinear Classification
+        and Regression.
+
+        Friedman (1991). Multivariate adaptive regression splines.
+
+        Green (1995). Reversible jump Markov chain Monte Carlo computation and Bayesian model
+        determination.
+        """,
+    "model": """
+        model : fitted Rung estimator or Pipeline
+            The model, or a scikit-learn pipeline that ends in one.
+        """,
+    "X": """
+        X : array or DataFrame of shape (n_rows, n_inputs)
+            The rows. Columns are matched by name if both they and the model have names.
+        """,
+    "training_X": """
+        X : array or DataFrame of shape (n_rows, n_inputs)
+            A pandas or Polars frame may hold numbers, text, categories, booleans, dates and
+            missing values.
+        """,
+    "y": """
+        y : array-like of shape (n_rows,)
+            The true labels.
+        """,
+    "sample_weight": """
+        sample_weight : array-like of shape (n_rows,), default=None
+            Weights are counts: 2 is the row twice, and 0 is no row.
+        """,
+    "groups": """
+        groups : array-like of shape (n_rows,), default=None
+            Rows that share a value, such as one patient's visits, are held out together.
+        """,
+    "interval": """
+        interval : float, default=0.9
+            The probability of each central credible interval.
+        """,
+    "ax": """
+        ax : matplotlib.axes.Axes, default=None
+            Where to draw. None makes a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes drawn on.
+        """,
+    "data": """
+        >>> import numpy as np, pandas as pd, rung
+        >>> rng = np.random.default_rng(0)
+        >>> X = pd.DataFrame(rng.normal(size=(200, 2)), columns=["debt", "age"])
+        >>> order = ["low", "mid", "high"]
+        >>> y = np.take(order, np.digitize(3 * X["debt"] + rng.logistic(size=200), [-2, 2]))
+        """,
+    "fitted": """
+        $data
+        >>> model = rung.OrdinalLinear(order=order, random_state=0).fit(X, y)
+        """,
+    "held_out": """
+        $data
+        >>> model = rung.OrdinalLinear(order=order, random_state=0).fit(X[:100], y[:100])
+        """,
+    "with_terms": """
+        $data
+        >>> model = rung.OrdinalMARS(order=order, max_interaction=1, random_state=0).fit(X, y)
+        """,
+    "with_tree": """
+        $data
+        >>> model = rung.OrdinalHME(order=order, tree=("low", ("mid", "high"))).fit(X, y)
+        """,
+    "y_true": """
+        y_true : array-like of shape (n_rows,)
+            The true labels.
+        """,
+    "y_pred": """
+        $y_true
+        y_pred : array-like of shape (n_rows,)
+            The predicted labels.
+        """,
+    "proba": """
+        $y_true
+        proba : array or DataFrame of shape (n_rows, n_classes)
+            The result of `predict_proba` or of `predict_table`.
+        $order
+        labels : array-like of shape (n_classes,), default=None
+            The label of each column of an array, such as `model.classes_`. None is sorted order.
+        $sample_weight
+        """,
+    "new": """
+        >>> new = pd.DataFrame({"debt": [-2.0, 2.0], "age": [0.0, 0.0]})
+        """,
+}
+
+
+def documented(target: Documented) -> Documented:
+    """Replaces each line such as `$costs` in the docstring by that passage."""
+    if target.__doc__:  # `python -OO` removes docstrings.
+        target.__doc__ = _filled(target.__doc__)
+    return target
+
+
+def _filled(text: str) -> str:
+    def passage(line: re.Match[str]) -> str:
+        return textwrap.indent(_filled(textwrap.dedent(_PASSAGES[line[2]]).strip()), line[1])
+
+    return re.sub(r"^( *)\$(\w+)$", passage, text, flags=re.MULTILINE)

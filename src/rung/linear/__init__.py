@@ -1,1 +1,0 @@
-"""Models that are linear in fixed features."""

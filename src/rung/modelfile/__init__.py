@@ -1,0 +1,45 @@
+"""Writing and opening model files. docs/model-file.md describes the format."""
+
+from collections.abc import Mapping
+
+from rung.core.soundness import Unsound
+from rung.errors import RungError
+from rung.modelfile import archive, format_1
+from rung.modelfile.codecs import Codec
+from rung.modelfile.saved import Saved
+from rung.runtime.files import PathLike
+
+# Each version's table reads its files into today's records. Files are written in the last.
+FORMATS: Mapping[int, Codec] = {1: format_1.CONTENT}
+
+
+def write(path: PathLike, saved: Saved) -> None:
+    try:
+        saved.check()
+    except Unsound as fault:
+        raise RuntimeError(
+            f"This model cannot be saved, since {fault}. That is a fault in Rung; please report it."
+        ) from fault
+    version, arrays = max(FORMATS), archive.Arrays()
+    archive.write(path, version, FORMATS[version].write(saved, arrays), arrays)
+
+
+def read(path: PathLike) -> Saved:
+    """Only `Unsound` is blamed on the file. Any other exception is a fault of ours."""
+    try:
+        with archive.opened(path, max(FORMATS)) as file:
+            saved: Saved = FORMATS[file.version].read(file.content, file, "content")
+        saved.check()
+    except Unsound as fault:
+        raise RungError(
+            f"The model file {path} is damaged: {str(fault)[:300]}. "
+            "Copy it again, or fit the model again."
+        ) from fault
+    except (RungError, MemoryError):
+        raise
+    except Exception as error:
+        raise RuntimeError(
+            f"Rung failed while opening {path}. The file may well be sound, so keep it. "
+            "This is a fault in Rung; please report it."
+        ) from error
+    return saved

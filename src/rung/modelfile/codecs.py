@@ -1,0 +1,214 @@
+"""The kinds of entry in a model file's header, from which each version's table is built.
+
+A codec writes a value as JSON, and reads it back after checking its type. `where` is the entry's
+path in the header, for messages.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from rung.core.soundness import FINITE, Unsound, require
+from rung.errors import listed
+from rung.modelfile.archive import Archive, Arrays
+
+
+class Codec(ABC):
+    @abstractmethod
+    def write(self, value: Any, arrays: Arrays) -> Any: ...
+
+    @abstractmethod
+    def read(self, entry: Any, file: Archive, where: str) -> Any:
+        """Raises `Unsound` for an entry that `write` could not have given."""
+
+
+def marked(entry: Any, mark: str, kind: type, where: str) -> Any:
+    """What an entry such as {"tuple": [...]} holds."""
+    fits = isinstance(entry, dict) and list(entry) == [mark] and isinstance(entry[mark], kind)
+    require(fits, f"{where} should be marked as {mark!r}")
+    return entry[mark]
+
+
+@dataclass(frozen=True)
+class Scalar(Codec):
+    """A value of one of the `types`. Infinities and NaN are written as {"float": "inf"}."""
+
+    description: str
+    types: tuple[type, ...]
+    least: float = -math.inf
+    as_float: bool = False
+
+    def write(self, value: Any, arrays: Arrays) -> Any:
+        value = value.item() if isinstance(value, np.generic) else value
+        if isinstance(value, float) and not math.isfinite(value):
+            return {"float": str(value)}
+        return value
+
+    def read(self, entry: Any, file: Archive, where: str) -> Any:
+        if entry in ({"float": "inf"}, {"float": "-inf"}, {"float": "nan"}):
+            entry = float(entry["float"])
+        fits = type(entry) in self.types
+        if type(entry) is int:
+            fits = fits and self.least <= entry and abs(entry) <= FINITE
+        require(fits, f"{where} should be {self.description}, not {listed([entry])}")
+        return float(entry) if self.as_float else entry
+
+
+@dataclass(frozen=True)
+class Coded(Codec):
+    """One of a few values. `meanings` gives the value for each stored word or number."""
+
+    meanings: Mapping[str | int, Any]
+
+    def write(self, value: Any, arrays: Arrays) -> Any:
+        return {meaning: code for code, meaning in self.meanings.items()}[value]
+
+    def read(self, entry: Any, file: Archive, where: str) -> Any:
+        known = type(entry) in (str, int) and entry in self.meanings
+        require(known, f"{where} should be one of {listed(self.meanings)}, not {listed([entry])}")
+        return self.meanings[entry]
+
+
+@dataclass(frozen=True)
+class Array(Codec):
+    """An array with `ndim` axes, stored as `dtype` or as a narrower type of its kind.
+
+    `to_stored` and `from_stored` translate any codes in it.
+    """
+
+    dtype: Any
+    ndim: int
+    to_stored: Callable[[np.ndarray], np.ndarray] = np.asarray
+    from_stored: Callable[[np.ndarray], np.ndarray] = np.asarray
+
+    def write(self, value: np.ndarray, arrays: Arrays) -> Any:
+        return {"array": arrays.add(self.to_stored(value))}
+
+    def read(self, entry: Any, file: Archive, where: str) -> np.ndarray:
+        array, dtype = file.array(marked(entry, "array", str, where)), np.dtype(self.dtype)
+        same_kind = (array.dtype.kind, array.dtype.names) == (dtype.kind, dtype.names)
+        require(same_kind and np.can_cast(array.dtype, dtype), f"{where} has the wrong type")
+        require(array.ndim == self.ndim, f"{where} should have {self.ndim} axes, not {array.ndim}")
+        return self.from_stored(array.astype(dtype, copy=False))
+
+
+@dataclass(frozen=True)
+class TupleOf(Codec):
+    """Written as {"tuple": [...]}."""
+
+    item: Codec
+    length: int | None = None
+
+    def write(self, value: Sequence[Any], arrays: Arrays) -> Any:
+        return {"tuple": [self.item.write(each, arrays) for each in value]}
+
+    def read(self, entry: Any, file: Archive, where: str) -> tuple[Any, ...]:
+        items = marked(entry, "tuple", list, where)
+        require(self.length in (None, len(items)), f"{where} should have {self.length} items")
+        return tuple(self.item.read(each, file, f"{where}[{i}]") for i, each in enumerate(items))
+
+
+@dataclass(frozen=True)
+class DictOf(Codec):
+    """Written as {"dict": [[key, value], ...]}, since JSON's own keys can only be text."""
+
+    key: Codec
+    item: Codec
+
+    def write(self, value: Mapping[Any, Any], arrays: Arrays) -> Any:
+        pairs = [[self.key.write(k, arrays), self.item.write(v, arrays)] for k, v in value.items()]
+        return {"dict": pairs}
+
+    def read(self, entry: Any, file: Archive, where: str) -> dict[Any, Any]:
+        found = {}
+        for pair in marked(entry, "dict", list, where):
+            require(isinstance(pair, list) and len(pair) == 2, f"{where} should hold pairs")
+            key = self.key.read(pair[0], file, f"a key of {where}")
+            require(key not in found, f"{where} has {listed([key])} twice")
+            found[key] = self.item.read(pair[1], file, f"{where}.{key}")
+        return found
+
+
+@dataclass(frozen=True)
+class Verbatim(Codec):
+    """JSON that another codec will read, or has written."""
+
+    def write(self, value: Any, arrays: Arrays) -> Any:
+        return value
+
+    def read(self, entry: Any, file: Archive, where: str) -> Any:
+        return entry
+
+
+@dataclass(frozen=True)
+class Record(Codec):
+    """Written as {"record": name, "fields": {...}}, and read by calling `constructor`.
+
+    `name` and the keys of `fields` are the stored names, which never change. Where the code has
+    come to call a field something else, `renamed` gives the attribute for the stored name.
+    """
+
+    name: str
+    constructor: type
+    fields: Mapping[str, Codec]
+    renamed: Mapping[str, str] = field(default_factory=dict)
+
+    def write(self, value: Any, arrays: Arrays) -> Any:
+        return {"record": self.name, "fields": self.write_fields(value, arrays)}
+
+    def read(self, entry: Any, file: Archive, where: str) -> Any:
+        name, fields = _record(entry, where)
+        require(name == self.name, f"{where} should be a {self.name}, not {listed([name])}")
+        return self.read_fields(fields, file, where)
+
+    def write_fields(self, value: Any, arrays: Arrays) -> dict[str, Any]:
+        return {
+            name: codec.write(getattr(value, self.renamed.get(name, name)), arrays)
+            for name, codec in self.fields.items()
+        }
+
+    def read_fields(self, entries: Mapping[str, Any], file: Archive, where: str) -> Any:
+        absent = [name for name in self.fields if name not in entries]
+        unknown = [name for name in entries if name not in self.fields]
+        require(not absent, f"{where} lacks {listed(absent)}")
+        require(not unknown, f"{where} has the unknown field {listed(unknown)}")
+        values = {
+            self.renamed.get(name, name): codec.read(entries[name], file, f"{where}.{name}")
+            for name, codec in self.fields.items()
+        }
+        return self.constructor(**values)
+
+
+@dataclass(frozen=True)
+class OneOf(Codec):
+    """Any of several records. They are listed by a function, so that one may hold another."""
+
+    records: Callable[[], Sequence[Record]]
+
+    def write(self, value: Any, arrays: Arrays) -> Any:
+        by_type = {record.constructor: record for record in self.records()}
+        return by_type[type(value)].write(value, arrays)
+
+    def read(self, entry: Any, file: Archive, where: str) -> Any:
+        name, fields = _record(entry, where)
+        by_name = {record.name: record for record in self.records()}
+        require(name in by_name, f"{where} cannot be a {listed([name])}")
+        return by_name[name].read_fields(fields, file, where)
+
+
+def _record(entry: Any, where: str) -> tuple[str, dict[str, Any]]:
+    match entry:
+        case {"record": str(name), "fields": dict(fields), **others} if not others:
+            return name, fields
+    raise Unsound(f"{where} should be a record")
+
+
+TEXT = Scalar("text", (str,))
+TEXT_OR_NONE = Scalar("text or null", (str, type(None)))
+TRUTH = Scalar("true or false", (bool,))
+COUNT = Scalar("a whole number, 0 or more", (int,), least=0)
+NUMBER = Scalar("a number", (int, float), as_float=True)

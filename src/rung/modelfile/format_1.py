@@ -1,0 +1,250 @@
+"""Format 1: every stored name and code, and what it is today.
+
+Released files hold these names and codes, so nothing that is stored may change. When the code
+changes, change what they map to: a constructor, `renamed`, or the meaning of a code.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from rung.core import features, links
+from rung.core.diagnostics import Diagnostics
+from rung.core.parts import Standing
+from rung.core.soundness import require
+from rung.modelfile.archive import Archive, Arrays
+from rung.modelfile.codecs import (
+    COUNT,
+    NUMBER,
+    TEXT,
+    TEXT_OR_NONE,
+    TRUTH,
+    Array,
+    Codec,
+    Coded,
+    DictOf,
+    OneOf,
+    Record,
+    Scalar,
+    TupleOf,
+    Verbatim,
+    marked,
+)
+from rung.modelfile.recipes import Recipes
+from rung.modelfile.saved import Saved
+from rung.models.gp.posterior import GPPosterior
+from rung.models.linear.posterior import LinearPosterior
+from rung.models.mars import state
+from rung.models.mars.draws import Draws
+from rung.models.mars.inputs import Category, Number
+from rung.models.mars.posterior import MarsPosterior
+from rung.models.stack.neighbours import NeighbourPosterior
+from rung.models.stack.posterior import StackPosterior
+from rung.models.svm.posterior import SVMPredictor
+from rung.models.tree.basis import LinearBasis, RadialBasis, RawInputs
+from rung.models.tree.gate_posteriors import BinaryPosterior, GaussianWeights, SampledWeights
+from rung.models.tree.posterior import TreePosterior
+from rung.tables.labels import Labels
+from rung.tables.origin import Origin
+from rung.tables.schema import Column, Schema
+
+# Codes
+
+_LINKS = Coded({"logit": links.LOGIT, "probit": links.PROBIT, "cloglog": links.CLOGLOG})
+_COLUMN_KINDS = Coded({kind: kind for kind in ("number", "date", "category", "empty")})
+_WRITTEN = Coded({form: form for form in ("", "percent", "day-first", "month-first")})
+_FAMILIES = Coded({0: state.SOFTMAX, 1: state.ORDINAL_LOGIT, 2: state.ORDINAL_PROBIT})
+# From 0 up, a feature's level is a category, and a factor's degree is a power.
+_FEATURE_LEVELS = {-1: features.NUMBER, -2: features.MISSING}
+_DEGREES = {-1: state.STRAIGHT}
+_FACTOR_KINDS = {
+    0: state.UNUSED,
+    1: state.ABOVE,
+    2: state.BELOW,
+    3: state.KNOWN,
+    4: state.LEVEL,
+    5: state.SUBSET,
+}
+# A subset has 48 bits, of which the last stands for all later categories.
+_FACTOR = np.dtype(
+    [
+        ("subset", "<i8"),
+        ("input", "<i4"),
+        ("position", "<i4"),
+        ("knot", "<f4"),
+        ("if_missing", "<f4"),
+        ("kind", "<i4"),
+        ("degree", "<i4"),
+    ]
+)
+
+
+def _recoded(values: np.ndarray, codes: Mapping[int, int], backwards: bool) -> np.ndarray:
+    out = values.copy()
+    for stored, present in codes.items():
+        out[values == (present if backwards else stored)] = stored if backwards else present
+    return out
+
+
+def _copied_factors(factors: np.ndarray, dtype: np.dtype[Any], backwards: bool) -> np.ndarray:
+    out = np.zeros(factors.shape, dtype)
+    for name in ("subset", "input", "position", "knot", "if_missing"):
+        out[name] = factors[name]
+    out["kind"] = _recoded(factors["kind"], _FACTOR_KINDS, backwards)
+    out["degree"] = _recoded(factors["degree"], _DEGREES, backwards)
+    return out
+
+
+def _read_factors(factors: np.ndarray) -> np.ndarray:
+    require(np.isin(factors["kind"], list(_FACTOR_KINDS)).all(), "a factor is of no known kind")
+    return _copied_factors(factors, state.FACTOR, backwards=False)
+
+
+class _Trace(Codec):
+    """An array of numbers, whose type and axes depend on what it is the trace of."""
+
+    def write(self, value: np.ndarray, arrays: Arrays) -> Any:
+        return {"array": arrays.add(value)}
+
+    def read(self, entry: Any, file: Archive, where: str) -> np.ndarray:
+        trace = file.array(marked(entry, "array", str, where))
+        require(trace.dtype.kind in "if", f"{where} has the wrong type")
+        return trace
+
+
+class _Content(Record):
+    """The outermost entry. It is a dictionary, and not marked as a record."""
+
+    def write(self, value: Any, arrays: Arrays) -> Any:
+        return DictOf(TEXT, Verbatim()).write(self.write_fields(value, arrays), arrays)
+
+    def read(self, entry: Any, file: Archive, where: str) -> Any:
+        return self.read_fields(DictOf(TEXT, Verbatim()).read(entry, file, where), file, where)
+
+
+_VECTOR = Array("f8", 1)
+_MATRIX = Array("f8", 2)
+_RANGE = TupleOf(NUMBER, length=2)
+_FIGURES = DictOf(TEXT, NUMBER)
+_LEVELS = Array(
+    "i8",
+    1,
+    to_stored=lambda levels: _recoded(levels, _FEATURE_LEVELS, backwards=True),
+    from_stored=lambda levels: _recoded(levels, _FEATURE_LEVELS, backwards=False),
+)
+_FACTORS = Array(
+    _FACTOR,
+    2,
+    to_stored=lambda factors: _copied_factors(factors, _FACTOR, backwards=True),
+    from_stored=_read_factors,
+)
+
+# Estimators and their options
+
+_COMMON = "costs random_state n_jobs progress"
+_CHAINS = "n_chains n_warmup n_draws thin effort checkpoint"
+_TERMS = "max_interaction degrees coef_prior max_terms standardize sampler step_size max_seconds"
+_RECIPE = Recipes(
+    {
+        "MARSClassifier": f"shared_terms prior {_TERMS} {_CHAINS} {_COMMON}".split(),
+        "OrdinalGP": f"order inference length_scale n_inducing {_COMMON}".split(),
+        "OrdinalHME": f"order gate tree inference prior {_CHAINS} {_COMMON}".split(),
+        "OrdinalLinear": f"order link prior_scale {_COMMON}".split(),
+        "OrdinalMARS": f"order link {_TERMS} {_CHAINS} {_COMMON}".split(),
+        "OrdinalSVM": f"order method C gamma n_folds {_COMMON}".split(),
+        "OrdinalStack": f"order models effort checkpoint {_COMMON}".split(),
+    }
+)
+
+# Records
+# fmt: off
+
+_COLUMN = Record("Column", Column, {
+    "name": TEXT, "kind": _COLUMN_KINDS, "categories": TupleOf(TEXT), "span": _RANGE,
+    "written": _WRITTEN,
+})
+_SCHEMA = Record("Schema", Schema, {"columns": TupleOf(_COLUMN), "named": TRUTH})
+_LABELS = Record("Labels", Labels, {
+    "values": TupleOf(Scalar("text or a number", (str, int, float, bool))),
+    "seen": TupleOf(TRUTH), "ordered": TRUTH,
+})
+_ORIGIN = Record("Origin", Origin, {
+    "target": TEXT_OR_NONE, "weight": TEXT_OR_NONE, "class_weight": _VECTOR,
+    "marks": Array("u4", 1), "counts": Array("f4", 1), "repeats": NUMBER,
+    "notices": TupleOf(TEXT), "group": TEXT_OR_NONE, "command": TEXT,
+})
+_DIAGNOSTICS = Record("Diagnostics", Diagnostics, {
+    "converged": TRUTH, "verdict": TEXT, "notes": TupleOf(TEXT),
+    "rhat": _FIGURES, "ess": _FIGURES, "acceptance": _FIGURES, "traces": DictOf(TEXT, _Trace()),
+    "n_warmup": COUNT, "n_sweeps": COUNT, "interrupted": TRUTH,
+})
+_FEATURES = Record("Features", features.Features, {
+    "source": Array("i8", 1), "level": _LEVELS,
+    "centre": _VECTOR, "scale": _VECTOR, "low": _VECTOR, "high": _VECTOR,
+})
+_POSTERIOR: Codec = OneOf(lambda: (_LINEAR, _GP, _SVM, _MARS, _TREE, _NEIGHBOURS, _STACK))
+
+_LINEAR: Record = Record("LinearPosterior", LinearPosterior, {
+    "features": _FEATURES, "link": _LINKS, "mean": _VECTOR, "root": _MATRIX, "seed": COUNT,
+})
+_GP: Record = Record("GPPosterior", GPPosterior, {
+    "features": _FEATURES, "scale": _VECTOR, "amplitude": NUMBER, "cuts": _VECTOR,
+    "points": _MATRIX, "whiten": _MATRIX, "mean": _VECTOR, "root": _MATRIX,
+    "log_evidence": NUMBER, "seed": COUNT,
+})
+_SVM: Record = Record("SVMPredictor", SVMPredictor, {
+    "features": _FEATURES, "support": _MATRIX, "coef": _VECTOR, "gamma": NUMBER, "cost": NUMBER,
+    "thresholds": _VECTOR, "cuts": _VECTOR, "slope": NUMBER,
+})
+
+_MARS_INPUTS = (
+    Record("Number", Number, {
+        "source": COUNT, "centre": NUMBER, "scale": NUMBER, "bounds": _RANGE, "fill": NUMBER,
+        "ranks": _MATRIX,
+    }),
+    Record("Category", Category, {"source": COUNT, "recode": _VECTOR, "shares": _VECTOR}),
+)
+_DRAWS = Record("Draws", Draws, {
+    "factors": _FACTORS, "term": Array("i4", 1), "coef": Array("f4", 2), "count": Array("i4", 2),
+    "intercept": _MATRIX, "cuts": _MATRIX, "trace": _MATRIX,
+})
+_MARS: Record = Record("MarsPosterior", MarsPosterior, {
+    "inputs": TupleOf(OneOf(lambda: _MARS_INPUTS)), "stored": _DRAWS, "family": _FAMILIES,
+    "n_classes": COUNT, "n_chains": COUNT,
+})
+
+_BASES = (
+    Record("LinearBasis", LinearBasis, {"features": _FEATURES}),
+    Record("RadialBasis", RadialBasis, {
+        "features": _FEATURES, "centres": _MATRIX, "width": NUMBER,
+    }),
+    Record("RawInputs", RawInputs, {}),
+)
+_GATES = (
+    Record("GaussianGate", GaussianWeights, {"mean": _VECTOR, "root": _MATRIX, "seed": COUNT}),
+    Record("SampledGate", SampledWeights, {"weights": _MATRIX}),
+    Record("ModelGate", BinaryPosterior, {"model": _POSTERIOR, "n_tree_draws": COUNT},
+           renamed={"model": "posterior"}),
+)
+_TREE: Record = Record("TreePosterior", TreePosterior, {
+    "basis": OneOf(lambda: _BASES), "gates": TupleOf(OneOf(lambda: _GATES)),
+    "nodes": Array("i8", 2), "share": _VECTOR, "holds": Array(bool, 3), "log_evidence": NUMBER,
+})
+
+_NEIGHBOURS: Record = Record("NeighbourPosterior", NeighbourPosterior, {
+    "features": _FEATURES, "points": _MATRIX, "votes": _MATRIX, "width": NUMBER, "power": NUMBER,
+    "prior": _VECTOR, "seed": COUNT,
+})
+_STANDING = Record("Standing", Standing, {
+    "name": TEXT, "weight": NUMBER, "log_loss": NUMBER, "log_loss_se": NUMBER, "method": TEXT,
+    "converged": TRUTH,
+})
+_STACK: Record = Record("StackPosterior", StackPosterior, {
+    "standings": TupleOf(_STANDING), "members": TupleOf(_POSTERIOR), "source": Array("i8", 2),
+})
+
+CONTENT = _Content("content", Saved, {
+    "recipe": _RECIPE, "schema": _SCHEMA, "labels": _LABELS, "origin": _ORIGIN,
+    "posterior": _POSTERIOR, "diagnostics": _DIAGNOSTICS,
+})

@@ -1,0 +1,79 @@
+"""What a model file holds, whatever its version."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from rung.core.diagnostics import Diagnostics
+from rung.core.posterior import Posterior
+from rung.core.soundness import require
+from rung.fitted import Fitted
+from rung.models.gp.posterior import GPPosterior
+from rung.models.linear.posterior import LinearPosterior
+from rung.models.mars.posterior import MarsPosterior
+from rung.models.stack.posterior import StackPosterior
+from rung.models.svm.posterior import SVMPredictor
+from rung.models.tree.posterior import TreePosterior
+from rung.tables.labels import Labels
+from rung.tables.origin import Origin
+from rung.tables.schema import Schema
+
+# For each estimator, its posterior and whether its labels are ordered.
+_ESTIMATORS: Mapping[str, tuple[type[Posterior], bool]] = {
+    "MARSClassifier": (MarsPosterior, False),
+    "OrdinalGP": (GPPosterior, True),
+    "OrdinalHME": (TreePosterior, True),
+    "OrdinalLinear": (LinearPosterior, True),
+    "OrdinalMARS": (MarsPosterior, True),
+    "OrdinalSVM": (SVMPredictor, True),
+    "OrdinalStack": (StackPosterior, True),
+}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """An estimator before fitting. Its options are plain values, and a stack's hold recipes."""
+
+    estimator: str
+    options: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Saved:
+    recipe: Recipe
+    schema: Schema
+    labels: Labels
+    origin: Origin
+    posterior: Posterior
+    diagnostics: Diagnostics
+
+    @classmethod
+    def of(cls, recipe: Recipe, fitted: Fitted) -> "Saved":
+        return cls(
+            recipe,
+            fitted.schema,
+            fitted.labels,
+            fitted.origin,
+            fitted.posterior,
+            fitted.diagnostics,
+        )
+
+    @property
+    def fitted(self) -> Fitted:
+        options = self.recipe.options
+        return Fitted(
+            self.recipe.estimator,
+            self.schema,
+            self.labels,
+            self.posterior,
+            self.diagnostics,
+            self.origin,
+            options.get("costs"),
+            options.get("n_jobs"),
+        )
+
+    def check(self) -> None:
+        kind, ordered = _ESTIMATORS[self.recipe.estimator]
+        require(type(self.posterior) is kind, "the posterior is not of the estimator's kind")
+        require(self.labels.ordered == ordered, "the labels are not of the estimator's kind")
+        self.fitted.check()

@@ -1,0 +1,93 @@
+"""Fitting an ordinal Gaussian process."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg.lapack import dtrtri
+
+from rung.core.centres import k_means
+from rung.core.data import Data
+from rung.core.diagnostics import optimised
+from rung.core.features import learn_features, n_features
+from rung.core.folds import subsample
+from rung.core.model import Fit, Model
+from rung.core.posterior import with_watched_draws
+from rung.models.gp.hyper import Inference, Search
+from rung.models.gp.inference import laplace, leave_one_out
+from rung.models.gp.posterior import GPPosterior
+from rung.runtime import progress
+from rung.runtime.parallel import one_blas_thread
+
+MOST_EXACT_ROWS = 1500
+N_INDUCING = 400
+_MOST_SEARCH_ROWS = 8000
+# Leave-one-out scores hold the length scales fixed. With fewer rows than this for each, a row has
+# so much say in them that its score is too good.
+_ROWS_PER_LENGTH_SCALE = 15
+
+
+@dataclass(frozen=True)
+class GPModel(Model):
+    """With `per_input`, each input has its own length scale. `n_inducing` of None is by size."""
+
+    inference: Inference = laplace
+    per_input: bool = False
+    n_inducing: int | None = None
+
+    def fit(self, rng: np.random.Generator, data: Data) -> Fit:
+        with one_blas_thread(), progress.task("Fitting the Gaussian process") as update:
+            return self._fit(rng, data, update)
+
+    def memory(self, data: Data) -> float:
+        n_rows = len(data.y)
+        rank = self._rank(n_rows)
+        search = 5 * min(n_rows, _MOST_SEARCH_ROWS) * rank + 8 * rank**2
+        return 8.0 * (n_rows * (rank + 2 * n_features(data) + 35) + search)
+
+    def _rank(self, n_rows: int) -> int:
+        """How many points span the covariance."""
+        return min(n_rows, self.n_inducing or (N_INDUCING if n_rows > MOST_EXACT_ROWS else n_rows))
+
+    def _fit(self, rng: np.random.Generator, data: Data, update: progress.Update) -> Fit:
+        features = learn_features(data)
+        few = subsample(rng, data, _MOST_SEARCH_ROWS)
+        x = features(few.x)
+        rank = self._rank(len(x))
+        inducing = k_means(rng, x, few.weight, rank) if rank < len(x) else None
+        groups = features.source if self.per_input else None
+        search = Search(x, few.y, few.weight, data.n_classes, inducing, groups)
+
+        # Laplace's method comes first, as a quick start for any other.
+        for stage, method in enumerate(dict.fromkeys([laplace, self.inference])):
+            converged = search.climb(method)
+            update(0.4 * (stage + 1))
+        hyper = search.unpack(search.point)
+        solver = hyper.solver(x if few is data else features(data.x), inducing)
+        start = search.sites if few is data else None
+        evidence = self.inference(solver, data.y, data.weight, hyper.cuts, start)
+
+        basis = solver.low_rank()
+        basis.condition(data.weight * evidence.sites.precision)
+        posterior = GPPosterior(
+            features,
+            hyper.scale,
+            hyper.amplitude,
+            hyper.cuts,
+            basis.inducing,
+            basis.whiten,
+            basis.mean(data.weight * evidence.sites.shift),
+            dtrtri(basis.factor, lower=True)[0].T,
+            evidence.value,
+            int(rng.integers(2**32)),
+        )
+        notes = []
+        if inducing is not None and self.n_inducing is None:
+            notes.append(
+                f"The table is large, so {len(inducing)} inducing points stand for its rows."
+            )
+        converged = converged and evidence.converged
+        verdict = optimised(converged, "the length scale, noise and cut points", tuple(notes))
+        loo = leave_one_out(basis, data.y, data.weight, hyper.cuts, evidence.sites)
+        if search.n_own * _ROWS_PER_LENGTH_SCALE > data.weight.sum():
+            loo.reliable[:] = False
+        return Fit(posterior, with_watched_draws(verdict, posterior, rng, data), lambda: loo)

@@ -1,0 +1,1 @@
+"""The proportional-odds model and its kin (McCullagh, 1980)."""

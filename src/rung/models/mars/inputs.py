@@ -1,0 +1,179 @@
+"""The inputs as the terms see them, and where knots may lie."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rung.core.data import Data, weighted_moments, weighted_quantiles
+from rung.core.soundness import (
+    FINITE,
+    check_array,
+    check_range,
+    check_rising,
+    check_standardising,
+    require,
+)
+
+_N_POSITIONS = 1024
+_MOST_ROW_POSITIONS = 2**15
+_N_RANK_POINTS = 64
+# A hinge goes on rising for this many standard deviations past the training range, then stops.
+_REACH = 0.5
+_SKEWED = 2.0
+_LARGEST = 1e12
+
+
+@dataclass(frozen=True)
+class Number:
+    """Standardised, held within `bounds`, and then mapped through `ranks` if that has points.
+
+    `fill` replaces missing values; it is NaN where training had some, so that terms see them.
+    """
+
+    source: int
+    centre: float
+    scale: float
+    bounds: tuple[float, float]
+    fill: float
+    ranks: np.ndarray  # (2, point)
+
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            values = np.where(np.isnan(values), self.fill, values) / self.scale
+        values = np.clip(values - self.centre / self.scale, *self.bounds)
+        return np.interp(values, *self.ranks) if self.ranks.size else values
+
+    def original(self, value: float) -> float:
+        """A knot in the column's own units."""
+        plain = np.interp(value, *self.ranks[::-1]) if self.ranks.size else value
+        return float(plain) * self.scale + self.centre
+
+    @property
+    def n_levels(self) -> int:
+        return 0
+
+    def check(self, n_levels: int) -> None:
+        require(n_levels == 0, "a column of categories is taken as numbers")
+        check_standardising(self.centre, self.scale)
+        check_rising("an input's bounds", np.array(self.bounds), (2,))
+        if not np.isnan(self.fill):
+            check_range("the stand-in for a missing value", self.fill, -FINITE, FINITE)
+        check_rising("an input's ranks", self.ranks, (2, self.ranks.shape[1]))
+
+
+@dataclass(frozen=True)
+class Category:
+    """`recode` renumbers by falling frequency, with its last entry for missing values.
+
+    That entry is NaN if training had none. `shares` are the frequencies in the new numbering.
+    """
+
+    source: int
+    recode: np.ndarray
+    shares: np.ndarray
+
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        return self.recode[np.where(np.isnan(values), -1, values).astype(int)]
+
+    @property
+    def n_levels(self) -> int:
+        return len(self.shares)
+
+    def check(self, n_levels: int) -> None:
+        require(0 < n_levels == len(self.recode) - 1, "an input's categories are not its column's")
+        codes = np.sort(self.recode[~np.isnan(self.recode)])
+        require(self.n_levels > 0, "an input has no categories")
+        require(np.array_equal(codes, np.arange(self.n_levels)), "an input's codes have gaps")
+        check_array("the shares of an input's categories", self.shares, codes.shape, 0, 1.001)
+
+
+Input = Number | Category
+
+
+def transform(inputs: tuple[Input, ...], x: np.ndarray, multiple: int) -> np.ndarray:
+    """(input, row) in single precision, padded with the last row to a `multiple` of rows."""
+    out = np.empty((len(inputs), -(-len(x) // multiple) * multiple), dtype=np.float32)
+    for values, each in zip(out, inputs, strict=True):
+        values[: len(x)] = each(x[:, each.source])
+        values[len(x) :] = values[len(x) - 1 : len(x)]
+    return out
+
+
+def learn_inputs(data: Data, standardize: bool, robust: bool) -> tuple[Input, ...]:
+    """The inputs that vary. If `robust`, skewed ones become ranks and none extrapolates far."""
+    inputs: list[Input] = []
+    for source, n_levels in enumerate(data.n_levels):
+        values = np.ascontiguousarray(data.x[:, source])
+        known = ~np.isnan(values)
+        if not known.any() or (known.all() and values.min() == values.max()):
+            continue
+        if n_levels:
+            inputs.append(
+                _category(source, np.where(known, values, n_levels), data.weight, n_levels)
+            )
+        else:
+            inputs.append(_number(source, values, known, data.weight, standardize, robust))
+    return tuple(inputs)
+
+
+def _category(source: int, codes: np.ndarray, weight: np.ndarray, n_levels: int) -> Category:
+    shares = np.bincount(codes.astype(int), weight, n_levels + 1) / weight.sum()
+    order = np.argsort(-shares, kind="stable")
+    recode = np.where(shares > 0, np.argsort(order), np.nan)
+    return Category(source, recode, shares[order][: np.count_nonzero(shares)])
+
+
+def _number(
+    source: int,
+    values: np.ndarray,
+    known: np.ndarray,
+    weight: np.ndarray,
+    standardize: bool,
+    robust: bool,
+) -> Number:
+    values, weight = values[known], weight[known]
+    median = weighted_quantiles(values, weight, np.array([0.5]))[0]
+    fill = float(median) if known.all() else np.nan
+    mean, spread = weighted_moments(values, weight)
+    centre, scale = (mean, spread or 1.0) if standardize else (0.0, 1.0)
+    scaled = values / scale - centre / scale
+    bounds, ranks = np.array([-_LARGEST, _LARGEST]), np.empty((2, 0))
+    if robust:
+        reach = _REACH * spread / scale
+        bounds = np.clip([scaled.min() - reach, scaled.max() + reach], -_LARGEST, _LARGEST)
+        if standardize and abs(np.average(scaled**3, weights=weight)) > _SKEWED:
+            ranks = _rank_map(scaled, weight)
+    return Number(source, centre, scale, (float(bounds[0]), float(bounds[1])), fill, ranks)
+
+
+def _rank_map(values: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """Points that take values to their mid-ranks, standardised."""
+    distinct, which = np.unique(values, return_inverse=True)
+    mass = np.bincount(which, weight)
+    rank = np.cumsum(mass) - mass / 2
+    mean, spread = weighted_moments(rank, mass)
+    points = np.unique(np.searchsorted(rank, np.linspace(rank[0], rank[-1], _N_RANK_POINTS)))
+    return np.array([distinct[points], (rank[points] - mean) / spread])
+
+
+def knot_table(
+    inputs: tuple[Input, ...], x: np.ndarray, weight: np.ndarray, at_rows: bool
+) -> np.ndarray:
+    """(input, position). Knots lie `at_rows`, or midway between neighbouring values.
+
+    Midway, no factor is constant however many rows tie. A gap weighs the geometric mean of
+    the two values beside it, so that a mass of zeros does not draw nearly all knots to itself.
+    """
+    size = _N_POSITIONS
+    if at_rows:
+        size = int(np.clip(np.round(weight.sum()), len(weight), _MOST_ROW_POSITIONS))
+    shares = (np.arange(size) + 0.5) / size
+    table = np.empty((len(inputs), size), dtype=np.float32)
+    for knots, values, each in zip(table, x[:, : len(weight)], inputs, strict=True):
+        known = ~np.isnan(values)
+        points, which = np.unique(values[known], return_inverse=True)
+        mass = np.bincount(which, weight[known])
+        if not each.n_levels and not at_rows and len(points) > 1:
+            points, mass = (points[1:] + points[:-1]) / 2, np.sqrt(mass[1:] * mass[:-1])
+        knots[:] = weighted_quantiles(points, mass, shares)
+    return table

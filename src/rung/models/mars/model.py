@@ -1,0 +1,55 @@
+"""Fitting a MARS model, and the memory that takes."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from rung.core import diagnostics
+from rung.core.data import Data
+from rung.core.model import Fit, SamplingModel
+from rung.core.posterior import sampled_loo
+from rung.models.mars.draws import MOST_DRAWS
+from rung.models.mars.problem import (
+    MAX_INTERACTION,
+    MarsSettings,
+    build_problem,
+    expected_terms,
+    most_terms,
+)
+from rung.models.mars.state import FACTOR
+from rung.runtime import progress
+from rung.runtime.parallel import one_blas_thread
+
+
+@dataclass(frozen=True)
+class MarsModel(SamplingModel):
+    settings: MarsSettings
+
+    def fit(self, rng: np.random.Generator, data: Data) -> Fit:
+        from rung.models.mars.sampling import Sampling  # Only now, since it imports Numba.
+
+        with one_blas_thread():
+            problem = build_problem(data, self.settings)
+            sampling = Sampling(rng, problem, diagnostics.watched_rows(rng, data.x), self.run)
+            with progress.task("Sampling") as update:
+                fit = sampling.finish(update)
+        return replace(fit, loo=partial(sampled_loo, fit.posterior, data))
+
+    def memory(self, data: Data) -> float:
+        """For twice as many terms as the prior expects."""
+        settings, run = self.settings, self.run
+        n_rows, n_inputs = data.x.shape
+        n_scores = data.n_classes if settings.link is None and data.n_classes > 2 else 1
+        n_blocks = 1 if settings.shared_terms else n_scores
+        most = settings.max_terms / n_blocks if settings.max_terms else most_terms(data)
+        k = min(2 * expected_terms(data, n_inputs), most)
+        chain = 4 * n_rows * (n_blocks * k + 8 * n_scores + 3) + 32 * n_scores * (2.5 * k) ** 2
+        n_draws: float = MOST_DRAWS
+        # Beside max_seconds, a vast n_draws only means "until the time is up".
+        if run.n_draws and run.thin and not run.max_seconds:
+            n_draws = run.n_draws / run.thin
+        term = FACTOR.itemsize * (settings.max_interaction or MAX_INTERACTION)
+        # Draws are held three times over while they are pooled, and a chain twice while it grows.
+        draws = 3 * n_draws * n_blocks * k / 2 * term
+        return 4 * n_rows * (n_inputs + 3) + (run.n_chains + 1) * chain + run.n_chains * draws

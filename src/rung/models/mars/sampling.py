@@ -1,0 +1,230 @@
+"""Running the chains until they agree, and turning their draws into a posterior."""
+
+import json
+import math
+import time
+from dataclasses import asdict, dataclass, replace
+
+import numpy as np
+
+from rung.core import diagnostics
+from rung.core.diagnostics import Diagnostics
+from rung.core.mixing import rhat_and_ess
+from rung.core.model import Fit
+from rung.models.mars.draws import MOST_DRAWS, pool
+from rung.models.mars.posterior import MarsPosterior, with_unknown_categories
+from rung.models.mars.problem import Problem
+from rung.models.mars.state import MOVES
+from rung.models.mars.team import Team
+from rung.runtime import progress
+from rung.runtime.chains import OutOfTime, RunSettings
+from rung.runtime.checkpoints import Arrays, Checkpoint
+
+# Work is counted in multiply-adds, all chains together. A core does about 1e10 of them a second.
+WORK_LIMIT = 6e11
+_WARMUP_SHARE = 0.3
+_FIRST_WARMUP, _FIRST_SWEEPS, _FEWEST_SWEEPS, _MOST_SWEEPS = 60, 300, 16, 20_000
+_GOAL_RHAT, _GOAL_ESS = 1.022, 150
+# A run that would have to be at most this many times longer may go on to twice the limit.
+_WITHIN_REACH = 3
+# A step of Holmes's sampler is one move, where a sweep of the default sampler is about this many.
+_STEPS_PER_SWEEP = 100
+# On a large table, chains first find their terms on a part of the rows. Each stride between those
+# rows has its number of sweeps.
+_PILOTS = {512: 160, 64: 120, 8: 40}
+_FEWEST_PILOT_ROWS = 6000
+
+
+@dataclass
+class Plan:
+    """Where a run stands. With the chains, it is all that a checkpoint holds."""
+
+    stride: int
+    until: int = 0
+    warming: bool = True
+    n_warmup: int = 0
+    thin: int = 1
+    most: int = 0  # Sweeps after warm-up.
+    overtime: int = 0
+
+
+class Sampling:
+    """Every decision rests on the chains' draws and work, never on the clock."""
+
+    def __init__(
+        self, rng: np.random.Generator, problem: Problem, watched: np.ndarray, run: RunSettings
+    ) -> None:
+        self.problem, self.watched, self.run = problem, watched, run
+        self.unit = _STEPS_PER_SWEEP if run.holmes else 1
+        self.checked: Fit | None = None
+        self.checkpoint = Checkpoint.of_run(rng)
+        enough = len(problem.rows.weight) / _FEWEST_PILOT_ROWS
+        piloted = run.n_warmup is None and not run.holmes
+        self.plan = Plan(max((s for s in _PILOTS if piloted and s <= enough), default=1))
+        self.team = Team(rng, self._present_problem(), run)
+        if (saved := self.checkpoint.read()) is None:
+            self._begin_warmup()
+        else:
+            self.plan = Plan(**json.loads(str(saved["plan"])))
+            self.team.restore(self._present_problem(), saved)
+
+    def finish(self, update: progress.Update) -> Fit:
+        try:
+            while True:
+                self._advance(update)
+                if self.plan.warming:
+                    self._extend_warmup()
+                elif not self._extend_sampling():
+                    break
+        except (KeyboardInterrupt, OutOfTime) as reason:
+            return self._cut_short(isinstance(reason, KeyboardInterrupt))
+        # Saved though finished, since a fit of several runs may be killed during a later one.
+        self.checkpoint.write(self._snapshot)
+        return self.checked or self._check()
+
+    def _snapshot(self) -> Arrays:
+        return {"plan": np.array(json.dumps(asdict(self.plan)))} | self.team.snapshot()
+
+    def _present_problem(self) -> Problem:
+        return self.problem.on_every(self.plan.stride) if self.plan.stride > 1 else self.problem
+
+    def _allowed(self) -> int:
+        """How many sweeps, warm-up included, the work limit buys at the present number of terms."""
+        cost = sum(chain.work_per_sweep() for chain in self.team.chains)
+        most = max(_MOST_SWEEPS * self.run.effort, 2 * _FIRST_SWEEPS) * self.unit
+        return int(
+            max(min(WORK_LIMIT * self.run.effort / cost, most), 3 * _FEWEST_SWEEPS * self.unit)
+        )
+
+    def _advance(self, update: progress.Update) -> None:
+        plan, run = self.plan, self.run
+
+        def report() -> None:
+            fixed = run.n_draws and (run.n_warmup or plan.n_warmup or plan.until) + run.n_draws
+            share = self.team.sweeps / (fixed or max(self._allowed(), plan.until))
+            update(share if plan.stride == 1 else 0)
+
+        self.checked = None
+        while self.team.sweeps < plan.until:
+            self.team.advance(plan.until, self.checkpoint.due, report)
+            if time.monotonic() >= self.checkpoint.due:
+                self.checkpoint.write(self._snapshot)
+
+    def _set_thinning(self, thin: int) -> None:
+        self.plan.thin = thin
+        for chain in self.team.chains:
+            chain.set_thinning(thin)
+
+    def _begin_warmup(self) -> None:
+        given = self.run.n_warmup
+        self._set_thinning(max(self.unit, (given or 0) // MOST_DRAWS))
+        first = _PILOTS.get(self.plan.stride, _FEWEST_SWEEPS * self.unit)
+        self.plan.until = first if given is None else given
+
+    def _extend_warmup(self) -> None:
+        """Moves on to more rows, or lengthens the warm-up, or begins to keep draws."""
+        plan, sweeps = self.plan, self.team.sweeps
+        if plan.stride > 1:
+            plan.stride = max((s for s in _PILOTS if s < plan.stride), default=1)
+            self.team.move_to(self._present_problem())
+            self._begin_warmup()
+            return
+        most = int(_WARMUP_SHARE * self._allowed())
+        most = min(most, max(self.run.n_draws or most, _FIRST_WARMUP * self.unit))
+        if self.run.n_warmup is None and sweeps < most and not self._settled():
+            plan.until = min(int(1.6 * sweeps), most)
+        else:
+            self._begin_sampling()
+
+    def _settled(self) -> bool:
+        """Whether the chains' log likelihoods and rates agree, over their later halves."""
+        if self.team.sweeps < _FIRST_WARMUP * self.unit:
+            return False
+        traces = np.array([chain.draws.trace for chain in self.team.chains])
+        return bool(rhat_and_ess(traces[:, traces.shape[1] // 2 :])[0].max() < 1.25)
+
+    def _begin_sampling(self) -> None:
+        plan, run = self.plan, self.run
+        plan.warming, plan.n_warmup = False, self.team.sweeps
+        for chain in self.team.chains:
+            chain.end_warmup()
+        if run.n_draws is not None:
+            thin = run.thin or math.ceil(run.n_draws / (2 * MOST_DRAWS))
+            self._set_thinning(min(thin, run.n_draws))
+            plan.until = plan.n_warmup + run.n_draws
+            return
+        plan.most = max(self._allowed() - plan.n_warmup, _FEWEST_SWEEPS * self.unit)
+        plan.overtime = 2 * plan.most + plan.n_warmup
+        self._set_thinning(run.thin or self.unit)
+        self._aim_at(max(_FIRST_SWEEPS * self.unit, 3 * plan.n_warmup))
+
+    def _extend_sampling(self) -> bool:
+        """Lengthens the run and returns True, unless the chains agree or the limit is reached."""
+        plan = self.plan
+        if self.run.n_draws is not None:
+            return False
+        self.checked = self._check()
+        length, shortfall = plan.until - plan.n_warmup, _shortfall(self.checked.diagnostics)
+        if length >= plan.most and shortfall <= _WITHIN_REACH:
+            plan.most = plan.overtime
+        if shortfall <= 1 or length >= plan.most:
+            return False
+        self._aim_at(int(length * np.clip(1.2 * shortfall, 1.4, 4)))
+        return True
+
+    def _aim_at(self, length: int) -> None:
+        plan = self.plan
+        length = min(length, plan.most)
+        while self.run.thin is None and length > MOST_DRAWS * plan.thin:
+            for chain in self.team.chains:
+                chain.keep(slice((len(chain.draws) + 1) % 2, None, 2))
+            self._set_thinning(2 * plan.thin)
+        plan.until = plan.n_warmup + max(length, plan.thin)
+
+    def _cut_short(self, by_user: bool) -> Fit:
+        chains = self.team.chains
+        n_draws, warming = min(len(chain.draws) for chain in chains), chains[-1].warming
+        for chain in chains:
+            if n_draws:
+                chain.keep(slice(n_draws // 2 if warming else 0, n_draws))
+            else:
+                chain.keep_only_present()
+        fit = self._check()
+        cause = "was interrupted" if by_user else "reached max_seconds"
+        note = f"Sampling {cause}{' during warm-up' if warming else ''}; the draws so far are kept."
+        verdict = replace(fit.diagnostics, notes=(note,), interrupted=by_user)
+        if warming and verdict.converged:
+            verdict = replace(verdict, converged=False, verdict="Not converged: let it run longer.")
+        return Fit(fit.posterior, verdict)
+
+    def _check(self) -> Fit:
+        problem, chains, n_chains = self.problem, self.team.chains, self.run.n_chains
+        draws = with_unknown_categories(pool([chain.draws for chain in chains]), problem.inputs)
+        n_classes = len(problem.rows.class_weight)
+        posterior = MarsPosterior(problem.inputs, draws, problem.rows.family, n_classes, n_chains)
+        traces = {
+            "probability": diagnostics.likeliest(posterior.draws(self.watched)),
+            "log_likelihood": draws.trace[:, 0].reshape(n_chains, -1),
+            "n_terms": draws.count.sum(axis=1).reshape(n_chains, -1),
+        }
+        tried, accepted = np.sum([chain.tuning.outcomes for chain in chains], axis=0).T
+        verdict = replace(
+            diagnostics.sampled(traces, self._cure()),
+            acceptance={MOVES[m]: float(accepted[m] / tried[m]) for m in np.flatnonzero(tried)},
+            n_warmup=self.plan.n_warmup,
+            n_sweeps=self.team.sweeps - self.plan.n_warmup,
+        )
+        return Fit(posterior, verdict)
+
+    def _cure(self) -> str:
+        if time.monotonic() > self.team.deadline:
+            return "Raise max_seconds, or leave it out."
+        if self.run.n_draws is not None:
+            return 'Raise n_draws, or leave it at "auto" to sample until the chains agree.'
+        return f"Allow a longer run with effort={4 * self.run.effort:g}."
+
+
+def _shortfall(verdict: Diagnostics) -> float:
+    """About how many times longer the run must be."""
+    rhat, ess = verdict.rhat["probability"], verdict.ess["probability"]
+    return max((rhat - 1) / (_GOAL_RHAT - 1), _GOAL_ESS / max(ess, 1))

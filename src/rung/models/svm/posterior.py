@@ -1,0 +1,61 @@
+"""A fitted ranking SVM. It is a point estimate, which stands in a posterior's place."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit
+
+from rung.core.centres import squared_distances
+from rung.core.cumulative import level_proba
+from rung.core.data import blocks
+from rung.core.features import Features
+from rung.core.posterior import Drawer, Posterior
+from rung.core.soundness import FINITE, POSITIVE, check_array, check_range, check_rising, require
+
+
+def scores(x: np.ndarray, support: np.ndarray, coef: np.ndarray, gamma: float) -> np.ndarray:
+    out = np.empty(len(x))
+    for part in blocks(len(x), len(support), cells=2**19):
+        out[part] = np.exp(np.maximum(-gamma * squared_distances(x[part], support), -60)) @ coef
+    return out
+
+
+@dataclass(frozen=True)
+class SVMPredictor(Posterior):
+    """P(y <= r) is the logistic function of `cuts[r] - slope * (score - mean threshold)`."""
+
+    features: Features
+    support: np.ndarray
+    coef: np.ndarray
+    gamma: float
+    cost: float
+    thresholds: np.ndarray
+    cuts: np.ndarray
+    slope: float
+
+    @property
+    def has_draws(self) -> bool:
+        return False
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return 1, 1
+
+    def proba(self, x: np.ndarray) -> np.ndarray:
+        score = scores(self.features(x), self.support, self.coef, self.gamma)
+        score -= self.thresholds.mean()
+        return level_proba(expit(self.cuts - self.slope * score[:, None]))
+
+    def drawer(self) -> Drawer:
+        return lambda x: self.proba(x)[None, None]
+
+    def check(self, n_levels: np.ndarray, n_classes: int) -> None:
+        self.features.check(n_levels)
+        check_range("the support vectors' weights", self.coef)
+        check_array("the support vectors", self.support, (len(self.coef), len(self.features)))
+        check_range("gamma", self.gamma, POSITIVE, FINITE)
+        check_range("C", self.cost, POSITIVE, FINITE)
+        require(0 < len(self.thresholds) < n_classes, "the thresholds do not match the labels")
+        check_range("the thresholds", self.thresholds)
+        check_rising("the cut points", self.cuts, (n_classes - 1,))
+        check_range("the slope", self.slope)

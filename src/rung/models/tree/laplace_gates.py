@@ -1,0 +1,173 @@
+"""Linear and radial-basis gates, by the Laplace approximation."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import ClassVar
+
+import numpy as np
+
+from rung.core.data import Data
+from rung.core.features import UNBOUNDED, Features, features_of, learn_features, n_features
+from rung.core.laplace import PUBLISHED_PRIOR, LaplaceFit, PrecisionPrior, weak_prior
+from rung.core.loo import Loo
+from rung.core.model import Partitioned
+from rung.core.newton import Expansion, pass_bytes
+from rung.core.parts import Node
+from rung.core.passes import shown_passes
+from rung.models.tree import shapes
+from rung.models.tree.basis import Basis, LinearBasis, learn_radial_basis
+from rung.models.tree.gate import Candidates, FittedGates, Gate, judge_of_searches
+from rung.models.tree.gate_posteriors import GaussianWeights
+from rung.models.tree.logistic import Question, families, fit_family, gate_sums, rows_under
+from rung.runtime import cluster, parallel
+from rung.runtime.chains import RunSettings
+from rung.runtime.lockstep import in_lockstep
+
+N_DRAWS = 1000
+_CENTRES_PER_RANK = 10
+# Without a limit on centres, time would grow with the fourth power of the number of ranks.
+_MOST_CENTRES = 200
+
+
+@dataclass(frozen=True)
+class LaplaceFits:
+    """A fit at every candidate node. `phi` is `data` in the `basis`, or None for a mere sample."""
+
+    data: Data
+    basis: Basis
+    phi: np.ndarray | None
+    fits: Mapping[Node, LaplaceFit]
+
+    @property
+    def log_evidence(self) -> dict[Node, float]:
+        return {node: fit.log_evidence for node, fit in self.fits.items()}
+
+
+@dataclass(frozen=True)
+class LaplaceGate(Gate):
+    """Logistic regression on a basis that all gates share. `published` takes the paper's prior."""
+
+    name: ClassVar[str]
+    least_share = shapes.NEGLIGIBLE
+    fits_partitions = True
+
+    published: bool = False
+
+    @abstractmethod
+    def learn_basis(self, rng: np.random.Generator, data: Data, features: Features) -> Basis: ...
+
+    @abstractmethod
+    def width(self, data: Data) -> int:
+        """About how many features the basis will have."""
+
+    def can_leave_out(self, data: Data) -> bool:
+        """Whether a row can be left out of the weights alone, with the basis as it is."""
+        return True
+
+    def prior(self, size: int) -> PrecisionPrior:
+        return PUBLISHED_PRIOR if self.published else weak_prior(size)
+
+    def candidates(
+        self, rng: np.random.Generator, data: Data, nodes: Sequence[Node], run: RunSettings
+    ) -> Candidates:
+        found = self.fit_all(rng, data, nodes, run.n_jobs)
+        return Candidates(found.log_evidence, partial(self._finish, found))
+
+    def fit_all(
+        self, rng: np.random.Generator, data: Data, nodes: Sequence[Node], n_jobs: int | None
+    ) -> LaplaceFits:
+        basis = self.learn_basis(rng, data, learn_features(data, self._reach))
+        phi = basis(data.x)
+        size = phi.shape[1]
+        work = partial(fit_family, size, self.prior(size), sums_of=partial(gate_sums, phi, data))
+        fitted = cluster.spread(work, families(nodes), n_jobs, "Fitting gates")
+        return LaplaceFits(data, basis, phi, _joined(fitted))
+
+    def candidates_of_partitions(
+        self, rng: np.random.Generator, table: Partitioned, nodes: Sequence[Node]
+    ) -> Candidates:
+        """All families take their Newton steps together, so that one pass serves every gate."""
+        with shown_passes(table) as summed:
+            basis = self.learn_basis(rng, table.sample, features_of(table.summaries, self._reach))
+            size = basis(table.sample.x[:1]).shape[1]
+            searches = [partial(fit_family, size, self.prior(size), f) for f in families(nodes)]
+            fitted = in_lockstep(searches, lambda asked: summed(partial(_answers, basis, asked)))
+        found = LaplaceFits(table.sample, basis, None, _joined(fitted))
+        return Candidates(found.log_evidence, partial(self._finish, found))
+
+    def memory(self, data: Data, n_gates: int, run: RunSettings) -> float:
+        n_rows, size = len(data.y), self.width(data)
+        searches = parallel.n_threads(run.n_jobs) * pass_bytes(n_rows, size)
+        return 8.0 * (n_rows * size + 3 * n_gates * size**2) + searches
+
+    @property
+    def _reach(self) -> float:
+        """How many standard deviations beyond its training range a number still counts."""
+        return UNBOUNDED if self.published else 1.0
+
+    def _finish(
+        self, found: LaplaceFits, rng: np.random.Generator, nodes: Sequence[Node]
+    ) -> FittedGates:
+        fits = {node: found.fits[node] for node in nodes}
+        gates = {
+            node: GaussianWeights(fit.mode.point, fit.root, int(rng.integers(2**32)))
+            for node, fit in fits.items()
+        }
+        converged = all(fit.converged for fit in fits.values())
+        judge = judge_of_searches(found.data, converged, "each gate's weights and prior")
+        loo = self.loo_of(found, {node: gate.loo for node, gate in gates.items()})
+        return FittedGates(found.basis, list(gates.values()), (1, N_DRAWS), judge, loo)
+
+    def loo_of(
+        self, found: LaplaceFits, loos: Mapping[Node, Callable[[np.ndarray, int, np.ndarray], Loo]]
+    ) -> Callable[[Node], Loo] | None:
+        """Gives each gate's `loo` method its own rows."""
+        phi, data = found.phi, found.data
+        if phi is None or not self.can_leave_out(data):
+            return None
+        return lambda node: loos[node](*rows_under(node, phi, data))
+
+
+class LinearGate(LaplaceGate):
+    name = "linear"
+
+    def learn_basis(self, rng: np.random.Generator, data: Data, features: Features) -> Basis:
+        return LinearBasis(features)
+
+    def width(self, data: Data) -> int:
+        return 1 + n_features(data)
+
+
+class RadialGate(LaplaceGate):
+    name = "RBF"
+
+    def learn_basis(self, rng: np.random.Generator, data: Data, features: Features) -> Basis:
+        return learn_radial_basis(rng, data, features, self._centres_per_rank(data.n_classes))
+
+    def width(self, data: Data) -> int:
+        return 1 + self._centres_per_rank(data.n_classes) * data.n_classes
+
+    def can_leave_out(self, data: Data) -> bool:
+        # Each row has drawn a centre of its own rank towards it. Among many columns that gives its
+        # label away, and only refitting takes it out.
+        return bool(n_features(data) ** 2 <= data.weight.sum())
+
+    def memory(self, data: Data, n_gates: int, run: RunSettings) -> float:
+        largest_rank = 8.0 * np.diff(data.class_start).max() * n_features(data)
+        return super().memory(data, n_gates, run) + largest_rank
+
+    def _centres_per_rank(self, n_ranks: int) -> int:
+        if self.published:
+            return _CENTRES_PER_RANK
+        return min(_CENTRES_PER_RANK, _MOST_CENTRES // n_ranks)
+
+
+def _joined(fitted: Iterable[Mapping[Node, LaplaceFit]]) -> dict[Node, LaplaceFit]:
+    return {node: fit for family in fitted for node, fit in family.items()}
+
+
+def _answers(basis: Basis, asked: list[Question], partition: Data) -> list[Expansion]:
+    phi = basis(partition.x)
+    return [gate_sums(phi, partition, question) for question in asked]

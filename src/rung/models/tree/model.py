@@ -1,0 +1,74 @@
+"""Choosing among trees by their gates' evidence, with any kind of gate."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from rung.core.data import Data
+from rung.core.model import Fit, Partitioned, SamplingModel
+from rung.core.parts import Node
+from rung.models.tree import shapes
+from rung.models.tree.gate import Candidates, Gate
+from rung.models.tree.loo import tree_loo
+from rung.models.tree.posterior import TreePosterior
+from rung.runtime.parallel import one_blas_thread
+
+
+@dataclass(frozen=True)
+class TreeModel(SamplingModel):
+    """`tree` is "average", "best", "balanced", or the nodes of one tree."""
+
+    gate: Gate
+    tree: str | Sequence[Node] = "average"
+
+    def fit(self, rng: np.random.Generator, data: Data) -> Fit:
+        with one_blas_thread():
+            candidates = self.gate.candidates(rng, data, self._nodes(data.n_classes), self.run)
+            return self._fit_likely_trees(rng, data, candidates)
+
+    def fit_partitions(self, rng: np.random.Generator, table: Partitioned) -> Fit:
+        nodes = self._nodes(table.sample.n_classes)
+        with one_blas_thread():
+            candidates = self.gate.candidates_of_partitions(rng, table, nodes)
+            return self._fit_likely_trees(rng, table.sample, candidates)
+
+    def memory(self, data: Data) -> float:
+        return self.gate.memory(data, len(self._nodes(data.n_classes)), self.run)
+
+    def _nodes(self, n_ranks: int) -> Sequence[Node]:
+        if not isinstance(self.tree, str):
+            return self.tree
+        return shapes.balanced(n_ranks) if self.tree == "balanced" else shapes.candidates(n_ranks)
+
+    def _fit_likely_trees(
+        self, rng: np.random.Generator, data: Data, candidates: Candidates
+    ) -> Fit:
+        best = self.tree == "best"
+        share, log_evidence = shapes.weigh(candidates.log_evidence, best, self.gate.least_share)
+        gates = candidates.finish(rng, list(share))
+        holds = shapes.sample_trees(rng, share, gates.shape[0] * gates.shape[1])
+        posterior = TreePosterior(
+            gates.basis,
+            tuple(gates.posteriors),
+            np.array(list(share)),
+            np.array(list(share.values())),
+            np.array([holds[node].reshape(gates.shape) for node in share]),
+            log_evidence,
+        )
+        verdict = replace(gates.judge(rng, posterior), notes=self._notes(data.n_classes))
+        loo = None if gates.loo is None else partial(tree_loo, data, share, gates.loo)
+        return Fit(posterior, verdict, loo)
+
+    def _notes(self, n_ranks: int) -> tuple[str, ...]:
+        if self.tree not in ("average", "best"):
+            return ()
+        notes = []
+        if n_ranks > shapes.FULL_SEARCH_RANKS:
+            notes.append(f"With {n_ranks} levels, only nearly balanced trees were tried.")
+        if self.gate.stand_in and n_ranks > 2:
+            notes.append(
+                f"The tree was chosen by the evidence of Laplace {self.gate.stand_in} gates."
+            )
+        return tuple(notes)

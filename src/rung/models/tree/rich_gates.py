@@ -1,0 +1,163 @@
+"""Gates that are too slow to fit for every tree: sampled ones, Gaussian processes and MARS."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+
+from rung.core.data import Data
+from rung.core.diagnostics import Diagnostics
+from rung.core.model import Fit, Model
+from rung.core.parts import Node
+from rung.core.posterior import Posterior
+from rung.models.gp.model import GPModel
+from rung.models.mars.model import MarsModel
+from rung.models.mars.problem import MarsSettings
+from rung.models.tree.basis import RawInputs
+from rung.models.tree.gate import (
+    Candidates,
+    FittedGates,
+    Gate,
+    Judge,
+    judge_of_chains,
+    judge_of_searches,
+)
+from rung.models.tree.gate_posteriors import BinaryPosterior, SampledWeights
+from rung.models.tree.gate_sampler import GateSampler, logistic, sample_gate
+from rung.models.tree.laplace_gates import N_DRAWS, LaplaceFits, LaplaceGate, RadialGate
+from rung.models.tree.logistic import rows_under
+from rung.runtime import cluster, parallel
+from rung.runtime.chains import RunSettings
+
+_N_WARMUP = 150
+_N_SWEEPS = 500
+_NEGLIGIBLE_WEIGHT = 1e-9
+
+
+@dataclass(frozen=True)
+class RichGate(Gate):
+    """It has no cheap evidence of its own, so `laplace` gates choose the tree."""
+
+    least_share = 0.2
+
+    laplace: LaplaceGate = field(default_factory=RadialGate)
+
+    @property
+    def stand_in(self) -> str:
+        return self.laplace.name
+
+    def candidates(
+        self, rng: np.random.Generator, data: Data, nodes: Sequence[Node], run: RunSettings
+    ) -> Candidates:
+        found = self.laplace.fit_all(rng, data, nodes, run.n_jobs)
+        return Candidates(found.log_evidence, partial(self._finish, found, run))
+
+    def memory(self, data: Data, n_gates: int, run: RunSettings) -> float:
+        return self.laplace.memory(data, n_gates, run)
+
+    @abstractmethod
+    def _finish(
+        self, found: LaplaceFits, run: RunSettings, rng: np.random.Generator, nodes: Sequence[Node]
+    ) -> FittedGates: ...
+
+
+class SampledGate(RichGate):
+    """The model of its `laplace` gate, with the weights and their prior precision sampled."""
+
+    def _finish(
+        self, found: LaplaceFits, run: RunSettings, rng: np.random.Generator, nodes: Sequence[Node]
+    ) -> FittedGates:
+        phi, data = found.phi, found.data
+        assert phi is not None
+        prior = self.laplace.prior(phi.shape[1])
+        n_warmup = _N_WARMUP if run.n_warmup is None else run.n_warmup
+        n_sweeps = run.n_draws or _N_SWEEPS
+        thin = min(run.thin or -(-n_sweeps // N_DRAWS), n_sweeps)
+
+        def sample(task: tuple[Node, np.random.Generator]) -> tuple[SampledWeights, np.ndarray]:
+            node, own_rng = task
+            likelihood = logistic(*rows_under(node, phi, data))
+            sampler = GateSampler(own_rng, likelihood, prior, found.fits[node], run.n_chains)
+            return sample_gate(sampler, n_warmup, n_sweeps, thin), sampler.accepted / n_sweeps
+
+        tasks = list(zip(nodes, rng.spawn(len(nodes)), strict=True))
+        results = cluster.spread(sample, tasks, run.n_jobs, "Sampling gates")
+        gates = [gate for gate, _ in results]
+        rates = np.mean([accepted for _, accepted in results], axis=0).tolist()
+
+        def judge(rng: np.random.Generator, tree: Posterior) -> Diagnostics:
+            verdict = judge_of_chains(data, f"Raise n_draws to {4 * n_sweeps}.")(rng, tree)
+            acceptance = dict(zip(("coefficients", "rescale"), rates, strict=True))
+            return replace(verdict, acceptance=acceptance, n_warmup=n_warmup, n_sweeps=n_sweeps)
+
+        loo = self.laplace.loo_of(found, {n: g.loo for n, g in zip(nodes, gates, strict=True)})
+        return FittedGates(found.basis, gates, (run.n_chains, n_sweeps // thin), judge, loo)
+
+
+class ModelGate(RichGate):
+    """Any model of two classes, fitted to the inputs themselves."""
+
+    @abstractmethod
+    def model(self, run: RunSettings) -> Model: ...
+
+    @abstractmethod
+    def gates_at_once(self, run: RunSettings) -> int: ...
+
+    @abstractmethod
+    def judge(self, data: Data, fits: Sequence[Fit], run: RunSettings) -> Judge: ...
+
+    def memory(self, data: Data, n_gates: int, run: RunSettings) -> float:
+        own = self.model(run).memory(replace(data, n_classes=2))
+        # Deeper gates have fewer rows, so all together take about as much as two of the root.
+        return super().memory(data, n_gates, run) + min(self.gates_at_once(run), 2) * own
+
+    def _finish(
+        self, found: LaplaceFits, run: RunSettings, rng: np.random.Generator, nodes: Sequence[Node]
+    ) -> FittedGates:
+        model = self.model(replace(run, effort=run.effort / len(nodes)))
+        tasks = list(zip(nodes, rng.spawn(len(nodes)), strict=True))
+        work = partial(_fit_sides, model, found.data)
+        fits = cluster.spread(work, tasks, self.gates_at_once(run), "Fitting gates")
+        shape = min(fit.posterior.shape for fit in fits)
+        gates = [BinaryPosterior(fit.posterior, shape[0] * shape[1]) for fit in fits]
+        loos = {node: fit.loo for node, fit in zip(nodes, fits, strict=True) if fit.loo}
+        loo = (lambda node: loos[node]()) if len(loos) == len(nodes) else None
+        return FittedGates(RawInputs(), gates, shape, self.judge(found.data, fits, run), loo)
+
+
+class GPGate(ModelGate):
+    def model(self, run: RunSettings) -> Model:
+        return GPModel()
+
+    def gates_at_once(self, run: RunSettings) -> int:
+        return parallel.n_threads(run.n_jobs)
+
+    def judge(self, data: Data, fits: Sequence[Fit], run: RunSettings) -> Judge:
+        converged = all(fit.diagnostics.converged for fit in fits)
+        return judge_of_searches(data, converged, "each gate's length scale and noise")
+
+
+class MarsGate(ModelGate):
+    def model(self, run: RunSettings) -> Model:
+        return MarsModel(run, MarsSettings())
+
+    def gates_at_once(self, run: RunSettings) -> int:
+        return 1  # Its chains take the threads.
+
+    def judge(self, data: Data, fits: Sequence[Fit], run: RunSettings) -> Judge:
+        cure = f"Raise n_draws, or allow a longer run with effort={4 * run.effort:g}."
+        return judge_of_chains(data, cure)
+
+
+def _fit_sides(model: Model, data: Data, task: tuple[Node, np.random.Generator]) -> Fit:
+    """Fits the rows under a node, with left as class 0 and right as class 1."""
+    (low, split, high), rng = task
+    rows = slice(data.class_start[low], data.class_start[high])
+    sides = (data.y[rows] >= split).astype(int)
+    binary = replace(data, x=data.x[rows], y=sides, weight=data.weight[rows], n_classes=2)
+    if not len(sides):  # One row of no real weight leaves the gate at its prior.
+        weight = np.array([_NEGLIGIBLE_WEIGHT])
+        binary = replace(binary, x=data.x[:1], y=np.zeros(1, int), weight=weight)
+    return model.fit(rng, binary)

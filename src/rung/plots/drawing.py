@@ -1,0 +1,207 @@
+"""Drawing the tables of `explain` on Matplotlib axes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+
+from rung.core.mixing import rhat_and_ess
+from rung.tables.text import as_text, printable
+
+MOST_BARS = 15
+_MOST_PAIRS = 8
+_INK = "#2b6a99"
+
+
+def text(value: Any, most: int = 32) -> str:
+    """A user's text, short enough for an axis, and never read as Matplotlib's mathematics."""
+    line = " ".join(printable(as_text(value)).split())
+    return (line if len(line) <= most else line[: most - 1] + "…").replace("$", r"\$")
+
+
+def colours(n_levels: int, ordered: bool) -> np.ndarray:
+    if ordered:
+        return colormaps["viridis"](np.linspace(0, 0.88, n_levels))
+    palette = colormaps["tab10" if n_levels <= 10 else "tab20"]
+    return palette(np.arange(n_levels) % palette.N)
+
+
+def _finish(
+    ax: Axes, handles: Sequence[Any] = (), labels: Sequence[Any] = (), **names: str
+) -> Axes:
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.set(**names)
+    if handles:
+        texts = [text(label, 16) for label in labels]
+        ax.legend(
+            handles,
+            texts,
+            frameon=False,
+            fontsize="small",
+            loc="upper left",
+            bbox_to_anchor=(1, 1),
+            ncols=-(-len(texts) // 13),
+        )
+    return ax
+
+
+def bars(ax: Axes, names: Sequence[str], values: Any, xlabel: str, errors: Any = None) -> Axes:
+    ax.barh(range(len(names)), values, xerr=errors, color=_INK, ecolor="#333")
+    ax.set_yticks(range(len(names)), names)
+    ax.yaxis.set_inverted(True)
+    return _finish(ax, xlabel=xlabel)
+
+
+def importance(ax: Axes, table: pd.DataFrame) -> Axes:
+    top = table[:MOST_BARS]
+    return bars(
+        ax,
+        [text(name, 24) for name in top["input"]],
+        top["importance"],
+        "Probability moved",
+        top["se"],
+    )
+
+
+def interactions(ax: Axes, table: pd.DataFrame) -> Axes:
+    top = table[:_MOST_PAIRS]
+    names = [f"{text(pair.first, 16)} × {text(pair.second, 16)}" for pair in top.itertuples()]
+    return bars(ax, names, top["strength"], "Strength, as probability")
+
+
+def terms(ax: Axes, table: pd.DataFrame) -> Axes:
+    several_scores = table["score"].nunique() > 1
+    names = [
+        text(f"{row.score}: " * several_scores + f"{row.coefficient:+.3g} {row.term}", 60)
+        for row in table.itertuples()
+    ]
+    return bars(ax, names, table["inclusion"], "Share of draws")
+
+
+def effects(ax: Axes, table: pd.DataFrame, ordered: bool) -> Axes:
+    """Lines with bands for a number; points with bars for categories, and for missing values."""
+    levels = list(dict.fromkeys(table["level"]))
+    handles: list[Any] = []
+    for place, (level, colour) in enumerate(
+        zip(levels, colours(len(levels), ordered), strict=True)
+    ):
+        rows = table[table["level"] == level]
+        p, values = rows["probability"].to_numpy(), rows["value"].to_numpy()
+        low, high = (rows.get(end, rows["probability"]).to_numpy() for end in ("low", "high"))
+        known, offset = ~pd.isna(values), (place - (len(levels) - 1) / 2) / len(levels)
+        if values.dtype.kind in "fM" and known.sum() > 2:
+            ax.fill_between(values[known], low[known], high[known], color=colour, alpha=0.2, lw=0)
+            handles += ax.plot(values[known], p[known], color=colour)
+            if not known.all():
+                at = values[known][-1] + np.ptp(values[known]) * (0.12 + 0.08 * offset)
+                ax.errorbar(
+                    [at], p[-1:], [p[-1:] - low[-1:], high[-1:] - p[-1:]], fmt="o", color=colour
+                )
+                if not place:
+                    ax.annotate(
+                        "missing",
+                        (at, 1),
+                        xycoords=("data", "axes fraction"),
+                        ha="center",
+                        fontsize="small",
+                    )
+            if values.dtype.kind == "M":
+                ax.tick_params(axis="x", labelrotation=30)
+        else:
+            at = np.arange(len(values))
+            handles.append(
+                ax.errorbar(at + 0.6 * offset, p, [p - low, high - p], fmt="o", ms=4, color=colour)
+            )
+            names = [
+                text(value, 14) if there else "missing"
+                for value, there in zip(values, known, strict=True)
+            ]
+            crowded = sum(map(len, names)) > 32
+            ax.set_xticks(at, names, rotation=40 * crowded, ha="right" if crowded else "center")
+    ax.set_ylim(bottom=0)
+    return _finish(
+        ax, handles, levels, xlabel=text(table["input"].iloc[0], 50), ylabel="Probability"
+    )
+
+
+def calibration(ax: Axes, table: pd.DataFrame, ordered: bool) -> Axes:
+    ax.plot([0, 1], [0, 1], color="#999", ls="--", lw=1)
+    levels, handles = list(dict.fromkeys(table["level"])), []
+    for level, colour in zip(levels, colours(len(levels), ordered), strict=True):
+        rows = table[(table["level"] == level) & (table["cases"] >= min(5, table["cases"].max()))]
+        reach = [rows["observed"] - rows["low"], rows["high"] - rows["observed"]]
+        handles.append(
+            ax.errorbar(
+                rows["predicted"],
+                rows["observed"],
+                reach,
+                fmt="o-",
+                ms=3,
+                lw=1,
+                elinewidth=0.5,
+                color=colour,
+            )
+        )
+    return _finish(
+        ax, handles, levels, xlabel="Predicted probability", ylabel="Share that came true"
+    )
+
+
+def confusion(ax: Axes, table: pd.DataFrame) -> Axes:
+    counts, names = table.to_numpy(), [text(label, 14) for label in table.index]
+    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1e-300)
+    ax.pcolormesh(*[np.arange(len(names) + 1) - 0.5] * 2, shares, cmap="Blues", vmin=0, vmax=1)
+    for (row, column), count in np.ndenumerate(counts if len(names) <= 12 else counts[:0]):
+        colour = "white" if shares[row, column] > 0.55 else "black"
+        ax.text(
+            column, row, f"{count:,.0f}", ha="center", va="center", color=colour, fontsize="small"
+        )
+    crowded = sum(map(len, names)) > 32
+    ax.set_xticks(
+        range(len(names)), names, rotation=40 * crowded, ha="right" if crowded else "center"
+    )
+    ax.set_yticks(range(len(names)), names)
+    ax.yaxis.set_inverted(True)
+    return _finish(ax, xlabel="Predicted", ylabel="True")
+
+
+def tree(ax: Axes, table: pd.DataFrame) -> Axes:
+    """Leaves lie in rank order. Each gate stands over its split, and shows its probability."""
+    levels = [*table["left"].iloc[0], *table["right"].iloc[0]]
+    places = {
+        (level,): (float(rank), -table["depth"].max() - 1.0) for rank, level in enumerate(levels)
+    }
+    for gate in table[::-1].itertuples():
+        here = places[gate.left + gate.right] = (levels.index(gate.right[0]) - 0.5, -gate.depth)
+        for child in (gate.left, gate.right):
+            ax.plot(
+                [here[0], places[child][0], places[child][0]],
+                [here[1], here[1], places[child][1]],
+                color=_INK,
+            )
+        box = {"boxstyle": "round", "fc": "white", "ec": _INK}
+        ax.text(
+            *here, f"{gate.probability:.0%}", ha="center", va="center", bbox=box, fontsize="small"
+        )
+    names = [text(level, 14) for level in levels]
+    crowded = sum(map(len, names)) > 40
+    ax.set_xticks(
+        range(len(levels)), names, rotation=40 * crowded, ha="right" if crowded else "center"
+    )
+    ax.set(yticks=[], ylim=(-table["depth"].max() - 1, 0.4), xlim=(-0.5, len(levels) - 0.5))
+    ax.spines[:].set_visible(False)
+    return ax
+
+
+def traces(ax: Axes, trace: np.ndarray, quantity: str) -> Axes:
+    """`trace` is (chain, draw), or (chain, draw, row) of which the worst-mixing row is drawn."""
+    name = text(quantity.replace("_", " "))
+    if trace.ndim == 3:
+        name = "Probability, worst row"
+        trace = trace[:, :, rhat_and_ess(trace)[0].argmax()]
+    handles = [ax.plot(chain, lw=0.6, alpha=0.8)[0] for chain in trace]
+    chains = [f"chain {index + 1}" for index in range(len(trace))]
+    return _finish(ax, handles[:8], chains[:8], xlabel="Draw", ylabel=name)

@@ -1,0 +1,214 @@
+"""A plot for each of the explaining tables, and for the sampler's traces."""
+
+from typing import Any
+
+from matplotlib.axes import Axes
+
+from rung.errors import RungError, no_such
+from rung.estimators.pipelines import Explainable, Subject
+from rung.explain import checks, structure
+from rung.explain.effects import effect_tables
+from rung.explain.importance import importance_table, interaction_table
+from rung.explain.scene import Scene
+from rung.helptext import documented
+from rung.plots import drawing
+
+
+@documented
+def importance(
+    model: Explainable, X: Any, sample_weight: Any = None, *, ax: Axes | None = None
+) -> Axes:
+    """The fifteen inputs that `rung.importance` puts first, with their standard errors.
+
+    Parameters
+    ----------
+    $model
+    $X
+    $sample_weight
+    $ax
+
+    Examples
+    --------
+    $fitted
+    >>> rung.plots.importance(model, X).get_xlabel()
+    'Probability moved'
+    """
+    table = importance_table(Scene.of(model, X, sample_weight))
+    return drawing.importance(_axes(ax), table)
+
+
+@documented
+def effects(
+    model: Explainable,
+    X: Any,
+    column: str | int,
+    interval: float = 0.9,
+    sample_weight: Any = None,
+    *,
+    ax: Axes | None = None,
+) -> Axes:
+    """`rung.effects` for one input: each level's probability, with its credible band.
+
+    Parameters
+    ----------
+    $model
+    $X
+    column : str or int
+        The input's name or place.
+    $interval
+    $sample_weight
+    $ax
+
+    Examples
+    --------
+    $fitted
+    >>> rung.plots.effects(model, X, "debt").get_xlabel()
+    'debt'
+    """
+    scene = Scene.of(model, X, sample_weight)
+    (table,) = effect_tables(scene, [scene.position(column)], interval)
+    return drawing.effects(_axes(ax), table, scene.fitted.labels.ordered)
+
+
+@documented
+def interactions(
+    model: Explainable, X: Any, sample_weight: Any = None, *, ax: Axes | None = None
+) -> Axes:
+    """The eight pairs of inputs that `rung.interactions` puts first.
+
+    Parameters
+    ----------
+    $model
+    $X
+    $sample_weight
+    $ax
+
+    Examples
+    --------
+    $fitted
+    >>> rung.plots.interactions(model, X).get_yticklabels()[0].get_text()
+    'debt × age'
+    """
+    scene = Scene.of(model, X, sample_weight)
+    table = interaction_table(scene, importance_table(scene))
+    return drawing.interactions(_axes(ax), table)
+
+
+@documented
+def mars_terms(model: Explainable, *, ax: Axes | None = None) -> Axes:
+    """The share of draws that hold each of the first fifteen kinds of `rung.mars_terms`.
+
+    Parameters
+    ----------
+    $model
+    $ax
+
+    Examples
+    --------
+    $with_terms
+    >>> rung.plots.mars_terms(model).get_xlabel()
+    'Share of draws'
+    """
+    table = structure.mars_terms(model, drawing.MOST_BARS)
+    return drawing.terms(_axes(ax), table)
+
+
+@documented
+def gate_tree(model: Explainable, *, ax: Axes | None = None) -> Axes:
+    """`rung.gate_tree`, with the labels as leaves and each split's probability on its gate.
+
+    Parameters
+    ----------
+    $model
+    $ax
+
+    Examples
+    --------
+    $with_tree
+    >>> [leaf.get_text() for leaf in rung.plots.gate_tree(model).get_xticklabels()]
+    ['low', 'mid', 'high']
+    """
+    table = structure.gate_tree(model)
+    return drawing.tree(_axes(ax), table)
+
+
+@documented
+def calibration(
+    model: Explainable, X: Any, y: Any, sample_weight: Any = None, *, ax: Axes | None = None
+) -> Axes:
+    """`rung.calibration`, less bins of under five cases. Give rows that the model did not see.
+
+    Parameters
+    ----------
+    $model
+    $X
+    $y
+    $sample_weight
+    $ax
+
+    Examples
+    --------
+    $held_out
+    >>> rung.plots.calibration(model, X[100:], y[100:]).get_xlabel()
+    'Predicted probability'
+    """
+    table = checks.calibration(model, X, y, sample_weight)
+    return drawing.calibration(_axes(ax), table, Subject.of(model).fitted.labels.ordered)
+
+
+@documented
+def confusion(
+    model: Explainable, X: Any, y: Any, sample_weight: Any = None, *, ax: Axes | None = None
+) -> Axes:
+    """`rung.confusion`, shaded by the share of each true label.
+
+    Parameters
+    ----------
+    $model
+    $X
+    $y
+    $sample_weight
+    $ax
+
+    Examples
+    --------
+    $held_out
+    >>> rung.plots.confusion(model, X[100:], y[100:]).get_ylabel()
+    'True'
+    """
+    table = checks.confusion(model, X, y, sample_weight)
+    return drawing.confusion(_axes(ax), table)
+
+
+@documented
+def traces(model: Explainable, quantity: str = "probability", *, ax: Axes | None = None) -> Axes:
+    """Each chain's draws of one quantity. The chains should overlap, with no drift.
+
+    Parameters
+    ----------
+    $model
+    quantity : str, default="probability"
+        A key of `diagnostics_.traces`. Of "probability", the row that mixed worst is drawn.
+    $ax
+
+    Examples
+    --------
+    $with_terms
+    >>> len(rung.plots.traces(model).lines)
+    4
+    """
+    fitted = Subject.of(model).fitted
+    known = fitted.diagnostics.traces
+    if not known:
+        raise RungError(f"{fitted.name} has no posterior, and so no draws to trace.")
+    if quantity not in known:
+        raise no_such("trace", quantity, known)
+    return drawing.traces(_axes(ax), known[quantity], quantity)
+
+
+def _axes(ax: Axes | None) -> Axes:
+    if ax is not None:
+        return ax
+    from matplotlib import pyplot  # Only now, since it picks a backend.
+
+    return pyplot.subplots(layout="constrained")[1]

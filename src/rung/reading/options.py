@@ -1,0 +1,41 @@
+"""What the user can say about a file, where it would otherwise be guessed."""
+
+import codecs
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from rung.errors import RungError
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """The options of `rung.read_table`, checked."""
+
+    sheet: str | None = None
+    header_row: int | None = None
+    separator: str | None = None
+    encoding: str | None = None
+    decimal: str | None = None
+    dates: str | None = None
+    missing: Collection[str] = ()
+    text: Collection[str] = ()
+
+    def __post_init__(self) -> None:
+        if self.decimal not in (None, ".", ","):
+            raise RungError(f"--decimal cannot be {self.decimal!r}. Give '.' or ','.")
+        if self.dates not in (None, "day-first", "month-first"):
+            raise RungError(f"--dates cannot be {self.dates!r}. Give day-first or month-first.")
+        if self.header_row is not None and not 1 <= self.header_row <= 1000:
+            raise RungError("--header-row counts rows from 1. Give a number from 1 to 1000.")
+        if self.separator in ("tab", "\\t"):
+            object.__setattr__(self, "separator", "\t")
+        if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n'):
+            raise RungError(
+                f"--separator cannot be {self.separator!r}. Give one character, or tab."
+            )
+        try:
+            codecs.encode("", self.encoding or "utf-8").decode(self.encoding or "utf-8")
+        except (LookupError, TypeError, AttributeError, ValueError):
+            raise RungError(
+                f"--encoding {self.encoding} is unknown. Try utf-8 or cp1252."
+            ) from None

@@ -1,0 +1,100 @@
+"""The plots of the page, each with its caption."""
+
+import base64
+import io
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import matplotlib
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from rung.explain.checks import calibration_table, confusion_table
+from rung.explain.effects import effect_tables
+from rung.explain.importance import interaction_table
+from rung.explain.scene import Scene
+from rung.explain.structure import tree_table
+from rung.fitted import Fitted
+from rung.plots import drawing
+from rung.runtime import progress
+from rung.validation.folds import Cases
+
+_MOST_EFFECTS = 6
+
+
+class Picture(NamedTuple):
+    """`address` is a data URL, which holds the whole image."""
+
+    caption: str
+    address: str
+
+
+def checks(fitted: Fitted, held_out: Cases) -> Iterator[Picture]:
+    table = calibration_table(held_out, fitted.labels)
+    yield _picture(
+        "Calibration on held-out rows. Points on the dashed line mean that a probability comes "
+        "true as often as it says.",
+        partial(drawing.calibration, table=table, ordered=fitted.labels.ordered),
+    )
+    yield _picture(
+        "Held-out cases by true and predicted label.",
+        partial(drawing.confusion, table=confusion_table(held_out, fitted)),
+    )
+
+
+def drivers(scene: Scene, importance: pd.DataFrame, update: progress.Update) -> Iterator[Picture]:
+    yield _picture(
+        "How much probability moves when an input takes another row's value.",
+        partial(drawing.importance, table=importance),
+    )
+    if len(importance) > 1:
+        yield _picture(
+            "How much two inputs together differ from the sum of each alone.",
+            partial(drawing.interactions, table=interaction_table(scene, importance)),
+        )
+    bands = ", with 90% credible bands" if scene.fitted.posterior.has_draws else ""
+    top = [scene.position(name) for name in importance["input"][:_MOST_EFFECTS]]
+    for done, table in enumerate(effect_tables(scene, top, interval=0.9), start=1):
+        yield _picture(
+            f"Each label's probability as {table['input'].iloc[0]} changes{bands}.",
+            partial(drawing.effects, table=table, ordered=scene.fitted.labels.ordered),
+        )
+        update(done / len(top))
+
+
+def insides(fitted: Fitted) -> Iterator[Picture]:
+    gates = tree_table(fitted)
+    if len(gates) > 1:
+        yield _picture(
+            "The most probable tree of gates, with the probability of each split.",
+            partial(drawing.tree, table=gates),
+        )
+    if fitted.diagnostics.rhat:
+        trace = fitted.diagnostics.traces["probability"]
+        yield _picture(
+            "The chains' draws for the row that mixed worst. They should overlap, with no drift.",
+            partial(drawing.traces, trace=trace, quantity="probability"),
+        )
+
+
+def _picture(caption: str, draw: Callable[[Axes], Axes]) -> Picture:
+    """As SVG inside an image, where no script can run. Its text is left to the browser."""
+    style: Any = {
+        "svg.fonttype": "none",
+        "svg.hashsalt": "rung",
+        "text.usetex": False,
+        "text.parse_math": True,
+    }
+    with matplotlib.rc_context(style), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently|constrained_layout")
+        figure, out = Figure((5, 3.3), layout="constrained"), io.BytesIO()
+        draw(figure.add_subplot())
+        figure.savefig(
+            out, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Type", "Format"])
+        )
+    return Picture(
+        caption, "data:image/svg+xml;base64," + base64.b64encode(out.getvalue()).decode()
+    )

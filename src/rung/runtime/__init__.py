@@ -1,0 +1,1 @@
+"""Threads, clusters, checkpoints, progress, memory, files and the Numba decorators."""

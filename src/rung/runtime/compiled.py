@@ -1,0 +1,86 @@
+"""The Numba decorators.
+
+On the versions of Numba in `TESTED_VERSIONS` they use its internals, through `linking.py`. On any
+other they use only its public interface, which compiles and samples more slowly.
+"""
+
+import hashlib
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core import event
+from numba.extending import register_jitable
+
+from rung.runtime import progress
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+TESTED_VERSIONS = ("0.68.",)
+USES_INTERNALS = numba.__version__.startswith(TESTED_VERSIONS)
+if USES_INTERNALS:
+    from rung.runtime import linking
+
+# Full fastmath would make tests for NaN false.
+_OPTIONS: dict[str, Any] = {"fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
+_PACKAGE = Path(__file__).parents[1]
+
+
+def compiled(function: Function) -> Function:
+    """A kernel that Python calls. It releases the GIL and is cached on disk where possible."""
+    # Numba's cache watches only this function's own file, and would miss a change to a callee.
+    function.__qualname__ += _cache_suffix()
+    if USES_INTERNALS:
+        return cast(Function, linking.kernel(function, _OPTIONS))
+    with suppress(RuntimeError):  # No folder is writable.
+        return cast(Function, numba.njit(nogil=True, cache=True, **_OPTIONS)(function))
+    return cast(Function, numba.njit(nogil=True, **_OPTIONS)(function))
+
+
+def inner(function: Function) -> Function:
+    """A function that kernels call. Called from Python, it runs as plain Python."""
+    return _callable_from_kernels(function, _OPTIONS)
+
+
+def inlined(function: Function) -> Function:
+    """As `inner`, but always merged into its caller, so that the caller's loop can vectorise."""
+    return _callable_from_kernels(function, _OPTIONS | {"forceinline": True})
+
+
+def _callable_from_kernels(function: Function, options: dict[str, Any]) -> Function:
+    if USES_INTERNALS:
+        linking.make_callable_from_kernels(function, options)
+    else:
+        register_jitable(**options)(function)
+    return function
+
+
+@cache
+def _cache_suffix() -> str:
+    """A hash of every file with a kernel, and of the files from which those take constants."""
+    mention = __name__.encode()
+    files = {file for file in _PACKAGE.rglob("*.py") if mention in file.read_bytes()}
+    for file in list(files):
+        for module in re.findall(r"^from rung\.([\w.]+) import", file.read_text("utf-8"), re.M):
+            files |= set(_PACKAGE.glob(f"{module.replace('.', '/')}.py"))
+    files |= {Path(__file__), Path(__file__).with_name("linking.py")}
+    digest = hashlib.sha256(b"".join(file.read_bytes() for file in sorted(files))).hexdigest()
+    return f"_{'linked' if USES_INTERNALS else 'public'}_{digest[:12]}"
+
+
+class _CompilingNotice(event.Listener):
+    """Says why the first fit is slow."""
+
+    def on_start(self, happening: Any) -> None:
+        if happening.data["dispatcher"].py_func.__qualname__.endswith(_cache_suffix()):
+            progress.notice("Compiling for this machine. It happens once, and may take a minute.")
+
+    def on_end(self, happening: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _CompilingNotice())

@@ -1,0 +1,44 @@
+"""From encoded rows back to a table like the user's, for code that takes only such tables."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rung.tables.frames import Table, frame_like
+from rung.tables.schema import Schema
+
+
+class Decoder:
+    """Learns from `X` what each code stands for. `x` is `table`, encoded by `schema`."""
+
+    def __init__(self, X: Any, table: Table, schema: Schema, x: np.ndarray) -> None:
+        self.X, self.table, self.schema = X, table, schema
+        self.first_rows = [np.unique(codes, return_index=True) for codes in x.T]
+
+    def __call__(self, x: np.ndarray) -> Any:
+        columns = [self._column(index, codes) for index, codes in enumerate(x.T)]
+        return table_like(self.X, self.table, columns)
+
+    def _column(self, index: int, codes: np.ndarray) -> pd.Series:
+        """The user's own values, in their own type, unless some code is not among them."""
+        given, (known, first_row) = self.table.columns[index], self.first_rows[index]
+        places = np.minimum(np.searchsorted(known, codes), len(known) - 1)
+        if np.array_equal(known[places], codes, equal_nan=True):
+            return given.iloc[first_row[places]]
+        if given.dtype.kind == "m":
+            return pd.Series(pd.to_timedelta(codes, unit="D"))
+        if self.schema.columns[index].kind == "date":
+            moments = pd.Series(pd.to_datetime(codes, unit="D", utc=True))
+            return moments.dt.tz_convert(getattr(given.dtype, "tz", None))
+        return pd.Series(codes)
+
+
+def table_like(X: Any, table: Table, columns: list[pd.Series]) -> Any:
+    """Other rows of the columns of `X`, which `table` holds, in the same kind of frame or array."""
+    frame = pd.concat([column.reset_index(drop=True) for column in columns], axis=1)
+    if isinstance(X, pd.DataFrame):
+        return frame.set_axis(X.columns, axis=1)
+    if table.names is None:
+        return frame.to_numpy()
+    return frame_like(X, {n: c.to_numpy() for n, c in zip(table.names, columns, strict=True)})

@@ -1,0 +1,117 @@
+"""Files of every released format open whole, and no edit to one gives a wrong kind of failure."""
+
+import random
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import rung
+from rung import modelfile
+from rung.explain.structure import term_table, tree_table
+from tests.modelfile.edits import HEADER, edits_of, members_of, rewritten
+from tests.support import expecting
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+FILES = sorted(FIXTURES.glob("format-*/*.rung"))
+PRESENT = [path for path in FILES if path.parent.name == f"format-{max(modelfile.FORMATS)}"]
+N_EDITS = 150
+pytestmark = expecting("command.rows.csv")
+
+
+def rows_for(path):
+    source = next(path.parent.glob(f"{path.stem}.rows.*"), path.with_name("rows.json"))
+    if source.suffix == ".csv":
+        return rung.read_table(source, model=rung.load(path))
+    return pd.read_json(source)
+
+
+def test_every_format_has_its_fixtures():
+    assert {path.parent.name for path in FILES} == {f"format-{v}" for v in modelfile.FORMATS}
+
+
+@pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
+def test_every_released_file_predicts_as_it_did(path):
+    expected = pd.read_csv(path.with_suffix(".csv"))
+    table = rung.load(path).predict_table(rows_for(path))
+    pd.testing.assert_frame_equal(table, expected, atol=1e-5)
+
+
+def content_of(path):
+    """With each array in the place of its name."""
+    members = members_of(path)
+
+    def filled(entry):
+        if isinstance(entry, list):
+            # The oldest fixtures do not name this option, and so have its default.
+            return [filled(item) for item in entry if item != ["checkpoint", None]]
+        if not isinstance(entry, dict):
+            return entry
+        if list(entry) == ["array"]:
+            array = members[entry["array"]]
+            fields = [array[name] for name in array.dtype.names] if array.dtype.names else [array]
+            return array.dtype, array.shape, [field.tobytes() for field in fields]
+        return {key: filled(item) for key, item in entry.items()}
+
+    return filled(members[HEADER]["content"])
+
+
+@pytest.mark.parametrize("path", PRESENT, ids=lambda path: path.stem)
+def test_saving_a_released_file_again_changes_nothing_in_it(path, tmp_path):
+    rung.load(path).save(tmp_path / "again.rung")
+    assert content_of(tmp_path / "again.rung") == content_of(path)
+
+
+def refused_or_sound(path, rows):
+    """Whether the file was refused. If it was not, it must work in every way."""
+    try:
+        model = rung.load(path)
+    except rung.RungError as error:
+        assert "is damaged: " in str(error)
+        return True
+    fitted = modelfile.read(path).fitted
+    term_table(fitted, 5), tree_table(fitted), repr(model)
+    try:
+        table = model.predict_table(rows)
+    except rung.RungError as error:  # The file is sound, but is for other columns or prices.
+        assert any(word in str(error) for word in ("olumn", "features", "costs", "n_jobs"))
+        return False
+    assert np.isfinite(table.select_dtypes("number")).all(axis=None)
+    for p in (model.predict_proba(rows), fitted.draws(fitted.encode(rows))):
+        assert p.min() >= 0 and np.allclose(p.sum(axis=-1), 1, atol=1e-3)
+    return False
+
+
+@pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
+def test_an_edited_file_is_refused_or_gives_probabilities(path, tmp_path):
+    rows = rows_for(path)
+    warnings.simplefilter("ignore", rung.RungWarning)
+    edits = list(edits_of(path))
+    to_arrays = [edit for edit in edits if "/array " in edit[0] and "/array =" not in edit[0]]
+    rng = random.Random(path.name)
+    n_refused = 0
+    for description, change in rng.sample(edits, N_EDITS // 2) + rng.sample(
+        to_arrays, N_EDITS // 2
+    ):
+        print(description)  # The last one printed is the one that failed.
+        n_refused += refused_or_sound(rewritten(path, change, tmp_path / "edited.rung"), rows)
+    assert n_refused > N_EDITS / 2
+
+
+@pytest.mark.parametrize(
+    ("name", "edit", "reason"),
+    [
+        ("linear", "posterior/mean/array first set to nan", "cannot be nan"),
+        ("linear", "posterior/root/array cut on axis 0", "should have shape"),
+        ("linear", "posterior/link = x", "link"),
+        ("gp", "posterior/cuts/array reversed on axis 0", "out of order"),
+        ("mars", "posterior/stored/factors/array input all set to 7", "input"),
+        ("stack", "posterior/members/tuple longer", "do not match"),
+    ],
+)
+def test_a_refusal_says_what_is_wrong(name, edit, reason, tmp_path):
+    path = FIXTURES / "format-1" / f"{name}.rung"
+    with pytest.raises(rung.RungError, match=f"is damaged: .*{reason}.*Copy it again"):
+        rung.load(rewritten(path, dict(edits_of(path))[edit], tmp_path / "edited.rung"))

@@ -1,0 +1,40 @@
+"""All that is imported is declared, and each declared floor is a version that is tested."""
+
+import ast
+import re
+import sys
+import tomllib
+from importlib.metadata import packages_distributions
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+ROOT = Path(__file__).parents[1]
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+EXTRAS = PROJECT["optional-dependencies"]
+DECLARED = [Requirement(r) for r in PROJECT["dependencies"] + EXTRAS["dask"] + EXTRAS["parquet"]]
+
+
+def test_every_imported_package_is_declared():
+    modules = set()
+    for file in (ROOT / "src").rglob("*.py"):
+        for node in ast.walk(ast.parse(file.read_text("utf-8"))):
+            if isinstance(node, ast.Import):
+                modules |= {alias.name.split(".")[0] for alias in node.names}
+            elif isinstance(node, ast.ImportFrom):
+                modules.add(node.module.split(".")[0])
+    # ArviZ is imported only where the user has installed it.
+    modules -= {"rung", "arviz", *sys.stdlib_module_names}
+    providers = packages_distributions()
+    imported = {canonicalize_name(providers[module][0]) for module in modules}
+    assert imported == {each.name for each in DECLARED}
+
+
+def test_the_oldest_tier_pins_each_floor():
+    pins = re.findall(r"^(\S+)==(\S+)", (ROOT / "constraints-oldest.txt").read_text(), re.M)
+    for each in DECLARED:
+        (floor,) = each.specifier
+        assert floor.operator == ">=", each
+        assert min(Version(v) for name, v in pins if name == each.name) == Version(floor.version)
