@@ -3,10 +3,11 @@
 import argparse
 from pathlib import Path
 
-from benchmarks import accuracy, scale, suites
+from benchmarks import accuracy, overheads, scale, suites
 from benchmarks.setup import Setup
 
-SUITES = {suite.__name__: suite for suite in (*suites.ALL, accuracy.accuracy, *scale.ALL)}
+_ALL = (*suites.ALL, accuracy.accuracy, *scale.ALL, *overheads.ALL)
+SUITES = {suite.__name__: suite for suite in _ALL}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -34,6 +35,7 @@ def _partition(seed: int) -> pd.DataFrame:
 
 
 def work(data: Path, job: Job) -> Result:
+    warnings.simplefilter("ignore")
     size = int(job.set)
     with tempfile.TemporaryDirectory() as folder:
         result = _predict(folder, size) if job.model == "rung predict" else _fit(folder, size, job)

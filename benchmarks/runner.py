@@ -38,6 +38,11 @@ def limit_to_one_thread() -> None:
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 
 
+def with_kernel_cache(folder: str) -> dict[str, str]:
+    """The environment for a process that keeps its compiled kernels in `folder`."""
+    return os.environ | {"NUMBA_CACHE_DIR": folder}
+
+
 def run(
     work: Callable[[Job], Result],
     jobs: Sequence[Job],

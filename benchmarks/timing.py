@@ -1,6 +1,5 @@
 """What a user waits for."""
 
-import os
 import subprocess
 import sys
 import tempfile
@@ -9,7 +8,7 @@ import warnings
 from pathlib import Path
 
 import rung
-from benchmarks import datasets, speed
+from benchmarks import datasets, runner, speed
 from benchmarks.runner import Job, Result
 
 _FITS = {
@@ -46,5 +45,5 @@ def work(data: Path, job: Job) -> Result:
 def _new_process(cache: str) -> float:
     start = time.perf_counter()
     command = [sys.executable, "-W", "ignore", "-c", _FIRST_FIT]
-    subprocess.run(command, env=os.environ | {"NUMBA_CACHE_DIR": cache}, check=True)
+    subprocess.run(command, env=runner.with_kernel_cache(cache), check=True)
     return time.perf_counter() - start

@@ -1,0 +1,121 @@
+"""What would be lost if a library took the place of one of Rung's own routines."""
+
+import csv
+import io
+import itertools
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from arviz_stats.base import array_stats
+from scipy.signal import lfilter
+from scipy.special import expit, logsumexp
+
+from benchmarks.runner import Job, Result
+from rung.cli.writing import to_csv
+from rung.core.loo import by_importance
+from rung.core.mixing import rhat_and_ess
+from rung.reading.delimited import find_separator
+
+N_ROUNDS = 5
+# Our routine and the library's, and what turns the result of either into numbers to compare.
+Pair = tuple[Callable[[], Any], Callable[[], Any], Callable[[Any], np.ndarray]]
+
+
+def _rhat(rng: np.random.Generator) -> Pair:
+    """One check of the stopping rule: four chains on the 96 watched rows."""
+    draws = lfilter([1], [1, -0.8], rng.normal(size=(4, 1000, 96)), axis=1)
+
+    def theirs() -> tuple[np.ndarray, np.ndarray]:
+        axes = {"chain_axis": 0, "draw_axis": 1}
+        return array_stats.rhat(draws, **axes), array_stats.ess(draws, **axes)
+
+    return lambda: rhat_and_ess(draws), theirs, lambda figures: figures[0]
+
+
+def _importance(rng: np.random.Generator) -> Pair:
+    """Leave-one-out scores of 5,000 rows from 1,000 draws."""
+    p = expit(rng.normal(size=5000) + rng.normal(size=(1000, 5000)) / 2)
+
+    def ours() -> np.ndarray:
+        return by_importance(lambda part: p[:, part], np.ones(5000), len(p)).log_score
+
+    def theirs() -> np.ndarray:
+        log_p = np.log(p.T)
+        log_weights, _ = array_stats.psislw(log_p, r_eff=1.0, axis=-1)
+        return logsumexp(log_weights + log_p, axis=1)
+
+    return ours, theirs, np.asarray
+
+
+def _writer(rng: np.random.Generator) -> Pair:
+    """The output of `rung predict` for 50,000 rows and five levels."""
+    table = pd.DataFrame(rng.random((50_000, 16))).add_prefix("p_")
+    table.insert(0, "prediction", rng.choice(["low", "mid", "high"], len(table)))
+    return (
+        lambda: to_csv(table),
+        lambda: table.to_csv(index=False, float_format="%.8g").encode(),
+        lambda text: pd.read_csv(io.BytesIO(text)).iloc[:, 1:].to_numpy(),
+    )
+
+
+TIMED = {"R-hat, ArviZ": _rhat, "importance sampling, ArviZ": _importance, "CSV, pandas": _writer}
+
+
+def work(data: Path, job: Job) -> Result:
+    *routines, numbers = TIMED[job.model](np.random.default_rng(0))
+    first, second = (numbers(routine()) for routine in routines)
+    times = [[_seconds(routine) for routine in routines] for _ in range(N_ROUNDS)]
+    ours, theirs = np.median(times, axis=0).tolist()
+    difference = f"{np.abs(first - second).max():.0e}"
+    return {"ours_s": ours, "theirs_s": theirs, "ratio": theirs / ours, "difference": difference}
+
+
+def _seconds(routine: Callable[[], Any]) -> float:
+    start = time.process_time()
+    routine()
+    return time.process_time() - start
+
+
+def _standard(lines: list[str]) -> str | None:
+    try:
+        return csv.Sniffer().sniff("".join(lines), ",;\t|").delimiter
+    except csv.Error:
+        return None
+
+
+def _clevercsv(lines: list[str]) -> str | None:
+    import clevercsv
+
+    dialect = clevercsv.Detector().detect("".join(lines), delimiters=list(",;\t|"))
+    return dialect and dialect.delimiter
+
+
+SNIFFERS = {"rung": find_separator, "csv.Sniffer": _standard, "CleverCSV": _clevercsv}
+
+
+def sniff(data: Path, job: Job) -> Result:
+    """Where a sniffer finds no separator, it is credited with a comma."""
+    found = [(SNIFFERS[job.model](lines) or ",") == separator for separator, lines in _files()]
+    return {"right": sum(found), "files": len(found)}
+
+
+def _files() -> Iterator[tuple[str, list[str]]]:
+    """Small tables in each combination of the habits that docs/reading.md accepts."""
+    rng = np.random.default_rng(0)
+    texts = ([], ["north", "south"], ["Lee, Ann", "O'Neill", "Kim"], ["red; blue", '5" nail', ""])
+    titles = ([], [["Loans, by branch"], []])
+    footnotes = ([], [[], ["Source: our books"]])
+    for separator, decimal, words, title, footnote, n_rows in itertools.product(
+        ",;\t|", ".,", texts, titles, footnotes, (5, 50)
+    ):
+        rows = [["debt", "income", "age", *["note"] * bool(words)]]
+        for _ in range(n_rows):
+            numbers = [f"{value:.2f}".replace(".", decimal) for value in rng.random(3) * 100]
+            rows.append(numbers + ([rng.choice(words)] if words else []))
+        text = io.StringIO()
+        csv.writer(text, delimiter=separator).writerows([*title, *rows, *footnote])
+        yield separator, text.getvalue().splitlines(keepends=True)

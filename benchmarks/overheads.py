@@ -1,0 +1,39 @@
+"""The suites on what surrounds a fit. They need no data, and their jobs run one at a time."""
+
+from benchmarks.runner import Job
+from benchmarks.setup import Setup, show
+
+
+def startup(setup: Setup) -> None:
+    """A cold `rung predict` of a small file, beside importing pandas."""
+    from benchmarks import startup
+
+    jobs = [Job("100 rows", 0, model) for model in startup.MODELS]
+    results = setup.run(jobs, startup.work, "startup.jsonl", workers=1, fresh=True)
+    figures = ["predict_s", "pandas_s", "ratio"]
+    show("Median seconds by the clock, in new processes", results.set_index("model")[figures], 2)
+
+
+def libraries(setup: Setup) -> None:
+    """The routines that Rung keeps for itself, beside the usual libraries'."""
+    from benchmarks import libraries
+
+    jobs = [Job("generated", 0, routine) for routine in libraries.TIMED]
+    results = setup.run(jobs, libraries.work, "libraries.jsonl", workers=1)
+    figures = ["ours_s", "theirs_s", "ratio", "difference"]
+    show("CPU seconds", results.set_index("model")[figures], 4)
+    jobs = [Job("generated", 0, sniffer) for sniffer in libraries.SNIFFERS]
+    results = setup.run(jobs, libraries.sniff, "sniffers.jsonl", workers=1)
+    show("Files whose separator is found", results.set_index("model")[["right", "files"]])
+
+
+def numba_public(setup: Setup) -> None:
+    """What it costs to use only Numba's public interface, as on a version that is not tested."""
+    from benchmarks import numba_public
+
+    jobs = [Job("friedman", 0, way) for way in numba_public.WAYS]
+    results = setup.run(jobs, numba_public.work, "numba.jsonl", workers=1)
+    show("CPU seconds", results.set_index("model")[["compile_s", "fit_s"]], 1)
+
+
+ALL = (startup, libraries, numba_public)

@@ -1,0 +1,94 @@
+"""Every suite runs to its end, on small generated tables: `make smoke`."""
+
+import json
+import os
+import re
+from dataclasses import asdict
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.base import clone
+
+from benchmarks import (
+    contestants,
+    datasets,
+    libraries,
+    numba_public,
+    peers,
+    runner,
+    startup,
+    suites,
+)
+from benchmarks.__main__ import SUITES
+from benchmarks.runner import Job
+from benchmarks.setup import Setup
+
+N_ROWS = 80
+_results = {}
+
+
+class SmokeSetup(Setup):
+    """Runs each contestant once, in this process. That result stands in for its other jobs."""
+
+    def run(self, jobs, work=contestants.score_ours, store=None, workers=None, fresh=False):
+        jobs = [job for job in jobs if job.model != "gpflow"]  # It has an environment of its own.
+        for job in jobs:
+            if (work, job.model) not in _results:
+                _results[work, job.model] = work(self.data, job)
+        return pd.DataFrame([asdict(job) | _results[work, job.model] for job in jobs])
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("data")
+    sets = dict.fromkeys([*datasets.PAPER_SETS, "ordinal/toy"], 3)
+    sets |= dict.fromkeys(["nominal/synth", "nominal/vowel", "nominal/pima"], 2)
+    for name, n_classes in sets.items():
+        split = datasets.friedman(N_ROWS, 0, 5, n_classes)
+        (folder / name).parent.mkdir(exist_ok=True)
+        split.x_train.assign(y=split.y_train).to_csv(folder / f"{name}.csv", index=False)
+        (folder / f"{name}.splits.json").write_text(json.dumps({"train": [list(range(60))]}))
+    names = [name.removeprefix("chu/") for name in datasets.PAPER_SETS]
+    cells = pd.MultiIndex.from_product([names, list(suites.TABLE_COLUMNS)], names=["set", "method"])
+    (folder / "published").mkdir()
+    pd.DataFrame({"error_percent": 50.0}, cells).to_csv(folder / "published/table1.csv")
+    return folder
+
+
+@pytest.fixture
+def small(monkeypatch):
+    friedman = datasets.friedman
+
+    def few_rows(n_train=N_ROWS, n_test=N_ROWS, *more, **options):
+        return friedman(min(n_train, N_ROWS), min(n_test, N_ROWS), *more, **options)
+
+    monkeypatch.setattr(datasets, "friedman", few_rows)
+    # Compiling afresh, and EBM's own settings, would each take minutes.
+    monkeypatch.setattr(runner, "with_kernel_cache", lambda folder: os.environ)
+    monkeypatch.delitem(numba_public.WAYS, "public")
+    quick_ebm = partial(clone, peers.ebm().set_params(outer_bags=1, max_rounds=10))
+    monkeypatch.setattr(peers, "ebm", quick_ebm)
+    monkeypatch.setitem(peers.ORDERED, "ebm", quick_ebm)
+    monkeypatch.setattr(startup, "N_ROUNDS", 1)
+    monkeypatch.setattr(libraries, "N_ROUNDS", 1)
+
+
+@pytest.mark.parametrize("name", SUITES)
+def test_a_suite_prints_its_tables(name, data, small, tmp_path, capsys):
+    SUITES[name](SmokeSetup(data, tmp_path, workers=1, cap=600, quick=True))
+    tables = capsys.readouterr().out.split("### ")[1:]
+    assert tables
+    for table in tables:
+        assert re.search(r"\| -?\d", table), table
+
+
+def test_the_runner_stores_results_lists_failures_and_resumes(data, tmp_path, capsys):
+    setup = Setup(data, tmp_path, workers=1, cap=600, quick=True)
+    jobs = [Job("ordinal/toy", 0, "linear"), Job("ordinal/toy", 0, "no such model")]
+    first = setup.run(jobs)
+    assert list(first["model"]) == ["linear"] and np.isfinite(first["log_loss"]).all()
+    assert "failed: KeyError" in capsys.readouterr().out
+    pd.testing.assert_frame_equal(setup.run(jobs), first)
+    assert len(runner.read(tmp_path / "scores.jsonl")) == 2
