@@ -98,9 +98,14 @@ SNIFFERS = {"rung": find_separator, "csv.Sniffer": _standard, "CleverCSV": _clev
 
 
 def sniff(data: Path, job: Job) -> Result:
-    """Where a sniffer finds no separator, it is credited with a comma."""
-    found = [(SNIFFERS[job.model](lines) or ",") == separator for separator, lines in _files()]
-    return {"right": sum(found), "files": len(found)}
+    """Where a sniffer finds no separator, it is credited with a comma.
+
+    `first_ms` is for the first file in a process, with any import: what `rung predict` would pay.
+    """
+    sniffer, files = SNIFFERS[job.model], list(_files())
+    first = _seconds(lambda: sniffer(files[-1][1]))
+    right = sum((sniffer(lines) or ",") == separator for separator, lines in files)
+    return {"right": right, "files": len(files), "first_ms": 1000 * first}
 
 
 def _files() -> Iterator[tuple[str, list[str]]]:

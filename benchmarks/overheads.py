@@ -8,10 +8,9 @@ def startup(setup: Setup) -> None:
     """A cold `rung predict` of a small file, beside importing pandas."""
     from benchmarks import startup
 
-    jobs = [Job("100 rows", 0, model) for model in startup.MODELS]
-    results = setup.run(jobs, startup.work, "startup.jsonl", workers=1, fresh=True)
+    results = setup.run(startup.JOBS, startup.work, "startup.jsonl", workers=1, fresh=True)
     figures = ["predict_s", "pandas_s", "ratio"]
-    show("Median seconds by the clock, in new processes", results.set_index("model")[figures], 2)
+    show("Median seconds by the clock", results.set_index(["model", "set"])[figures], 2)
 
 
 def libraries(setup: Setup) -> None:
@@ -24,7 +23,7 @@ def libraries(setup: Setup) -> None:
     show("CPU seconds", results.set_index("model")[figures], 4)
     jobs = [Job("generated", 0, sniffer) for sniffer in libraries.SNIFFERS]
     results = setup.run(jobs, libraries.sniff, "sniffers.jsonl", workers=1)
-    show("Files whose separator is found", results.set_index("model")[["right", "files"]])
+    show("Files whose separator is found", results.set_index("model")[["right", "files", "first_ms"]])
 
 
 def numba_public(setup: Setup) -> None:

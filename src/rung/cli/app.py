@@ -1,7 +1,9 @@
 """The commands and their arguments. Each imports what it needs only when it runs."""
 
+import gc
 import shlex
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -53,6 +55,20 @@ def _cluster(address: str | None) -> AbstractContextManager[None]:
     from rung.runtime.cluster import connected
 
     return connected(address)
+
+
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """Hides what is imported from the garbage collector, both now and when the process ends.
+
+    Searching those objects would take a quarter of the time of scoring a small file.
+    """
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _version(wanted: bool) -> None:
@@ -153,7 +169,8 @@ def predict(
     missing: flags.Missing = None,
 ) -> None:
     """Score the rows of a table, as CSV."""
-    from rung.cli import predict
+    with _uncollected():
+        from rung.cli import predict
 
     predict.run(model, data, _reading(context), out, as_lists(keep), interval, target)
 

@@ -4,7 +4,6 @@ The stopping rule calls these often and on many rows, so they work on all rows a
 """
 
 import numpy as np
-from scipy import fft
 from scipy.special import ndtri
 
 MIN_DRAWS = 8
@@ -58,6 +57,8 @@ def _rhat(scores: np.ndarray) -> np.ndarray:
 
 
 def _ess(scores: np.ndarray) -> np.ndarray:
+    from scipy import fft  # Only now, since `rung predict` does not need it.
+
     _, n_chains, n = scores.shape
     length = fft.next_fast_len(2 * n, real=True)
     spectrum = fft.rfft(scores - scores.mean(axis=2, keepdims=True), length)

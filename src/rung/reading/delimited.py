@@ -5,10 +5,8 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
-from itertools import filterfalse, islice
+from itertools import islice
 from pathlib import Path
-
-import chardet
 
 from rung.errors import RungError, listed
 from rung.reading.options import ReadOptions
@@ -18,7 +16,7 @@ _BLOCK = 1024
 _BLOCKS_SAMPLED = 128
 # Unicode and Windows' code pages. Given every encoding, a detector picks exotic ones.
 _ENCODINGS = [
-    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
     *("cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256"),
     *("cp932", "gb18030", "cp949", "big5"),
 ]
@@ -39,13 +37,16 @@ def open_delimited(
 
 def _encoding(path: Path, notes: list[str]) -> str:
     with path.open("rb") as file:
+        blocks = iter(partial(file.read, _BLOCK), b"")
         # Plain ASCII says nothing about the encoding, so the sample is of the other blocks.
-        blocks = filterfalse(bytes.isascii, iter(partial(file.read, _BLOCK), b""))
-        sample = b"".join(islice(blocks, _BLOCKS_SAMPLED))
-        file.seek(0)
-        sample = sample or file.read(_BLOCK)
+        telling = (block for block in blocks if not block.isascii() or b"\0" in block)
+        sample = b"".join(islice(telling, _BLOCKS_SAMPLED))
+    if not sample:
+        return "utf-8"
+    import chardet  # Only now, since it takes longer than scoring a small file.
+
     name = chardet.detect(sample, include_encodings=_ENCODINGS, compat_names=False)["encoding"]
-    if name is None or name == "ascii":
+    if name is None:  # Reading it will say whether it is text.
         return "utf-8"
     if not name.startswith("utf-8"):
         words = re.findall(r"\w{0,20}[^\0-\x7f]\w{0,20}", sample.decode(name, "ignore"))
