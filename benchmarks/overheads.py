@@ -23,7 +23,9 @@ def libraries(setup: Setup) -> None:
     show("CPU seconds", results.set_index("model")[figures], 4)
     jobs = [Job("generated", 0, sniffer) for sniffer in libraries.SNIFFERS]
     results = setup.run(jobs, libraries.sniff, "sniffers.jsonl", workers=1)
-    show("Files whose separator is found", results.set_index("model")[["right", "files", "first_ms"]])
+    show(
+        "Files whose separator is found", results.set_index("model")[["right", "files", "first_ms"]]
+    )
 
 
 def numba_public(setup: Setup) -> None:

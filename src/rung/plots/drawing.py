@@ -52,6 +52,7 @@ def bars(ax: Axes, names: Sequence[str], values: Any, xlabel: str, errors: Any =
     ax.barh(range(len(names)), values, xerr=errors, color=_INK, ecolor="#333")
     ax.set_yticks(range(len(names)), names)
     ax.yaxis.set_inverted(True)
+    ax.locator_params(axis="x", nbins=4)  # More ticks of small numbers run together.
     return _finish(ax, xlabel=xlabel)
 
 
