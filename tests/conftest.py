@@ -1,4 +1,26 @@
+from types import SimpleNamespace
+
+import pytest
 from hypothesis import settings
+
+from rung.cli import main
+from tests.support import graded_table
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture
+def rung_command(tmp_path, monkeypatch, capsys):
+    """Runs `rung` in a folder that holds grades.csv."""
+    monkeypatch.chdir(tmp_path)
+    x, y = graded_table()
+    x.assign(grade=y).to_csv("grades.csv", index=False)
+
+    def run(line, *more):
+        with pytest.raises(SystemExit) as exit:
+            main([*line.split(), *more])
+        out, err = capsys.readouterr()
+        return SimpleNamespace(status=exit.value.code, out=out, err=err)
+
+    return run

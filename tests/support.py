@@ -7,7 +7,6 @@ import pytest
 import rung
 from rung.estimators.pipelines import Subject
 from rung.report.evidence import held_out
-from rung.tables.training import given_rows
 
 ORDER = ["low", "mid", "high"]
 # A few hundred comparisons are made in all; a right sampler fails one about once in fifty runs.
@@ -41,13 +40,10 @@ def expecting(*starts):
 SHORT_RUNS = expecting("Not converged. the predicted", "Taken alone", "The tree was chosen by")
 
 
-def evidence(model, x, y):
+def evidence(model, x, y, weight=None, groups=None):
     """The held-out predictions that a report would use."""
     subject = Subject.of(model)
-    fitted = subject.fitted
-    return held_out(
-        subject, x, given_rows(fitted.schema, fitted.labels, subject.encode(x), y, None)
-    )
+    return held_out(subject, x, subject.labelled(x, subject.encode(x), y, weight, groups))
 
 
 def make(name, order=None, **options):

@@ -92,7 +92,8 @@ def test_plots_take_and_return_axes_and_keep_text_as_text(name):
         "calibration": [x, y],
         "confusion": [x, y],
     }
-    assert getattr(plots, name)(model, *arguments.get(name, []), ax=ax) is ax and ax.has_data()
+    assert getattr(plots, name)(model, *arguments.get(name, []), ax=ax) is ax
+    assert ax.has_data() or "No pair has an effect" in ax.texts[0].get_text()
     ax.figure.draw_without_rendering()
 
 

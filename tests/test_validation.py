@@ -7,6 +7,7 @@ from scipy import stats
 import rung
 from rung.core.loo import by_importance
 from rung.models.stack.model import mixing_weights
+from rung.models.tree.laplace_gates import RadialGate
 from rung.tables.training import learn_rows
 from rung.validation.folds import make_folds
 from tests.support import ESTIMATORS, ORDER, SHORT_RUNS, graded_table, make
@@ -17,7 +18,8 @@ pytestmark = SHORT_RUNS
 
 
 @pytest.mark.parametrize("name", [name for name in ESTIMATORS if name not in ("svm", "stack")])
-def test_leave_one_out_against_real_refits(name):
+def test_leave_one_out_against_real_refits(name, monkeypatch):
+    monkeypatch.setattr(RadialGate, "can_leave_out", lambda *_: True)
     longer = {"n_warmup": 100, "n_draws": 600} if "n_draws" in ESTIMATORS[name][1] else {}
     model = make(name, ORDER, **longer)
     weight = np.where(np.arange(len(Y)) % 5, 1, 2)
@@ -102,9 +104,10 @@ def test_compare_counts_weights_as_rows():
 def test_groups_stay_together_and_stop_a_leak():
     rng = np.random.default_rng(0)
     person = np.repeat(np.arange(30), 5)
-    x, y = pd.DataFrame({"person": person.astype(str)}), rng.integers(0, 3, 30)[person]
+    x, y = pd.DataFrame({"person": pd.Categorical(person)}), rng.integers(0, 3, 30)[person]
     folds = make_folds(rng, learn_rows(x, y, None, None, True, person)[2], 5)
-    assert (folds.held.reshape(5, 30, 5).any(axis=2).sum(axis=0) == 1).all()
+    assert len({*zip(folds.data.group, folds.held.argmax(axis=0), strict=True)}) == 30
+    assert (np.count_nonzero(folds.held, axis=0) == 1).all()
     leaky, fair = (
         rung.compare(x, y, models=["linear"], groups=g).set_index("model") for g in (None, person)
     )

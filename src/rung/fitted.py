@@ -9,6 +9,7 @@ from rung.core import summaries
 from rung.core.diagnostics import Diagnostics
 from rung.core.posterior import Posterior
 from rung.core.scoring import median
+from rung.errors import ConvergenceWarning, warn
 from rung.tables.costs import Costs, cost_matrix
 from rung.tables.frames import as_table
 from rung.tables.labels import Labels
@@ -40,7 +41,15 @@ class Fitted:
         return None if self.costs is None else cost_matrix(self.costs, self.labels)
 
     def encode(self, X: Any) -> np.ndarray:
+        self.warn_if_unconverged()
         return self.schema.encode(as_table(X), self.name)
+
+    def warn_if_unconverged(self) -> None:
+        if not self.diagnostics.converged:
+            warn(
+                f"{self.diagnostics} Until it is fitted again, treat its results with care.",
+                ConvergenceWarning,
+            )
 
     def proba(self, x: np.ndarray) -> np.ndarray:
         """(row, level)."""

@@ -26,7 +26,14 @@ _PASSAGES = {
         progress : bool or "auto", default="auto"
             Whether to show progress on standard error. "auto" does in a terminal or notebook.
         """,
+    "weighting": """
+        weighting : {"auto", "counts", "sampling"}, default="auto"
+            What weights mean. A count of 2 is the row twice. A sampling weight says how much of a
+            population one case stands for, so its scale changes nothing. "auto" takes whole
+            numbers as counts, and any others as sampling weights.
+        """,
     "common": """
+        $weighting
         $costs
         random_state : int, Generator or RandomState, default=None
             A seed gives one result, whatever `n_jobs` or the order of the rows.
@@ -76,6 +83,8 @@ _PASSAGES = {
             The labels seen in training, sorted. They name the columns of `predict_proba`.
         diagnostics_ : Diagnostics
             Print it for the verdict on the fit. It holds `converged`, `rhat`, `ess` and `traces`.
+        weighting_ : {"counts", "sampling"} or None
+            What the weights were taken as. None if there were none.
         n_features_in_ : int
             The number of input columns.
         feature_names_in_ : ndarray of shape (n_features_in_,)
@@ -114,7 +123,7 @@ _PASSAGES = {
         """,
     "sample_weight": """
         sample_weight : array-like of shape (n_rows,), default=None
-            Weights are counts: 2 is the row twice, and 0 is no row.
+            Counts, where 2 is the row twice, or a survey's sampling weights. 0 is no row.
         """,
     "groups": """
         groups : array-like of shape (n_rows,), default=None

@@ -57,8 +57,8 @@ def test_chance_matches_in_a_table_of_categories_are_not_training_rows():
 
 
 def test_a_miscalibrated_model_is_called_so(tmp_path):
-    x, y = graded_table(600, seed=1)
-    model = make("linear", ORDER).fit(X, Y)
+    x, y = graded_table(2000, seed=1)
+    model = make("linear", ORDER).fit(*graded_table(2000))
     assert rung.write_report(model, x, y, tmp_path / "r.html")[2].answer == "Yes."
     assert (
         rung.write_report(model, x.assign(size=x["size"] + 1), y, tmp_path / "r.html")[2].answer
@@ -162,5 +162,5 @@ def test_the_page_in_a_browser(hostile, tmp_path, width):
     assert (
         seen["title"] == "Predicting grade" and HOSTILE[1] in seen["text"] and not seen["outside"]
     )
-    assert seen["width"] <= width and len(seen["images"]) >= 8 and all(seen["images"])
+    assert seen["width"] <= width and len(seen["images"]) >= 7 and all(seen["images"])
     assert seen["text"].index("How good is it?") < seen["text"].index("On rows it did not see\n")

@@ -77,7 +77,7 @@ def test_outputs_agree(model):
         assert_allclose(model.sample_proba(X[5:8]), draws[:, :, 5:8], atol=1e-9)
 
 
-def test_draws_average_to_the_probabilities(name, model, request):
+def test_draws_average_to_the_probabilities(name, model):
     """Exactly, where the probabilities are means of these draws. Else within Monte Carlo error."""
     if name == "svm":
         pytest.skip("It has no draws.")
@@ -89,10 +89,7 @@ def test_draws_average_to_the_probabilities(name, model, request):
     if name in ("mars", "ordinal-mars"):
         allowed = 1e-6
     elif name in ("hme-linear", "hme-rbf", "stack"):
-        allowed += 0.01  # MacKay's approximation, or a linear member's.
-    elif name == "linear":
-        reason = "Its probabilities give every cut point the uncertainty of the surest."
-        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
+        allowed += 0.01  # MacKay's approximation.
     assert (gap <= allowed).all()
 
 
@@ -105,10 +102,11 @@ def test_a_declared_level_never_seen(name, position):
     if name == "mars":
         pytest.skip("Unordered classes are not declared.")
     order = [*ORDER[:position], "unseen", *ORDER[position:]]
-    model = make(name, order).fit(X, Y)
+    with pytest.warns(rung.RungWarning, match="never occur: 'unseen'"):
+        model = make(name, order).fit(X, Y)
     table = model.predict_table(X)
     assert list(model.levels_) == order and list(model.classes_) == sorted(ORDER)
-    assert 0 < table["p_unseen"].mean() < 0.05
+    assert 0 < table["p_unseen"].mean() < table["p_unseen"].max() < 0.05
     assert_allclose(table.filter(regex="^p_").sum(axis=1), 1)
     assert_valid(model, X)
 
@@ -162,6 +160,7 @@ def test_shapes(name, n_classes):
         assert draws.shape[2:] == (1, n_classes) and (not one_chain or len(draws) == 1)
 
 
+@expecting("Column 'region' has missing values")
 def test_new_tables_are_matched_by_name(model):
     shuffled = X[X.columns[::-1]].assign(extra="?")
     shuffled["region"] = pd.Categorical(shuffled["region"], ["south", "unused", "north", "None"])

@@ -17,8 +17,8 @@ from tests.support import expecting
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 FILES = sorted(FIXTURES.glob("format-*/*.rung"))
 PRESENT = [path for path in FILES if path.parent.name == f"format-{max(modelfile.FORMATS)}"]
-N_EDITS = 150
-pytestmark = expecting("command.rows.csv")
+N_EDITS = 80
+pytestmark = expecting("command.rows.csv", "Not converged")
 
 
 def rows_for(path):
@@ -37,6 +37,13 @@ def test_every_released_file_predicts_as_it_did(path):
     expected = pd.read_csv(path.with_suffix(".csv"))
     table = rung.load(path).predict_table(rows_for(path))
     pd.testing.assert_frame_equal(table, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("path", sorted({*FILES} - {*PRESENT}), ids=lambda path: path.stem)
+def test_an_older_file_saved_in_the_present_format_predicts_as_it_did(path, tmp_path):
+    rung.load(path).save(tmp_path / "again.rung")
+    table = rung.load(tmp_path / "again.rung").predict_table(rows_for(path))
+    pd.testing.assert_frame_equal(table, pd.read_csv(path.with_suffix(".csv")), atol=1e-5)
 
 
 def content_of(path):

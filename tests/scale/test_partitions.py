@@ -14,7 +14,7 @@ from rung.core.features import Summary, features_of, learn_features, summarise
 from rung.estimators.base import fitted_of
 from rung.runtime.lockstep import in_lockstep
 from rung.tables import origin, scan
-from tests.support import ESTIMATORS, ORDER, SHORT_RUNS, evidence, graded_table, make
+from tests.support import ESTIMATORS, ORDER, SHORT_RUNS, evidence, expecting, graded_table, make
 
 X, Y = graded_table(600)
 # Sorted, so that partitions lack labels and categories; and one has no weight, another no values.
@@ -46,6 +46,7 @@ def lazy():
     ],
     ids=repr,
 )
+@expecting("Some declared levels")
 def test_a_fit_matches_one_in_memory(model, lazy, tmp_path):
     expected = fitted(model.set_params(random_state=0), FRAME).predict_table(X).filter(like="p_")
     marks = fitted_of(model).origin.marks

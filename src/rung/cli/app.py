@@ -42,7 +42,7 @@ def _request(context: typer.Context) -> "Request":
     from rung.cli.cases import Request
 
     given = context.params
-    names = ("target", "order", "unordered", "weight", "group", "costs", "seed")
+    names = ("target", "order", "unordered", "weight", "weighting", "group", "costs", "seed")
     return Request(
         Path(given["data"]),
         _reading(context),
@@ -119,6 +119,7 @@ def fit(
     ] = None,
     drop: flags.Drop = None,
     weight: flags.Weight = None,
+    weighting: flags.Weighting = None,
     group: flags.Group = None,
     costs: flags.Costs = None,
     seed: flags.Seed = 0,
@@ -126,6 +127,7 @@ def fit(
         Path | None, text_flag("MODEL", "Where to save. [default: DATA's name, .rung]")
     ] = None,
     report: Annotated[Path | None, text_flag("FILE.html", "Also write a report.")] = None,
+    interval: flags.Interval = 0.9,
     checkpoint: Annotated[
         Path | None, text_flag("FOLDER", "Save sampling here, so that the same command resumes it.")
     ] = None,
@@ -144,7 +146,9 @@ def fit(
 
     command = shlex.join(["rung", *context.obj])
     with _cluster(scheduler):
-        fit.run(_request(context), model, settings or [], out, report, checkpoint, command)
+        fit.run(
+            _request(context), model, settings or [], out, report, interval, checkpoint, command
+        )
 
 
 @app.command()
@@ -158,7 +162,7 @@ def predict(
     keep: Annotated[
         list[str] | None, text_flag("A,B", "Columns to copy through, such as identifiers.")
     ] = None,
-    interval: Annotated[float, text_flag("SHARE", "The credible intervals' probability.")] = 0.9,
+    interval: flags.Interval = 0.9,
     target: flags.OtherTarget = None,
     sheet: flags.Sheet = None,
     header_row: flags.HeaderRow = None,
@@ -188,6 +192,7 @@ def compare(
     folds: Annotated[int, Option(metavar="N", min=2, help="The number of folds.")] = 5,
     drop: flags.Drop = None,
     weight: flags.Weight = None,
+    weighting: flags.Weighting = None,
     group: flags.Group = None,
     costs: flags.Costs = None,
     seed: flags.Seed = 0,
@@ -215,8 +220,10 @@ def report(
     model: flags.Model,
     data: flags.Data,
     out: Annotated[Path, text_flag("FILE.html", "Where to write the page.")],
+    interval: flags.Interval = 0.9,
     target: flags.OtherTarget = None,
     weight: flags.Weight = None,
+    weighting: flags.Weighting = None,
     group: flags.Group = None,
     scheduler: flags.Scheduler = None,
     sheet: flags.Sheet = None,
@@ -231,4 +238,4 @@ def report(
     from rung.cli import report
 
     with _cluster(scheduler):
-        report.run(model, data, _reading(context), out, target, weight, group)
+        report.run(model, data, _reading(context), out, interval, target, weight, weighting, group)

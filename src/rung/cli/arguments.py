@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from rung.cli.lists import as_list
 from rung.errors import RungError, no_such
@@ -11,6 +11,7 @@ from rung.reading.options import ReadOptions
 from rung.reading.reader import Reader
 from rung.runtime.files import check_writable
 from rung.tables.text import as_text, clean
+from rung.tables.weights import Weighting
 
 
 def model_options(settings: Iterable[str], known: Iterable[str]) -> dict[str, Any]:
@@ -67,3 +68,16 @@ def check_output(out: Path, *others: Path | None) -> None:
     for other in filter(None, others):
         if out.resolve() == other.resolve():
             raise RungError(f"Writing {out} would overwrite {other}. Choose another name.")
+
+
+def check_interval(interval: float) -> None:
+    if not 0 < interval < 1:
+        raise RungError(f"--interval cannot be {interval}. Give a share below 1, such as 0.9.")
+
+
+def check_weighting(weighting: str | None, weight: str | None) -> None:
+    """`weight` is the name of the column of weights."""
+    if weighting not in (None, *get_args(Weighting)):
+        raise no_such("--weighting", weighting, get_args(Weighting))
+    if weighting not in (None, "auto") and weight is None:
+        raise RungError("--weighting says what weights mean. Name their column with --weight.")

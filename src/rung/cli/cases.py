@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rung.cli.arguments import parse_costs
+from rung.cli.arguments import check_weighting, parse_costs
 from rung.cli.lists import as_list
 from rung.cli.messages import tell
 from rung.errors import RungError, listed
@@ -31,6 +31,7 @@ class Request:
     unordered: bool
     drop: list[str]
     weight: str | None
+    weighting: str | None
     group: str | None
     costs: str | None
     seed: int
@@ -51,6 +52,7 @@ def load_cases(request: Request) -> tuple[FileCases, dict[str, Any]]:
     """The cases, and the estimator options that the flags set; `order` only if it is ordered."""
     if request.order is not None and request.unordered:
         raise RungError("--order and --unordered contradict each other. Give one of them.")
+    check_weighting(request.weighting, request.weight)
     costs, order = (
         parse_costs(request.costs),
         None if request.order is None else as_list(request.order),
@@ -76,14 +78,19 @@ def load_cases(request: Request) -> tuple[FileCases, dict[str, Any]]:
             "--order has an empty label. List the labels with one comma between each two."
         )
     y = read_labels(reader, raw[target], order)
-    cases = labelled(reader, raw, reader.typed(raw.loc[y.notna(), inputs]), y, weight, group)
+    x = _with_categories(reader.typed(raw.loc[y.notna(), inputs]), reader.orders)
+    cases = labelled(reader, raw, x, y, weight, group)
     ordered = order is not None or (cases.y.dtype.kind in "if" and not request.unordered)
     labels = learn_labels(cases.y, order and _checked_order(order, cases.y), ordered)
     if ordered:
         tell(f"{target!r} is ordered: {' < '.join(map(as_text, labels.values))}.")
     else:
         tell(f"{target!r} is unordered: {listed(labels.values)}. To rank the labels, give --order.")
-    options = {"costs": costs, "random_state": request.seed}
+    options = {
+        "costs": costs,
+        "random_state": request.seed,
+        "weighting": request.weighting or "auto",
+    }
     return cases, options | ({"order": list(labels.values)} if ordered else {})
 
 
@@ -155,9 +162,19 @@ def read_weights(reader: Reader, raw: pd.Series) -> pd.Series:
     if len(bad):
         raise RungError(
             f"In line {bad[0]}, the weight {raw.name!r} is {listed([raw[bad[0]]])}. "
-            "Weights are counts: give each row a number, 0 or more."
+            "Give each row a number, 0 or more."
         )
     return weights
+
+
+def _with_categories(x: pd.DataFrame, orders: dict[str, list[str]]) -> pd.DataFrame:
+    """Marks the columns read as labels as categories, in any order that the file declares."""
+    kinds = {}
+    for name, values in x.items():
+        if values.dtype.kind == "O":
+            declared = name in orders and values.dropna().isin(orders[name]).all()
+            kinds[name] = pd.CategoricalDtype(orders[name], True) if declared else "category"
+    return x.astype(kinds) if kinds else x
 
 
 def _checked_order(order: list[Any], y: pd.Series) -> list[Any]:

@@ -9,6 +9,7 @@ from rung.cli.cases import Request, load_cases
 from rung.cli.messages import show, show_frame, tell
 from rung.cli.writing import to_csv
 from rung.runtime.files import atomic_write
+from rung.tables.weights import Totals
 from rung.validation.compare import compare
 
 
@@ -27,6 +28,9 @@ def run(request: Request, models: list[str], n_folds: int, out: Path | None) -> 
         **options,
     )
     show_scores(table)
+    if cases.weight is not None:
+        kind = Totals.of(cases.weight[cases.weight > 0].to_numpy(float)).kind(options["weighting"])
+        tell(f"The weights were taken as {'counts' if kind == 'counts' else 'sampling weights'}.")
     show("\nHeld-out means with standard errors; lower is better. The baseline ignores the inputs.")
     if out is not None:
         with atomic_write(out) as file:

@@ -1,13 +1,14 @@
 """`rung fit`."""
 
 import time
+from itertools import count
 from pathlib import Path
 
 import typer
 
-from rung.cli.arguments import check_output, model_options
+from rung.cli.arguments import check_interval, check_output, model_options
 from rung.cli.cases import Request, load_cases
-from rung.cli.messages import show, show_members
+from rung.cli.messages import show, show_members, tell
 from rung.errors import RungError
 from rung.estimators.base import fitted_of, record_command
 from rung.estimators.stack import CATALOGUE
@@ -19,10 +20,12 @@ def run(
     settings: list[str],
     out: Path | None,
     page: Path | None,
+    interval: float,
     checkpoint: Path | None,
     command: str,
 ) -> None:
     out = out or Path(f"{request.data.stem}.rung")
+    check_interval(interval)
     check_output(out, request.data)
     if page is not None:
         check_output(page, request.data, out)
@@ -34,13 +37,19 @@ def run(
             raise RungError(f"The model {model_name!r} does not sample. Leave --checkpoint out.")
         model.set_params(checkpoint=checkpoint)
     start = time.monotonic()
-    model.fit(cases.x, cases.y, sample_weight=cases.weight)
+    model.fit(cases.x, cases.y, sample_weight=cases.weight, groups=cases.groups)
     record_command(model, command, request.group)
+    if model.diagnostics_.interrupted and out.exists():
+        tell(f"The fit was interrupted, so {out} is left as it was.")
+        names = (out.with_stem(f"{out.stem}-interrupted-{number}") for number in count(1))
+        out = next(name for name in names if not name.exists())
     model.save(out)
     show(
         f"Fitted {type(model).__name__} to {len(cases.y):,} rows and {cases.x.shape[1]} "
         f"inputs in {time.monotonic() - start:.1f} s."
     )
+    if weights := fitted_of(model).origin.weights_in_words:
+        show(weights)
     show_members(fitted_of(model).posterior.describe_members())
     if model.diagnostics_.converged:
         show(model.diagnostics_.verdict)
@@ -50,4 +59,4 @@ def run(
     if page is not None:
         from rung.cli import report  # Only now, since Matplotlib is slow to import.
 
-        report.write(model, cases, page)
+        report.write(model, cases, page, interval)

@@ -19,7 +19,16 @@ OtherTarget = Annotated[
 Order = Annotated[str | None, text_flag("A,B,C", "The labels from low to high.")]
 Unordered = Annotated[bool, Option("--unordered", help="Treat numeric labels as having no order.")]
 Drop = Annotated[list[str] | None, text_flag("A,B", "Columns to leave out.")]
-Weight = Annotated[str | None, text_flag("COLUMN", "How many cases each row stands for.")]
+Weight = Annotated[str | None, text_flag("COLUMN", "Each row's count, or its sampling weight.")]
+Weighting = Annotated[
+    str | None,
+    text_flag(
+        "KIND",
+        "counts, sampling or auto, which takes whole weights as counts. [default: auto, or as in "
+        "fitting]",
+    ),
+]
+Interval = Annotated[float, text_flag("SHARE", "The credible intervals' probability.")]
 Group = Annotated[
     str | None, text_flag("COLUMN", "Rows that share its value are held out together.")
 ]

@@ -9,7 +9,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO
 
@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 
 from rung import modelfile
-from rung.cli.arguments import check_output
+from rung.cli.arguments import check_interval, check_output
 from rung.cli.cases import column_named, read_weights, true_labels
 from rung.cli.messages import tell
 from rung.cli.writing import to_csv
@@ -30,7 +30,6 @@ from rung.runtime import progress
 from rung.runtime.files import atomic_write
 from rung.tables.origin import Overlap
 from rung.tables.text import as_text
-from rung.tables.training import given_rows
 
 _NAMES = {
     "error": "error",
@@ -52,8 +51,7 @@ def run(
 ) -> None:
     if out is not None:
         check_output(out, data, model_path)
-    if not 0 < interval < 1:
-        raise RungError(f"--interval cannot be {interval}. Give a share below 1, such as 0.9.")
+    check_interval(interval)
     fitted = modelfile.read(model_path).fitted
     reader = Reader(data, reading, fitted.schema.names)
     tally = Tally(fitted)
@@ -99,6 +97,7 @@ class Tally:
     fitted: Fitted
     n_rows: int = 0
     n_unknown: int = 0
+    weight: float = 0.0
     trouble: str = ""
     totals: dict[str, float] = field(default_factory=dict)
 
@@ -126,12 +125,11 @@ class Tally:
         self.n_unknown += (y.notna() & ~known).sum()
         if not np.any(weights):
             return
-        given = given_rows(self.fitted.schema, labels, x[known], y[known], weights)
-        rows = given.data
-        self.overlap.add(rows)
-        scores = scoring.row_scores(
-            rows.y, p[known][given.kept], labels.ordered, self.fitted.prices
-        )
+        codes, sampling = labels.encode(y[known]), self.fitted.origin.weighting == "sampling"
+        rows = self.fitted.schema.data(x[known], codes, np.asarray(weights, float), p.shape[1])
+        self.overlap.add(replace(rows, sampling=sampling).take(rows.weight > 0))
+        self.weight += rows.weight.sum()
+        scores = scoring.row_scores(rows.y, p[known], labels.ordered, self.fitted.prices)
         for name, losses in scores.items():
             self.totals[name] = self.totals.get(name, 0.0) + float(rows.weight @ losses)
 
@@ -142,8 +140,7 @@ class Tally:
             tell("No scores are given, since none of the true labels is one that the model knows.")
         elif self.totals:
             scores = ", ".join(
-                f"{_NAMES[name]} {total / self.overlap.n_cases:.3f}"
-                for name, total in self.totals.items()
+                f"{_NAMES[name]} {total / self.weight:.3f}" for name, total in self.totals.items()
             )
             others = (
                 f" (the other {n_all - self.n_rows:,} have none that the model knows)"

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from rung.cli.arguments import check_output
+from rung.cli.arguments import check_interval, check_output, check_weighting
 from rung.cli.cases import FileCases, column_named, labelled, true_labels
 from rung.cli.messages import show
 from rung.errors import RungError, listed
@@ -18,10 +18,13 @@ def run(
     data: Path,
     reading: ReadOptions,
     out: Path,
+    interval: float,
     target: str | None,
     weight: str | None,
+    weighting: str | None,
     group: str | None,
 ) -> None:
+    check_interval(interval)
     check_output(out, data, model_path)
     model = load(model_path)
     fitted = fitted_of(model)
@@ -32,6 +35,9 @@ def run(
     if target is None:
         raise RungError(f"A report needs true labels. Name their column in {data} with --target.")
     weight, group = column_named(weight, origin.weight, raw), column_named(group, origin.group, raw)
+    check_weighting(weighting, weight)
+    if weighting is not None:
+        model.set_params(weighting=weighting)
     y = true_labels(fitted.labels, reader, raw[target])
     unknown = y[y.notna() & ~y.isin(fitted.labels.values)]
     if len(unknown):
@@ -40,10 +46,10 @@ def run(
             f"not know; it has {listed(fitted.labels.values)}. Correct it, or fit again with it."
         )
     x = reader.inputs_of(fitted.schema, raw[y.notna()], besides=[target, weight, group])
-    write(model, labelled(reader, raw, x, y, weight, group), out)
+    write(model, labelled(reader, raw, x, y, weight, group), out, interval)
 
 
-def write(model: Classifier, cases: FileCases, out: Path) -> None:
+def write(model: Classifier, cases: FileCases, out: Path, interval: float = 0.9) -> None:
     show("")
     verdict = write_report(
         model,
@@ -53,6 +59,7 @@ def write(model: Classifier, cases: FileCases, out: Path) -> None:
         sample_weight=cases.weight,
         groups=cases.groups,
         notes=cases.notes,
+        interval=interval,
     )
     for finding in verdict:
         show(f"{finding.question} {finding.answer}")

@@ -11,7 +11,11 @@ from rung.core.newton import Expansion, rows_a_pass
 
 def level_proba(below: np.ndarray) -> np.ndarray:
     """Each level's probability, from cumulative ones along the last axis."""
-    return np.maximum(np.diff(below, prepend=0, append=1), 1e-16)
+    # `np.diff` with its ends added takes several times as long.
+    p = np.empty((*below.shape[:-1], below.shape[-1] + 1))
+    p[..., :-1], p[..., -1] = below, 1
+    p[..., 1:] -= below
+    return np.maximum(p, 1e-16, out=p)
 
 
 class Interval(NamedTuple):
@@ -34,6 +38,23 @@ def interval(
     """Each row's likelihood, between the cut points on either side of its rank `y`."""
     ends = np.concatenate([[-np.inf], cuts, [np.inf]])
     lower, upper = (ends[y] - score) / spread, (ends[y + 1] - score) / spread
+    return _interval(link, lower, upper)
+
+
+def between(link: Link, lower: np.ndarray, upper: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The `log_mass`, `at_upper` and `at_lower` of an `Interval`, for ends of any shape."""
+    if not link.on_log_odds:
+        return _interval(link, lower, upper)[:3]
+    # The logistic mass is F(upper) F(-lower) (1 - exp(lower - upper)), which is quicker.
+    above, below = np.exp(np.minimum(-upper, 700)), np.exp(np.minimum(lower, 700))
+    apart = np.maximum(-np.expm1(lower - upper), 1e-100)
+    log_mass = np.log(apart) - np.log1p(above) - np.log1p(below)
+    log_mass += np.minimum(upper + 700, 0) + np.minimum(700 - lower, 0)
+    both = 1 / apart - 1
+    return log_mass, above / (1 + above) + both, below / (1 + below) + both
+
+
+def _interval(link: Link, lower: np.ndarray, upper: np.ndarray) -> Interval:
     large, small = link.log_tails(lower, upper)
     log_mass = large + np.log(np.maximum(-np.expm1(small - large), 1e-300))
     (at_upper, upper_bend), (at_lower, lower_bend) = (

@@ -1,18 +1,22 @@
 """Training data as arrays, in one canonical order."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 
 @dataclass(frozen=True)
 class Data:
-    """Rows with positive weights. Those that a model is fitted on are distinct, sorted by class.
+    """Rows with positive weights. Those that a model is fitted on are `merged`.
 
     `x` is (row, input), with NaN for missing values and codes from 0 for categories.
-    `n_levels` is each input's number of categories, 0 for a number. `y` holds codes below
-    `n_classes`, some of which may not occur.
+    `n_levels` is each input's number of unordered categories, 0 for a number. An input with
+    ordered categories is a number, their position, and `n_bands` gives how many it has.
+    `y` holds codes below `n_classes`, some of which may not occur.
+
+    Weights are counts of cases unless `sampling`, where each row is one case whatever its weight.
+    Rows of one `group` are not independent, and so are left out together.
     """
 
     x: np.ndarray
@@ -20,6 +24,9 @@ class Data:
     weight: np.ndarray
     n_levels: np.ndarray
     n_classes: int
+    sampling: bool = False
+    group: np.ndarray | None = None
+    n_bands: Mapping[int, int] = field(default_factory=dict)
 
     @property
     def class_start(self) -> np.ndarray:
@@ -30,32 +37,66 @@ class Data:
     def class_weight(self) -> np.ndarray:
         return np.bincount(self.y, self.weight, self.n_classes)
 
+    @property
+    def cases(self) -> np.ndarray:
+        """How many cases each row holds."""
+        return np.ones(len(self.y)) if self.sampling else self.weight
+
+    @property
+    def unit(self) -> np.ndarray:
+        """The weight of one case of each row, which is what leave-one-out removes."""
+        return self.weight if self.sampling else np.minimum(self.weight, 1)
+
+    @property
+    def clusters(self) -> np.ndarray | None:
+        """Numbers the independent sets of rows. None if every counted case is independent."""
+        return np.arange(len(self.y)) if self.sampling and self.group is None else self.group
+
     def merged(self) -> "Data":
-        """The same cases, with the rows distinct and in the canonical order."""
-        return merged(self.x, self.y, self.weight, self.n_levels, self.n_classes)
+        """Sorts the rows and merges equal ones, so that neither order nor repetition matters.
+
+        Rows of different groups stay apart, and so do all rows with sampling weights.
+        """
+        order, first = self._runs()
+        starts = np.flatnonzero(first)
+        return replace(self.take(order[starts]), weight=np.add.reduceat(self.weight[order], starts))
+
+    def places_when_merged(self) -> np.ndarray:
+        """Which row of `merged` each row goes to."""
+        order, first = self._runs()
+        places = np.empty(len(order), int)
+        places[order] = np.cumsum(first) - 1
+        return places
 
     def reweighted(self, weight: np.ndarray) -> "Data":
         """The same rows with other weights, less those of weight 0."""
-        kept = weight > 0
-        return replace(self, x=self.x[kept], y=self.y[kept], weight=weight[kept])
+        return replace(self, weight=weight).take(weight > 0)
+
+    def take(self, rows: np.ndarray | slice) -> "Data":
+        group = None if self.group is None else self.group[rows]
+        return replace(self, x=self.x[rows], y=self.y[rows], weight=self.weight[rows], group=group)
+
+    def _runs(self) -> tuple[np.ndarray, np.ndarray]:
+        """The canonical order of the rows, and in that order which of them start a merged row."""
+        keys = [*([] if self.group is None else [self.group]), row_hashes(self.x), self.y]
+        first = np.ones(len(self.y), dtype=bool)
+        if self.sampling:
+            return np.lexsort([self.weight, *keys]), first
+        order = np.lexsort(keys)
+        alike = np.all([np.diff(key[order]) == 0 for key in keys], axis=0)
+        suspects = 1 + np.flatnonzero(alike)
+        for part in blocks(len(suspects), self.x.shape[1]):
+            this, before = self.x[order[suspects[part]]], self.x[order[suspects[part] - 1]]
+            same = (this == before) | (np.isnan(this) & np.isnan(before))
+            first[suspects[part]] = ~same.all(axis=1)
+        return order, first
 
 
 def merged(
     x: np.ndarray, y: np.ndarray, weight: np.ndarray, n_levels: np.ndarray, n_classes: int
 ) -> Data:
-    """Sorts the rows and merges equal ones, so that neither order nor repetition matters."""
-    hashes = row_hashes(x)
-    order = np.lexsort((hashes, y))
-    hashes, y = hashes[order], y[order]
-    first = np.ones(len(y), dtype=bool)
-    suspects = 1 + np.flatnonzero((hashes[1:] == hashes[:-1]) & (y[1:] == y[:-1]))
-    for part in blocks(len(suspects), x.shape[1]):
-        this, before = x[order[suspects[part]]], x[order[suspects[part] - 1]]
-        same = (this == before) | (np.isnan(this) & np.isnan(before))
-        first[suspects[part]] = ~same.all(axis=1)
-    starts = np.flatnonzero(first)
-    total = np.add.reduceat(weight[order], starts)
-    return Data(x[order[starts]], y[starts], total, n_levels, n_classes)
+    """Independent rows whose weights are counts, ready to be fitted."""
+    return Data(x, y, weight, n_levels, n_classes).merged()
 
 
 def row_hashes(x: np.ndarray) -> np.ndarray:
@@ -111,3 +152,11 @@ def mean_and_error(
             np.sum(np.bincount(group, weight * (values - mean)) ** 2),
         )
     return float(mean), float(np.sqrt(squares * n / max(n - 1, 1e-9)) / total)
+
+
+def effective_size(weight: np.ndarray, group: np.ndarray | None) -> float:
+    """How many independent, equally weighted cases or groups these are worth (Kish, 1965)."""
+    if group is None:
+        return float(weight.sum())
+    totals = np.bincount(group, weight)
+    return float(totals.sum() ** 2 / (totals @ totals))

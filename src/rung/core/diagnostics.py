@@ -71,7 +71,7 @@ def optimised(converged: bool, what: str, notes: tuple[str, ...] = ()) -> Diagno
     if converged:
         return Diagnostics(True, f"Converged: the search for {what} settled.", notes)
     verdict = (
-        f"Not converged: the search for {what} reached its limit of steps. "
+        f"Not converged: the search for {what} stopped before it had settled. "
         "Check the scores on held-out rows, or try another model."
     )
     return Diagnostics(False, verdict, notes)

@@ -1,27 +1,36 @@
 """Inputs as complete, standardised columns, for the models that need distances or slopes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from rung.core.data import Data, blocks, weighted_moments
+from rung.core.extremes import usual_range
 from rung.core.soundness import check_array, check_shape, check_standardising, require
 
-# Only so many of an input's commonest categories get a column, so that width stays bounded.
+# Only so many of an input's commonest categories get a column, so that width stays bounded. An
+# input with more is partially pooled before it comes here, unless the table is partitioned.
 MAX_LEVELS = 100
-NUMBER, MISSING = -1, -2
+NUMBER, MISSING, STEP = -1, -2, -3
+# Ordered categories share a straight trend. A step between two of them departs from it, and so is
+# expected to be smaller than the effect of an unordered category.
+_STEP_SCALE = 2.0
 UNBOUNDED = 1e6
+
+Limits = tuple[float, float]
+NO_LIMITS = (-math.inf, math.inf)
 
 
 @dataclass(frozen=True)
 class Features:
     """One entry per output column.
 
-    `source` is its input. `level` is the category that it marks, or NUMBER or MISSING. A value
-    that is missing takes the training mean, which is 0. Results are held within `low` and `high`.
+    `source` is its input. `level` is the category that it marks, or NUMBER, MISSING or STEP. A
+    value that is missing takes the training mean, which is 0. Results are held within `low` and
+    `high`, which makes a STEP rise between two neighbouring ordered categories and nowhere else.
     """
 
     source: np.ndarray
@@ -52,9 +61,9 @@ class Features:
     def check(self, n_levels: np.ndarray) -> None:
         shape = (len(self),)
         check_array("the features' inputs", self.source, shape, 0, len(n_levels) - 1)
-        check_array("the features' categories", self.level, shape, MISSING)
+        check_array("the features' categories", self.level, shape, STEP)
         most = n_levels[self.source]
-        fitting = np.where(self.level == NUMBER, most == 0, self.level < most)
+        fitting = np.where(np.isin(self.level, (NUMBER, STEP)), most == 0, self.level < most)
         require(fitting.all(), "a feature is not of its column's kind")
         check_shape("the features' centres", self.centre, shape)
         check_shape("the features' scales", self.scale, shape)
@@ -65,7 +74,10 @@ class Features:
 
 
 class Summary(NamedTuple):
-    """One input's known values. Those of two sets of rows can be joined."""
+    """One input's known values. Those of two sets of rows can be joined.
+
+    A number's figures are of its values held within `limits`, which shut out any extreme ones.
+    """
 
     weight: float
     gaps: float  # The weight of the rows without a value.
@@ -73,7 +85,8 @@ class Summary(NamedTuple):
     spread: float
     low: float
     high: float
-    level_weight: np.ndarray
+    level_weight: np.ndarray  # Of each category, ordered or not.
+    limits: Limits
 
     def joined(self, other: "Summary") -> "Summary":
         gaps = self.gaps + other.gaps
@@ -84,21 +97,46 @@ class Summary(NamedTuple):
         within = np.array([self.spread, other.spread]) * np.sqrt(weights / weights.sum())
         span = min(self.low, other.low), max(self.high, other.high)
         levels = self.level_weight + other.level_weight
-        return Summary(weights.sum(), gaps, mean, math.hypot(between, *within), *span, levels)
+        return Summary(
+            weights.sum(), gaps, mean, math.hypot(between, *within), *span, levels, self.limits
+        )
 
 
-def summarise(data: Data) -> list[Summary]:
-    summaries = []
+def learn_limits(data: Data) -> list[Limits]:
+    """Each input's range without its extreme values. A side that has none is infinite."""
+    found = [NO_LIMITS] * len(data.n_levels)
     for source, n_levels in enumerate(data.n_levels):
-        values = np.ascontiguousarray(data.x[:, source])
-        known = ~np.isnan(values)
-        values, weight, gaps = values[known], data.weight[known], data.weight[~known].sum()
+        values, weight = _known(data, source)
+        if len(values) and not n_levels and source not in data.n_bands:
+            low, high = usual_range(values, weight)
+            found[source] = (
+                low if low > values.min() else -math.inf,
+                high if high < values.max() else math.inf,
+            )
+    return found
+
+
+def summarise(data: Data, limits: Sequence[Limits] | None = None) -> list[Summary]:
+    """Without `limits`, they are learnt from these rows."""
+    summaries = []
+    for source, ends in enumerate(limits or learn_limits(data)):
+        values, weight = _known(data, source)
+        gaps = data.weight[np.isnan(data.x[:, source])].sum() if len(values) < len(data.y) else 0.0
         figures = (0.0, 0.0, 0.0, 0.0)
-        if len(values) and not n_levels:
+        if len(values) and not data.n_levels[source]:
+            values = np.clip(values, *ends)
             figures = (*weighted_moments(values, weight), values.min(), values.max())
-        levels = np.bincount(values.astype(int), weight, n_levels) if n_levels else np.empty(0)
-        summaries.append(Summary(weight.sum(), gaps, *figures, levels))
+        n_codes = data.n_levels[source] or data.n_bands.get(source, 0)
+        levels = np.bincount(values.astype(int), weight, n_codes) if n_codes else np.empty(0)
+        summaries.append(Summary(weight.sum(), gaps, *figures, levels, ends))
     return summaries
+
+
+def _known(data: Data, source: int) -> tuple[np.ndarray, np.ndarray]:
+    """An input's values that are not missing, and their weights."""
+    values = np.ascontiguousarray(data.x[:, source])
+    known = ~np.isnan(values)
+    return (values, data.weight) if known.all() else (values[known], data.weight[known])
 
 
 def learn_features(data: Data, reach: float = UNBOUNDED) -> Features:
@@ -107,23 +145,37 @@ def learn_features(data: Data, reach: float = UNBOUNDED) -> Features:
 
 def features_of(summaries: Sequence[Summary], reach: float = UNBOUNDED) -> Features:
     """`reach` is how many standard deviations beyond its training range a number still counts."""
-    columns = []
-    for source, (weight, gaps, mean, spread, least, most, levels) in enumerate(summaries):
-        if not weight:
-            continue
-        for level in np.sort(np.argsort(-levels, kind="stable")[:MAX_LEVELS]):
-            if 0 < levels[level] < levels.sum():
-                columns.append((source, level, levels[level] / weight, 1.0, -1.0, 1.0))
-        if spread > 0:
-            low, high = (end / spread - mean / spread for end in (least, most))
-            columns.append((source, NUMBER, mean, spread, low - reach, high + reach))
-        if gaps:
-            columns.append((source, MISSING, gaps / (weight + gaps), 1.0, -1.0, 1.0))
+    columns = [
+        (source, *column)
+        for source, summary in enumerate(summaries)
+        if summary.weight
+        for column in _columns_of(summary, reach)
+    ]
     table = np.array(columns, dtype=float).reshape(-1, 6).T.copy()
     return Features(table[0].astype(int), table[1].astype(int), *table[2:])
+
+
+def _columns_of(summary: Summary, reach: float) -> Iterator[tuple[int, float, float, float, float]]:
+    """The level, centre, scale, low and high of each feature of one input."""
+    weight, gaps, mean, spread, least, most, levels, limits = summary
+    if spread > 0:
+        low, high = (end / spread - mean / spread for end in (least, most))
+        below, above = (reach if math.isinf(limit) else 0.0 for limit in limits)
+        yield NUMBER, mean, spread, low - below, high + above
+        if len(levels) <= MAX_LEVELS:
+            for band, share in enumerate(1 - np.cumsum(levels)[:-1] / levels.sum()):
+                low, high = -share / _STEP_SCALE, (1 - share) / _STEP_SCALE
+                yield STEP, band + share, _STEP_SCALE, low, high
+    else:
+        for level in np.sort(np.argsort(-levels, kind="stable")[:MAX_LEVELS]):
+            if 0 < levels[level] < levels.sum():
+                yield level, levels[level] / weight, 1.0, -1.0, 1.0
+    if gaps:
+        yield MISSING, gaps / (weight + gaps), 1.0, -1.0, 1.0
 
 
 def n_features(data: Data) -> int:
     """About how many columns `learn_features` would make."""
     gaps = np.isnan(data.x[:: 1 + len(data.x) // 2000]).any(axis=0)
-    return int(np.clip(data.n_levels, 1, MAX_LEVELS).sum() + gaps.sum())
+    steps = sum(n - 1 for n in data.n_bands.values() if n <= MAX_LEVELS)
+    return int(np.clip(data.n_levels, 1, MAX_LEVELS).sum() + steps + gaps.sum())

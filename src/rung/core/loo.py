@@ -1,4 +1,4 @@
-"""Leave-one-out scores without refitting. What is left out is one unit of a row's weight."""
+"""Leave-one-out scores without refitting. `unit` is the weight that leaves: see `Data.unit`."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -12,6 +12,7 @@ MOST_PARETO_SHAPE = 0.7
 # Above this leverage, a row has so much say in its own fit that `cavity` is not accurate.
 MOST_LEVERAGE = 0.8
 _FEWEST_DRAWS = 100
+_HARMLESS_RATIO = 2.0
 
 
 class Loo(NamedTuple):
@@ -27,32 +28,33 @@ def cavity(
     variance: np.ndarray,
     precision: np.ndarray,
     shift: np.ndarray,
-    weight: np.ndarray,
+    unit: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Divides each row's normal score by its site exp(shift f - precision f^2 / 2).
 
     Returns the mean and variance that remain, and whether they can be relied on.
     """
-    unit = np.minimum(weight, 1)
     leverage = variance * unit * precision
     kept = np.maximum(1 - leverage, 1e-9)
     return (mean - variance * unit * shift) / kept, variance / kept, leverage < MOST_LEVERAGE
 
 
-def by_importance(own_proba: Callable[[slice], np.ndarray], weight: np.ndarray, width: int) -> Loo:
+def by_importance(own_proba: Callable[[slice], np.ndarray], unit: np.ndarray, width: int) -> Loo:
     """Pareto-smoothed importance sampling (Vehtari, Gelman and Gabry, 2017).
 
     `own_proba` gives, for a slice of rows, the (draw, row) probabilities of their own labels, and
     needs `width` numbers a row to do so.
     """
-    log_score, reliable = np.empty(len(weight)), np.empty(len(weight), dtype=bool)
-    for part in blocks(len(weight), width):
+    log_score, reliable = np.empty(len(unit)), np.empty(len(unit), dtype=bool)
+    for part in blocks(len(unit), width):
         log_p = np.log(np.maximum(own_proba(part).T, 1e-300), order="C")
         log_p.sort(axis=1)
-        log_ratio, shape = _smoothed(-np.minimum(weight[part], 1)[:, None] * log_p)
+        raw_ratio = -unit[part, None] * log_p
+        log_ratio, shape = _smoothed(raw_ratio)
         log_score[part] = logsumexp(log_ratio + log_p, axis=1) - logsumexp(log_ratio, axis=1)
-        # A heavy tail does no harm where every draw is nearly sure of the label.
-        reliable[part] = (shape < MOST_PARETO_SHAPE) | ((log_p[:, 0] > -0.7) & np.isfinite(shape))
+        # No ratio is below 1. Where none is above 2, no draw can dominate, whatever the shape.
+        bounded = (raw_ratio[:, 0] < np.log(_HARMLESS_RATIO)) & np.isfinite(shape)
+        reliable[part] = (shape < MOST_PARETO_SHAPE) | bounded
     return Loo(log_score, reliable, "importance sampling")
 
 

@@ -18,11 +18,15 @@ from rung.runtime.chains import RunSettings
 
 @dataclass(frozen=True)
 class Fit:
-    """`loo` computes the training rows' leave-one-out scores, where the model has a way to."""
+    """`loo` computes the training rows' leave-one-out scores, where the model has a way to.
+
+    They leave out one case, and not the rest of its group, unless `leaves_groups_out`.
+    """
 
     posterior: Posterior
     diagnostics: Diagnostics
     loo: Callable[[], Loo] | None = None
+    leaves_groups_out: bool = False
 
 
 class Partitioned(Protocol):
@@ -31,6 +35,10 @@ class Partitioned(Protocol):
     @property
     def sample(self) -> Data:
         """Some rows of each class, weighted to stand for all of it."""
+
+    @property
+    def sample_is_whole(self) -> bool:
+        """Whether the sample has every distinct row."""
 
     @property
     def summaries(self) -> list[Summary]:

@@ -39,17 +39,22 @@ class Change(NamedTuple):
     """What a coefficient is the effect of, in the input numbered `source`.
 
     That is one more "unit", a "missing" value, or the "category" `level` in place of `reference`.
+    A "pooled" category is set against a typical one. `spread` is a number's standard deviation.
     """
 
     source: int
-    kind: Literal["unit", "missing", "category"]
+    kind: Literal["unit", "missing", "category", "pooled"]
     level: int = 0
     reference: int = 0
+    spread: float = 1.0
 
 
 @dataclass(frozen=True)
 class Coefficients:
     """The slopes of a linear score in the inputs' own units, one for each of `changes`.
+
+    `mean` and `sd` are those of the Laplace approximation. `prior_scale` is the prior standard
+    deviation of a standardised input's slope, or 0 if that is not known.
 
     `draws` gives (draw, change) slopes and (draw, cut) cut points: those behind the posterior's
     draws of probabilities. The score is 0 where numbers are 0 and categories are the reference.
@@ -60,6 +65,7 @@ class Coefficients:
     mean: np.ndarray
     sd: np.ndarray
     draws: Callable[[], tuple[np.ndarray, np.ndarray]]
+    prior_scale: float
 
 
 @dataclass(frozen=True)
@@ -72,6 +78,9 @@ class Factor:
 
     "levels" is 1 for the categories in `levels`, where the code after the last category stands
     for a missing value. "known" and "missing" are 1 where the input is so.
+
+    A factor on partially pooled categories is on their effect, in log odds. `pooled_for` is the
+    class that this is the effect on, or the top rank for ordered labels.
     """
 
     source: int
@@ -82,6 +91,7 @@ class Factor:
     on_percentiles: bool = False
     if_missing: float = 0.0
     levels: tuple[int, ...] = ()
+    pooled_for: int | None = None
 
 
 @dataclass(frozen=True)

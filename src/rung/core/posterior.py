@@ -9,6 +9,7 @@ import numpy as np
 
 from rung.core.data import Data
 from rung.core.diagnostics import Diagnostics, likeliest, watched_rows
+from rung.core.links import LOGIT, Link
 from rung.core.loo import Loo, by_importance
 from rung.core.parts import Coefficients, Node, Standing, Terms
 
@@ -44,6 +45,14 @@ class Posterior(ABC):
     @abstractmethod
     def check(self, n_levels: np.ndarray, n_classes: int) -> None:
         """Raises `Unsound` unless it can predict so many classes from inputs as in `Data`."""
+
+    def unwrapped(self) -> "Posterior":
+        """The method's own posterior, without any that only prepare its inputs or results."""
+        return self
+
+    def latent_link(self) -> Link:
+        """The link on whose scale a model of ordered labels adds up its inputs' effects."""
+        return LOGIT
 
     def describe_coefficients(self) -> Coefficients | None:
         """Those of a linear model."""
@@ -83,7 +92,7 @@ def sampled_loo(posterior: Posterior, data: Data) -> Loo:
         y = data.y[part]
         return draw(data.x[part])[:, :, np.arange(len(y)), y].reshape(n_draws, -1)
 
-    return by_importance(own_proba, data.weight, n_draws * data.n_classes)
+    return by_importance(own_proba, data.unit, n_draws * data.n_classes)
 
 
 def with_watched_draws(

@@ -5,6 +5,7 @@ The functions at the end are the only way in for the layers above.
 
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
@@ -23,10 +24,11 @@ from rung.estimators.sizing import check_memory
 from rung.fitted import Fitted
 from rung.helptext import documented
 from rung.modelfile.saved import Saved
+from rung.models.prepared.model import PreparedModel
 from rung.runtime import progress
 from rung.runtime.files import PathLike
 from rung.tables.costs import Costs, cost_matrix
-from rung.tables.frames import frame_like, is_dask
+from rung.tables.frames import frame_like, is_dask, warn_if_out_of_step
 from rung.tables.labels import Labels, Order
 from rung.tables.scan import scan
 from rung.tables.training import Training, encode_training
@@ -40,8 +42,11 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     _ordered: ClassVar[bool] = True
     _resumable: ClassVar[bool] = False
+    # Under metadata routing, groups that are meant for a splitter must not be an error here.
+    __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": False}
     order: Order  # If `_ordered`.
     checkpoint: PathLike | None  # If `_resumable`.
+    weighting: str
     costs: Costs
     random_state: options.Seed
     n_jobs: int | None
@@ -54,7 +59,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         return False
 
     @documented
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fits the model, and warns with `ConvergenceWarning` if the result is not settled.
 
         `OrdinalLinear`, and `OrdinalHME` with linear or RBF Laplace gates, also take a Dask
@@ -65,6 +70,9 @@ class Classifier(ClassifierMixin, BaseEstimator):
         $training_X
         $y
         $sample_weight
+        groups : array-like of shape (n_rows,), default=None
+            Rows that share a value, such as one patient's visits, stay together in every left-out
+            score inside the fit. The model and its intervals still take rows as independent.
 
         Returns
         -------
@@ -81,11 +89,19 @@ class Classifier(ClassifierMixin, BaseEstimator):
         rng = options.generator(self.random_state)
         with progress.shown(options.progress(self.progress)):
             fit_table = self._fit_partitions if is_dask(X) else self._fit_rows
-            training, fit = fit_table(rng, X, y, sample_weight)
+            training, fit = fit_table(rng, X, y, sample_weight, groups)
         verdict = fit.diagnostics
+        notes = (*verdict.notes, *filter(None, [training.origin.weights_in_words]))
         name = type(self).__name__
         self._adopt(
-            Fitted(name, training.schema, training.labels, fit.posterior, verdict, training.origin)
+            Fitted(
+                name,
+                training.schema,
+                training.labels,
+                fit.posterior,
+                replace(verdict, notes=notes),
+                training.origin,
+            )
         )
         if not verdict.converged:
             warn(str(verdict), ConvergenceWarning)
@@ -187,7 +203,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         Parameters
         ----------
         path : path
-            Where to write. A file that is there is replaced.
+            Where to write. A file that is there is replaced, unless the fit was interrupted.
 
         Examples
         --------
@@ -197,6 +213,11 @@ class Classifier(ClassifierMixin, BaseEstimator):
         ['low', 'mid', 'high']
         """
         fitted = fitted_of(self)
+        if fitted.diagnostics.interrupted and Path(path).exists():
+            raise RungError(
+                f"The fit was interrupted, so it does not replace {path}. Save it under a new "
+                "name, or fit it again to the end."
+            )
         modelfile.write(path, Saved.of(recipe_of(self), fitted))
 
     @classmethod
@@ -232,9 +253,10 @@ class Classifier(ClassifierMixin, BaseEstimator):
         return tags
 
     def _fit_rows(
-        self, rng: np.random.Generator, X: Any, y: Any, weight: Any
+        self, rng: np.random.Generator, X: Any, y: Any, weight: Any, groups: Any
     ) -> tuple[Training, Fit]:
-        training = self._checked(self._encoded(X, y, weight))
+        warn_if_out_of_step(X, y=y, sample_weight=weight, groups=groups)
+        training = self._checked(self._encoded(X, y, weight, groups))
         model = model_of(self, training.labels)
         check_memory(type(self).__name__, model, training.data, training.labels.ordered)
         if not self._resumable or self.checkpoint is None:
@@ -242,19 +264,21 @@ class Classifier(ClassifierMixin, BaseEstimator):
         return training, fit_resumably(self, self.checkpoint, model, rng, training)
 
     def _fit_partitions(
-        self, rng: np.random.Generator, X: Any, y: Any, weight: Any
+        self, rng: np.random.Generator, X: Any, y: Any, weight: Any, groups: Any
     ) -> tuple[Training, Fit]:
+        """These models leave no rows out while they fit, so `groups` change nothing."""
         if not self._fits_partitions():
             raise RungError(
                 "Only OrdinalLinear, and OrdinalHME with linear or RBF Laplace gates, fit a Dask "
                 "DataFrame. Use one of those, or collect the rows first with X.compute()."
             )
-        table = scan(X, y, weight, self.order)
+        table = scan(X, y, weight, self.order, options.weighting(self.weighting))
         training = self._checked(table.training)
         return training, model_of(self, training.labels).fit_partitions(rng, table)
 
-    def _encoded(self, X: Any, y: Any, weight: Any) -> Training:
-        return encode_training(X, y, weight, order_of(self), self._ordered)
+    def _encoded(self, X: Any, y: Any, weight: Any, groups: Any) -> Training:
+        weighting = options.weighting(self.weighting)
+        return encode_training(X, y, weight, order_of(self), self._ordered, groups, weighting)
 
     def _checked(self, training: Training) -> Training:
         cost_matrix(self.costs, training.labels)
@@ -271,6 +295,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         """Sets the public attributes. A subclass adds its own."""
         self._fitted = fitted
         self.diagnostics_ = fitted.diagnostics
+        self.weighting_ = fitted.origin.weighting
         self.classes_ = fitted.labels.classes
         self.n_features_in_ = len(fitted.schema.columns)
         if fitted.labels.ordered:
@@ -282,8 +307,9 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     def _own_posterior(self, kind: type[Kind]) -> Kind:
         """The posterior, typed as what this estimator's model gives."""
-        assert isinstance(self._fitted.posterior, kind)
-        return self._fitted.posterior
+        posterior = self._fitted.posterior.unwrapped()
+        assert isinstance(posterior, kind)
+        return posterior
 
 
 def fitted_of(estimator: Classifier) -> Fitted:
@@ -294,6 +320,11 @@ def fitted_of(estimator: Classifier) -> Fitted:
 
 def model_of(estimator: Classifier, labels: Labels) -> Model:
     """The model that the estimator's options describe."""
+    return PreparedModel(member_of(estimator, labels), labels.ordered)
+
+
+def member_of(estimator: Classifier, labels: Labels) -> Model:
+    """As `model_of`, for use inside a model that has prepared the rows already."""
     return estimator._model(labels).with_threads(options.jobs(estimator.n_jobs))
 
 

@@ -7,6 +7,9 @@ from scipy.special import ndtri
 from rung.core.parts import Change, Coefficients
 from rung.tables.schema import Schema
 
+# Where the draws' mean is this many standard deviations from the mode, they give the interval.
+_MOST_SKEW = 0.5
+
 
 def coefficient_table(schema: Schema, coefficients: Coefficients, interval: float) -> pd.DataFrame:
     """The table of `OrdinalLinear.odds_ratios`."""
@@ -14,6 +17,10 @@ def coefficient_table(schema: Schema, coefficients: Coefficients, interval: floa
     mean, sd = coefficients.mean, coefficients.sd
     half_width = ndtri((1 + interval) / 2) * sd
     low, high = mean - half_width, mean + half_width
+    draws, _ = coefficients.draws()
+    skewed = np.abs(draws.mean(axis=0) - mean) > _MOST_SKEW * sd
+    ends = np.quantile(draws[:, skewed], [(1 - interval) / 2, (1 + interval) / 2], axis=0)
+    low[skewed], high[skewed] = np.minimum(ends[0], mean[skewed]), np.maximum(ends[1], mean[skewed])
     figures = {"coefficient": mean, "sd": sd, "coefficient_low": low, "coefficient_high": high}
     if coefficients.link.on_log_odds:
         with np.errstate(over="ignore"):
@@ -29,7 +36,10 @@ def change_in_words(schema: Schema, change: Change) -> tuple[str, str]:
     """The input's name, and how it changes."""
     column = schema.columns[change.source]
     if change.kind == "unit":
-        return column.name, "+1 day" if column.kind == "date" else "+1"
+        unit = " day" if column.kind == "date" else " level" if column.ordered else ""
+        return column.name, f"+1{unit}"
+    if change.kind == "pooled":
+        return column.name, f"{column.categories[change.level]} vs typical"
     if change.kind == "missing":
         return column.name, "missing vs average"
     return (

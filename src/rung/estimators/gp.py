@@ -66,6 +66,7 @@ class OrdinalGP(BayesianClassifier):
         inference: str = "laplace",
         length_scale: str = "shared",
         n_inducing: int | str = "auto",
+        weighting: str = "auto",
         costs: Costs = None,
         random_state: options.Seed = None,
         n_jobs: int | None = None,
@@ -75,6 +76,7 @@ class OrdinalGP(BayesianClassifier):
         self.inference = inference
         self.length_scale = length_scale
         self.n_inducing = n_inducing
+        self.weighting = weighting
         self.costs = costs
         self.random_state = random_state
         self.n_jobs = n_jobs

@@ -94,6 +94,7 @@ class OrdinalHME(BayesianClassifier):
         thin: int | str = "auto",
         effort: float = 1.0,
         checkpoint: PathLike | None = None,
+        weighting: str = "auto",
         costs: Costs = None,
         random_state: options.Seed = None,
         n_jobs: int | None = None,
@@ -110,6 +111,7 @@ class OrdinalHME(BayesianClassifier):
         self.thin = thin
         self.effort = effort
         self.checkpoint = checkpoint
+        self.weighting = weighting
         self.costs = costs
         self.random_state = random_state
         self.n_jobs = n_jobs

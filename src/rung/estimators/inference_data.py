@@ -25,6 +25,8 @@ _DRAWS = ("chain", "draw")
 def data_tree(fitted: Fitted, X: Any, y: Any) -> xarray.DataTree:
     if X is None and y is not None:
         raise RungError("y was given without its rows. Give both: to_arviz(X, y).")
+    if X is None:
+        fitted.warn_if_unconverged()
     groups = {"posterior": _traces(fitted) | _coefficients(fitted)}
     if X is not None:
         x = fitted.encode(X)

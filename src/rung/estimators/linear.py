@@ -10,7 +10,6 @@ from rung.estimators.bayesian import BayesianClassifier
 from rung.estimators.coefficients import coefficient_table
 from rung.helptext import documented
 from rung.models.linear.model import LinearModel
-from rung.models.linear.posterior import LinearPosterior
 from rung.tables.costs import Costs
 from rung.tables.labels import Labels, Order
 
@@ -19,7 +18,8 @@ from rung.tables.labels import Labels, Order
 class OrdinalLinear(BayesianClassifier):
     """Bayesian proportional odds: P(y <= r) = F(cut_r - a linear score).
 
-    It fits in milliseconds and gives odds ratios. The posterior is the Laplace approximation.
+    It fits quickly and gives odds ratios. The posterior is the Laplace approximation where that is
+    accurate. Otherwise, as on small or nearly separable tables, it is sampled.
 
     Parameters
     ----------
@@ -55,6 +55,7 @@ class OrdinalLinear(BayesianClassifier):
         order: Order = None,
         link: str = "logit",
         prior_scale: float | str = "auto",
+        weighting: str = "auto",
         costs: Costs = None,
         random_state: options.Seed = None,
         n_jobs: int | None = None,
@@ -63,6 +64,7 @@ class OrdinalLinear(BayesianClassifier):
         self.order = order
         self.link = link
         self.prior_scale = prior_scale
+        self.weighting = weighting
         self.costs = costs
         self.random_state = random_state
         self.n_jobs = n_jobs
@@ -73,7 +75,9 @@ class OrdinalLinear(BayesianClassifier):
         """How each input moves the odds of a higher level, with credible intervals.
 
         A number's figure is for one more of its own units, and a category's is against the first
-        category of its column.
+        category of its column. The default prior shrinks them towards no effect, the more so the
+        more inputs are useless, and their intervals then miss large effects too often. To report
+        an effect, fit with a wide prior such as ``prior_scale=10``.
 
         Parameters
         ----------
@@ -84,7 +88,8 @@ class OrdinalLinear(BayesianClassifier):
         pandas.DataFrame
             `input` and its `change`; `odds_ratio` with `low` and `high`; and on the link's scale
             `coefficient`, `sd`, `coefficient_low` and `coefficient_high`. Links other than
-            "logit" have no odds ratios, and so lack those three columns.
+            "logit" have no odds ratios, and so lack those three columns. `coefficient` is the
+            posterior's mode, and `sd` comes from its curvature there.
 
         Examples
         --------
@@ -93,9 +98,11 @@ class OrdinalLinear(BayesianClassifier):
         >>> print(table.loc["debt", "low"] > 5, table.loc["age", "low"] > 5)
         True False
         """
-        schema, share = fitted_of(self).schema, options.share("interval", interval)
-        coefficients = self._own_posterior(LinearPosterior).describe_coefficients()
-        return coefficient_table(schema, coefficients, share)
+        fitted, share = fitted_of(self), options.share("interval", interval)
+        fitted.warn_if_unconverged()
+        coefficients = fitted.posterior.describe_coefficients()
+        assert coefficients is not None
+        return coefficient_table(fitted.schema, coefficients, share)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -122,6 +122,7 @@ class MARSClassifier(_MARS):
         effort: float = 1.0,
         max_seconds: float | None = None,
         checkpoint: PathLike | None = None,
+        weighting: str = "auto",
         costs: Costs = None,
         random_state: options.Seed = None,
         n_jobs: int | None = None,
@@ -143,6 +144,7 @@ class MARSClassifier(_MARS):
         self.effort = effort
         self.max_seconds = max_seconds
         self.checkpoint = checkpoint
+        self.weighting = weighting
         self.costs = costs
         self.random_state = random_state
         self.n_jobs = n_jobs
@@ -241,6 +243,7 @@ class OrdinalMARS(_MARS):
         effort: float = 1.0,
         max_seconds: float | None = None,
         checkpoint: PathLike | None = None,
+        weighting: str = "auto",
         costs: Costs = None,
         random_state: options.Seed = None,
         n_jobs: int | None = None,
@@ -262,6 +265,7 @@ class OrdinalMARS(_MARS):
         self.effort = effort
         self.max_seconds = max_seconds
         self.checkpoint = checkpoint
+        self.weighting = weighting
         self.costs = costs
         self.random_state = random_state
         self.n_jobs = n_jobs

@@ -8,7 +8,9 @@ import numpy as np
 
 from rung.errors import RungError, listed
 from rung.estimators import options
+from rung.estimators.base import fitted_of
 from rung.estimators.mars import MARSClassifier
+from rung.tables.frames import as_table
 from rung.tables.labels import MAX_LEVELS, Labels
 from rung.tables.training import Training
 
@@ -18,8 +20,8 @@ class _AllClasses(MARSClassifier):
 
     n_classes: int
 
-    def _encoded(self, X: Any, y: Any, weight: Any) -> Training:
-        training = super()._encoded(X, y, weight)
+    def _encoded(self, X: Any, y: Any, weight: Any, groups: Any) -> Training:
+        training = super()._encoded(X, y, weight, groups)
         codes = training.labels.levels[training.data.y]
         return replace(
             training,
@@ -112,7 +114,8 @@ def bayes_mars_class(
         **others,
     )
     model.n_classes = q
-    p = model.fit(data[:, 1:], data[:, 0].astype(int) - first).predict_proba(test[:, 1:])
+    fitted = fitted_of(model.fit(data[:, 1:], data[:, 0].astype(int) - first))
+    p = fitted.proba(fitted.schema.encode(as_table(test[:, 1:])))
     truth = test[:, 0] - first
     if len(test) and np.isin(truth, np.arange(q)).all():
         wrong = (p * prices).argmax(axis=1) != truth

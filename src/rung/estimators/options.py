@@ -1,13 +1,14 @@
 """Checks of estimator options. Each returns the value in the form that the models take."""
 
 from numbers import Integral, Real
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, cast, get_args
 
 import numpy as np
 
 from rung.errors import RungError, listed
 from rung.runtime.chains import RunSettings
 from rung.runtime.parallel import configured_jobs
+from rung.tables.weights import Weighting
 
 Choice = TypeVar("Choice", str, bool)
 Seed = int | np.random.Generator | np.random.RandomState | None
@@ -57,6 +58,10 @@ def share(name: str, value: Any) -> float:
     if positive(name, value) >= 1:
         raise RungError(f"{name} cannot be {value!r}. Give a share below 1, such as 0.9.")
     return float(value)
+
+
+def weighting(value: Any) -> Weighting:
+    return cast(Weighting, one_of("weighting", value, *get_args(Weighting)))
 
 
 def jobs(value: Any) -> int | None:

@@ -9,14 +9,15 @@ from sklearn.pipeline import Pipeline
 from rung.core.data import Data
 from rung.core.model import Model
 from rung.errors import RungError
+from rung.estimators import options
 from rung.estimators.base import Classifier, fitted_of, model_of
 from rung.estimators.steps import AfterSteps, ModelAfterSteps, Steps
 from rung.fitted import Fitted
 from rung.tables.decoding import Decoder, table_like
-from rung.tables.frames import as_table
+from rung.tables.frames import as_table, warn_if_out_of_step
 from rung.tables.origin import row_marks
 from rung.tables.schema import learn_schema
-from rung.tables.training import GivenRows
+from rung.tables.training import GivenRows, given_rows
 
 Explainable: TypeAlias = Classifier | Pipeline
 
@@ -61,6 +62,14 @@ class Subject:
         """The rows as `fitted` takes them."""
         return self.fitted.encode(X if self.steps is None else self.steps.transform(X, "X"))
 
+    def labelled(self, X: Any, x: np.ndarray, y: Any, weight: Any, groups: Any) -> GivenRows:
+        """`x` is what `encode` made of `X`. A model fitted on sampling weights expects more."""
+        warn_if_out_of_step(X, y=y, sample_weight=weight, groups=groups)
+        fitted, weighting = self.fitted, options.weighting(self.estimator.weighting)
+        if weighting == "auto" and fitted.origin.weighting == "sampling":
+            weighting = "sampling"
+        return given_rows(fitted.schema, fitted.labels, x, y, weight, groups, weighting)
+
     def over_given_columns(self, X: Any, x: np.ndarray) -> tuple[Fitted, np.ndarray]:
         """The whole pipeline as a model of the columns of `X`, and the rows as that takes them.
 
@@ -89,7 +98,7 @@ class Subject:
 
         # Folds deal out the rows' numbers, so that the steps get the user's rows as they are.
         numbers = np.flatnonzero(rows.kept)[:, None].astype(float)
-        numbered = replace(rows.data, x=numbers, n_levels=np.zeros(1, int))
+        numbered = replace(rows.data, x=numbers, n_levels=np.zeros(1, int), n_bands={})
         whole = ModelAfterSteps(rows_numbered, self.steps, self.fitted.labels, model)
         return Refit(whole, replace(rows, data=numbered), _treats_rows_alike(whole, numbered))
 

@@ -45,5 +45,13 @@ def _key(estimator: BaseEstimator, training: Training) -> str:
     if not isinstance(options["random_state"], Integral):
         del options["random_state"]
     data = training.data
-    rows = (data.x, data.y, data.weight, data.n_levels, training.labels.values)
+    rows = (
+        data.x,
+        data.y,
+        data.weight,
+        data.n_levels,
+        data.group,
+        data.n_bands,
+        training.labels.values,
+    )
     return str(joblib.hash((__version__, type(estimator).__name__, options, rows)))[:16]

@@ -6,7 +6,7 @@ from typing import Any, Self
 import pandas as pd
 
 from rung.estimators import options
-from rung.estimators.base import model_of
+from rung.estimators.base import member_of
 from rung.estimators.bayesian import BayesianClassifier
 from rung.estimators.catalogue import Catalogue
 from rung.estimators.recipes import converted
@@ -70,6 +70,7 @@ class OrdinalStack(BayesianClassifier):
         models: Any = "auto",
         effort: float = 1.0,
         checkpoint: PathLike | None = None,
+        weighting: str = "auto",
         costs: Costs = None,
         random_state: options.Seed = None,
         n_jobs: int | None = None,
@@ -79,6 +80,7 @@ class OrdinalStack(BayesianClassifier):
         self.models = models
         self.effort = effort
         self.checkpoint = checkpoint
+        self.weighting = weighting
         self.costs = costs
         self.random_state = random_state
         self.n_jobs = n_jobs
@@ -89,7 +91,7 @@ class OrdinalStack(BayesianClassifier):
         if options.is_auto(self.models):
             return StackModel(effort=effort)
         members = CATALOGUE.resolve(self.models, ordered=True)
-        return StackModel({name: model_of(each, labels) for name, each in members.items()}, effort)
+        return StackModel({name: member_of(each, labels) for name, each in members.items()}, effort)
 
     @classmethod
     def _from_options(cls, stored: dict[str, Any]) -> Self:

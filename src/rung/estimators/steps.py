@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.base import clone
 
 from rung.core.data import Data
+from rung.core.links import Link
 from rung.core.model import Fit, Model
 from rung.core.posterior import Drawer, Posterior
 from rung.errors import RungError
@@ -81,6 +82,9 @@ class AfterSteps(Posterior):
         draw = self.posterior.drawer()
         return lambda x: draw(self._passed(x))
 
+    def latent_link(self) -> Link:
+        return self.posterior.latent_link()
+
     def check(self, n_levels: np.ndarray, n_classes: int) -> None:
         self.posterior.check(self.schema.n_levels, n_classes)
 
@@ -102,7 +106,8 @@ class ModelAfterSteps(Model):
         steps, made = self.steps.refitted(self.decode(data.x), self.labels.levels[data.y])
         table = as_table(made)
         schema = learn_schema(table, np.ones(table.n_rows, dtype=bool))
-        rows = replace(data, x=schema.encode(table, quiet=True), n_levels=schema.n_levels)
+        rows = schema.data(schema.encode(table, quiet=True), data.y, data.weight, data.n_classes)
+        rows = replace(rows, sampling=data.sampling, group=data.group)
         fit = self.model.fit(rng, rows.merged())
         return Fit(AfterSteps(self.decode, steps, schema, fit.posterior), fit.diagnostics)
 

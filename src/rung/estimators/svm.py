@@ -65,6 +65,7 @@ class OrdinalSVM(Classifier):
         C: float | str = "auto",
         gamma: float | str = "auto",
         n_folds: int = 5,
+        weighting: str = "auto",
         costs: Costs = None,
         random_state: options.Seed = None,
         n_jobs: int | None = None,
@@ -75,6 +76,7 @@ class OrdinalSVM(Classifier):
         self.C = C
         self.gamma = gamma
         self.n_folds = n_folds
+        self.weighting = weighting
         self.costs = costs
         self.random_state = random_state
         self.n_jobs = n_jobs

@@ -7,17 +7,20 @@ import pandas as pd
 from scipy.special import betaincinv
 
 from rung.core import scoring
+from rung.core.data import mean_and_error
 from rung.estimators.pipelines import Explainable, Subject
 from rung.fitted import Fitted
 from rung.helptext import documented
-from rung.tables.frames import as_series
+from rung.tables.frames import as_series, check_length, warn_if_out_of_step
 from rung.tables.labels import Labels
-from rung.tables.training import as_weights, check_length
+from rung.tables.weights import as_weights
 from rung.validation.folds import Cases
 
 
 @documented
-def calibration(model: Explainable, X: Any, y: Any, sample_weight: Any = None) -> pd.DataFrame:
+def calibration(
+    model: Explainable, X: Any, y: Any, sample_weight: Any = None, groups: Any = None
+) -> pd.DataFrame:
     """How often each level came true, against the probability that it was given.
 
     Give rows that the model did not see, since its training rows flatter it.
@@ -28,13 +31,15 @@ def calibration(model: Explainable, X: Any, y: Any, sample_weight: Any = None) -
     $X
     $y
     $sample_weight
+    groups : array-like of shape (n_rows,), default=None
+        Rows that share a value, such as one patient's visits, are not taken as independent.
 
     Returns
     -------
     pandas.DataFrame
         A row for each `level` and each tenth of the range of its probability that has `cases`.
         `predicted` is their mean probability, and `observed` the share that had the level. `low`
-        and `high` are a 90% Jeffreys interval of that share.
+        and `high` are a 90% Jeffreys interval of that share, which allows for weights and groups.
 
     Examples
     --------
@@ -44,7 +49,9 @@ def calibration(model: Explainable, X: Any, y: Any, sample_weight: Any = None) -
     [100.0, 100.0, 100.0]
     """
     subject = Subject.of(model)
-    return calibration_table(_cases(subject, X, y, sample_weight), subject.fitted.labels)
+    x = subject.encode(X)
+    rows = subject.labelled(X, x, y, sample_weight, groups).data
+    return calibration_table(Cases.of(rows, subject.fitted.proba(rows.x)), subject.fitted.labels)
 
 
 @documented
@@ -73,29 +80,37 @@ def confusion(model: Explainable, X: Any, y: Any, sample_weight: Any = None) -> 
     (['low', 'mid', 'high'], 100.0)
     """
     subject = Subject.of(model)
-    return confusion_table(_cases(subject, X, y, sample_weight), subject.fitted)
-
-
-def _cases(subject: Subject, X: Any, y: Any, sample_weight: Any) -> Cases:
-    p = subject.fitted.proba(subject.encode(X))
-    labels = as_series(y, "y")
+    warn_if_out_of_step(X, y=y, sample_weight=sample_weight)
+    fitted, labels = subject.fitted, as_series(y, "y")
+    p = fitted.proba(subject.encode(X))
     check_length(len(p), len(labels), "y")
-    return Cases(subject.fitted.labels.encode(labels), as_weights(sample_weight, len(p)), p)
+    cases = Cases(fitted.labels.encode(labels), as_weights(sample_weight, len(p)), p)
+    return confusion_table(cases, fitted)
 
 
 def calibration_table(cases: Cases, labels: Labels) -> pd.DataFrame:
-    bins = scoring.binned(*scoring.events(cases.y, cases.proba, ordered=False), cases.weight)
-    used = bins[0] > 0
-    total, said, happened = bins[:, used]
-    low, high = betaincinv(happened + 0.5, np.maximum(total - happened, 0) + 0.5, [[0.05], [0.95]])
-    observed = happened / total
-    figures = {
-        "predicted": said / total,
-        "observed": observed,
-        "low": np.minimum(low, observed),
-        "high": np.maximum(high, observed),
-    }
-    return pd.DataFrame({"level": labels.levels[np.nonzero(used)[0]], **figures, "cases": total})
+    codes, figures = [], []
+    for code, said in enumerate(cases.proba.T):
+        bins = np.clip((said * scoring.N_BINS).astype(int), 0, scoring.N_BINS - 1)
+        for each in np.unique(bins):
+            codes.append(code)
+            figures.append(_bin_figures(cases.take(bins == each), code))
+    columns = ["predicted", "observed", "low", "high", "cases"]
+    table = pd.DataFrame(figures, columns=columns, dtype=float)
+    table.insert(0, "level", labels.levels[codes])
+    return table
+
+
+def _bin_figures(cases: Cases, code: int) -> tuple[float, ...]:
+    observed, error = mean_and_error(1.0 * (cases.y == code), cases.weight, cases.group)
+    size = cases.n_effective
+    if cases.group is not None:
+        # The number of independent cases that would give this error, but no fewer than the groups.
+        worth = observed * (1 - observed) / error**2 if error > 1e-9 else 0.0
+        size = min(size, max(worth, cases.n_independent))
+    low, high = betaincinv(size * observed + 0.5, size * abs(1 - observed) + 0.5, [0.05, 0.95])
+    predicted = np.average(cases.proba[:, code], weights=cases.weight)
+    return predicted, observed, min(low, observed), max(high, observed), cases.n_cases
 
 
 def confusion_table(cases: Cases, fitted: Fitted) -> pd.DataFrame:

@@ -5,15 +5,19 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit, logit
 
 from rung.estimators import options
 from rung.estimators.pipelines import Explainable
-from rung.explain.scene import MISSING, ROWS_FOR_GRID, Scene, decoded, grid
-from rung.fitted import Fitted
+from rung.explain.averaging import Pool, with_value
+from rung.explain.scene import MISSING, ROWS_FOR_GRID, Scene, bounds, decoded, grid, typical
 from rung.helptext import documented
 from rung.tables.frames import summary_like
 
-_ROWS_AVERAGED = 64
+_ROWS_FOR_DRAWS = 256
+# Each is tried in turn, until averaging errs by no more than this share of the posterior's spread.
+_ROWS_FOR_MEAN = (256, 1024, 4096)
+_HARMLESS_SHARE = 0.2
 
 
 @documented
@@ -27,7 +31,8 @@ def effects(
     """Each level's mean probability when an input is set to each of its values in turn.
 
     The other inputs keep the values that they have in rows of `X`. This is partial dependence: it
-    describes the model, and not cause and effect.
+    describes the model, and not cause and effect. Of many rows, a stratified sample is averaged,
+    and the band includes the small error of that.
 
     Parameters
     ----------
@@ -69,24 +74,21 @@ def effect_tables(scene: Scene, inputs: Iterable[int], interval: float) -> Itera
     """The table of `effects` for each of the `inputs`."""
     options.share("interval", interval)
     rows, _ = scene.samples(ROWS_FOR_GRID)
-    return (_effect_table(scene.fitted, rows, index, interval) for index in inputs)
+    pool = Pool.of(scene)
+    return (_effect_table(scene, pool, rows[:, index], index, interval) for index in inputs)
 
 
-def _effect_table(fitted: Fitted, rows: np.ndarray, index: int, interval: float) -> pd.DataFrame:
-    column = fitted.schema.columns[index]
-    levels = fitted.labels.levels
-    values = grid(column, rows[:, index])
-    if np.isnan(rows[:, index]).any():
+def _effect_table(
+    scene: Scene, pool: Pool, seen: np.ndarray, index: int, interval: float
+) -> pd.DataFrame:
+    """`seen` is a sample of the input's values."""
+    fitted = scene.fitted
+    column, levels = fitted.schema.columns[index], fitted.labels.levels
+    values = grid(column, seen)
+    if np.isnan(seen).any():
         values = np.append(values, np.nan)
-    background = rows[:_ROWS_AVERAGED].copy()
-    means, bands = [], []
-    for value in values:
-        background[:, index] = value
-        means.append(fitted.proba(background).mean(axis=0))
-        if fitted.posterior.has_draws:
-            draws = fitted.draws(background).mean(axis=2)
-            bands.append(np.quantile(draws, [(1 - interval) / 2, (1 + interval) / 2], axis=(0, 1)))
-    p = np.array(means)
+    pool = pool.sorted_by_prediction(fitted, index, typical(column, seen))
+    p, low, high = np.stack([_average(scene, pool, index, v, interval) for v in values], axis=1)
     table = {
         "input": column.name,
         "value": np.repeat(decoded(column, values), len(levels)),
@@ -94,7 +96,27 @@ def _effect_table(fitted: Fitted, rows: np.ndarray, index: int, interval: float)
         "probability": p.ravel(),
         "effect": (p - p.mean(axis=0)).ravel(),
     }
-    if bands:
-        low, high = np.swapaxes(bands, 0, 1)
-        table |= {"low": np.minimum(low, p).ravel(), "high": np.maximum(high, p).ravel()}
+    if fitted.posterior.has_draws:
+        table |= {"low": low.ravel(), "high": high.ravel()}
     return pd.DataFrame(table)
+
+
+def _average(scene: Scene, pool: Pool, index: int, value: float, interval: float) -> np.ndarray:
+    """(3, level): the mean probability with one input set to `value`, and the ends of its band."""
+    fitted = scene.fitted
+    rows, share = pool.some(_ROWS_FOR_DRAWS)
+    draws = share @ scene.draws(with_value(rows, index, value))
+    rough = draws.mean(axis=0)
+    # A model without a posterior is taken to be as sure as a share of its training cases.
+    least = np.sqrt(np.abs(rough * (1 - rough)) / fitted.origin.n_cases)
+    spread = draws.std(axis=0) if fitted.posterior.has_draws else least
+    for size in _ROWS_FOR_MEAN:
+        mean, error = pool.mean_and_error(fitted, index, value, size)
+        if size >= len(pool.x) or (error <= _HARMLESS_SHARE * spread + 1e-5).all():
+            break
+    centred = expit(_log_odds(draws) + _log_odds(mean) - _log_odds(rough))
+    return np.clip([mean, *bounds(mean, centred, error, interval)], 0, 1)
+
+
+def _log_odds(p: np.ndarray) -> np.ndarray:
+    return logit(np.clip(p, 1e-15, 1 - 1e-15))

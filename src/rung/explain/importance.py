@@ -1,24 +1,41 @@
-"""How much the inputs matter, alone and in pairs. Any model that gives probabilities will do."""
+"""How much the inputs matter, alone and in pairs. Any model that gives probabilities will do.
+
+The size of a change is above 0 in every draw, even for an input that does nothing. So each draw's
+change is measured along the posterior mean's, which makes it negative where the draw disagrees.
+"""
 
 from itertools import combinations
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
 from rung.core.data import mean_and_error
+from rung.estimators import options
 from rung.estimators.pipelines import Explainable
-from rung.explain.scene import Scene
+from rung.explain.scene import Scene, bounds
 from rung.fitted import Fitted
 from rung.helptext import documented
 from rung.tables.frames import summary_like
 
 _N_ROWS = 400
+# Draws are made for so many of those rows: for the leading inputs, and for the others.
+_ROWS_FOR_DRAWS = (200, 40)
+_N_LEADING = 30
 _MOST_PAIRED = 6
+# Less than both of these is nothing, however surely it is measured: so much probability, and such
+# a share of the rate of all labels but the commonest.
+_NEGLIGIBLE = 0.005
+_NEGLIGIBLE_SHARE = 0.02
+# The chance that anything in a table is called clear when nothing matters.
+_FALSE_ALARMS = 0.05
+# Beyond this, rounding has lost a probability's place on the link's scale.
+_TINY = 1e-10
 
 
 @documented
-def importance(model: Explainable, X: Any, sample_weight: Any = None) -> Any:
+def importance(model: Explainable, X: Any, sample_weight: Any = None, interval: float = 0.9) -> Any:
     """Which inputs matter, most first.
 
     Parameters
@@ -26,13 +43,17 @@ def importance(model: Explainable, X: Any, sample_weight: Any = None) -> Any:
     $model
     $X
     $sample_weight
+    $interval
 
     Returns
     -------
     DataFrame
         The same kind of frame as `X`, with a row for each `input`: for a pipeline, each column of
         `X`. `importance` is how much probability moves between levels when the input takes its
-        value from another row, on average over 400 rows. `se` is the error of that average.
+        value from another row, on average over 400 rows. `se` is the error of that average alone,
+        and `low` and `high` add the posterior's. `clear` says whether it can be told from nothing,
+        allowing for the number of inputs. The SVM has no posterior, so it lacks `low` and `high`,
+        and its `clear` says only that the importance is not tiny.
 
     References
     ----------
@@ -41,14 +62,18 @@ def importance(model: Explainable, X: Any, sample_weight: Any = None) -> Any:
     Examples
     --------
     $fitted
-    >>> rung.importance(model, X)["input"].tolist()
-    ['debt', 'age']
+    >>> rung.importance(model, X)[["input", "clear"]]
+      input  clear
+    0  debt   True
+    1   age  False
     """
-    return summary_like(X, importance_table(Scene.of(model, X, sample_weight)))
+    return summary_like(X, importance_table(Scene.of(model, X, sample_weight), interval))
 
 
 @documented
-def interactions(model: Explainable, X: Any, sample_weight: Any = None) -> Any:
+def interactions(
+    model: Explainable, X: Any, sample_weight: Any = None, interval: float = 0.9
+) -> Any:
     """The pairs among the six most important inputs, strongest interaction first.
 
     Parameters
@@ -56,26 +81,29 @@ def interactions(model: Explainable, X: Any, sample_weight: Any = None) -> Any:
     $model
     $X
     $sample_weight
+    $interval
 
     Returns
     -------
     DataFrame
         The same kind of frame as `X`, with the inputs `first` and `second`. `strength` is how much
-        changing both differs from the sum of changing each. It is measured on the log odds, where
-        a linear model has none, and then scaled back to a probability.
+        changing both differs from the sum of changing each. It is measured on the scale of the
+        model's link, where a linear model has none, and then scaled back to a probability. `low`,
+        `high` and `clear` are as in `importance`.
 
     Examples
     --------
     $fitted
-    >>> rung.interactions(model, X).round(2)
-      first second  strength
-    0  debt    age       0.0
+    >>> rung.interactions(model, X)
+      first second  strength  low  high  clear
+    0  debt    age       0.0  0.0   0.0  False
     """
     scene = Scene.of(model, X, sample_weight)
-    return summary_like(X, interaction_table(scene, importance_table(scene)))
+    return summary_like(X, interaction_table(scene, importance_table(scene), interval))
 
 
-def importance_table(scene: Scene) -> pd.DataFrame:
+def importance_table(scene: Scene, interval: float = 0.9) -> pd.DataFrame:
+    options.share("interval", interval)
     rows, donors = scene.samples(_N_ROWS)
     before = scene.fitted.proba(rows)
     figures = []
@@ -83,27 +111,76 @@ def importance_table(scene: Scene) -> pd.DataFrame:
         after = scene.fitted.proba(_swapped(rows, donors, (index,)))
         moved = np.abs(after - before).sum(axis=1) / 2
         figures.append((name, *mean_and_error(moved, np.ones(len(rows)))))
-    return _largest_first(figures, ["input", "importance", "se"], "importance")
+    table = pd.DataFrame(figures, columns=["input", "importance", "se"])
+    table = table.sort_values("importance", ascending=False, kind="stable")
+    sizes, errors = table["importance"].to_numpy(), table["se"].to_numpy()
+    draws = _importance_draws(scene, rows, donors, table.index.tolist())
+    judged = _judged(scene.fitted, draws - draws.mean(axis=0) + sizes, errors, interval)
+    return table.assign(**judged).reset_index(drop=True)
 
 
-def interaction_table(scene: Scene, importances: pd.DataFrame) -> pd.DataFrame:
-    rows, donors = scene.samples(_N_ROWS)
+def interaction_table(
+    scene: Scene, importances: pd.DataFrame, interval: float = 0.9
+) -> pd.DataFrame:
+    options.share("interval", interval)
+    size = _rows_for_draws(scene.fitted, _ROWS_FOR_DRAWS[0])
+    rows, donors = (sample[:size] for sample in scene.samples(_N_ROWS))
     names = scene.fitted.schema.names
     top = [names.index(name) for name in importances["input"][:_MOST_PAIRED]]
+
+    def scores(*inputs: int) -> tuple[np.ndarray, np.ndarray]:
+        return _scores(scene.fitted, scene.draws(_swapped(rows, donors, inputs)))
+
+    neither, alone = scores(), {index: scores(index) for index in top}
     pairs = list(combinations(top, 2))
-    changes = [(), *((index,) for index in top), *pairs]
-    odds = {each: _log_odds(scene.fitted, _swapped(rows, donors, each)) for each in changes}
-    figures = []
-    for a, b in pairs:
-        values, slopes = zip(*(odds[change] for change in ((), (a, b), (a,), (b,))), strict=True)
-        excess = values[0] + values[1] - values[2] - values[3]
-        figures.append((names[a], names[b], np.mean(np.abs(excess) * np.mean(slopes, axis=0))))
-    return _largest_first(figures, ["first", "second", "strength"], "strength")
+    draws, errors = np.empty((len(neither[0]), len(pairs))), np.empty(len(pairs))
+    for place, (a, b) in enumerate(pairs):
+        values, slopes = zip(neither, scores(a, b), alone[a], alone[b], strict=True)
+        excess = np.nan_to_num(values[0] + values[1] - values[2] - values[3])
+        by_row = np.mean(_along_the_mean(excess) * np.mean(slopes, axis=0), axis=2)
+        draws[:, place] = by_row.mean(axis=1)
+        errors[place] = mean_and_error(by_row.mean(axis=0), np.ones(size))[1]
+    draws, errors = draws.round(6) + 0.0, errors.round(6)  # What is left of an exact 0.
+    table = pd.DataFrame([(names[a], names[b]) for a, b in pairs], columns=["first", "second"])
+    table = table.assign(
+        strength=draws.mean(axis=0), **_judged(scene.fitted, draws, errors, interval)
+    )
+    return table.sort_values("strength", ascending=False, kind="stable", ignore_index=True)
 
 
-def _largest_first(rows: list[Any], columns: list[str], by: str) -> pd.DataFrame:
-    table = pd.DataFrame(rows, columns=columns).astype({by: float})
-    return table.sort_values(by, ascending=False, kind="stable", ignore_index=True)
+def _importance_draws(
+    scene: Scene, rows: np.ndarray, donors: np.ndarray, inputs: list[int]
+) -> np.ndarray:
+    """(draw, input)."""
+    sizes = [_rows_for_draws(scene.fitted, most) for most in _ROWS_FOR_DRAWS]
+    before, found = scene.draws(rows[: sizes[0]]), []
+    for place, index in enumerate(inputs):
+        size = sizes[place >= _N_LEADING]
+        change = scene.draws(_swapped(rows[:size], donors[:size], (index,))) - before[:, :size]
+        found.append(_along_the_mean(change).sum(axis=2).mean(axis=1) / 2)
+    return np.column_stack(found)
+
+
+def _rows_for_draws(fitted: Fitted, most: int) -> int:
+    return min(most, max(20, 2000 // len(fitted.labels.values)))
+
+
+def _along_the_mean(changes: np.ndarray) -> np.ndarray:
+    return changes * np.sign(changes.mean(axis=0))
+
+
+def _judged(
+    fitted: Fitted, draws: np.ndarray, errors: np.ndarray, interval: float
+) -> dict[str, np.ndarray]:
+    """The columns `low`, `high` and `clear`, from (draw, row of the table)."""
+    sizes, counts = draws.mean(axis=0), fitted.origin.class_weight
+    clear = sizes >= min(_NEGLIGIBLE, _NEGLIGIBLE_SHARE * (1 - counts.max() / counts.sum()))
+    if not fitted.posterior.has_draws:
+        return {"clear": clear}
+    low, high = bounds(sizes, draws, errors, interval)
+    needed = -ndtri(_FALSE_ALARMS / 2 / max(len(sizes), 1)) * draws.std(axis=0)
+    clear &= (sizes > needed) & (bounds(sizes, draws, errors, 0.9)[0] > 0)
+    return {"low": np.maximum(low, 0), "high": high, "clear": clear}
 
 
 def _swapped(rows: np.ndarray, donors: np.ndarray, inputs: tuple[int, ...]) -> np.ndarray:
@@ -111,14 +188,16 @@ def _swapped(rows: np.ndarray, donors: np.ndarray, inputs: tuple[int, ...]) -> n
     return np.where(np.isin(np.arange(rows.shape[1]), inputs), donors, rows)
 
 
-def _log_odds(fitted: Fitted, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The log odds of each cut, or of each class against the average class.
+def _scores(fitted: Fitted, draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each draw's score at each cut, or its log odds of each class against the average class.
 
-    Also gives how fast the probability changes with them.
+    Also gives how fast the probability changes with them, on average over the draws.
     """
-    p = np.maximum(fitted.proba(rows), 1e-12)
     if not fitted.labels.ordered:
-        return np.log(p) - np.log(p).mean(axis=1, keepdims=True), 2 * p * (1 - p)
-    below = np.cumsum(p, axis=1)[:, :-1]
-    above = np.cumsum(p[:, ::-1], axis=1)[:, -2::-1]
-    return np.log(below / above), below * above
+        log_p = np.log(np.where(draws > _TINY, draws, np.nan))
+        mean = draws.mean(axis=0)
+        return log_p - log_p.mean(axis=2, keepdims=True), 2 * mean * (1 - mean)
+    link, below = fitted.posterior.latent_link(), np.cumsum(draws[:, :, :-1], axis=2)
+    scores = link.quantile(np.where((below > _TINY) & (below < 1 - _TINY), below, np.nan))
+    typical = link.quantile(np.clip(below.mean(axis=0), _TINY, 1 - _TINY))
+    return scores, np.exp(link.log_density(typical)[0])

@@ -1,21 +1,30 @@
 """A model with the rows to explain it on, and the values that its inputs are tried at."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
+from math import prod
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
-from rung.core.data import row_hashes
+from rung.core.data import blocks, row_hashes
+from rung.core.extremes import usual_range
+from rung.core.posterior import spread_drawer
 from rung.errors import RungError, no_such
 from rung.estimators.pipelines import Explainable, Subject
 from rung.fitted import Fitted
+from rung.runtime.parallel import one_blas_thread
+from rung.tables.frames import warn_if_out_of_step
 from rung.tables.schema import Column
-from rung.tables.training import as_weights
+from rung.tables.weights import as_weights
 
 MISSING = "(missing)"
 ROWS_FOR_GRID = 2000
 _MOST_VALUES = 12
+_MOST_DRAWS = 1000
 
 
 @dataclass(frozen=True)
@@ -29,6 +38,7 @@ class Scene:
     @classmethod
     def of(cls, model: Explainable, X: Any, sample_weight: Any) -> "Scene":
         subject = Subject.of(model)
+        warn_if_out_of_step(X, sample_weight=sample_weight)
         return cls.of_encoded(subject, X, subject.encode(X), sample_weight)
 
     @classmethod
@@ -40,11 +50,31 @@ class Scene:
 
     def samples(self, size: int) -> tuple[np.ndarray, np.ndarray]:
         """One weighted sample of the rows in two shuffles, the same whatever the rows' order."""
-        order = np.argsort(row_hashes(self.x))
-        total = np.cumsum(self.weight[order])
-        rows = self.x[order[np.searchsorted(total, (np.arange(size) + 0.5) / size * total[-1])]]
+        rows = self.x[self.order[evenly(self.weight[self.order], size)]]
         rng = np.random.default_rng(0)
         return rng.permutation(rows), rng.permutation(rows)
+
+    @cached_property
+    def order(self) -> np.ndarray:
+        """A shuffle of the rows that depends on neither their order nor that of the columns."""
+        parts = blocks(len(self.x), self.x.shape[1])
+        unordered = np.concatenate([row_hashes(np.sort(self.x[part], axis=1)) for part in parts])
+        return np.lexsort([row_hashes(self.x), unordered])
+
+    @cached_property
+    def draws(self) -> Callable[[np.ndarray], np.ndarray]:
+        """From encoded rows to (draw, row, level), for at most a thousand of the draws."""
+        posterior = self.fitted.posterior
+        n_all = prod(posterior.shape)
+        n_kept, width = min(n_all, _MOST_DRAWS), n_all * len(self.fitted.labels.values)
+        with one_blas_thread():
+            draw = spread_drawer(posterior, np.arange(n_kept), n_kept)
+
+        def draws(x: np.ndarray) -> np.ndarray:
+            with one_blas_thread():
+                return np.concatenate([draw(x[part]) for part in blocks(len(x), width)], axis=1)
+
+        return draws
 
     def position(self, column: str | int) -> int:
         """Where an input is, given by its name or its place."""
@@ -54,6 +84,24 @@ class Scene:
         if not isinstance(column, str) or column not in names:
             raise no_such("input", column, names)
         return names.index(column)
+
+
+def evenly(weight: np.ndarray, size: int) -> np.ndarray:
+    """The places of a systematic sample, in which a row can come up in proportion to its weight."""
+    total = np.cumsum(weight / weight.max())
+    return np.searchsorted(total, (np.arange(size) + 0.5) / size * total[-1])
+
+
+def bounds(
+    estimate: np.ndarray, draws: np.ndarray, error: np.ndarray, interval: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The central interval of `draws`, widened by the standard `error` of averaging over rows."""
+    low, high = np.quantile(draws, [(1 - interval) / 2, (1 + interval) / 2], axis=0)
+    margin = ndtri((1 + interval) / 2) * error
+    return (
+        estimate - np.hypot(np.maximum(estimate - low, 0), margin),
+        estimate + np.hypot(np.maximum(high - estimate, 0), margin),
+    )
 
 
 def grid(
@@ -66,6 +114,8 @@ def grid(
     if len(distinct) <= size:
         return distinct
     low, high = np.nanquantile(values, [tails, 1 - tails])
+    if tails:
+        low, high = np.clip([low, high], *usual_range(distinct, counts))
     if low == high:
         low, high = distinct[0], distinct[-1]
     return np.linspace(low, high, size)

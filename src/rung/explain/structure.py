@@ -102,7 +102,10 @@ def term_table(fitted: Fitted, n_terms: int) -> pd.DataFrame:
     kinds.sort(key=lambda pair: -pair[0].size)
     rows = []
     for kind, gate in kinds[:n_terms]:
-        words = [_in_words(each, fitted.schema.columns[each.source]) for each in kind.factors]
+        words = [
+            _in_words(each, fitted.schema.columns[each.source], fitted.labels)
+            for each in kind.factors
+        ]
         score = _score_name(kind, gate, fitted.labels)
         rows.append((score, " × ".join(words), kind.coefficient, kind.inclusion))
     return pd.DataFrame(rows, columns=["score", "term", "coefficient", "inclusion"])
@@ -116,8 +119,11 @@ def _score_name(kind: TermKind, gate: Node | None, labels: Labels) -> str:
     return "higher level" if labels.ordered else texts[kind.score]
 
 
-def _in_words(factor: Factor, column: Column) -> str:
+def _in_words(factor: Factor, column: Column, labels: Labels) -> str:
     name = column.name
+    if factor.pooled_for is not None:
+        on = "" if labels.ordered else f" on {as_text(labels.values[factor.pooled_for])}"
+        name = f"effect of {name}{on}"
     if factor.kind in ("known", "missing"):
         return f"[{name} is {factor.kind}]"
     if factor.kind == "levels":
@@ -125,9 +131,13 @@ def _in_words(factor: Factor, column: Column) -> str:
         n_more = len(levels) - _MOST_LEVELS_NAMED
         more = f" or {n_more} more" if n_more > 0 else ""
         return f"[{name} is {' or '.join(levels[:_MOST_LEVELS_NAMED])}{more}]"
-    knot = _knot_in_words(factor.knot, column)
+    knot, gaps = _knot_in_words(factor.knot, column), " or missing" if factor.if_missing else ""
+    if column.ordered and factor.kind == "step":
+        band = column.categories[int(np.clip(factor.knot, 0, len(column.categories) - 1))]
+        return f"[{name} is {'above' if factor.above else 'at most'} {band}{gaps}]"
+    if column.ordered:
+        name, knot = f"rank of {name}", f"{factor.knot + 1:.4g}"
     if factor.kind == "step":
-        gaps = " or missing" if factor.if_missing else ""
         return f"[{name} {'>' if factor.above else '<'} {knot}{gaps}]"
     if factor.on_percentiles:
         name, knot = f"percentile({name})", f"percentile({knot})"

@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 
 from rung.core import scoring
-from rung.errors import RungError
+from rung.errors import RungError, listed, warn
 from rung.tables.frames import as_series, as_table
 from rung.tables.labels import Labels, Order, learn_labels
 from rung.tables.text import as_text
-from rung.tables.training import as_weights
+from rung.tables.weights import as_weights
 
 
 def _labels(y: pd.Series, others: Any, order: Order) -> Labels:
@@ -31,6 +31,18 @@ def _truth(y_true: Any, n_predictions: int, sample_weight: Any) -> tuple[pd.Seri
     return y, as_weights(sample_weight, len(y))
 
 
+def _warn_if_levels_are_skipped(labels: Labels) -> None:
+    numbers = np.array(labels.values, dtype=float)
+    steps = np.diff(numbers)
+    # Even steps of 5 or more, as in 10, 20 and 30, are a scale's own.
+    uneven = not np.allclose(steps, steps[:1])
+    if uneven or (not (numbers % 1).any() and ((steps > 1) & (steps < 5)).any()):
+        warn(
+            f"The labels {listed(labels.values)} have gaps, but count as neighbouring ranks. If "
+            "the scale has levels that do not occur here, list all of its levels in order=."
+        )
+
+
 def confusion_counts(
     y_true: Any, y_pred: Any, order: Order, sample_weight: Any
 ) -> tuple[Labels, np.ndarray]:
@@ -38,6 +50,8 @@ def confusion_counts(
     predicted = as_series(y_pred, "y")
     y, weight = _truth(y_true, len(predicted), sample_weight)
     labels = _labels(y, predicted, order)
+    if order is None and not getattr(y.dtype, "ordered", False):
+        _warn_if_levels_are_skipped(labels)
     return labels, scoring.confusion(
         labels.encode(y), labels.encode(predicted), weight, len(labels.values)
     )

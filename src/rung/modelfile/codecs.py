@@ -149,7 +149,8 @@ class Record(Codec):
     """Written as {"record": name, "fields": {...}}, and read by calling `constructor`.
 
     `name` and the keys of `fields` are the stored names, which never change. Where the code has
-    come to call a field something else, `renamed` gives the attribute for the stored name.
+    come to call a field something else, `renamed` gives the attribute for the stored name. A
+    field that came after this version has the constructor's default.
     """
 
     name: str

@@ -34,7 +34,7 @@ from rung.modelfile.codecs import (
 from rung.modelfile.recipes import Recipes
 from rung.modelfile.saved import Saved
 from rung.models.gp.posterior import GPPosterior
-from rung.models.linear.posterior import LinearPosterior
+from rung.models.linear.posterior import SharedSpreadPosterior
 from rung.models.mars import state
 from rung.models.mars.draws import Draws
 from rung.models.mars.inputs import Category, Number
@@ -55,8 +55,9 @@ _LINKS = Coded({"logit": links.LOGIT, "probit": links.PROBIT, "cloglog": links.C
 _COLUMN_KINDS = Coded({kind: kind for kind in ("number", "date", "category", "empty")})
 _WRITTEN = Coded({form: form for form in ("", "percent", "day-first", "month-first")})
 _FAMILIES = Coded({0: state.SOFTMAX, 1: state.ORDINAL_LOGIT, 2: state.ORDINAL_PROBIT})
-# From 0 up, a feature's level is a category, and a factor's degree is a power.
-_FEATURE_LEVELS = {-1: features.NUMBER, -2: features.MISSING}
+# From 0 up, a feature's level is a category, and a factor's degree is a power. Only format 2 and
+# later write the level -3.
+_FEATURE_LEVELS = {-1: features.NUMBER, -2: features.MISSING, -3: features.STEP}
 _DEGREES = {-1: state.STRAIGHT}
 _FACTOR_KINDS = {
     0: state.UNUSED,
@@ -123,8 +124,8 @@ class _Content(Record):
         return self.read_fields(DictOf(TEXT, Verbatim()).read(entry, file, where), file, where)
 
 
-_VECTOR = Array("f8", 1)
-_MATRIX = Array("f8", 2)
+VECTOR = Array("f8", 1)
+MATRIX = Array("f8", 2)
 _RANGE = TupleOf(NUMBER, length=2)
 _FIGURES = DictOf(TEXT, NUMBER)
 _LEVELS = Array(
@@ -145,7 +146,7 @@ _FACTORS = Array(
 _COMMON = "costs random_state n_jobs progress"
 _CHAINS = "n_chains n_warmup n_draws thin effort checkpoint"
 _TERMS = "max_interaction degrees coef_prior max_terms standardize sampler step_size max_seconds"
-_RECIPE = Recipes(
+RECIPE = Recipes(
     {
         "MARSClassifier": f"shared_terms prior {_TERMS} {_CHAINS} {_COMMON}".split(),
         "OrdinalGP": f"order inference length_scale n_inducing {_COMMON}".split(),
@@ -160,17 +161,17 @@ _RECIPE = Recipes(
 # Records
 # fmt: off
 
-_COLUMN = Record("Column", Column, {
+COLUMN = Record("Column", Column, {
     "name": TEXT, "kind": _COLUMN_KINDS, "categories": TupleOf(TEXT), "span": _RANGE,
     "written": _WRITTEN,
 })
-_SCHEMA = Record("Schema", Schema, {"columns": TupleOf(_COLUMN), "named": TRUTH})
+SCHEMA = Record("Schema", Schema, {"columns": TupleOf(COLUMN), "named": TRUTH})
 _LABELS = Record("Labels", Labels, {
     "values": TupleOf(Scalar("text or a number", (str, int, float, bool))),
     "seen": TupleOf(TRUTH), "ordered": TRUTH,
 })
-_ORIGIN = Record("Origin", Origin, {
-    "target": TEXT_OR_NONE, "weight": TEXT_OR_NONE, "class_weight": _VECTOR,
+ORIGIN = Record("Origin", Origin, {
+    "target": TEXT_OR_NONE, "weight": TEXT_OR_NONE, "class_weight": VECTOR,
     "marks": Array("u4", 1), "counts": Array("f4", 1), "repeats": NUMBER,
     "notices": TupleOf(TEXT), "group": TEXT_OR_NONE, "command": TEXT,
 })
@@ -181,35 +182,35 @@ _DIAGNOSTICS = Record("Diagnostics", Diagnostics, {
 })
 _FEATURES = Record("Features", features.Features, {
     "source": Array("i8", 1), "level": _LEVELS,
-    "centre": _VECTOR, "scale": _VECTOR, "low": _VECTOR, "high": _VECTOR,
+    "centre": VECTOR, "scale": VECTOR, "low": VECTOR, "high": VECTOR,
 })
-_POSTERIOR: Codec = OneOf(lambda: (_LINEAR, _GP, _SVM, _MARS, _TREE, _NEIGHBOURS, _STACK))
+_POSTERIOR: Codec = OneOf(lambda: (LINEAR, GP, SVM, MARS, TREE, NEIGHBOURS, STACK))
 
-_LINEAR: Record = Record("LinearPosterior", LinearPosterior, {
-    "features": _FEATURES, "link": _LINKS, "mean": _VECTOR, "root": _MATRIX, "seed": COUNT,
+LINEAR: Record = Record("LinearPosterior", SharedSpreadPosterior, {
+    "features": _FEATURES, "link": _LINKS, "mean": VECTOR, "root": MATRIX, "seed": COUNT,
 })
-_GP: Record = Record("GPPosterior", GPPosterior, {
-    "features": _FEATURES, "scale": _VECTOR, "amplitude": NUMBER, "cuts": _VECTOR,
-    "points": _MATRIX, "whiten": _MATRIX, "mean": _VECTOR, "root": _MATRIX,
+GP: Record = Record("GPPosterior", GPPosterior, {
+    "features": _FEATURES, "scale": VECTOR, "amplitude": NUMBER, "cuts": VECTOR,
+    "points": MATRIX, "whiten": MATRIX, "mean": VECTOR, "root": MATRIX,
     "log_evidence": NUMBER, "seed": COUNT,
 })
-_SVM: Record = Record("SVMPredictor", SVMPredictor, {
-    "features": _FEATURES, "support": _MATRIX, "coef": _VECTOR, "gamma": NUMBER, "cost": NUMBER,
-    "thresholds": _VECTOR, "cuts": _VECTOR, "slope": NUMBER,
+SVM: Record = Record("SVMPredictor", SVMPredictor, {
+    "features": _FEATURES, "support": MATRIX, "coef": VECTOR, "gamma": NUMBER, "cost": NUMBER,
+    "thresholds": VECTOR, "cuts": VECTOR, "slope": NUMBER,
 })
 
 _MARS_INPUTS = (
     Record("Number", Number, {
         "source": COUNT, "centre": NUMBER, "scale": NUMBER, "bounds": _RANGE, "fill": NUMBER,
-        "ranks": _MATRIX,
+        "ranks": MATRIX,
     }),
-    Record("Category", Category, {"source": COUNT, "recode": _VECTOR, "shares": _VECTOR}),
+    Record("Category", Category, {"source": COUNT, "recode": VECTOR, "shares": VECTOR}),
 )
 _DRAWS = Record("Draws", Draws, {
     "factors": _FACTORS, "term": Array("i4", 1), "coef": Array("f4", 2), "count": Array("i4", 2),
-    "intercept": _MATRIX, "cuts": _MATRIX, "trace": _MATRIX,
+    "intercept": MATRIX, "cuts": MATRIX, "trace": MATRIX,
 })
-_MARS: Record = Record("MarsPosterior", MarsPosterior, {
+MARS: Record = Record("MarsPosterior", MarsPosterior, {
     "inputs": TupleOf(OneOf(lambda: _MARS_INPUTS)), "stored": _DRAWS, "family": _FAMILIES,
     "n_classes": COUNT, "n_chains": COUNT,
 })
@@ -217,34 +218,34 @@ _MARS: Record = Record("MarsPosterior", MarsPosterior, {
 _BASES = (
     Record("LinearBasis", LinearBasis, {"features": _FEATURES}),
     Record("RadialBasis", RadialBasis, {
-        "features": _FEATURES, "centres": _MATRIX, "width": NUMBER,
+        "features": _FEATURES, "centres": MATRIX, "width": NUMBER,
     }),
     Record("RawInputs", RawInputs, {}),
 )
 _GATES = (
-    Record("GaussianGate", GaussianWeights, {"mean": _VECTOR, "root": _MATRIX, "seed": COUNT}),
-    Record("SampledGate", SampledWeights, {"weights": _MATRIX}),
-    Record("ModelGate", BinaryPosterior, {"model": _POSTERIOR, "n_tree_draws": COUNT},
-           renamed={"model": "posterior"}),
+    Record("GaussianGate", GaussianWeights, {"mean": VECTOR, "root": MATRIX, "seed": COUNT}),
+    Record("SampledGate", SampledWeights, {"weights": MATRIX}),
 )
-_TREE: Record = Record("TreePosterior", TreePosterior, {
-    "basis": OneOf(lambda: _BASES), "gates": TupleOf(OneOf(lambda: _GATES)),
-    "nodes": Array("i8", 2), "share": _VECTOR, "holds": Array(bool, 3), "log_evidence": NUMBER,
+_MODEL_GATE = Record("ModelGate", BinaryPosterior, {"model": _POSTERIOR, "n_tree_draws": COUNT},
+                    renamed={"model": "posterior"})
+TREE: Record = Record("TreePosterior", TreePosterior, {
+    "basis": OneOf(lambda: _BASES), "gates": TupleOf(OneOf(lambda: (*_GATES, _MODEL_GATE))),
+    "nodes": Array("i8", 2), "share": VECTOR, "holds": Array(bool, 3), "log_evidence": NUMBER,
 })
 
-_NEIGHBOURS: Record = Record("NeighbourPosterior", NeighbourPosterior, {
-    "features": _FEATURES, "points": _MATRIX, "votes": _MATRIX, "width": NUMBER, "power": NUMBER,
-    "prior": _VECTOR, "seed": COUNT,
+NEIGHBOURS: Record = Record("NeighbourPosterior", NeighbourPosterior, {
+    "features": _FEATURES, "points": MATRIX, "votes": MATRIX, "width": NUMBER, "power": NUMBER,
+    "prior": VECTOR, "seed": COUNT,
 })
 _STANDING = Record("Standing", Standing, {
     "name": TEXT, "weight": NUMBER, "log_loss": NUMBER, "log_loss_se": NUMBER, "method": TEXT,
     "converged": TRUTH,
 })
-_STACK: Record = Record("StackPosterior", StackPosterior, {
+STACK: Record = Record("StackPosterior", StackPosterior, {
     "standings": TupleOf(_STANDING), "members": TupleOf(_POSTERIOR), "source": Array("i8", 2),
 })
 
 CONTENT = _Content("content", Saved, {
-    "recipe": _RECIPE, "schema": _SCHEMA, "labels": _LABELS, "origin": _ORIGIN,
+    "recipe": RECIPE, "schema": SCHEMA, "labels": _LABELS, "origin": ORIGIN,
     "posterior": _POSTERIOR, "diagnostics": _DIAGNOSTICS,
 })

@@ -74,6 +74,9 @@ class Saved:
 
     def check(self) -> None:
         kind, ordered = _ESTIMATORS[self.recipe.estimator]
-        require(type(self.posterior) is kind, "the posterior is not of the estimator's kind")
+        require(
+            isinstance(self.posterior.unwrapped(), kind),
+            "the posterior is not of the estimator's kind",
+        )
         require(self.labels.ordered == ordered, "the labels are not of the estimator's kind")
         self.fitted.check()

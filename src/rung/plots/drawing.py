@@ -57,20 +57,38 @@ def bars(ax: Axes, names: Sequence[str], values: Any, xlabel: str, errors: Any =
 
 
 def importance(ax: Axes, table: pd.DataFrame) -> Axes:
-    top = table[:MOST_BARS]
-    return bars(
-        ax,
-        [text(name, 24) for name in top["input"]],
-        top["importance"],
-        "Probability moved",
-        top["se"],
-    )
+    top = table[table["clear"]][:MOST_BARS]
+    names = [text(name, 24) for name in top["input"]]
+    bars(ax, names, top["importance"], "Probability moved", _reach(top, "importance"))
+    return _with_the_rest(ax, table, "input")
 
 
 def interactions(ax: Axes, table: pd.DataFrame) -> Axes:
-    top = table[:_MOST_PAIRS]
+    top = table[table["clear"]][:_MOST_PAIRS]
     names = [f"{text(pair.first, 16)} × {text(pair.second, 16)}" for pair in top.itertuples()]
-    return bars(ax, names, top["strength"], "Strength, as probability")
+    bars(ax, names, top["strength"], "Strength, as probability", _reach(top, "strength"))
+    return _with_the_rest(ax, table, "pair")
+
+
+def _reach(table: pd.DataFrame, size: str) -> np.ndarray | None:
+    """How far each interval runs below and above its bar's end."""
+    if "low" not in table or table.empty:
+        return None
+    return np.array([table[size] - table["low"], table["high"] - table[size]])
+
+
+def _with_the_rest(ax: Axes, table: pd.DataFrame, noun: str) -> Axes:
+    """Says what has no bar because it cannot be told from nothing."""
+    n_shown = int(table["clear"].sum())
+    if not n_shown:
+        message = f"No {noun} has an effect that\ncan be told from nothing."
+        ax.text(0.5, 0.5, message, ha="center", va="center", transform=ax.transAxes)
+        ax.set_xticks([])
+    elif n_rest := len(table) - n_shown:
+        others = f"{n_rest:,} other {noun}{'s' * (n_rest > 1)}"
+        ax.set_title(f"{others} cannot be told from nothing.", fontsize="small", loc="right")
+    ax.set_ylim(max(len(ax.get_yticks()), 3) - 0.4, -0.6)  # One bar alone would fill the axes.
+    return ax
 
 
 def terms(ax: Axes, table: pd.DataFrame) -> Axes:

@@ -18,7 +18,7 @@ from rung.plots import drawing
 def importance(
     model: Explainable, X: Any, sample_weight: Any = None, *, ax: Axes | None = None
 ) -> Axes:
-    """The fifteen inputs that `rung.importance` puts first, with their standard errors.
+    """Up to fifteen inputs that `rung.importance` finds clear, with their 90% intervals.
 
     Parameters
     ----------
@@ -74,7 +74,7 @@ def effects(
 def interactions(
     model: Explainable, X: Any, sample_weight: Any = None, *, ax: Axes | None = None
 ) -> Axes:
-    """The eight pairs of inputs that `rung.interactions` puts first.
+    """Up to eight pairs that `rung.interactions` finds clear, with their 90% intervals.
 
     Parameters
     ----------
@@ -86,8 +86,9 @@ def interactions(
     Examples
     --------
     $fitted
-    >>> rung.plots.interactions(model, X).get_yticklabels()[0].get_text()
-    'debt × age'
+    >>> print(rung.plots.interactions(model, X).texts[0].get_text())
+    No pair has an effect that
+    can be told from nothing.
     """
     scene = Scene.of(model, X, sample_weight)
     table = interaction_table(scene, importance_table(scene))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rung.core.data import Data
+from rung.core.data import Data, effective_size
 from rung.estimators.pipelines import Refit, Subject
 from rung.fitted import Fitted
 from rung.tables.origin import Overlap
@@ -17,6 +17,7 @@ N_FOLDS = 5
 _ONE_FOLD_FROM = 2500
 # Folds give only mean probabilities, which need far less sampling than intervals do.
 _FOLD_EFFORT = 0.2
+_ONE_FOLD_FROM_GROUPS = 500
 _FEWEST_NEW_CASES = 30
 _FEW_REPEATS = 0.05
 
@@ -40,19 +41,19 @@ def held_out(subject: Subject, X: Any, given: GivenRows) -> Evidence:
         reason = "the pipeline's steps leave no way to tell training rows from new ones"
         return _by_refits(fitted, refit, reason)
     if not overlap.holds_training_rows:
-        source = f"{_count(rows.weight)} new cases that the model was not fitted on"
+        source = f"{rows.cases.sum():,.0f} new cases that the model was not fitted on"
         return _direct(fitted, rows, source)
-    if fitted.origin.repeats < _FEW_REPEATS and rows.weight[~matches].sum() >= _FEWEST_NEW_CASES:
+    if fitted.origin.repeats < _FEW_REPEATS and rows.cases[~matches].sum() >= _FEWEST_NEW_CASES:
         source = (
-            f"the {_count(rows.weight[~matches])} new cases in this table; its other "
-            f"{_count(rows.weight[matches])} are training rows, and were not scored"
+            f"the {rows.cases[~matches].sum():,.0f} new cases in this table; its other "
+            f"{rows.cases[matches].sum():,.0f} are training rows, and were not scored"
         )
         return _direct(fitted, rows.reweighted(rows.weight * ~matches), source)
     return _by_refits(fitted, refit, "this table holds training rows")
 
 
 def _direct(fitted: Fitted, rows: Data, source: str) -> Evidence:
-    cases = Cases(rows.y, rows.weight, fitted.proba(rows.x))
+    cases = Cases.of(rows, fitted.proba(rows.x))
     counts = fitted.origin.class_weight + 0.5
     baseline = replace(cases, proba=np.tile(counts / counts.sum(), (len(rows.y), 1)))
     return Evidence(cases, baseline, source)
@@ -62,15 +63,15 @@ def _by_refits(fitted: Fitted, refit: Refit, reason: str) -> Evidence:
     rng = np.random.default_rng(0)
     folds = make_folds(rng, refit.rows, N_FOLDS)
     how = f"{len(folds.held)}-fold cross-validation"
-    if len(folds.data.merged().y) >= _ONE_FOLD_FROM:
+    if len(folds.data.y) >= _ONE_FOLD_FROM and _has_many_groups(folds.data):
         folds = folds._replace(held=folds.held[:1])
         how = "a refit that left out a fifth of the rows"
     quick = refit.model.with_effort(_FOLD_EFFORT)
     cases, _ = cross_predict(rng, fitted.name, quick, folds, fitted.labels.ordered, fitted.n_jobs)
-    whole = "" if folds.group is None else ", in whole groups"
-    source = f"{_count(cases.weight)} cases held out by {how}{whole}, since {reason}"
+    whole = "" if folds.data.group is None else ", in whole groups"
+    source = f"{cases.n_cases:,.0f} cases held out by {how}{whole}, since {reason}"
     return Evidence(cases, folds.baseline(), source)
 
 
-def _count(weight: np.ndarray) -> str:
-    return f"{weight.sum():,.0f}"
+def _has_many_groups(data: Data) -> bool:
+    return data.group is None or effective_size(data.weight, data.group) >= _ONE_FOLD_FROM_GROUPS

@@ -1,7 +1,6 @@
 """Putting the page together."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
 from importlib.resources import files
 from typing import Any
 
@@ -10,38 +9,22 @@ import pandas as pd
 from markupsafe import Markup
 from sklearn import config_context
 
+from rung.errors import warn
 from rung.estimators import options
-from rung.estimators.coefficients import coefficient_table
 from rung.estimators.pipelines import Explainable, Subject
 from rung.explain.importance import importance_table
 from rung.explain.scene import Scene
-from rung.explain.structure import term_table
-from rung.fitted import Fitted
 from rung.helptext import documented
-from rung.report import pictures
-from rung.report.evidence import Evidence, held_out
-from rung.report.verdict import Finding, findings
+from rung.report import pictures, tables
+from rung.report.evidence import held_out
+from rung.report.finding import Finding
+from rung.report.verdict import findings
 from rung.runtime import progress
 from rung.runtime.files import PathLike, atomic_write, check_writable
+from rung.tables.origin import Origin
 from rung.tables.text import as_text, printable
-from rung.tables.training import given_rows
+from rung.tables.training import GivenRows
 from rung.version import __version__
-
-_MOST_COEFFICIENTS = 200
-_MOST_TERMS = 12
-_SCORE_NAMES = {
-    "error": "Share of wrong labels",
-    "log_loss": "Log loss",
-    "mae": "Levels missed by the median",
-    "rps": "Ranked probability score",
-    "cost": "Cost per case",
-}
-_MEMBER_HEADINGS = {
-    "name": "member",
-    "weight": "weight",
-    "log_loss": "left-out log loss",
-    "log_loss_se": "standard error",
-}
 
 
 @documented
@@ -54,11 +37,13 @@ def write_report(
     sample_weight: Any = None,
     groups: Any = None,
     notes: Sequence[str] = (),
+    interval: float = 0.9,
 ) -> list[Finding]:
     """Writes one HTML page about a model, which needs no other file.
 
     New rows are scored as they are. Training rows are recognised, and the model is then refitted
     on folds of them, with all the steps of a pipeline. Those steps are refitted without weights.
+    The model's `weighting` says what `sample_weight` means.
 
     Parameters
     ----------
@@ -71,6 +56,7 @@ def write_report(
     $groups
     notes : list of str, default=()
         Sentences for the page on how the table was read.
+    $interval
 
     Returns
     -------
@@ -87,15 +73,19 @@ def write_report(
     """
     subject = Subject.of(model)
     fitted = subject.fitted
+    options.share("interval", interval)
     check_writable(path)
     x = subject.encode(X)
-    given = given_rows(fitted.schema, fitted.labels, x, y, sample_weight, groups)
+    given = subject.labelled(X, x, y, sample_weight, groups)
+    cautions = _cautions(fitted.origin, given, groups is not None)
+    for caution in cautions:
+        warn(caution)
     scene = Scene.of_encoded(subject, X, x, sample_weight)
     with progress.shown(options.progress(subject.estimator.progress)):
         evidence = held_out(subject, X, given)
         with progress.task("Drawing the report") as update:
-            importance = importance_table(scene)
-            drivers = list(pictures.drivers(scene, importance, update))
+            importance = importance_table(scene, interval)
+            drivers = list(pictures.drivers(scene, importance, interval, update))
     verdict = findings(fitted, evidence, importance)
     steps = [] if subject.steps is None else subject.steps.transformers
     page = _template().render(
@@ -104,12 +94,16 @@ def write_report(
         origin=fitted.origin,
         levels=(" < " if fitted.labels.ordered else ", ").join(map(as_text, fitted.labels.values)),
         verdict=verdict,
-        scores=_scores(fitted, evidence),
+        warnings=dict.fromkeys([*fitted.origin.notices, *cautions]),
+        scores=tables.scores(fitted, evidence),
+        counts=tables.counts(fitted, evidence),
+        weighting=given.weighting,
+        independence=_independence(given),
         source=evidence.source,
         checks=list(pictures.checks(fitted, evidence.cases)),
         drivers=drivers,
         insides=list(pictures.insides(fitted)),
-        tables=_tables(fitted),
+        tables=list(tables.insides(fitted, interval)),
         notes=[*notes, *(X.attrs.get("notes", ()) if isinstance(X, pd.DataFrame) else ())],
         columns=fitted.schema.columns,
         settings=_settings(model, subject),
@@ -140,35 +134,26 @@ def _settings(model: Explainable, subject: Subject) -> str:
     return f"rung.{call}" if model is subject.estimator else call
 
 
-def _scores(fitted: Fitted, evidence: Evidence) -> list[list[str]]:
-    """A row for each score: its title, the model's figure and the baseline's."""
-    both = [
-        cases.scores(fitted.labels.ordered, fitted.prices)
-        for cases in (evidence.cases, evidence.baseline)
-    ]
-    return [
-        [title, *(f"{scores[name]:.3f} ± {scores[name + '_se']:.3f}" for scores in both)]
-        for name, title in _SCORE_NAMES.items()
-        if name in both[0]
-    ]
+def _cautions(origin: Origin, given: GivenRows, grouped: bool) -> list[str]:
+    """Reasons to doubt the held-out scores, which lie in how the rows were given."""
+    found = list(given.doubts)
+    if origin.n_groups and not grouped:
+        found.append(
+            "The model was fitted with groups, but the report was given none. It takes rows as "
+            "independent, so its scores may flatter the model. Give it the groups too."
+        )
+    return found
 
 
-def _tables(fitted: Fitted) -> dict[str, pd.DataFrame]:
-    """Whichever parts the posterior can describe, by their titles."""
-    tables = {}
-    if standings := fitted.posterior.describe_members():
-        members = pd.DataFrame(map(asdict, standings))[list(_MEMBER_HEADINGS)]
-        tables["The members of the stack"] = members.round(3).rename(columns=_MEMBER_HEADINGS)
-    if coefficients := fitted.posterior.describe_coefficients():
-        effects = coefficient_table(fitted.schema, coefficients, interval=0.9)
-        title = "Effects on a higher level, with 90% intervals"
-        shown = ["odds_ratio", "low", "high"]
-        if not coefficients.link.on_log_odds:
-            shown = ["coefficient", "coefficient_low", "coefficient_high"]
-        tables[title] = effects[["input", "change", *shown]][:_MOST_COEFFICIENTS]
-    terms = term_table(fitted, _MOST_TERMS)
-    if len(terms):
-        title = "The main MARS terms. Square brackets are 1 when true and 0 when not"
-        headings = {"score": "in the score of", "inclusion": "share of draws"}
-        tables[title] = terms.round({"inclusion": 2}).rename(columns=headings)
-    return tables
+def _independence(given: GivenRows) -> str:
+    """Which intervals take rows as independent."""
+    if given.data.group is None:
+        return (
+            "Every interval and verdict here takes rows as independent. If several come from one "
+            "person or place, give groups (--group)."
+        )
+    return (
+        "The verdicts on quality and calibration, and the errors in this section, allow for the "
+        "groups. The model's own intervals, for importance, effects, odds ratios and predictions, "
+        "take rows as independent, and so can be too narrow."
+    )

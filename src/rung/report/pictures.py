@@ -22,7 +22,8 @@ from rung.plots import drawing
 from rung.runtime import progress
 from rung.validation.folds import Cases
 
-_MOST_EFFECTS = 6
+# Effects are drawn for the inputs that clearly matter, within these numbers.
+_FEWEST_EFFECTS, _MOST_EFFECTS = 2, 6
 
 
 class Picture(NamedTuple):
@@ -35,29 +36,36 @@ class Picture(NamedTuple):
 def checks(fitted: Fitted, held_out: Cases) -> Iterator[Picture]:
     table = calibration_table(held_out, fitted.labels)
     yield _picture(
-        "Calibration on held-out rows. Points on the dashed line mean that a probability comes "
-        "true as often as it says.",
+        "Calibration on held-out rows, with 90% intervals. Points on the dashed line mean that a "
+        "probability comes true as often as it says.",
         partial(drawing.calibration, table=table, ordered=fitted.labels.ordered),
     )
+    counts = confusion_table(held_out, fitted) * (held_out.n_cases / held_out.weight.sum())
     yield _picture(
-        "Held-out cases by true and predicted label.",
-        partial(drawing.confusion, table=confusion_table(held_out, fitted)),
+        f"Held-out cases by true and predicted label{', weighted' * held_out.sampling}.",
+        partial(drawing.confusion, table=counts),
     )
 
 
-def drivers(scene: Scene, importance: pd.DataFrame, update: progress.Update) -> Iterator[Picture]:
+def drivers(
+    scene: Scene, importance: pd.DataFrame, interval: float, update: progress.Update
+) -> Iterator[Picture]:
+    has_draws = scene.fitted.posterior.has_draws
+    bands = f", with {100 * interval:g}% credible intervals" if has_draws else ""
+    unsure = "" if has_draws else " This model has no posterior to tell that from chance."
     yield _picture(
-        "How much probability moves when an input takes another row's value.",
+        f"How much probability moves when an input takes another row's value{bands}.{unsure}",
         partial(drawing.importance, table=importance),
     )
     if len(importance) > 1:
         yield _picture(
-            "How much two inputs together differ from the sum of each alone.",
-            partial(drawing.interactions, table=interaction_table(scene, importance)),
+            f"How much two inputs together differ from the sum of each alone{bands}.{unsure}",
+            partial(drawing.interactions, table=interaction_table(scene, importance, interval)),
         )
-    bands = ", with 90% credible bands" if scene.fitted.posterior.has_draws else ""
-    top = [scene.position(name) for name in importance["input"][:_MOST_EFFECTS]]
-    for done, table in enumerate(effect_tables(scene, top, interval=0.9), start=1):
+    shown = importance["input"][importance["clear"]][:_MOST_EFFECTS]
+    names = list(dict.fromkeys([*shown, *importance["input"]]))[: max(len(shown), _FEWEST_EFFECTS)]
+    top = [scene.position(name) for name in names]
+    for done, table in enumerate(effect_tables(scene, top, interval), start=1):
         yield _picture(
             f"Each label's probability as {table['input'].iloc[0]} changes{bands}.",
             partial(drawing.effects, table=table, ordered=scene.fitted.labels.ordered),

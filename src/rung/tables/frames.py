@@ -8,26 +8,26 @@ import narwhals as nw
 import numpy as np
 import pandas as pd
 
-from rung.errors import RungError, listed
+from rung.errors import RungError, listed, warn
+from rung.tables.text import as_text
 
 
 @dataclass(frozen=True)
 class Table:
-    """A table as pandas columns. `names` is None unless every column is named by text."""
+    """A table as pandas columns. `names` is None where the columns have none of their own."""
 
     columns: list[pd.Series]
     names: list[str] | None
     n_rows: int
     written: Mapping[str, str] = field(default_factory=dict)  # See `Column.written`.
+    numbered: bool = False  # Whether no name was given as text.
 
 
 def as_table(x: Any) -> Table:
     if isinstance(x, pd.DataFrame):
-        named = all(isinstance(name, str) for name in x.columns)
         columns = [x.iloc[:, i] for i in range(x.shape[1])]
-        table = Table(
-            columns, list(x.columns) if named else None, len(x), x.attrs.get("written", {})
-        )
+        numbered = not any(isinstance(name, str) for name in x.columns)
+        table = Table(columns, _names(x.columns), len(x), x.attrs.get("written", {}), numbered)
     elif (frame := _foreign_frame(x)) is not None:
         columns = [_from_narwhals(column) for column in frame.iter_columns()]
         table = Table(columns, frame.columns, len(frame))
@@ -41,6 +41,41 @@ def as_table(x: Any) -> Table:
             f"X has more than one column {listed(names[names.duplicated()])}. Rename them."
         )
     return table
+
+
+def _names(columns: pd.Index) -> list[str] | None:
+    """A number such as 2024 is a name, but pandas's own numbering from 0 is not."""
+    if all(isinstance(name, str) for name in columns):
+        return list(columns)
+    names = [as_text(name) for name in columns]
+    numbered = names == [str(place) for place in range(len(names))]
+    return None if numbered or len(set(names)) < len(names) else names
+
+
+def check_length(n_rows: int, length: int, what: str) -> None:
+    if length != n_rows:
+        raise RungError(
+            f"X has {n_rows:,} rows but {what} has {length:,}: inconsistent numbers of samples. "
+            "Give one value for each row."
+        )
+
+
+def warn_if_out_of_step(X: Any, **columns: Any) -> None:
+    """Rows are paired by position. Warns if a column's index says that they pair otherwise."""
+    if not isinstance(X, pd.DataFrame):
+        return
+    for what, values in columns.items():
+        if not isinstance(values, pd.Series | pd.DataFrame) or len(values) != len(X):
+            continue
+        index = values.index
+        if index.nlevels != X.index.nlevels or index.equals(X.index):
+            continue
+        if index.isin(X.index).all() and X.index.isin(index).all():
+            warn(
+                f"X and {what} have the same index in different orders, and their rows are paired "
+                f"by position. To pair them by index, give {what}.loc[X.index]. If position is "
+                f"right, give {what}.to_numpy()."
+            )
 
 
 def as_series(values: Any, what: str) -> pd.Series:

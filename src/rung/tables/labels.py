@@ -174,8 +174,9 @@ def _checked_order(order: Any) -> list[Any]:
 def _needs_order(values: list[Any], order: Order) -> RungError:
     given = "" if order is None else f" order={order!r} is not a list."
     return RungError(
-        f"The labels have no order of their own: {listed(values)}.{given} List them from low to "
-        f'high, as in order=[{listed(values[:3])}, ...], or pass order="sorted".'
+        f"The labels have no order of their own: {listed(values, 30)}.{given} List them yourself, "
+        'as in order=[<lowest>, ..., <highest>]. Pass order="sorted" only if their alphabetical '
+        "order is the true one."
     )
 
 

@@ -1,23 +1,27 @@
 """What a model remembers of its training table: enough to know it again, and to repeat the fit."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rung.core.data import Data, blocks, row_hashes
 from rung.core.soundness import POSITIVE, check_array, check_range, require
+from rung.tables.weights import WeightKind
 
 MOST_MARKS = 1_000_000
 
 
 @dataclass(frozen=True)
 class Origin:
-    """`marks` are sorted 32-bit hashes of the training rows; `counts` are their weights.
+    """`marks` are sorted 32-bit hashes of the training rows; `counts` are their numbers of cases.
 
     Of more than MOST_MARKS, only the lowest are kept. `repeats` is the share of cases that have a
-    twin, and so how often a fresh case would match a training row by chance. `command` and `group`
-    are set by the command line.
+    twin, and so how often a fresh case would match a training row by chance. `target`, `weight` and
+    `group` are the names of those columns. `command` is set by the command line.
+
+    `class_weight` is in the units of the fit, so for sampling weights it adds up to the effective
+    size. `n_rows` and `n_groups` are 0 where they are not known.
     """
 
     target: str | None
@@ -29,10 +33,31 @@ class Origin:
     notices: tuple[str, ...]
     group: str | None = None
     command: str = ""
+    weighting: WeightKind = None
+    n_rows: int = 0
+    n_groups: int = 0
 
     @property
     def n_cases(self) -> float:
         return float(self.class_weight.sum())
+
+    @property
+    def weights_in_words(self) -> str:
+        """What the weights were taken as. Empty if there were none."""
+        if self.weighting == "sampling":
+            return (
+                f"The weights were taken as sampling weights: {self.n_rows:,} cases, worth "
+                f"{self.n_cases:,.0f} of equal weight."
+            )
+        if self.weighting == "counts":
+            return (
+                f"The weights were taken as counts: {self.n_cases:,.0f} cases in "
+                f"{self.n_rows:,} rows."
+            )
+        return ""
+
+    def in_groups(self, groups: Any, n_groups: int) -> "Origin":
+        return replace(self, group=_name_of(groups), n_groups=n_groups)
 
     def check(self, n_classes: int) -> None:
         check_array("the labels' numbers of cases", self.class_weight, (n_classes,), 0)
@@ -40,6 +65,7 @@ class Origin:
         require(len(self.marks) > 0, "there are no hashes of training rows")
         require((self.marks[1:] > self.marks[:-1]).all(), "the rows' hashes are out of order")
         check_array("the weights of the training rows", self.counts, self.marks.shape, 0)
+        check_range("the weight of all training rows", self.counts.sum(dtype=float), POSITIVE)
         check_range("the share of repeated rows", self.repeats, 0, 1)
 
 
@@ -47,7 +73,8 @@ class Overlap:
     """Tells whether rows, given in any number of parts, include a model's training rows."""
 
     def __init__(self, origin: Origin) -> None:
-        self.origin, self.n_cases, self.matched = origin, 0.0, np.zeros(len(origin.marks))
+        self.origin = origin
+        self.matched = np.zeros(len(origin.marks))
         self.n_checked = 0.0
 
     def add(self, rows: Data) -> np.ndarray:
@@ -55,10 +82,9 @@ class Overlap:
         marks, known = row_marks(rows), self.origin.marks
         at = np.minimum(np.searchsorted(known, marks), len(known) - 1)
         matches = known[at] == marks
-        np.add.at(self.matched, at[matches], rows.weight[matches])
-        self.n_cases += float(rows.weight.sum())
+        np.add.at(self.matched, at[matches], rows.cases[matches])
         unknown = (marks > known[-1]) & (len(known) >= MOST_MARKS)
-        self.n_checked += float(rows.weight[~unknown].sum())
+        self.n_checked += float(rows.cases[~unknown].sum())
         return matches | unknown
 
     @property
@@ -71,7 +97,7 @@ class Overlap:
             return True
         origin, share = self.origin, self.matched.sum() / self.n_checked
         error = np.sqrt(
-            origin.repeats * (1 - origin.repeats) * (1 / self.n_checked + 2 / origin.n_cases)
+            origin.repeats * (1 - origin.repeats) * (1 / self.n_checked + 2 / origin.counts.sum())
         )
         inside = share > 1 - 1e-9 and (self.matched <= 1.0001 * origin.counts).all()
         around = (self.matched >= 0.9999 * origin.counts).all()
@@ -86,7 +112,7 @@ class Marks(NamedTuple):
 
     @classmethod
     def of(cls, data: Data) -> "Marks":
-        return cls._counted(row_marks(data), data.weight)
+        return cls._counted(row_marks(data), data.cases)
 
     def joined(self, other: "Marks") -> "Marks":
         return self._counted(*map(np.concatenate, zip(self, other, strict=True)))
@@ -98,17 +124,34 @@ class Marks(NamedTuple):
 
 
 def origin_of(
-    marks: Marks, class_weight: np.ndarray, y: Any, weight: Any, notices: tuple[str, ...]
+    marks: Marks,
+    class_weight: np.ndarray,
+    y: Any,
+    weight: Any,
+    notices: tuple[str, ...],
+    weighting: WeightKind,
+    n_rows: int,
 ) -> Origin:
     """`y` and `weight` give only their names, if they have any."""
     counts = marks.counts
-    # Fractional weights are not counts of twins.
+    # Fractional counts are not numbers of twins.
     repeats = float(counts[counts > 1].sum() / counts.sum()) if not (counts % 1).any() else 0.0
-    names = [getattr(series, "name", None) for series in (y, weight)]
-    target, weights = (name if isinstance(name, str) and name else None for name in names)
     return Origin(
-        target, weights, class_weight, marks.values, counts.astype(np.float32), repeats, notices
+        _name_of(y),
+        _name_of(weight),
+        class_weight,
+        marks.values,
+        counts.astype(np.float32),
+        repeats,
+        notices,
+        weighting=weighting,
+        n_rows=n_rows,
     )
+
+
+def _name_of(series: Any) -> str | None:
+    name = getattr(series, "name", None)
+    return name if isinstance(name, str) and name else None
 
 
 def row_marks(data: Data) -> np.ndarray:

@@ -10,8 +10,8 @@ import pandas as pd
 
 from rung.errors import RungError
 from rung.runtime.parallel import one_blas_thread
-from rung.tables.frames import Table, as_table, is_dask
-from rung.tables.training import check_length, read_weights
+from rung.tables.frames import Table, as_table, check_length, is_dask
+from rung.tables.weights import read_weights
 
 Result = TypeVar("Result")
 _JOINED_AT_ONCE = 8

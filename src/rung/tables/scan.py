@@ -1,6 +1,6 @@
-"""What two passes learn of a table that is not in memory."""
+"""What a few passes learn of a table that is not in memory."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,17 +9,19 @@ import numpy as np
 import pandas as pd
 
 from rung.core.centres import MOST_ROWS
-from rung.core.data import Data, merged
-from rung.core.features import Summary, summarise
+from rung.core.data import Data
+from rung.core.features import MAX_LEVELS as MOST_CATEGORIES
+from rung.core.features import NO_LIMITS, Limits, Summary, learn_limits, summarise
 from rung.core.newton import Expansion
-from rung.errors import RungError
+from rung.errors import RungError, listed
 from rung.runtime import progress
 from rung.tables.labels import MAX_LEVELS, Labels, Order, check_present, learn_labels
 from rung.tables.origin import Marks, origin_of
 from rung.tables.partitions import Part, Partitions
 from rung.tables.schema import Column, Schema, learn_schema
-from rung.tables.suspects import suspects
-from rung.tables.training import Training, check_weights
+from rung.tables.suspects import extreme_values, suspects, unseen_levels
+from rung.tables.training import Training
+from rung.tables.weights import Totals, Weighting, doubts
 
 _SAMPLE_CELLS = 2_000_000
 _FEWEST_SAMPLE_ROWS = 50
@@ -33,8 +35,10 @@ class Scanned:
     """
 
     partitions: Partitions
+    encode: "_Encoder"
     training: Training
     summaries: list[Summary]
+    sample_is_whole: bool
 
     @property
     def sample(self) -> Data:
@@ -42,9 +46,9 @@ class Scanned:
 
     def summed(self, sums: Callable[[Data], list[Expansion]]) -> list[Expansion]:
         """One pass. `sums` gets each partition's rows, sorted by class."""
-        schema, labels = self.training.schema, self.training.labels
+        encode = self.encode
         total = self.partitions.reduced(
-            lambda part: sums(_encoded(schema, labels, part)),
+            lambda part: sums(encode(part)),
             lambda a, b: list(map(Expansion.plus, a, b)),
         )
         return _found(total)
@@ -53,62 +57,125 @@ class Scanned:
 class _Outline(NamedTuple):
     schema: Schema
     labels: pd.Series
-    n_rows: int
-    largest_weight: float
+    weights: Totals
 
     @classmethod
     def of(cls, part: Part) -> "_Outline":
         check_present(part.y)
         schema = learn_schema(part.table, np.ones(len(part.y), dtype=bool))
-        return cls(schema, _distinct(part.y), len(part.y), part.weight.max())
+        return cls(schema, _distinct(part.y), Totals.of(part.weight))
 
     def joined(self, other: "_Outline") -> "_Outline":
         columns = tuple(map(Column.joined, self.schema.columns, other.schema.columns))
         return _Outline(
             replace(self.schema, columns=columns),
             _distinct(pd.concat([self.labels, other.labels])),
-            self.n_rows + other.n_rows,
-            max(self.largest_weight, other.largest_weight),
+            self.weights.joined(other.weights),
         )
 
 
+class _Encoder(NamedTuple):
+    """`sampling` has the totals of the table's weights, if they are sampling weights."""
+
+    schema: Schema
+    labels: Labels
+    sampling: Totals | None
+
+    def __call__(self, part: Part) -> Data:
+        y = self.labels.encode(part.y)
+        weight = self.sampling.scaled(part.weight) if self.sampling else part.weight
+        x = self.schema.encode(part.table, quiet=True)
+        data = self.schema.data(x, y, weight, len(self.labels.values))
+        data = replace(data, sampling=self.sampling is not None)
+        return data.take(np.argsort(y.astype(np.uint8), kind="stable"))
+
+
 class _Contents(NamedTuple):
+    """`unweighted` is a sample like `sample`, but one that counts each row once."""
+
     summaries: list[Summary]
     class_weight: np.ndarray
     marks: Marks
     sample: Data
+    unweighted: Data
 
     @classmethod
-    def of(cls, schema: Schema, labels: Labels, part: Part) -> "_Contents":
-        data = _encoded(schema, labels, part)
-        return cls(summarise(data), data.class_weight, Marks.of(data), _sample(data))
+    def of(cls, encode: _Encoder, part: Part) -> "_Contents":
+        data = encode(part)
+        summaries = summarise(data, [NO_LIMITS] * data.x.shape[1])
+        sample = unweighted = _sample(data)
+        if (data.weight != 1).any():
+            unweighted = _sample(replace(data, weight=np.ones(len(data.y))))
+        return cls(summaries, data.class_weight, Marks.of(data), sample, unweighted)
 
     def joined(self, other: "_Contents") -> "_Contents":
         return _Contents(
-            list(map(Summary.joined, self.summaries, other.summaries)),
+            _joined_summaries(self.summaries, other.summaries),
             self.class_weight + other.class_weight,
             self.marks.joined(other.marks),
             _sample(self.sample, other.sample),
+            _sample(self.unweighted, other.unweighted),
         )
 
 
-def scan(x: Any, y: Any, weight: Any, order: Order) -> Scanned:
+def scan(x: Any, y: Any, weight: Any, order: Order, weighting: Weighting = "auto") -> Scanned:
     partitions = Partitions.of(x, y, weight)
     with progress.task("Reading the partitions") as update:
-        outline = _found(partitions.reduced(_Outline.of, _Outline.joined))
-        check_weights(outline.largest_weight, outline.n_rows)
-        schema, labels = (
-            outline.schema,
-            learn_labels(outline.labels, order, True, n_rows=outline.n_rows),
-        )
+        schema, distinct, weights = _found(partitions.reduced(_Outline.of, _Outline.joined))
+        kind = None if weight is None else weights.kind(weighting)
+        labels = learn_labels(distinct, order, True, n_rows=weights.n_rows)
+        encode = _Encoder(schema, labels, weights if kind == "sampling" else None)
         update(0.3)
-        contents = _found(
-            partitions.reduced(partial(_Contents.of, schema, labels), _Contents.joined)
+        contents = _found(partitions.reduced(partial(_Contents.of, encode), _Contents.joined))
+        sample, totals, summaries = contents.sample, contents.class_weight, contents.summaries
+        whole = np.allclose(sample.class_weight, totals, rtol=1e-9, atol=0)
+        sample = sample.reweighted(
+            sample.weight * (totals[sample.y] / sample.class_weight[sample.y])
         )
-    sample, totals = contents.sample, contents.class_weight
-    origin = origin_of(contents.marks, totals, y, weight, suspects(schema, sample))
-    sample = sample.reweighted(sample.weight * (totals[sample.y] / sample.class_weight[sample.y]))
-    return Scanned(partitions, Training(schema, labels, sample, origin), contents.summaries)
+        ranged = _with_ends(sample, summaries)
+        limits = learn_limits(ranged)
+        if set(limits) != {NO_LIMITS}:
+            update(0.7)
+            summaries = _found(
+                partitions.reduced(lambda part: summarise(encode(part), limits), _joined_summaries)
+            )
+    notices = (
+        *(doubts(weights, contents.unweighted) if (kind, weighting) == ("counts", "auto") else ()),
+        *unseen_levels(labels),
+        *_unpooled(schema),
+        *extreme_values(schema, ranged.x, limits),
+        *suspects(schema, contents.unweighted),
+    )
+    origin = origin_of(contents.marks, totals, y, weight, notices, kind, weights.n_rows)
+    training = Training(schema, labels, replace(sample, sampling=kind == "sampling"), origin)
+    return Scanned(partitions, encode, training, summaries, whole)
+
+
+def _joined_summaries(a: Sequence[Summary], b: Sequence[Summary]) -> list[Summary]:
+    return list(map(Summary.joined, a, b))
+
+
+def _with_ends(sample: Data, summaries: Sequence[Summary]) -> Data:
+    """Adds two light rows for any least and greatest values of the table that the sample lacks."""
+    ends: list[Limits] = [(s.low, s.high) if s.spread else (np.nan, np.nan) for s in summaries]
+    rows = np.transpose(ends)
+    rows[[(sample.x == row).any(axis=0) for row in rows]] = np.nan
+    weight = np.append(sample.weight, [min(sample.weight.min(), 1)] * 2)
+    return replace(
+        sample, x=np.vstack([sample.x, rows]), y=np.append(sample.y, [0, 0]), weight=weight
+    )
+
+
+def _unpooled(schema: Schema) -> tuple[str, ...]:
+    names = [
+        name for name, n in zip(schema.names, schema.n_levels, strict=True) if n > MOST_CATEGORIES
+    ]
+    if not names:
+        return ()
+    return (
+        f"In a Dask DataFrame, all but the {MOST_CATEGORIES} commonest categories of "
+        f"{listed(names)} share one effect. A table in memory gives each its own.",
+    )
 
 
 def _found(result: Any) -> Any:
@@ -122,17 +189,10 @@ def _distinct(y: pd.Series) -> pd.Series:
     return y.drop_duplicates().iloc[: 10 * MAX_LEVELS]
 
 
-def _encoded(schema: Schema, labels: Labels, part: Part) -> Data:
-    y = labels.encode(part.y)
-    order = np.argsort(y.astype(np.uint8), kind="stable")
-    x = schema.encode(part.table, quiet=True)[order]
-    return Data(x, y[order], part.weight[order], schema.n_levels, len(labels.values))
-
-
 def _sample(*parts: Data) -> Data:
     """Each class's rows of lowest hash, which are the same however the table is partitioned."""
     arrays = (np.concatenate([getattr(p, name) for p in parts]) for name in ("x", "y", "weight"))
     x, y, weight = arrays
-    data = merged(x, y, weight, parts[0].n_levels, parts[0].n_classes)
+    data = replace(parts[0], x=x, y=y, weight=weight, sampling=False).merged()
     most = np.clip(_SAMPLE_CELLS // (x.shape[1] * data.n_classes), _FEWEST_SAMPLE_ROWS, MOST_ROWS)
     return data.reweighted(data.weight * (np.arange(len(data.y)) - data.class_start[data.y] < most))

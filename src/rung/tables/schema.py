@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
+from rung.core.data import Data
 from rung.core.soundness import FINITE, check_range, require
 from rung.errors import RungError, RungTypeError, listed, warn
 from rung.tables.frames import Table
@@ -23,7 +24,11 @@ Kind = Literal["number", "date", "category", "empty"]
 
 @dataclass(frozen=True)
 class Column:
-    """Dates are encoded as days since 1970, and categories by position in `categories`."""
+    """Dates are encoded as days since 1970, and categories by position in `categories`.
+
+    `ordered` categories are all those declared, from low to high, whether or not they were seen.
+    A `complete` column is known to have had no missing value in training.
+    """
 
     name: str
     kind: Kind
@@ -31,6 +36,8 @@ class Column:
     span: tuple[float, float] = (0.0, 0.0)  # The least and greatest number or date in training.
     # How the training file wrote it, which settles "5%" and "01/02/2024" in later files.
     written: str = ""  # "percent", "day-first", "month-first" or nothing.
+    ordered: bool = False
+    complete: bool = False
 
     def encode(self, values: pd.Series) -> tuple[np.ndarray, list[str]]:
         """The values as floats with NaN for missing ones, and any categories that are new."""
@@ -54,16 +61,22 @@ class Column:
 
     def joined(self, other: "Column") -> "Column":
         """What would be learnt from the rows of both."""
+        complete = self.complete and other.complete
         if "empty" in (self.kind, other.kind):
-            return other if self.kind == "empty" else self
+            return replace(other if self.kind == "empty" else self, complete=False)
         if self.kind != other.kind:
             raise RungError(
                 f"Column {self.name!r} holds a {self.kind} in some partitions and a {other.kind} "
                 "in others. Give it one type with astype."
             )
-        if self.kind == "category":
-            return _category(self.name, sorted({*self.categories, *other.categories}))
-        return replace(self, span=(min(self.span + other.span), max(self.span + other.span)))
+        if self.kind == "category" and (self.categories, self.ordered) != (
+            other.categories,
+            other.ordered,
+        ):
+            either = _category(self.name, sorted({*self.categories, *other.categories}))
+            return replace(either, complete=complete)
+        span = min(self.span + other.span), max(self.span + other.span)
+        return replace(self, span=span, complete=complete)
 
     def check(self) -> None:
         name = f"column {listed([self.name])}"
@@ -72,6 +85,7 @@ class Column:
             bool(self.categories) == is_category, f"the categories of {name} contradict its kind"
         )
         require(len(set(self.categories)) == len(self.categories), f"{name} repeats a category")
+        require(is_category or not self.ordered, f"{name} has an order but no categories")
         most = _MOST_DAYS if self.kind == "date" else FINITE
         check_range(f"the range of {name}", np.array(self.span), -most, most)
         require(self.span[0] <= self.span[1], f"the range of {name} runs backwards")
@@ -80,10 +94,13 @@ class Column:
         if self.kind == "empty":
             return "ignored"
         if self.kind == "category":
-            return f"{len(self.categories):,}: {listed(self.categories, 6)}"
-        if self.kind == "date":
-            return " to ".join(str(np.datetime64(int(day), "D")) for day in self.span)
-        return " to ".join(f"{end:.6g}" for end in self.span)
+            order = ", from low to high" if self.ordered else ""
+            return f"{len(self.categories):,}{order}: {listed(self.categories, 6)}"
+        return " to ".join(map(self.in_words, self.span))
+
+    def in_words(self, encoded: float) -> str:
+        """A number or a date."""
+        return str(np.datetime64(int(encoded), "D")) if self.kind == "date" else f"{encoded:.6g}"
 
     def is_far(self, encoded: np.ndarray) -> bool:
         """Whether most values lie more than three times the training range outside it."""
@@ -106,7 +123,13 @@ class Schema:
 
     @property
     def n_levels(self) -> np.ndarray:
-        return np.array([len(column.categories) for column in self.columns])
+        """As in `Data`, to which ordered categories are numbers."""
+        return np.array([0 if c.ordered else len(c.categories) for c in self.columns])
+
+    def data(self, x: np.ndarray, y: np.ndarray, weight: np.ndarray, n_classes: int) -> Data:
+        """Independent rows `x` from `encode`, with the codes of their labels, and counts."""
+        n_bands = {i: len(c.categories) for i, c in enumerate(self.columns) if c.ordered}
+        return Data(x, y, weight, self.n_levels, n_classes, n_bands=n_bands)
 
     def check(self) -> None:
         require(bool(self.columns), "there are no columns")
@@ -131,6 +154,11 @@ class Schema:
                     f"Column {column.name!r} has categories not seen in training, "
                     f"which count as missing: {listed(new, 5)}."
                 )
+            if not quiet and column.complete and values.isna().any():
+                warn(
+                    f"Column {column.name!r} has missing values, but had none in training. They "
+                    "are taken to be typical, and the intervals do not allow for the guess."
+                )
             if not quiet and column.is_far(x[:, i]):
                 warn(
                     f"Most values of column {column.name!r} lie far outside its range in "
@@ -145,15 +173,26 @@ class Schema:
                 f"X does not have valid feature names, but {model} was fitted with feature names. "
                 f"Its columns are taken to be {listed(self.names)}, in that order."
             )
+        elif self.named and not self._matches_by_name(table):
+            warn(
+                f"The columns of X are numbered otherwise than those that {model} was fitted on. "
+                f"They are taken to be {listed(self.names)}, in that order."
+            )
         elif not self.named and table.names not in (None, self.names):
             warn(
                 f"X has feature names, but {model} was fitted without feature names. "
                 "Its columns are taken in their order."
             )
 
+    def _matches_by_name(self, table: Table) -> bool:
+        """Columns that are merely numbered go by position, unless the numbers are the model's."""
+        if not self.named or table.names is None:
+            return False
+        return not table.numbered or set(self.names) <= set(table.names)
+
     def matched(self, table: Table, model: str) -> list[pd.Series]:
         """The table's columns in training order: by name if both have names, else by position."""
-        if self.named and table.names is not None:
+        if table.names is not None and self._matches_by_name(table):
             by_name = dict(zip(table.names, table.columns, strict=True))
             absent = [name for name in self.names if name not in by_name]
             if absent:
@@ -178,11 +217,11 @@ def learn_schema(table: Table, kept: np.ndarray) -> Schema:
             f"limit is {MAX_COLUMNS:,}. Drop some."
         )
     names = table.names or [f"x{i}" for i in range(len(table.columns))]
-    columns = [
-        _learn_column(name, values if kept.all() else values[kept])
-        for name, values in zip(names, table.columns, strict=True)
-    ]
-    columns = [replace(c, written=table.written.get(c.name, "")) for c in columns]
+    columns = []
+    for name, given in zip(names, table.columns, strict=True):
+        values = given if kept.all() else given[kept]
+        written, complete = table.written.get(name, ""), not values.isna().any()
+        columns.append(replace(_learn_column(name, values), written=written, complete=complete))
     return Schema(tuple(columns), table.names is not None)
 
 
@@ -191,6 +230,9 @@ def _learn_column(name: str, values: pd.Series) -> Column:
         raise RungError(f"Complex data not supported: column {name!r}. Give real numbers.")
     if values.isna().all():
         return Column(name, "empty")
+    if getattr(values.dtype, "ordered", False):
+        declared = list(dict.fromkeys(map(as_text, values.cat.categories)))
+        return replace(_category(name, declared), ordered=True)
     inferred = types.infer_dtype(values.dropna()) if values.dtype == object else ""
     if types.is_datetime64_any_dtype(values) or inferred in ("date", "datetime"):
         return _with_span(Column(name, "date"), values)

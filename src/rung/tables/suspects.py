@@ -1,34 +1,89 @@
-"""Notices about columns that are useless, or that give the label away. None stops a fit."""
+"""Notices about a training table, such as columns that give the label away. None stops a fit."""
 
 import re
+from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 
 from rung.core.data import Data, row_hashes
+from rung.core.features import Limits, learn_limits
 from rung.errors import listed
+from rung.tables.frames import Table
+from rung.tables.labels import Labels
 from rung.tables.schema import Column, Schema
 
 _MOST_ROWS = 5000
 _FEWEST_ROWS = 20
+_MOST_CODES = 10
 _NAMED_LIKE_AN_ID = re.compile(
     r"(?i:(.*[\W_])?(id|uuid|key|index|no\.?)|\(column 1\)|unnamed: 0)|.*[a-z]I[dD]"
 )
 
 
-def notices(schema: Schema, data: Data) -> tuple[str, ...]:
+def notices(schema: Schema, labels: Labels, data: Data, unweighted: Data) -> tuple[str, ...]:
+    """`unweighted` counts each of the user's rows once."""
     found = [
         f"{text}: {listed(names)}." for text, names in _useless(schema, data.x).items() if names
     ]
-    if data.x.shape[1] > data.weight.sum():
+    if data.x.shape[1] > data.cases.sum():
         found.append(
-            f"There are more columns ({data.x.shape[1]:,}) than rows ({data.weight.sum():,.0f}), "
+            f"There are more columns ({data.x.shape[1]:,}) than rows ({data.cases.sum():,.0f}), "
             "so the prior matters: expect wide intervals."
         )
-    return (*found, *suspects(schema, data))
+    extreme = extreme_values(schema, data.x, learn_limits(data))
+    return (*found, *unseen_levels(labels), *extreme, *suspects(schema, unweighted))
+
+
+def unseen_levels(labels: Labels) -> tuple[str, ...]:
+    unseen = [label for label, seen in zip(labels.values, labels.seen, strict=True) if not seen]
+    if not unseen:
+        return ()
+    return (
+        f"Some declared levels never occur: {listed(unseen)}. Nothing can be learnt of them, so "
+        "they get only a small probability. Check their spelling.",
+    )
+
+
+def extreme_values(schema: Schema, x: np.ndarray, limits: Sequence[Limits]) -> tuple[str, ...]:
+    found = []
+    for column, values, (low, high) in zip(schema.columns, x.T, limits, strict=True):
+        if np.isinf([low, high]).all():
+            continue
+        extreme = np.unique(values[(values < low) | (values > high)])
+        farthest_first = extreme[np.argsort(-np.abs(extreme), kind="stable")]
+        named = ", ".join(map(column.in_words, farthest_first[:5]))
+        more = f" and {len(extreme) - 5:,} more" if len(extreme) > 5 else ""
+        usual = np.clip(column.span, low, high)
+        found.append(
+            f"Column {column.name!r} has extreme values: {named}{more}, where the rest run from "
+            f"{' to '.join(map(column.in_words, usual))}. Every model but MARS takes them as the "
+            "nearer end of that range. If they are mistakes or codes, correct them, or mark them "
+            "as missing (--missing)."
+        )
+    return tuple(found)
+
+
+def numbers_held_as_text(schema: Schema, table: Table) -> tuple[str, ...]:
+    """A column typed as a category is believed, and so are a few whole numbers, as codes."""
+    names = []
+    for column, values in zip(schema.columns, table.columns, strict=True):
+        if column.kind == "category" and values.dtype != "category":
+            numbers = pd.to_numeric(pd.Series(column.categories), errors="coerce").astype(float)
+            numbers = numbers[np.isfinite(numbers)]
+            varied = len(numbers) > _MOST_CODES or (numbers % 1).any()
+            if varied and len(numbers) >= 0.8 * len(column.categories):
+                names.append(column.name)
+    if not names:
+        return ()
+    return (
+        f"Columns that hold numbers as text are taken as unordered categories: {listed(names)}. "
+        'Convert them with pandas.to_numeric or, if they are codes, with astype("category").',
+    )
 
 
 def suspects(schema: Schema, data: Data) -> tuple[str, ...]:
-    """The notices that a sample of the rows is enough for."""
+    """The notices that a sample of the rows is enough for. Its weights must count rows."""
     found = []
     rows = slice(None, None, -(-len(data.y) // _MOST_ROWS))
     y, weight = data.y[rows], data.weight[rows]

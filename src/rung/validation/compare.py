@@ -14,8 +14,7 @@ from rung.runtime.progress import shown
 from rung.tables.costs import Costs, cost_matrix
 from rung.tables.frames import summary_like
 from rung.tables.labels import Order
-from rung.tables.training import learn_rows
-from rung.validation.folds import cross_predict, make_folds
+from rung.validation.folds import cross_predict, make_folds, rows_to_score
 
 BASELINE = "baseline"
 _MOST_SVM_ROWS = 10_000
@@ -31,6 +30,7 @@ def compare(
     cv: int = 5,
     groups: Any = None,
     sample_weight: Any = None,
+    weighting: str = "auto",
     costs: Costs = None,
     unordered: bool = False,
     random_state: options.Seed = 0,
@@ -39,7 +39,8 @@ def compare(
 ) -> Any:
     """Cross-validated scores of several models, best first, beside the majority-class baseline.
 
-    Folds are shuffled and stratified, and split a row of weight 2 as they would two rows.
+    Folds are shuffled and stratified. They split a count of 2 as they would two rows, and keep a
+    row with a sampling weight whole.
 
     Parameters
     ----------
@@ -54,6 +55,7 @@ def compare(
         The number of folds.
     $groups
     $sample_weight
+    $weighting
     $costs
     unordered : bool, default=False
         Whether the labels have no order. Text labels need this or `order`.
@@ -78,12 +80,12 @@ def compare(
     n_jobs = options.jobs(n_jobs)
     progress = options.progress(progress)
     ordered = not unordered
-    _, labels, given = learn_rows(X, y, sample_weight, order, ordered, groups)
+    labels, given = rows_to_score(X, y, sample_weight, order, ordered, groups, weighting)
     prices = None if costs is None else cost_matrix(costs, labels)
     folds = make_folds(rng, given, options.whole("cv", cv, 2, 1000))
     del given  # The folds have their own copy of the rows.
     if options.is_auto(models):
-        svm = ["svm"] if len(folds.data.merged().y) <= _MOST_SVM_ROWS else []
+        svm = ["svm"] if len(folds.data.y) <= _MOST_SVM_ROWS else []
         models = ["stack", "mars", "gp", *svm, "hme", "linear"] if ordered else ["mars"]
     # All options are checked before any long work.
     named = {

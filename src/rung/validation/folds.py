@@ -2,29 +2,59 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rung.core import scoring
-from rung.core.data import Data, mean_and_error
-from rung.core.folds import group_folds, unit_folds
+from rung.core.data import Data, effective_size, mean_and_error
+from rung.core.folds import deal_folds
 from rung.core.model import Model
 from rung.core.summaries import mean_proba
-from rung.errors import RungError
+from rung.errors import warn
+from rung.estimators import options
 from rung.estimators.sizing import check_memory
 from rung.runtime import cluster, parallel
-from rung.tables.training import GivenRows
+from rung.tables.frames import as_table, warn_if_out_of_step
+from rung.tables.labels import Labels, Order
+from rung.tables.suspects import numbers_held_as_text
+from rung.tables.training import GivenRows, learn_rows
 
 
 @dataclass(frozen=True)
 class Cases:
-    """True labels and predicted probabilities. Rows of one `group` are not independent."""
+    """True labels and predicted probabilities. Rows of one `group` are not independent.
+
+    With `sampling` weights, each row is one case, and one that is in no group is a group itself.
+    """
 
     y: np.ndarray
     weight: np.ndarray
     proba: np.ndarray
     group: np.ndarray | None = None
+    sampling: bool = False
+
+    @classmethod
+    def of(cls, rows: Data, proba: np.ndarray) -> "Cases":
+        return cls(rows.y, rows.weight, proba, rows.clusters, rows.sampling)
+
+    def take(self, rows: np.ndarray) -> "Cases":
+        group = None if self.group is None else self.group[rows]
+        return Cases(self.y[rows], self.weight[rows], self.proba[rows], group, self.sampling)
+
+    @property
+    def n_cases(self) -> float:
+        return len(self.y) if self.sampling else float(self.weight.sum())
+
+    @property
+    def n_effective(self) -> float:
+        """How many cases of equal weight these are worth, were they independent."""
+        return effective_size(self.weight, np.arange(len(self.y)) if self.sampling else None)
+
+    @property
+    def n_independent(self) -> float:
+        """How many independent cases or groups, of equal weight, these are worth."""
+        return effective_size(self.weight, self.group)
 
     def scores(self, ordered: bool, costs: np.ndarray | None) -> dict[str, float]:
         """The mean of each loss, and under `<name>_se` its standard error."""
@@ -39,12 +69,13 @@ class Folds(NamedTuple):
 
     data: Data
     held: np.ndarray
-    group: np.ndarray | None
 
     def cases(self, probas: list[np.ndarray]) -> Cases:
         fold, row = np.nonzero(self.held)
-        group = None if self.group is None else self.group[row]
-        return Cases(self.data.y[row], self.held[fold, row], np.concatenate(probas), group)
+        data, clusters = self.data, self.data.clusters
+        group = None if clusters is None else clusters[row]
+        proba = np.concatenate(probas)
+        return Cases(data.y[row], self.held[fold, row], proba, group, data.sampling)
 
     def baseline(self) -> Cases:
         """The training rows' class frequencies, which make it predict the majority class."""
@@ -58,18 +89,22 @@ class Folds(NamedTuple):
         )
 
 
+def rows_to_score(
+    X: Any, y: Any, weight: Any, order: Order, ordered: bool, groups: Any, weighting: Any
+) -> tuple[Labels, GivenRows]:
+    """`learn_rows`, with the warnings that bear on held-out scores."""
+    warn_if_out_of_step(X, y=y, sample_weight=weight, groups=groups)
+    kind = options.weighting(weighting)
+    schema, labels, given = learn_rows(X, y, weight, order, ordered, groups, kind)
+    for notice in given.doubts + numbers_held_as_text(schema, as_table(X)):
+        warn(notice)
+    return labels, given
+
+
 def make_folds(rng: np.random.Generator, rows: GivenRows, n_folds: int) -> Folds:
     """Stratified folds, which keep any groups whole."""
-    if rows.group is None:
-        data = rows.data.merged()
-        held = unit_folds(rng, data.y, data.weight, n_folds)
-    else:
-        data = rows.data
-        held = group_folds(rng, data.y, data.weight, rows.group, n_folds)
-    held = held[held.any(axis=1)]
-    if len(held) < 2:
-        raise RungError("All rows are in one group, so none can be held out. Check the groups.")
-    return Folds(data, held, rows.group)
+    data = rows.data.merged()
+    return Folds(data, deal_folds(rng, data, n_folds))
 
 
 def cross_predict(

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from rung.core.data import mean_and_error, row_hashes
+from rung.core.data import mean_and_error
 from rung.errors import ConvergenceWarning, RungError, warn
 from rung.estimators import options
 from rung.estimators.base import Classifier, is_ordinal, model_of, order_of
@@ -16,7 +15,7 @@ from rung.helptext import documented
 from rung.models.stack.scores import checked_loo
 from rung.runtime import parallel
 from rung.runtime.progress import shown
-from rung.tables.training import learn_rows
+from rung.validation.folds import rows_to_score
 
 
 @dataclass(frozen=True)
@@ -31,12 +30,14 @@ class LeaveOneOut:
 
 
 @documented
-def leave_one_out(model: Classifier, X: Any, y: Any, sample_weight: Any = None) -> LeaveOneOut:
-    """Fits a copy of `model`, and scores each row as if one unit of its weight had been left out.
+def leave_one_out(
+    model: Classifier, X: Any, y: Any, sample_weight: Any = None, groups: Any = None
+) -> LeaveOneOut:
+    """Fits a copy of `model`, and scores each row as if one of its cases had been left out.
 
     Sampled models use importance sampling and the others a closed form. Where more than a tenth
-    of those scores are unreliable, five-fold refits replace them. A stack's weights are chosen on
-    these same scores, which flatters it a little; `compare` does not.
+    of those scores are unreliable, or given `groups`, K-fold refits replace them. The
+    model's `weighting` says whether a row is one case or several.
 
     Parameters
     ----------
@@ -45,6 +46,7 @@ def leave_one_out(model: Classifier, X: Any, y: Any, sample_weight: Any = None) 
     $training_X
     $y
     $sample_weight
+    $groups
 
     Returns
     -------
@@ -72,7 +74,9 @@ def leave_one_out(model: Classifier, X: Any, y: Any, sample_weight: Any = None) 
             "one fit, so no row can be left out of a Pipeline's other steps. For a Pipeline, use "
             "scikit-learn's cross_val_score."
         )
-    _, labels, given = learn_rows(X, y, sample_weight, order_of(model), is_ordinal(model))
+    labels, given = rows_to_score(
+        X, y, sample_weight, order_of(model), is_ordinal(model), groups, model.weighting
+    )
     data = given.data.merged()
     # A copy, so that a generator given as the seed is left as it was.
     rng = options.generator(deepcopy(model.random_state))
@@ -83,9 +87,8 @@ def leave_one_out(model: Classifier, X: Any, y: Any, sample_weight: Any = None) 
         loo = checked_loo(rng, data, fit, method)
     if not fit.diagnostics.converged:
         warn(str(fit.diagnostics), ConvergenceWarning)
-    own, merged = (pd.MultiIndex.from_arrays([d.y, row_hashes(d.x)]) for d in (given.data, data))
     log_scores = np.full(len(given.kept), np.nan)
-    log_scores[given.kept] = loo.log_score[merged.get_indexer(own)]
-    log_loss, error = mean_and_error(-loo.log_score, data.weight)
+    log_scores[given.kept] = loo.log_score[given.data.places_when_merged()]
+    log_loss, error = mean_and_error(-loo.log_score, data.weight, data.clusters)
     unreliable = float(np.average(~loo.reliable, weights=data.weight))
     return LeaveOneOut(log_loss, error, loo.method, unreliable, log_scores)

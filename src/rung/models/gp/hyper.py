@@ -17,6 +17,10 @@ _INPUT_SPREAD = 1.3
 # Each level's share under the prior counts this many rows, so an unseen one keeps a little.
 _PSEUDO_COUNT = 0.5
 _MAX_STEPS = 150
+_TOLERANCES = {"ftol": 1e-5, "gtol": 0.03, "maxcor": 30}
+# A slope of this much, for a step of a standard error, leaves about 0.1 of log evidence to gain.
+_FLAT = 0.5
+_NEARLY_FLAT = 2.0
 
 Inference = Callable[[Solver, np.ndarray, np.ndarray, np.ndarray, Sites | None], Evidence]
 
@@ -110,13 +114,21 @@ class Search:
 
         n_free = len(self.point) - 2
         low, high = np.array([[-4, -10, *[-25] * n_free], [5, 8, *[12] * n_free]]) / self.units
-        found = minimize(
-            depth,
-            self.point / self.units,
-            jac=True,
-            method="L-BFGS-B",
-            bounds=list(zip(low, high, strict=True)),
-            options={"maxiter": _MAX_STEPS, "ftol": 1e-5, "gtol": 0.03, "maxls": 8, "maxcor": 30},
-        )
-        self.point = found.x * self.units
-        return bool(found.nit < _MAX_STEPS)
+        # A line search may fail for want of steps, so a second try starts afresh with more.
+        for line_steps in (8, 30):
+            found = minimize(
+                depth,
+                self.point / self.units,
+                jac=True,
+                method="L-BFGS-B",
+                bounds=list(zip(low, high, strict=True)),
+                options={**_TOLERANCES, "maxiter": _MAX_STEPS, "maxls": line_steps},
+            )
+            self.point = found.x * self.units
+            # The optimiser may stall on a slope and report success. It may also fail at the very
+            # top, since the gradient is not exact.
+            slope = found.jac if found.success else depth(found.x)[1]
+            downhill = np.clip(found.x - slope, low, high) - found.x
+            if np.abs(downhill).max() < (_NEARLY_FLAT if found.success else _FLAT):
+                return True
+        return False

@@ -7,8 +7,8 @@ import numpy as np
 
 from rung.core.cumulative import Interval, by_cut, interval
 from rung.core.links import PROBIT
-from rung.core.loo import Loo, cavity
-from rung.models.gp.solvers import LowRank, Solver
+from rung.core.loo import cavity
+from rung.models.gp.solvers import Solver
 
 _MAX_STEPS = 200
 
@@ -89,18 +89,6 @@ def laplace(
     )
 
 
-def leave_one_out(
-    solver: LowRank, y: np.ndarray, weight: np.ndarray, cuts: np.ndarray, sites: Sites
-) -> Loo:
-    """`solver` must be conditioned on `sites`. The hyperparameters stay as they are."""
-    mean = solver.times(solver.weights(weight * sites.shift))
-    mean, variance, reliable = cavity(mean, solver.variance(), *sites, weight)
-    variance += np.maximum(solver.amplitude**2 - np.einsum("ij,ij->i", solver.phi, solver.phi), 0)
-    return Loo(
-        interval(PROBIT, cuts, y, mean, np.sqrt(1 + variance)).log_mass, reliable, "analytic"
-    )
-
-
 def propagate(
     solver: Solver,
     y: np.ndarray,
@@ -116,7 +104,7 @@ def propagate(
         solver.condition(weight * sites.precision)
         a = solver.weights(weight * sites.shift)
         mean, variance = solver.times(a), solver.variance()
-        cavity_mean, cavity_variance, _ = cavity(mean, variance, *sites, weight)
+        cavity_mean, cavity_variance, _ = cavity(mean, variance, *sites, np.minimum(weight, 1))
         spread = np.sqrt(1 + cavity_variance)
         rows = interval(PROBIT, cuts, y, cavity_mean, spread)
         slope, curvature = _moments(rows)

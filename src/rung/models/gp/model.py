@@ -10,10 +10,12 @@ from rung.core.data import Data
 from rung.core.diagnostics import optimised
 from rung.core.features import learn_features, n_features
 from rung.core.folds import subsample
+from rung.core.loo import Loo
 from rung.core.model import Fit, Model
 from rung.core.posterior import with_watched_draws
 from rung.models.gp.hyper import Inference, Search
-from rung.models.gp.inference import laplace, leave_one_out
+from rung.models.gp.inference import laplace
+from rung.models.gp.loo import with_hyperparameters_fixed, without_their_say
 from rung.models.gp.posterior import GPPosterior
 from rung.runtime import progress
 from rung.runtime.parallel import one_blas_thread
@@ -21,9 +23,11 @@ from rung.runtime.parallel import one_blas_thread
 MOST_EXACT_ROWS = 1500
 N_INDUCING = 400
 _MOST_SEARCH_ROWS = 8000
-# Leave-one-out scores hold the length scales fixed. With fewer rows than this for each, a row has
-# so much say in them that its score is too good.
+# With fewer rows than this for each length scale, a row has so much say in them that only a refit
+# can leave it out. With more than the second figure for each hyperparameter, its say is too small
+# to matter.
 _ROWS_PER_LENGTH_SCALE = 15
+_ROWS_TO_IGNORE_A_HYPERPARAMETER = 200
 
 
 @dataclass(frozen=True)
@@ -87,7 +91,15 @@ class GPModel(Model):
             )
         converged = converged and evidence.converged
         verdict = optimised(converged, "the length scale, noise and cut points", tuple(notes))
-        loo = leave_one_out(basis, data.y, data.weight, hyper.cuts, evidence.sites)
-        if search.n_own * _ROWS_PER_LENGTH_SCALE > data.weight.sum():
-            loo.reliable[:] = False
-        return Fit(posterior, with_watched_draws(verdict, posterior, rng, data), lambda: loo)
+        fixed = with_hyperparameters_fixed(basis, data, hyper.cuts, evidence.sites)
+
+        def loo() -> Loo:
+            n_cases = data.weight.sum()
+            if search.n_own * _ROWS_PER_LENGTH_SCALE > n_cases:
+                return fixed._replace(reliable=np.zeros_like(fixed.reliable))
+            if few is not data or len(search.point) * _ROWS_TO_IGNORE_A_HYPERPARAMETER < n_cases:
+                return fixed
+            with one_blas_thread():
+                return without_their_say(fixed, search, self.inference, data)
+
+        return Fit(posterior, with_watched_draws(verdict, posterior, rng, data), loo)

@@ -7,6 +7,7 @@ from scipy.special import ndtr
 
 from rung.core.cumulative import level_proba
 from rung.core.features import Features
+from rung.core.links import PROBIT, Link
 from rung.core.posterior import Drawer, Posterior
 from rung.core.soundness import LARGE, check_array, check_range, check_rising
 from rung.models.gp.kernel import kernel
@@ -36,6 +37,9 @@ class GPPosterior(Posterior):
     @property
     def shape(self) -> tuple[int, int]:
         return 1, N_DRAWS
+
+    def latent_link(self) -> Link:
+        return PROBIT
 
     def _parts(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each row's mean score, its loadings on z, and its unexplained variance."""

@@ -1,8 +1,9 @@
-"""Fitting the cumulative model with a linear score, by the Laplace approximation."""
+"""Fitting the cumulative model with a linear score."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg.lapack import dtrtri
@@ -17,11 +18,25 @@ from rung.core.model import Fit, Model, Partitioned
 from rung.core.newton import Expansion, find_mode, pass_bytes
 from rung.core.passes import shown_passes
 from rung.core.posterior import with_watched_draws
-from rung.models.linear.loo import linear_loo
+from rung.models.linear.density import Density
+from rung.models.linear.loo import gradient_spread, linear_loo
 from rung.models.linear.posterior import LinearPosterior
+from rung.models.linear.sampler import sample
 from rung.runtime.parallel import one_blas_thread
 
 _CUT_SCALE = 20.0
+# The Laplace approximation is kept where it is about as near as a thousand draws would come.
+_HARMLESS_ERROR = 0.01
+# Sampling takes seconds at these sizes, and is not tried beyond them.
+_MOST_SAMPLED_ROWS = 10_000
+_MOST_SAMPLED_PARAMETERS = 300
+_UNCHECKED = "The table is too large to check the normal approximation around them."
+
+
+class _Laplace(NamedTuple):
+    posterior: LinearPosterior
+    precisions: np.ndarray
+    verdict: Diagnostics
 
 
 @dataclass(frozen=True)
@@ -35,9 +50,13 @@ class LinearModel(Model):
         with one_blas_thread():
             features = learn_features(data)
             rows = with_unseen_levels(features(data.x), data.y, data.weight, data.n_classes)
-            sums = partial(cumulative_sums, self.link, *rows)
-            posterior, verdict = self._fit_to_sums(rng, data, features, sums)
-        return Fit(posterior, verdict, partial(linear_loo, posterior, data))
+            laplace = self._laplace(rng, data, features, partial(cumulative_sums, self.link, *rows))
+            posterior, verdict = _checked(laplace, Density(self.link, *rows, laplace.precisions))
+            if data.sampling:
+                spread = gradient_spread(laplace.posterior, data)
+                posterior = posterior.sandwiched(spread + np.diag(laplace.precisions))
+            verdict = with_watched_draws(verdict, posterior, rng, data)
+        return Fit(posterior, verdict, partial(linear_loo, laplace.posterior, data))
 
     def fit_partitions(self, rng: np.random.Generator, table: Partitioned) -> Fit:
         link, sample, features = self.link, table.sample, features_of(table.summaries)
@@ -53,30 +72,69 @@ class LinearModel(Model):
                 )
                 return total.plus(cumulative_sums(link, phi, y, weight, point))
 
-            return Fit(*self._fit_to_sums(rng, sample, features, sums))
+            laplace = self._laplace(rng, sample, features, sums)
+            normal = laplace.posterior
+            posterior, verdict = normal, _said(laplace.verdict, _UNCHECKED)
+            if table.sample_is_whole:
+                posterior, verdict = _checked(laplace, Density(link, *rows, laplace.precisions))
+            if sample.sampling:
+                (spread,) = summed(
+                    lambda d: [Expansion(0.0, np.zeros(0), gradient_spread(normal, d))]
+                )
+                posterior = posterior.sandwiched(spread.curvature + np.diag(laplace.precisions))
+            return Fit(posterior, with_watched_draws(verdict, posterior, rng, sample))
 
     def memory(self, data: Data) -> float:
         n_rows, width = len(data.y), n_features(data)
         copies = 1 if data.class_weight.all() else 2
         return 8.0 * copies * n_rows * width + pass_bytes(n_rows, width + data.n_classes)
 
-    def _fit_to_sums(
+    def _laplace(
         self,
         rng: np.random.Generator,
         sample: Data,
         features: Features,
         sums: Callable[[np.ndarray], Expansion],
-    ) -> tuple[LinearPosterior, Diagnostics]:
-        """`sample` gives only the starting point, and the rows to watch."""
+    ) -> _Laplace:
+        """`sample` gives only the starting point."""
         n_cuts, n_slopes = sample.n_classes - 1, len(features)
         start = np.append(first_cuts(self.link, sample.class_weight), np.zeros(n_slopes))
         cut_precision = max(_CUT_SCALE, self.prior_scale or 0) ** -2.0
         prior = weak_prior(n_slopes + 1)._replace(constant=cut_precision, n_constants=n_cuts)
         if self.prior_scale is None:
-            mode, root, *_, converged = fit_laplace(sums, len(start), prior, start=start)
+            mode, root, alpha, _, converged = fit_laplace(sums, len(start), prior, start=start)
         else:
-            mode = find_mode(sums, prior.precisions(self.prior_scale**-2.0, len(start)), start)
+            alpha = self.prior_scale**-2.0
+            mode = find_mode(sums, prior.precisions(alpha, len(start)), start)
             root, converged = dtrtri(mode.factor, lower=True)[0].T, mode.converged
-        posterior = LinearPosterior(features, self.link, mode.point, root, int(rng.integers(2**32)))
+        seed = int(rng.integers(2**32))
+        posterior = LinearPosterior(features, self.link, mode.point, root, seed, alpha**-0.5)
         verdict = optimised(converged, "the slopes and cut points")
-        return posterior, with_watched_draws(verdict, posterior, rng, sample)
+        return _Laplace(posterior, prior.precisions(alpha, len(start)), verdict)
+
+
+def _checked(laplace: _Laplace, density: Density) -> tuple[LinearPosterior, Diagnostics]:
+    """The Laplace approximation if it is near the exact posterior, and otherwise draws of that."""
+    normal, _, verdict = laplace
+    if not verdict.converged:
+        return normal, verdict
+    if len(density.y) > _MOST_SAMPLED_ROWS or len(normal.mean) > _MOST_SAMPLED_PARAMETERS:
+        return normal, _said(verdict, _UNCHECKED)
+    if density.normal_error(normal.mean, normal.root) <= _HARMLESS_ERROR:
+        return normal, _said(verdict, "The posterior around them is nearly normal.")
+    draws, agreed = sample(density, normal.mean, normal.root)
+    if agreed:
+        verdict = _said(
+            verdict, "The posterior is skewed, so it was sampled, and that settled too."
+        )
+    else:
+        verdict = Diagnostics(
+            False,
+            "Not converged: the draws of the slopes and cut points did not settle, as happens "
+            "when the inputs separate the labels and the prior is wide. Lower prior_scale.",
+        )
+    return replace(normal, sampled=draws), verdict
+
+
+def _said(verdict: Diagnostics, more: str) -> Diagnostics:
+    return replace(verdict, verdict=f"{verdict.verdict} {more}")

@@ -1,29 +1,41 @@
-"""The normal posterior of a cumulative model's cut points and slopes."""
+"""The posterior of a cumulative model's cut points and slopes."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from rung.core.cumulative import level_proba
-from rung.core.features import MISSING, NUMBER, Features
+from rung.core.data import blocks
+from rung.core.features import MISSING, NUMBER, STEP, Features
 from rung.core.links import Link
+from rung.core.newton import cholesky
 from rung.core.parts import Change, Coefficients
 from rung.core.posterior import Drawer, Posterior
-from rung.core.soundness import LARGE, check_array, check_range
+from rung.core.soundness import LARGE, check_array, check_range, check_rising
 
 N_DRAWS = 1000
+# Quadrature is exact only up to this variance of a score, and while the gaps between the cut
+# points are so many standard deviations wide. Otherwise the draws are averaged.
+_MOST_VARIANCE = 4.0
+_SURE_GAP = 1.5
 
 
 @dataclass(frozen=True)
 class LinearPosterior(Posterior):
-    """The cut points and then the slopes are `mean + root @ z`, for standard normal z."""
+    """The cut points and then the slopes are `mean + root @ z`, for standard normal z.
+
+    That is the Laplace approximation. Where it is too far off, `sampled` has (draw, parameter)
+    from the exact posterior, and those give all probabilities. A `prior_scale` of 0 is not known.
+    """
 
     features: Features
     link: Link
     mean: np.ndarray
     root: np.ndarray
     seed: int
+    prior_scale: float = 0.0
+    sampled: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -34,11 +46,31 @@ class LinearPosterior(Posterior):
         return len(self.mean) - len(self.features)
 
     def proba(self, x: np.ndarray) -> np.ndarray:
-        """All cut points share the uncertainty of the surest, which keeps them in order."""
         phi, n_cuts = self.features(x), self.n_cuts
-        loadings = phi @ self.root[n_cuts:] - self.root[self._surest_cut]
+        gaps, spread = self._gaps()
+        if len(self.sampled) or (gaps < _SURE_GAP * spread).any():
+            return level_proba(self._below_by_draws(phi))
+        loadings, of_cuts = phi @ self.root[n_cuts:], self.root[:n_cuts]
+        variance = np.sum(loadings**2, axis=1, keepdims=True) - 2 * loadings @ of_cuts.T
+        variance = np.maximum(variance + np.sum(of_cuts**2, axis=1), 0)
         ends = self.mean[:n_cuts] - (phi @ self.mean[n_cuts:])[:, None]
-        return level_proba(self.link.mean_cdf(ends, np.sum(loadings**2, axis=1, keepdims=True)))
+        below = self.link.mean_cdf(ends, variance)
+        far = (variance.max(axis=1) > _MOST_VARIANCE) | (np.diff(below) < 0).any(axis=1)
+        if far.any():
+            below[far] = self._below_by_draws(phi[far])
+        return level_proba(below)
+
+    def sandwiched(self, spread: np.ndarray) -> "LinearPosterior":
+        """With the covariance C `spread` C in place of its own C, and any draws stretched to it."""
+        root = self.root @ cholesky(self.root.T @ spread @ self.root)
+        if not len(self.sampled):
+            return replace(self, root=root)
+        draws = self.mean + (root @ np.linalg.solve(self.root, (self.sampled - self.mean).T)).T
+        draws[:, : self.n_cuts].sort(axis=1)
+        return replace(self, root=root, sampled=draws)
+
+    def latent_link(self) -> Link:
+        return self.link
 
     def drawer(self) -> Drawer:
         slopes, cuts = self._drawn_parameters()
@@ -57,6 +89,12 @@ class LinearPosterior(Posterior):
         gaps, spread = self._gaps()
         check_range("the gap between two cut points", gaps, 1 / LARGE)
         check_range("the spread of the gap between two cut points", spread, 1 / LARGE)
+        check_range("the prior's scale", self.prior_scale, 0, np.inf)
+        if len(self.sampled):
+            check_array("the draws", self.sampled, (N_DRAWS, size))
+            check_rising(
+                "the drawn cut points", self.sampled[:, : self.n_cuts], (N_DRAWS, self.n_cuts)
+            )
 
     def describe_coefficients(self) -> Coefficients:
         features = self.features
@@ -73,7 +111,18 @@ class LinearPosterior(Posterior):
             contrasts @ self.mean[self.n_cuts :],
             np.linalg.norm(contrasts @ self.root[self.n_cuts :], axis=1),
             draws,
+            self.prior_scale,
         )
+
+    def _below_by_draws(self, phi: np.ndarray) -> np.ndarray:
+        """(row, cut): the mean over the draws of the cumulative probabilities."""
+        slopes, cuts = self._drawn_parameters()
+        below = np.empty((len(phi), self.n_cuts))
+        for part in blocks(len(phi), N_DRAWS, cells=2**16):
+            score = phi[part] @ slopes.T
+            for index, cut in enumerate(cuts.T):
+                below[part, index] = self.link.cdf(cut - score).mean(axis=1)
+        return below
 
     @property
     def _surest_cut(self) -> int:
@@ -87,6 +136,8 @@ class LinearPosterior(Posterior):
     def _drawn_parameters(self) -> tuple[np.ndarray, np.ndarray]:
         """(draw, feature) slopes, and (draw, cut) cut points."""
         n_cuts, surest = self.n_cuts, self._surest_cut
+        if len(self.sampled):
+            return self.sampled[:, n_cuts:], self.sampled[:, :n_cuts]
         noise = np.random.default_rng(self.seed).standard_normal((N_DRAWS, len(self.mean)))
         points = self.mean + noise @ self.root.T
         # Gaps are drawn as log-normal with the same mean and variance, so none is negative.
@@ -97,6 +148,19 @@ class LinearPosterior(Posterior):
         cuts = np.cumsum(np.pad(drawn_gaps, ((0, 0), (1, 0))), axis=1)
         cuts += points[:, [surest]] - cuts[:, [surest]]
         return points[:, n_cuts:], cuts
+
+
+class SharedSpreadPosterior(LinearPosterior):
+    """The linear model of format 1, which goes on predicting as it did when it was saved.
+
+    In its mean probabilities, every cut point has the uncertainty of the surest.
+    """
+
+    def proba(self, x: np.ndarray) -> np.ndarray:
+        phi, n_cuts = self.features(x), self.n_cuts
+        loadings = phi @ self.root[n_cuts:] - self.root[self._surest_cut]
+        ends = self.mean[:n_cuts] - (phi @ self.mean[n_cuts:])[:, None]
+        return level_proba(self.link.mean_cdf(ends, np.sum(loadings**2, axis=1, keepdims=True)))
 
 
 def _reference_of(features: Features, source: int) -> int:
@@ -110,11 +174,18 @@ def _contrasts(features: Features) -> Iterator[tuple[Change, np.ndarray]]:
     for index, (source, level) in enumerate(pairs):
         contrast = np.zeros(len(features))
         contrast[index] = 1 / features.scale[index]
-        if level == NUMBER:
-            yield Change(source, "unit"), contrast
+        steps = np.flatnonzero((features.source == source) & (features.level == STEP))
+        if level == NUMBER and len(steps):
+            # Each ordered category differs from the first by the trend, and by the steps below it.
+            for band in range(1, len(steps) + 1):
+                total = band * contrast
+                total[steps[:band]] = 1 / features.scale[steps[:band]]
+                yield Change(source, "category", band), total
+        elif level == NUMBER:
+            yield Change(source, "unit", spread=float(features.scale[index])), contrast
         elif level == MISSING:
             yield Change(source, "missing"), contrast
-        elif index != (reference := _reference_of(features, source)):
+        elif level >= 0 and index != (reference := _reference_of(features, source)):
             contrast[reference] = -1
             yield Change(source, "category", level, int(features.level[reference])), contrast
 
@@ -124,4 +195,6 @@ def _reference_row(features: Features) -> np.ndarray:
     values = np.zeros(len(features))
     for source in np.unique(features.source[features.level >= 0]):
         values[_reference_of(features, source)] = 1
-    return (values - features.centre) / features.scale
+    return np.where(
+        features.level == STEP, features.low, (values - features.centre) / features.scale
+    )

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rung.core.data import blocks
+from rung.core.links import LOGIT, PROBIT, Link
 from rung.core.parts import Terms
 from rung.core.posterior import Drawer, Posterior
 from rung.core.soundness import check_array, check_range, check_rising, check_shape, require
@@ -53,6 +54,9 @@ class MarsPosterior(Posterior):
             return flat.reshape(*self.shape, len(x), self.n_classes)
 
         return draws
+
+    def latent_link(self) -> Link:
+        return PROBIT if self.family == state.ORDINAL_PROBIT else LOGIT
 
     def describe_terms(self) -> list[Terms]:
         return [Terms(partial(term_kinds, self.stored, self.inputs, self.n_classes))]

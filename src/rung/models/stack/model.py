@@ -10,6 +10,7 @@ import numpy as np
 from rung.core import diagnostics
 from rung.core.data import Data, mean_and_error
 from rung.core.diagnostics import Diagnostics
+from rung.core.folds import deal_folds
 from rung.core.loo import Loo
 from rung.core.model import Fit, Model
 from rung.core.parts import Standing
@@ -24,6 +25,7 @@ _PSEUDO_COUNT = 0.5
 _NEGLIGIBLE = 0.01
 # K-fold refits give only mean probabilities, which need far less sampling than intervals do.
 _REFIT_EFFORT = 0.1
+_N_WEIGHT_FOLDS = 10
 
 
 @dataclass(frozen=True)
@@ -86,7 +88,7 @@ def _mixed(rng: np.random.Generator, data: Data, results: Mapping[str, tuple[Fit
     shares /= shares.sum()
     standings, used, reliable = [], {}, np.ones(len(data.y), dtype=bool)
     for (name, (fit, loo)), share in zip(results.items(), shares.tolist(), strict=True):
-        loss, error = mean_and_error(-loo.log_score, data.weight)
+        loss, error = mean_and_error(-loo.log_score, data.weight, data.clusters)
         standings.append(Standing(name, share, loss, error, loo.method, fit.diagnostics.converged))
         if share:
             used[name] = fit
@@ -95,24 +97,56 @@ def _mixed(rng: np.random.Generator, data: Data, results: Mapping[str, tuple[Fit
     source = np.searchsorted(np.cumsum(shares[shares > 0]), (np.arange(size) + 0.5) / size)
     posteriors = tuple(fit.posterior for fit in used.values())
     posterior = StackPosterior(tuple(standings), posteriors, rng.permutation(source).reshape(SHAPE))
-    mixed = np.logaddexp.reduce(log_scores[:, shares > 0] + np.log(shares[shares > 0]), axis=1)
     with parallel.one_blas_thread():
         verdict = _verdict(rng, data, posterior, used)
-    return Fit(posterior, verdict, partial(Loo, mixed, reliable, "the members' scores, mixed"))
+    return Fit(
+        posterior, verdict, partial(_mixed_loo, data, log_scores, reliable), leaves_groups_out=True
+    )
+
+
+def _mixed_loo(data: Data, log_scores: np.ndarray, reliable: np.ndarray) -> Loo:
+    """Each fold of the rows is mixed by weights that were chosen on the others."""
+    total = np.zeros(len(data.y))
+    for held in deal_folds(np.random.default_rng(0), data, _N_WEIGHT_FOLDS):
+        shares = mixing_weights(log_scores, data.weight - held)
+        total += held * np.logaddexp.reduce(log_scores + np.log(shares), axis=1)
+    return Loo(total / data.weight, reliable, "the members' scores, mixed")
 
 
 def _verdict(
     rng: np.random.Generator, data: Data, posterior: StackPosterior, used: Mapping[str, Fit]
 ) -> Diagnostics:
-    """Judges the mixture's own draws: a member that mixes slowly matters as much as its weight."""
+    """Says what was checked of the members that have weight.
+
+    Chains are judged by the mixture's own draws, so a member that mixes slowly matters as much as
+    its weight. A search either settled or did not.
+    """
     watched = diagnostics.likeliest(posterior.draws(diagnostics.watched_rows(rng, data.x)))
-    verdict = diagnostics.sampled(
-        {"probability": watched}, "Allow longer runs with effort=4, or four times what it is."
-    )
+    sampled = [name for name, fit in used.items() if fit.diagnostics.rhat]
+    searched = [name for name in used if name not in sampled]
     unsettled = [name for name, fit in used.items() if not fit.diagnostics.converged]
-    if unsettled and verdict.converged:
-        note = (
-            f"Taken alone, {' and '.join(unsettled)} had not converged; raising effort would help."
+    if sampled:
+        cure = "Allow longer runs with effort=4, or four times what it is."
+        verdict = diagnostics.sampled({"probability": watched}, cure)
+        text = f"{verdict.verdict} The chains are those of {_joined(sampled)}."
+        if searched:
+            text += f" The search settled for {_joined(searched)}."
+    else:
+        text = f"Converged: the search settled for each member with weight: {_joined(searched)}."
+        verdict = Diagnostics(True, text, traces={"probability": watched.astype(np.float32)})
+    if failed := [name for name in searched if name in unsettled]:
+        text = (
+            f"Not converged: the search stopped before it had settled for {_joined(failed)}. "
+            "Check the scores on held-out rows, or give other models."
         )
-        return replace(verdict, notes=(note,))
-    return verdict
+        return replace(verdict, converged=False, verdict=text)
+    notes: tuple[str, ...] = ()
+    if unsettled and verdict.converged:
+        notes = (
+            f"Taken alone, {_joined(unsettled)} had not converged; raising effort would help.",
+        )
+    return replace(verdict, verdict=text, notes=notes)
+
+
+def _joined(names: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))

@@ -93,20 +93,30 @@ class NeighbourModel(Model):
         distances = squared_distances(points, points)
         nearest = np.where(distances > 1e-9, distances, np.inf).min(axis=1)
         usual = float(np.median(nearest)) if np.isfinite(nearest).all() else 1.0
-        np.fill_diagonal(distances, np.inf)
         own = np.eye(data.n_classes)[data.y]
-        votes, twins = own * data.weight[:, None], own * np.maximum(data.weight - 1, 0)[:, None]
-        shares = (data.class_weight + 0.5) / (data.class_weight + 0.5).sum()
+        votes = own * data.weight[:, None]
+        # A row's other cases vote on the one left out, unless they leave with it, as a group.
+        group = rows if data.group is None else data.group
+        twins = own * (data.weight - data.unit)[:, None] * (data.group is None)
+        together = group[:, None] == group
+        distances[together] = np.inf
+        shares = _shares(data.class_weight)
+        shares_without = _shares(data.class_weight - together @ votes + twins)
         trials = []
         for width, power in product(_WIDTHS, _POWERS):
             others = (1 + distances / (width * usual)) ** -power @ votes + twins
             for prior_votes in _PRIOR_VOTES:
-                prior = prior_votes * (1 + 1 / width) ** -power * shares
-                log_score = np.log((others + prior)[rows, data.y] / (others + prior).sum(axis=1))
-                trials.append((log_score, width * usual, power, prior))
+                mass = prior_votes * (1 + 1 / width) ** -power
+                tally = others + mass * shares_without
+                log_score = np.log(tally[rows, data.y] / tally.sum(axis=1))
+                trials.append((log_score, width * usual, power, mass * shares))
         log_score, width, power, prior = max(trials, key=lambda trial: data.weight @ trial[0])
         posterior = NeighbourPosterior(
             features, points, votes, width, power, prior, int(rng.integers(2**32))
         )
         loo = partial(Loo, log_score, np.ones(len(rows), dtype=bool), "exact")
-        return Fit(posterior, optimised(True, "the kernel"), loo)
+        return Fit(posterior, optimised(True, "the kernel"), loo, leaves_groups_out=True)
+
+
+def _shares(class_weight: np.ndarray) -> np.ndarray:
+    return (class_weight + 0.5) / (class_weight + 0.5).sum(axis=-1, keepdims=True)

@@ -3,32 +3,41 @@
 import numpy as np
 
 from rung.core.data import Data
-from rung.core.folds import unit_folds
+from rung.core.folds import deal_folds
 from rung.core.loo import Loo
 from rung.core.model import Fit, Model
 from rung.core.summaries import mean_proba
 
 N_FOLDS = 5
+# Of fewer cases, a fit without a fifth is clearly worse than the whole, so there are more folds.
+_FEW_CASES = 75
 # While no more of the weight than this is unreliable, the mean score is not worth five refits.
 TOLERATED = 0.1
 
 
 def checked_loo(rng: np.random.Generator, data: Data, fit: Fit, model: Model) -> Loo:
-    """`fit`'s own scores. If many are unreliable, K-fold refits of `model` replace those."""
+    """`fit`'s own scores. If many are unreliable, K-fold refits of `model` replace those.
+
+    Where rows come in groups, a row's own score rests on the rest of its group, so none is used.
+    """
     n_rows = len(data.y)
-    own = fit.loo() if fit.loo else Loo(np.zeros(n_rows), np.zeros(n_rows, dtype=bool), "")
+    if fit.loo and (data.group is None or fit.leaves_groups_out):
+        own = fit.loo()
+    else:
+        own = Loo(np.zeros(n_rows), np.zeros(n_rows, dtype=bool), "")
     if np.average(~own.reliable, weights=data.weight) <= TOLERATED:
         return own
-    total = np.zeros(n_rows)
-    for held in unit_folds(rng, data.y, data.weight, N_FOLDS):
+    n_folds = N_FOLDS if data.cases.sum() >= _FEW_CASES else 2 * N_FOLDS
+    total, folds = np.zeros(n_rows), deal_folds(rng, data, n_folds, stratified=False)
+    for held in folds:
         rows = np.flatnonzero((held > 0) & ~own.reliable)
         if len(rows):
-            p = mean_proba(
-                model.fit(rng, data.reweighted(data.weight - held)).posterior, data.x[rows], 1
-            )
-            total[rows] += held[rows] * np.log(
-                np.maximum(p[np.arange(len(rows)), data.y[rows]], 1e-300)
-            )
-    method = f"{own.method} and {N_FOLDS}-fold" if own.reliable.any() else f"{N_FOLDS}-fold"
+            refit = model.fit(rng, data.reweighted(data.weight - held))
+            if refit.diagnostics.interrupted:
+                raise KeyboardInterrupt
+            p = mean_proba(refit.posterior, data.x[rows], 1)[np.arange(len(rows)), data.y[rows]]
+            total[rows] += held[rows] * np.log(np.maximum(p, 1e-300))
+    method = f"{len(folds)}-fold" + ("" if data.group is None else ", in whole groups")
+    method = f"{own.method} and {method}" if own.reliable.any() else method
     log_score = np.where(own.reliable, own.log_score, total / data.weight)
     return Loo(log_score, np.ones(n_rows, dtype=bool), method)

@@ -9,7 +9,7 @@ from rung.core.cumulative import cumulative_sums, first_cuts, with_unseen_levels
 from rung.core.data import Data
 from rung.core.diagnostics import optimised
 from rung.core.features import learn_features
-from rung.core.folds import subsample, unit_folds
+from rung.core.folds import deal_folds, subsample
 from rung.core.links import LOGIT
 from rung.core.model import Fit
 from rung.core.newton import find_mode
@@ -63,8 +63,8 @@ def _tune(
     rng: np.random.Generator, x: np.ndarray, data: Data, settings: SVMSettings
 ) -> Trial | None:
     """The setting of least held-out log loss. None if no fold leaves two ranks to fit."""
-    held = unit_folds(rng, data.y, data.weight, settings.n_folds)
-    folds = [h for h in held if h.any() and len(set(data.y[data.weight > h])) > 1]
+    held = deal_folds(rng, data, settings.n_folds)
+    folds = [h for h in held if len(set(data.y[data.weight > h])) > 1]
     if not folds:
         return None
     gammas = (

@@ -53,13 +53,13 @@ class GaussianWeights(GatePosterior):
         check_array("a gate's weights", self.mean, (size,))
         check_array("the root of a gate's covariance", self.root, (size, size))
 
-    def loo(self, phi: np.ndarray, n_left: int, weight: np.ndarray) -> Loo:
+    def loo(self, phi: np.ndarray, n_left: int, unit: np.ndarray) -> Loo:
         """For the rows that it was fitted on, of which the first `n_left` go left."""
         mean, variance = self._moments(phi)
         sign = np.where(np.arange(len(phi)) < n_left, -1, 1)
         curvature = expit(mean) * expit(-mean)
         shift = curvature * mean + sign * expit(-sign * mean)
-        mean, variance, reliable = cavity(mean, variance, curvature, shift, weight)
+        mean, variance, reliable = cavity(mean, variance, curvature, shift, unit)
         return Loo(log_expit(sign * _moderated(mean, variance)), reliable, "analytic")
 
     def _moments(self, phi: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -93,11 +93,11 @@ class SampledWeights(GatePosterior):
         require(size == width, "a gate's weights do not match the tree's features")
         check_array("a gate's weights", self.weights, (n_draws, size))
 
-    def loo(self, phi: np.ndarray, n_left: int, weight: np.ndarray) -> Loo:
+    def loo(self, phi: np.ndarray, n_left: int, unit: np.ndarray) -> Loo:
         """For the rows that it was fitted on, of which the first `n_left` go left."""
         signed = phi * np.where(np.arange(len(phi)) < n_left, -1, 1)[:, None]
         return by_importance(
-            lambda part: expit(self.weights @ signed[part].T), weight, len(self.weights)
+            lambda part: expit(self.weights @ signed[part].T), unit, len(self.weights)
         )
 
 

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import ClassVar
 
@@ -29,6 +29,7 @@ N_DRAWS = 1000
 _CENTRES_PER_RANK = 10
 # Without a limit on centres, time would grow with the fourth power of the number of ranks.
 _MOST_CENTRES = 200
+_CASES_TO_LEAVE_OUT = 5
 
 
 @dataclass(frozen=True)
@@ -127,7 +128,8 @@ class LaplaceGate(Gate):
         phi, data = found.phi, found.data
         if phi is None or not self.can_leave_out(data):
             return None
-        return lambda node: loos[node](*rows_under(node, phi, data))
+        units = replace(data, weight=data.unit)
+        return lambda node: loos[node](*rows_under(node, phi, units))
 
 
 class LinearGate(LaplaceGate):
@@ -150,9 +152,11 @@ class RadialGate(LaplaceGate):
         return 1 + self._centres_per_rank(data.n_classes) * data.n_classes
 
     def can_leave_out(self, data: Data) -> bool:
-        # Each row has drawn a centre of its own rank towards it. Among many columns that gives its
-        # label away, and only refitting takes it out.
-        return bool(n_features(data) ** 2 <= data.weight.sum())
+        # Each row has drawn a centre of its own rank towards it. Among many columns or few rows
+        # that gives its label away, and only refitting takes it out.
+        return bool(
+            _CASES_TO_LEAVE_OUT * max(n_features(data) ** 2, self.width(data)) <= data.weight.sum()
+        )
 
     def memory(self, data: Data, n_gates: int, run: RunSettings) -> float:
         largest_rank = 8.0 * np.diff(data.class_start).max() * n_features(data)

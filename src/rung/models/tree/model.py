@@ -15,6 +15,9 @@ from rung.models.tree.loo import tree_loo
 from rung.models.tree.posterior import TreePosterior
 from rung.runtime.parallel import one_blas_thread
 
+# With fewer, a row has too much say in its gates' priors, which only refitting takes out.
+_CASES_PER_RANK_TO_LEAVE_OUT = 20
+
 
 @dataclass(frozen=True)
 class TreeModel(SamplingModel):
@@ -58,8 +61,9 @@ class TreeModel(SamplingModel):
             log_evidence,
         )
         verdict = replace(gates.judge(rng, posterior), notes=self._notes(data.n_classes))
-        loo = None if gates.loo is None else partial(tree_loo, data, share, gates.loo)
-        return Fit(posterior, verdict, loo)
+        if gates.loo is None or data.weight.sum() < _CASES_PER_RANK_TO_LEAVE_OUT * data.n_classes:
+            return Fit(posterior, verdict)
+        return Fit(posterior, verdict, partial(tree_loo, data, share, gates.loo))
 
     def _notes(self, n_ranks: int) -> tuple[str, ...]:
         if self.tree not in ("average", "best"):

@@ -154,10 +154,12 @@ class MarsGate(ModelGate):
 def _fit_sides(model: Model, data: Data, task: tuple[Node, np.random.Generator]) -> Fit:
     """Fits the rows under a node, with left as class 0 and right as class 1."""
     (low, split, high), rng = task
-    rows = slice(data.class_start[low], data.class_start[high])
-    sides = (data.y[rows] >= split).astype(int)
-    binary = replace(data, x=data.x[rows], y=sides, weight=data.weight[rows], n_classes=2)
-    if not len(sides):  # One row of no real weight leaves the gate at its prior.
-        weight = np.array([_NEGLIGIBLE_WEIGHT])
-        binary = replace(binary, x=data.x[:1], y=np.zeros(1, int), weight=weight)
-    return model.fit(rng, binary)
+    under = data.take(slice(data.class_start[low], data.class_start[high]))
+    if not len(under.y):  # One row of no real weight leaves the gate at its prior.
+        under = replace(
+            data.take(slice(1)), y=np.array([low]), weight=np.array([_NEGLIGIBLE_WEIGHT])
+        )
+    fit = model.fit(rng, replace(under, y=(under.y >= split).astype(int), n_classes=2))
+    if fit.diagnostics.interrupted:  # The other gates have no draws, so there is no tree to keep.
+        raise KeyboardInterrupt
+    return fit

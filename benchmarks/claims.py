@@ -1,0 +1,143 @@
+"""One trial of each thing that Rung says about itself. Each gives shares, to be averaged."""
+
+import numpy as np
+import pandas as pd
+from scipy.optimize import brentq
+from scipy.special import expit, logit
+from sklearn.metrics import log_loss
+from sklearn.preprocessing import TargetEncoder
+
+import rung
+from benchmarks.worlds import SLOPES, Study, World
+from rung.estimators.base import Classifier
+from rung.estimators.pipelines import Subject
+from rung.report.calibration import calibration
+from rung.report.evidence import Evidence, held_out
+from rung.report.quality import quality
+from rung.tables.labels import Labels
+from rung.validation.folds import Cases
+
+Figures = dict[str, float]
+
+
+def noise(model: Classifier, world: World, rng: np.random.Generator) -> Figures:
+    """The report's verdict on labels that are noise, from new rows and from refits."""
+    study = world.study(rng, signal=0)
+    labels = _fitted(model, study)
+    return {
+        f"noise is better, {name}": float(bool(quality(_evidence(model, rows), labels).good))
+        for name, rows in (("new rows", world.study(rng, signal=0)), ("refits", study))
+    }
+
+
+def known_errors(world: World, rng: np.random.Generator) -> Figures:
+    """The verdict on the true probabilities, and on some that are off by a known amount."""
+    study = world.study(rng)
+    n_rows, size = study.proba.shape
+    labels = Labels(tuple(range(size)), (True,) * size, ordered=True)
+    weight = np.ones(n_rows) if study.weight is None else study.weight
+    sampling = world.weights == "sampling"
+
+    def verdict(proba: np.ndarray) -> bool | None:
+        group = np.arange(n_rows) if sampling else study.groups
+        return calibration(Cases(study.y, weight, proba, group, sampling), labels).good
+
+    rate = study.proba[:, -1].mean()
+    scores = logit(study.proba.cumsum(axis=1)[:, :-1])
+
+    def bent(shift: float, stretch: float) -> np.ndarray:
+        return np.diff(expit(stretch * scores + shift), prepend=0, append=1)
+
+    def gap(proba: np.ndarray) -> float:
+        """The largest mean error in any cumulative probability."""
+        return np.abs((proba - study.proba).cumsum(axis=1)).mean(axis=0).max()
+
+    size_of_error = min(0.08, rate / 2)
+    wrong = [bent(brentq(lambda s: gap(bent(s, 1)) - size_of_error, 0, 9), 1)]
+    wrong.append(bent(0, brentq(lambda s: gap(bent(0, s)) - size_of_error, 1, 9)))
+    right, off = verdict(study.proba), [verdict(proba) for proba in wrong]
+    return {
+        "shifted is calibrated": float(off[0] is True),
+        "too sure is calibrated": float(off[1] is True),
+        "shifted is caught": float(off[0] is False),
+        "true is miscalibrated": float(right is False),
+        "true is calibrated": float(right is True),
+    }
+
+
+def right_model(model: Classifier, world: World, rng: np.random.Generator) -> Figures:
+    """The report's verdicts, from refits, on a model of the right form."""
+    study = world.study(rng)
+    labels = _fitted(model, study)
+    evidence = _evidence(model, study)
+    return {
+        "fitted is better": float(bool(quality(evidence, labels).good)),
+        "fitted is miscalibrated": float(calibration(evidence.cases, labels).good is False),
+    }
+
+
+def intervals(model: Classifier, world: World, rng: np.random.Generator) -> Figures:
+    """How often one input's 90% bands hold the truth, and whether nothing is called clear."""
+    study, name = world.study(rng), str(rng.choice(SLOPES.index))
+    _fitted(model, study)
+    table = rung.effects(model, study.x, name, sample_weight=study.weight)
+    truth = [
+        np.average(world.proba(study.x.assign(**{name: value})), 0, study.weight)[level]
+        for value, level in zip(table["value"], table["level"], strict=True)
+    ]
+    clear = rung.importance(model, study.x, study.weight).set_index("input")["clear"]
+    return {
+        "bands cover": float(np.mean((table["low"] <= truth) & (truth <= table["high"]))),
+        "a useless input is clear": float(clear[SLOPES.index[SLOPES == 0]].any()),
+    }
+
+
+def odds_ratios(world: World, rng: np.random.Generator) -> Figures:
+    """How often the 90% interval holds the true odds ratio of an input that matters."""
+    study, figures = world.study(rng), {}
+    for name, scale in (("default prior", "auto"), ("wide prior", 10)):
+        model = rung.OrdinalLinear(prior_scale=scale).fit(study.x, study.y, study.weight)
+        table = model.odds_ratios().set_index("input")
+        covered = (table["low"] <= np.exp(SLOPES)) & (np.exp(SLOPES) <= table["high"])
+        figures[f"odds covered, {name}"] = float(covered[SLOPES != 0].mean())
+    return figures
+
+
+def left_out_bias(model: Classifier, world: World, rng: np.random.Generator) -> Figures:
+    """The left-out log loss on noise, less the true one. Below 0 is optimistic.
+
+    Each is taken against the loss of the true probabilities, which removes most of the luck.
+    """
+    study, new = world.study(rng, signal=0), World(2000, world.cuts).study(rng, signal=0)
+    claimed = rung.leave_one_out(model, study.x, study.y, study.weight, study.groups).log_loss
+    claimed += np.average(np.log(study.proba[0, study.y]), weights=study.weight)
+    _fitted(model, study)
+    p = model.predict_table(new.x).filter(regex="^p_").to_numpy()
+    return {"bias": float(claimed - np.mean(np.sum(new.proba * np.log(new.proba / p), axis=1)))}
+
+
+def many_categories(model: Classifier, n_levels: int, rng: np.random.Generator) -> Figures:
+    """Test log loss with an input of `n_levels` categories, as it is and after target encoding."""
+    n_rows = 5 * n_levels
+    shares = 1 / np.sqrt(np.arange(1, n_levels + 1))
+    codes = rng.choice(n_levels, n_rows + 3000, p=shares / shares.sum())
+    x = pd.DataFrame({"number": rng.normal(size=len(codes)), "town": pd.Categorical(codes)})
+    score = rng.normal(size=n_levels)[codes] + x["number"] + rng.logistic(size=len(codes))
+    y, y_test = np.split(np.digitize(score, [-1.5, 0, 1.5]), [n_rows])
+    train, test = x[:n_rows], x[n_rows:]
+    pooled = log_loss(y_test, model.fit(train, y).predict_proba(test))
+    encoder = TargetEncoder(target_type="continuous", shuffle=False)
+    model.fit(train.assign(town=encoder.fit_transform(train[["town"]], y)), y)
+    encoded = model.predict_proba(test.assign(town=encoder.transform(test[["town"]])))
+    return {"pooled": pooled, "target encoding": log_loss(y_test, encoded)}
+
+
+def _fitted(model: Classifier, study: Study) -> Labels:
+    model.set_params(order=list(range(study.proba.shape[1])))
+    return Subject.of(model.fit(study.x, study.y, study.weight, study.groups)).fitted.labels
+
+
+def _evidence(model: Classifier, study: Study) -> Evidence:
+    subject = Subject.of(model)
+    given = subject.labelled(study.x, subject.encode(study.x), study.y, study.weight, study.groups)
+    return held_out(subject, study.x, given)

@@ -1,0 +1,67 @@
+"""Whether Rung's verdicts, intervals and left-out scores are true as often as they say."""
+
+import warnings
+import zlib
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import rung
+from benchmarks import claims
+from benchmarks.runner import KEY, Job, Result
+from benchmarks.setup import Setup, show
+from benchmarks.worlds import WORLDS, World
+
+N_TRIALS, N_QUICK_TRIALS = 200, 20
+_MODELS = {
+    "linear": (rung.OrdinalLinear, {}),
+    "hme": (rung.OrdinalHME, {}),
+    "hme-rbf": (rung.OrdinalHME, {"gate": "rbf"}),
+    "gp": (rung.OrdinalGP, {}),
+    "mars": (rung.OrdinalMARS, {}),
+    "stack": (rung.OrdinalStack, {}),
+}
+_WORLDS = WORLDS | {"five ranks, 40 rows": World(40, (-1.4, -0.4, 0.4, 1.4))}
+_DEPENDENT = ["sampling weights, 400 rows", "40 groups of 10 rows"]
+
+
+def truth(setup: Setup) -> None:
+    """Simulates the report's verdicts, the intervals and the left-out scores. It needs no data."""
+
+    def trials(worlds: Iterable[str], kinds: list[str], share: float = 1.0) -> pd.DataFrame:
+        n_trials = max(2, int(share * (N_QUICK_TRIALS if setup.quick else N_TRIALS)))
+        jobs = [Job(w, seed, kind) for seed in range(n_trials) for w in worlds for kind in kinds]
+        return setup.run(jobs, work, "truth.jsonl")
+
+    _show_shares("The verdict on quality", trials(WORLDS, ["noise linear"]))
+    _show_shares("The verdict on calibration", trials(WORLDS, ["known_errors"]))
+    _show_shares("A linear model of the right form", trials(WORLDS, ["right_model linear"]))
+    _show_shares("Its intervals", trials(WORLDS, ["intervals linear", "odds_ratios"]))
+    others = [
+        trials(_DEPENDENT, ["noise gp"], share=0.25),
+        trials(["300 rows"], ["intervals gp"]),
+        trials(["300 rows"], ["intervals mars", "intervals stack"], share=0.25),
+    ]
+    _show_shares("Other models", pd.concat(others), by=("model", "set"))
+    kinds = [f"left_out_bias {name}" for name in ("linear", "hme", "hme-rbf", "gp")]
+    bias = trials(["five ranks, 40 rows", "300 rows", *_DEPENDENT], kinds, share=0.25)
+    figures = bias.groupby(["model", "set"], sort=False)["bias"].agg(["mean", "sem"])
+    show("Left-out log loss on noise, less the true one", figures.sort_index())
+    losses = trials(["600", "5000"], ["many_categories linear", "many_categories hme"], share=0.05)
+    show("Many categories", losses.groupby(["model", "set"])[["pooled", "target encoding"]].mean())
+
+
+def work(data: Path, job: Job) -> Result:
+    """`job.model` names a function of `claims`, and then any model that it takes."""
+    warnings.simplefilter("ignore", rung.RungWarning)
+    claim, *names = job.model.split()
+    rng = np.random.default_rng([job.partition, zlib.crc32(f"{claim} {job.set}".encode())])
+    models = [kind(random_state=0, n_jobs=1, **given) for kind, given in map(_MODELS.get, names)]
+    return getattr(claims, claim)(*models, _WORLDS.get(job.set) or int(job.set), rng)
+
+
+def _show_shares(title: str, results: pd.DataFrame, by: tuple[str, ...] = ("set",)) -> None:
+    figures = [name for name in results if name not in (*KEY, "status")]
+    show(f"{title}, in % of trials", 100 * results.groupby(list(by), sort=False)[figures].mean(), 1)

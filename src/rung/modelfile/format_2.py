@@ -1,0 +1,48 @@
+"""Format 2: what it adds to format 1, whose rules hold here too."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from rung.modelfile import format_1 as earlier
+from rung.modelfile.codecs import COUNT, NUMBER, TRUTH, Codec, Coded, OneOf, Record, TupleOf
+from rung.modelfile.format_1 import MATRIX, VECTOR
+from rung.modelfile.recipes import Recipes
+from rung.models.linear.posterior import LinearPosterior
+from rung.models.prepared.pooled import PooledInput, PooledPosterior
+from rung.models.prepared.unseen import UnseenLevels
+
+
+def _with(record: Record, fields: Mapping[str, Codec]) -> Record:
+    return replace(record, fields={**record.fields, **fields})
+
+
+# fmt: off
+
+RECIPE = Recipes({name: [*known, "weighting"] for name, known in earlier.RECIPE.options.items()})
+COLUMN = _with(earlier.COLUMN, {"ordered": TRUTH, "complete": TRUTH})
+SCHEMA = _with(earlier.SCHEMA, {"columns": TupleOf(COLUMN)})
+ORIGIN = _with(earlier.ORIGIN, {
+    "weighting": Coded({"none": None, "counts": "counts", "sampling": "sampling"}),
+    "n_rows": COUNT, "n_groups": COUNT,
+})
+
+# Format 1's linear record stays, for a model of that format that is saved again.
+_POSTERIOR: Codec = OneOf(lambda: (
+    earlier.LINEAR, earlier.GP, earlier.SVM, earlier.MARS, earlier.TREE, earlier.NEIGHBOURS,
+    LINEAR, STACK, POOLED, UNSEEN,
+))
+LINEAR: Record = Record("CheckedLinearPosterior", LinearPosterior, {
+    **earlier.LINEAR.fields, "prior_scale": NUMBER, "sampled": MATRIX,
+})
+STACK: Record = _with(earlier.STACK, {"members": TupleOf(_POSTERIOR)})
+_POOLED_INPUT = Record("PooledInput", PooledInput, {
+    "source": COUNT, "effect": MATRIX, "sd": MATRIX,
+})
+POOLED: Record = Record("PooledPosterior", PooledPosterior, {
+    "inner": _POSTERIOR, "inputs": TupleOf(_POOLED_INPUT), "n_inputs": COUNT, "n_classes": COUNT,
+})
+UNSEEN: Record = Record("UnseenLevels", UnseenLevels, {"inner": _POSTERIOR, "class_weight": VECTOR})
+
+CONTENT = _with(earlier.CONTENT, {
+    "recipe": RECIPE, "schema": SCHEMA, "origin": ORIGIN, "posterior": _POSTERIOR,
+})

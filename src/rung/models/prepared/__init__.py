@@ -1,0 +1,1 @@
+"""What every model needs around it: many categories pooled, and unseen levels given a share."""

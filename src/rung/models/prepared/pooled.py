@@ -1,0 +1,167 @@
+"""A posterior that sees each input of many categories through the categories' effects."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from scipy.special import expit, logit, softmax
+
+from rung.core.cumulative import level_proba
+from rung.core.parts import Change, Coefficients, Factor, TermKind, Terms
+from rung.core.posterior import Drawer
+from rung.core.soundness import check_array, check_range, require
+from rung.models.prepared.wrapper import Wrapper
+
+# Categories take turns with this many streams of random numbers.
+_N_STREAMS = 251
+
+
+@dataclass(frozen=True)
+class PooledInput:
+    """`effect` and `sd` are (category, score) in log odds, with a last row for a missing value.
+
+    Ordered or binary labels have one score, and others have one for each class.
+    """
+
+    source: int
+    effect: np.ndarray
+    sd: np.ndarray
+
+
+def codes_of(values: np.ndarray, n_levels: int) -> np.ndarray:
+    return np.where(np.isnan(values), n_levels, values).astype(int)
+
+
+def with_effects(
+    x: np.ndarray, sources: Sequence[int], effects: Sequence[np.ndarray]
+) -> np.ndarray:
+    """Each source's first score takes its place, and its others follow the last input."""
+    out = np.hstack([x, *(effect[:, 1:] for effect in effects)])
+    out[:, list(sources)] = np.column_stack([effect[:, 0] for effect in effects])
+    return out
+
+
+def levels_with_effects(n_levels: np.ndarray, sources: Sequence[int], n_scores: int) -> np.ndarray:
+    """`Data.n_levels` for the result of `with_effects`."""
+    out = np.append(n_levels, np.zeros(len(sources) * (n_scores - 1), int))
+    out[list(sources)] = 0
+    return out
+
+
+@dataclass(frozen=True)
+class PooledPosterior(Wrapper):
+    """`inner` takes each effect as known, so the draws here add its uncertainty."""
+
+    inputs: tuple[PooledInput, ...]
+    n_inputs: int
+    n_classes: int
+
+    @property
+    def n_scores(self) -> int:
+        return self.inputs[0].effect.shape[1]
+
+    def proba(self, x: np.ndarray) -> np.ndarray:
+        return self.inner.proba(self._passed(x))
+
+    def drawer(self) -> Drawer:
+        draw = self.inner.drawer()
+        if not self.has_draws:
+            return lambda x: draw(self._passed(x))
+        size = (*self.shape, _N_STREAMS, self.n_scores)
+        noise = np.random.default_rng(0).standard_normal(size, dtype=np.float32)
+
+        def draws(x: np.ndarray) -> np.ndarray:
+            shifts = [
+                noise[:, :, (codes + 97 * each.source) % _N_STREAMS] * each.sd[codes]
+                for each, codes in zip(self.inputs, self._codes(x), strict=True)
+            ]
+            return _shifted(draw(self._passed(x)), np.sum(shifts, axis=0))
+
+        return draws
+
+    def check(self, n_levels: np.ndarray, n_classes: int) -> None:
+        sources = [each.source for each in self.inputs]
+        require(0 < len(sources) == len(set(sources)), "the pooled inputs are none, or repeat")
+        sizes = (self.n_inputs, self.n_classes)
+        require(sizes == (len(n_levels), n_classes), "the pooling is for another table")
+        require(self.n_scores in (1, n_classes), "the categories' effects do not match the labels")
+        for each in self.inputs:
+            check_range("a pooled input", each.source, 0, len(n_levels) - 1)
+            require(n_levels[each.source] > 0, "a column of numbers is taken as categories")
+            shape = (n_levels[each.source] + 1, self.n_scores)
+            check_array("the categories' effects", each.effect, shape)
+            check_array("the spread of the categories' effects", each.sd, shape, 0)
+        self.inner.check(levels_with_effects(n_levels, sources, self.n_scores), n_classes)
+
+    def describe_coefficients(self) -> Coefficients | None:
+        """The slope of an input's effects becomes a coefficient for each of its categories."""
+        inner = self.inner.describe_coefficients()
+        if inner is None:
+            return None
+        pooled = {each.source: each for each in self.inputs}
+        rows = [
+            (change, index, 1.0, 0.0)
+            for index, change in enumerate(inner.changes)
+            if change.source not in pooled
+        ]
+        for index, change in enumerate(inner.changes):
+            if each := pooled.get(change.source):
+                for level, (effect, sd) in enumerate(
+                    zip(each.effect[:-1, 0], each.sd[:-1, 0], strict=True)
+                ):
+                    rows.append((Change(each.source, "pooled", level), index, effect, sd))
+        which, times, own_sd = np.reshape([row[1:] for row in rows], (-1, 3)).T
+        which = which.astype(int)
+
+        def draws() -> tuple[np.ndarray, np.ndarray]:
+            slopes, cuts = inner.draws()
+            noise = np.random.default_rng(0).standard_normal((len(slopes), len(which)))
+            return slopes[:, which] * times + own_sd * noise, cuts
+
+        return replace(
+            inner,
+            changes=tuple(row[0] for row in rows),
+            mean=inner.mean[which] * times,
+            sd=np.hypot(inner.sd[which] * times, own_sd),
+            draws=draws,
+        )
+
+    def describe_terms(self) -> list[Terms]:
+        terms = self.inner.describe_terms()
+        return [replace(each, kinds=partial(self._kinds, each)) for each in terms]
+
+    def _kinds(self, terms: Terms) -> list[TermKind]:
+        return [replace(k, factors=tuple(map(self._factor, k.factors))) for k in terms.kinds()]
+
+    def _factor(self, factor: Factor) -> Factor:
+        """In terms of the inputs as they were before `with_effects`."""
+        if factor.source >= self.n_inputs:
+            index, score = divmod(factor.source - self.n_inputs, self.n_scores - 1)
+            return replace(factor, source=self.inputs[index].source, pooled_for=score + 1)
+        if any(factor.source == each.source for each in self.inputs):
+            return replace(factor, pooled_for=0 if self.n_scores > 1 else self.n_classes - 1)
+        return factor
+
+    def _codes(self, x: np.ndarray) -> list[np.ndarray]:
+        return [codes_of(x[:, each.source], len(each.effect) - 1) for each in self.inputs]
+
+    def _passed(self, x: np.ndarray) -> np.ndarray:
+        effects = [
+            each.effect[codes] for each, codes in zip(self.inputs, self._codes(x), strict=True)
+        ]
+        return with_effects(x, [each.source for each in self.inputs], effects)
+
+
+def _shifted(draws: np.ndarray, shift: np.ndarray) -> np.ndarray:
+    """Adds `shift` to the log odds of (chain, draw, row, class), and keeps each row's mean."""
+    if shift.shape[-1] == 1:
+        below = np.minimum(np.cumsum(draws[..., :-1], axis=-1), 1)
+        out = level_proba(expit(logit(below) - shift))
+    else:
+        out = np.maximum(softmax(np.log(np.maximum(draws, 1e-300)) + shift, axis=-1), 1e-16)
+    mean = np.maximum(draws.mean(axis=(0, 1)), 1e-16)
+    for _ in range(4):
+        out *= mean / out.mean(axis=(0, 1))
+        out /= out.sum(axis=-1, keepdims=True)
+    return out

@@ -1,0 +1,38 @@
+"""A posterior that changes only what goes into another, or what comes out."""
+
+from dataclasses import dataclass
+
+from rung.core.links import Link
+from rung.core.parts import Coefficients, Node, Standing, Terms
+from rung.core.posterior import Posterior
+
+
+@dataclass(frozen=True)
+class Wrapper(Posterior):
+    inner: Posterior
+
+    @property
+    def has_draws(self) -> bool:
+        return self.inner.has_draws
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.inner.shape
+
+    def unwrapped(self) -> Posterior:
+        return self.inner.unwrapped()
+
+    def latent_link(self) -> Link:
+        return self.inner.latent_link()
+
+    def describe_coefficients(self) -> Coefficients | None:
+        return self.inner.describe_coefficients()
+
+    def describe_members(self) -> tuple[Standing, ...]:
+        return self.inner.describe_members()
+
+    def describe_terms(self) -> list[Terms]:
+        return self.inner.describe_terms()
+
+    def describe_tree(self) -> dict[Node, float]:
+        return self.inner.describe_tree()

@@ -1,0 +1,130 @@
+"""The tables of the page, with their figures in a form that can be read."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from rung.core.parts import Change, Coefficients
+from rung.estimators.coefficients import coefficient_table
+from rung.explain.structure import term_table
+from rung.fitted import Fitted
+from rung.report.calibration import label_counts
+from rung.report.evidence import Evidence
+from rung.tables.schema import Column
+from rung.tables.text import as_text
+
+_MOST_COEFFICIENTS = 200
+_MOST_TERMS = 12
+_WIDE_PRIOR = 10
+_SCORE_NAMES = {
+    "error": "Share of wrong labels",
+    "log_loss": "Log loss",
+    "mae": "Levels missed by the median",
+    "rps": "Ranked probability score",
+    "cost": "Cost per case",
+}
+_MEMBER_HEADINGS = {
+    "name": "member",
+    "weight": "weight",
+    "log_loss": "left-out log loss",
+    "log_loss_se": "standard error",
+    "method": "found by",
+}
+
+
+class Table(NamedTuple):
+    title: str
+    frame: pd.DataFrame
+    note: str = ""
+
+
+def scores(fitted: Fitted, evidence: Evidence) -> pd.DataFrame:
+    both = [
+        cases.scores(fitted.labels.ordered, fitted.prices)
+        for cases in (evidence.cases, evidence.baseline)
+    ]
+    rows = [
+        [title, *(f"{each[name]:.3f} ± {each[name + '_se']:.3f}" for each in both)]
+        for name, title in _SCORE_NAMES.items()
+        if name in both[0]
+    ]
+    return pd.DataFrame(rows, columns=["Score", "Model", "Baseline"])
+
+
+def counts(fitted: Fitted, evidence: Evidence) -> pd.DataFrame:
+    observed, expected = label_counts(evidence.cases)
+    weighted = ", weighted" if evidence.cases.sampling else ""
+    columns = {
+        "Label": list(map(as_text, fitted.labels.values)),
+        f"Cases observed{weighted}": [f"{count:,.0f}" for count in observed],
+        "Expected by the model": [f"{count:,.{int(count < 10)}f}" for count in expected],
+    }
+    return pd.DataFrame(columns)
+
+
+def insides(fitted: Fitted, interval: float) -> Iterator[Table]:
+    """Whichever parts the posterior can describe."""
+    if standings := fitted.posterior.describe_members():
+        members = pd.DataFrame(map(asdict, standings))[list(_MEMBER_HEADINGS)]
+        yield Table("The members of the stack", members.round(3).rename(columns=_MEMBER_HEADINGS))
+    if coefficients := fitted.posterior.describe_coefficients():
+        yield _effects(fitted, coefficients, interval)
+    terms = term_table(fitted, _MOST_TERMS)
+    if len(terms):
+        headings = {"score": "in the score of", "inclusion": "share of draws"}
+        terms = terms.round({"inclusion": 2}).rename(columns=headings)
+        yield Table("The main MARS terms", terms, "Square brackets are 1 when true and 0 when not.")
+
+
+def _effects(fitted: Fitted, coefficients: Coefficients, interval: float) -> Table:
+    """Each number's effect is for a round step near its standard deviation."""
+    table = coefficient_table(fitted.schema, coefficients, interval)
+    on_odds, rows = coefficients.link.on_log_odds, []
+    for row, change in zip(
+        table[:_MOST_COEFFICIENTS].itertuples(), coefficients.changes, strict=False
+    ):
+        step, words = _step(fitted.schema.columns[change.source], change, row.change)
+        figures = step * np.array([row.coefficient, row.coefficient_low, row.coefficient_high])
+        rows.append([row.input, words, *_readable(figures, on_odds)])
+    name = "odds ratio" if on_odds else "coefficient"
+    note = (
+        "The prior shrinks these towards no effect. That helps prediction, but a large effect is "
+        "understated, and its interval can miss the truth. To quote an effect, fit with "
+        f"prior_scale={_WIDE_PRIOR} (--set prior_scale={_WIDE_PRIOR})."
+    )
+    if coefficients.prior_scale >= _WIDE_PRIOR - 1e-9:
+        note = "The prior is wide, so these are hardly shrunk towards no effect."
+    if len(table) > len(rows):
+        note += f" These are the first {len(rows)} of {len(table):,}; odds_ratios() gives all."
+    title = f"Effects on a higher level, with {100 * interval:g}% intervals"
+    return Table(title, pd.DataFrame(rows, columns=["input", "change", name, "low", "high"]), note)
+
+
+def _step(column: Column, change: Change, words: str) -> tuple[float, str]:
+    low, high = column.span
+    whole = low % 1 == high % 1 == 0 and 0.01 * (high - low) < change.spread < 1.5
+    if change.kind != "unit" or column.ordered or whole:
+        return 1.0, words
+    power = 10.0 ** np.floor(np.log10(change.spread))
+    step = min(
+        (power * each for each in (1, 2, 5, 10)), key=lambda s: abs(np.log(s / change.spread))
+    )
+    size = f"{step:,.12f}".rstrip("0").rstrip(".") if 1e-12 <= step < 1e16 else f"{step:g}"
+    return step, f"+{size}" + (" day" + "s" * (size != "1") if column.kind == "date" else "")
+
+
+def _readable(figures: np.ndarray, as_odds: bool) -> list[str]:
+    """An estimate and its interval, with enough decimals to tell them apart."""
+    values = np.exp(np.clip(figures, -20, 20)) if as_odds else figures
+    least = int(np.clip(1 - np.floor(np.log10(max(np.ptp(values), 1e-9))), 0, 5))
+    texts = []
+    for value in values:
+        if as_odds and not 1e-4 <= value <= 1e6:
+            texts.append("over 1,000,000" if value > 1 else "under 0.0001")
+        else:
+            digits = 2 - int(np.floor(np.log10(value))) if as_odds else 2
+            texts.append(f"{round(value, max(digits, least or digits)):,.{max(digits, least, 0)}f}")
+    return texts

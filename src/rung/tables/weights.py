@@ -1,0 +1,117 @@
+"""The user's weights: reading them, and telling counts from sampling weights."""
+
+import math
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from rung.core.data import Data, row_hashes
+from rung.errors import RungError, listed
+from rung.tables.frames import as_series, check_length
+
+Weighting = Literal["auto", "counts", "sampling"]
+# What a table's weights were taken as. None means that it had none.
+WeightKind = Literal["counts", "sampling"] | None
+
+# Beyond these totals, weights cannot be counts of rows and single precision loses them.
+_COUNT_RANGE = (1e-6, 1e12)
+# Whole numbers of this mean or more are doubted as counts, unless the table is one of frequencies.
+_DOUBTFUL_MEAN = 10
+_BITS_KEPT = 24
+
+
+def read_weights(weight: Any, n_rows: int) -> np.ndarray:
+    if weight is None:
+        return np.ones(n_rows)
+    given = as_series([weight] * n_rows if np.isscalar(weight) else weight, "sample_weight")
+    check_length(n_rows, len(given), "sample_weight")
+    values = pd.to_numeric(given, errors="coerce").to_numpy(dtype=float, na_value=np.nan)
+    bad = ~(np.isfinite(values) & (values >= 0))
+    if bad.any():
+        raise RungError(
+            f"The weight in row {bad.argmax() + 1} is {listed([given.iloc[int(bad.argmax())]])}. "
+            "Give each row a finite number, 0 or more."
+        )
+    return values
+
+
+def as_weights(weight: Any, n_rows: int) -> np.ndarray:
+    """Weights for an average, for which their kind and scale do not matter."""
+    values = read_weights(weight, n_rows)
+    if n_rows and not values.any():
+        raise RungError("Every weight is zero. Give a positive weight to at least two classes.")
+    return values
+
+
+class Totals(NamedTuple):
+    """What decides the kind and the scale of some weights above 0. Those of parts can be joined.
+
+    `total` and `squares` are sums of the weights over the `largest`, and so cannot overflow.
+    """
+
+    n_rows: int
+    whole: bool
+    largest: float
+    total: float
+    squares: float
+
+    @classmethod
+    def of(cls, weight: np.ndarray) -> "Totals":
+        shares = weight / weight.max()
+        whole = not (weight % 1).any()
+        return cls(len(weight), whole, weight.max(), shares.sum(), shares @ shares)
+
+    def joined(self, other: "Totals") -> "Totals":
+        large, small = (self, other) if self.largest >= other.largest else (other, self)
+        ratio = small.largest / large.largest
+        return Totals(
+            self.n_rows + other.n_rows,
+            self.whole and other.whole,
+            large.largest,
+            large.total + ratio * small.total,
+            large.squares + ratio**2 * small.squares,
+        )
+
+    def kind(self, weighting: Weighting) -> Literal["counts", "sampling"]:
+        if weighting == "sampling" or (weighting == "auto" and not self.whole):
+            return "sampling"
+        if not _COUNT_RANGE[0] <= self.largest <= _COUNT_RANGE[1] / self.n_rows:
+            raise RungError(
+                f"The largest weight is {self.largest:g}, which cannot be a count of rows. If the "
+                'weights are a survey\'s, pass weighting="sampling" (--weighting sampling).'
+            )
+        return "counts"
+
+    def scaled(self, weight: np.ndarray) -> np.ndarray:
+        """Sampling weights, scaled so that all of them add up to Kish's effective size."""
+        return weight / self.largest * (self.total / self.squares)
+
+
+def as_sampling_weights(weight: np.ndarray) -> np.ndarray:
+    """As `Totals.scaled`, but the same to the last bit for any scale or order of the weights.
+
+    A sampler would make a visible difference out of one in the last bit.
+    """
+    fraction, exponent = np.frexp(np.maximum(weight / weight.max(), 1e-30))
+    shares = np.ldexp(np.round(fraction * 2**_BITS_KEPT), exponent - _BITS_KEPT)
+    return shares * (math.fsum(shares) / math.fsum(shares**2))
+
+
+def doubts(totals: Totals, rows: Data) -> tuple[str, ...]:
+    """A notice if whole weights look like a population's. `rows` are merged without weights.
+
+    A table of frequencies lists each row once, and most of its inputs with several labels.
+    """
+    mean = totals.largest * totals.total / totals.n_rows
+    if mean < _DOUBTFUL_MEAN:
+        return ()
+    n_labels = np.unique(row_hashes(rows.x), return_counts=True)[1]
+    if rows.weight.mean() < 1.1 and n_labels[n_labels > 1].sum() >= len(rows.y) / 2:
+        return ()
+    return (
+        f"The weights are whole numbers, so they are taken as counts: {mean * totals.n_rows:,.0f} "
+        f"cases in {totals.n_rows:,} rows. They look like a survey's population weights. If they "
+        'are, scores and intervals will be far too sure: pass weighting="sampling" (--weighting '
+        'sampling). If they are counts, weighting="counts" says so.',
+    )

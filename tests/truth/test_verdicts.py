@@ -1,0 +1,123 @@
+"""The report's words, and the tables that explain a model."""
+
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.figure import Figure
+from numpy.testing import assert_allclose
+from scipy.special import expit
+
+import rung
+from benchmarks.worlds import World
+from rung.report.calibration import calibration
+from rung.report.evidence import Evidence
+from rung.report.quality import quality
+from rung.tables.labels import Labels
+from rung.validation.folds import Cases
+from tests.support import ORDER, SHORT_RUNS, graded_table, make
+
+pytestmark = SHORT_RUNS
+BINARY = Labels(("paid", "default"), (True, True), ordered=False)
+
+
+def counted(counts, proba):
+    """Each row of `counts` has the numbers of cases, by label, that were given that of `proba`."""
+    row, y = np.nonzero(counts)
+    return Cases(y, np.array(counts, float)[row, y], np.array(proba)[row])
+
+
+def judged(counts, proba):
+    shares = np.sum(counts, axis=0) / np.sum(counts)
+    evidence = Evidence(counted(counts, proba), counted(counts, [shares] * len(counts)), "these")
+    size = len(shares)
+    return quality(evidence, Labels(tuple(range(size)), (True,) * size, ordered=True))
+
+
+def test_a_rare_label_is_judged_against_its_rate():
+    off = calibration(counted([[19_444, 556]], [[0.9885, 0.0115]]), BINARY)
+    assert off.answer == "Not well." and "'default' is too low" in off.detail
+    assert "556 of 20,000 cases, where 230 were expected" in off.detail
+    assert calibration(counted([[19_770, 230]], [[0.9885, 0.0115]]), BINARY).answer == "Yes."
+    for counts, p in (([41, 59], 0.5), ([50, 50], 0.5), ([990, 10], 0.01)):
+        assert calibration(counted([counts], [[1 - p, p]]), BINARY).good is None
+
+
+def test_errors_that_cancel_over_all_cases_are_found():
+    found = calibration(counted([[800, 200], [200, 800]], [[0.9, 0.1], [0.1, 0.9]]), BINARY)
+    assert found.good is False and "where it gives it" in found.detail
+
+
+@pytest.mark.parametrize("counts", [[[1, 0], [0, 0]], [[12, 0], [0, 12]], [[500, 0], [0, 3]]])
+def test_few_cases_get_no_verdict_on_quality(counts):
+    assert judged(counts, [[0.99, 0.01], [0.01, 0.99]])[1::2] == ("Too few cases to tell.", None)
+
+
+def test_two_labels_lead_with_auc_and_lift():
+    found = judged([[891, 9], [79, 21]], [[0.99, 0.01], [0.79, 0.21]])
+    auc = (0.7 + 891 / 970) / 2
+    assert found.good and found.detail.startswith(f"Its AUC is {auc:.2f}")
+    assert "21.0% are, against 3.0% of all: a lift of 7.0" in found.detail
+
+
+def test_a_better_model_is_not_shown_with_a_worse_share_right():
+    found = judged([[500, 480, 20], [500, 20, 480]], [[0.48, 0.5, 0.02], [0.48, 0.02, 0.5]])
+    assert found.good and "right 48%" in found.detail and "50%" not in found.detail
+    ranks = np.eye(5) * 60 + np.eye(5, k=1) * 25
+    assert "within one rank 100%" in judged(ranks, (ranks + 1) / (ranks + 1).sum(1)[:, None]).detail
+
+
+def test_odds_ratios_have_readable_steps_and_are_said_to_be_shrunk(tmp_path):
+    rng = np.random.default_rng(0)
+    x = pd.DataFrame({"income": rng.normal(5e4, 2e4, 900), "ratio": rng.normal(0.3, 0.05, 900)})
+    y = rng.random(900) < expit((x["income"] - 5e4) / 2e4 + 20 * (x["ratio"] - 0.3))
+    for scale, words in (("auto", "The prior shrinks these"), (10, "hardly shrunk")):
+        model = rung.OrdinalLinear(prior_scale=scale).fit(x[:600], y[:600])
+        rung.write_report(model, x[600:], y[600:], tmp_path / "r.html")
+        page = (tmp_path / "r.html").read_text()
+        shown = re.findall(r"<td>\+([\d,.]+)</td><td>([\d.]+)</td>", page)
+        assert words in page and [step for step, _ in shown] == ["20,000", "0.05"]
+        expected = model.odds_ratios()["odds_ratio"] ** [2e4, 0.05]
+        assert_allclose([float(ratio) for _, ratio in shown], expected, atol=0.006)
+
+
+@pytest.mark.parametrize("weights", ["", "sampling"])
+def test_effects_average_all_rows_whatever_the_order_of_columns(weights):
+    x, y, weight, *_ = World(20_000, weights=weights).study(np.random.default_rng(0))
+    model = rung.OrdinalLinear(random_state=0).fit(x, y, weight)
+    table = rung.effects(model, x, "c", sample_weight=weight)
+    exact = [
+        np.average(model.predict_proba(x.assign(c=value)), 0, weight)
+        for value in table["value"].unique()
+    ]
+    half_width = (table["high"] - table["low"]) / 2
+    assert (np.abs(table["probability"] - np.ravel(exact)) < 0.25 * half_width).all()
+    turned = x.iloc[:, ::-1]
+    again = rung.effects(model.fit(turned, y, weight), turned, "c", sample_weight=weight)
+    assert_allclose(again["probability"], table["probability"], atol=1e-6)
+
+
+def test_importance_is_as_unsure_as_the_posterior():
+    x, y, *_ = World(4000).study(np.random.default_rng(0))
+    few, many = (rung.importance(make("linear").fit(x[:n], y[:n]), x) for n in (100, 4000))
+    assert few["high"][0] - few["low"][0] > 2 * (many["high"][0] - many["low"][0])
+    assert many["input"][many["clear"]].tolist() == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize("link", ["logit", "probit", "cloglog"])
+def test_a_linear_model_has_no_interaction_to_draw(link):
+    x, y = graded_table()
+    model = make("linear", ORDER, link=link).fit(x, y)
+    assert not rung.interactions(model, x)[["strength", "high", "clear"]].any(axis=None)
+    ax = rung.plots.interactions(model, x, ax=Figure().add_subplot())
+    assert not ax.patches and "No pair" in ax.texts[0].get_text()
+
+
+def test_what_drives_a_very_rare_label_is_clear():
+    x, y, *_ = World(40_000, (7.0,)).study(np.random.default_rng(0))
+    table = rung.importance(make("linear").fit(x, y), x)
+    assert table["importance"][0] < 0.005 and table["input"][table["clear"]][:2].tolist() == [
+        "a",
+        "b",
+    ]
