@@ -92,6 +92,17 @@ def intervals(model: Classifier, world: World, rng: np.random.Generator) -> Figu
     }
 
 
+def useless_categories(model: Classifier, world: World, rng: np.random.Generator) -> Figures:
+    """Whether a column of 30 categories that say nothing is called clear."""
+    study = world.study(rng)
+    study = study._replace(
+        x=study.x.assign(town=pd.Categorical(rng.integers(30, size=len(study.y))))
+    )
+    _fitted(model, study)
+    clear = rung.importance(model, study.x, study.weight).set_index("input")["clear"]
+    return {"useless categories are clear": float(clear["town"])}
+
+
 def odds_ratios(world: World, rng: np.random.Generator) -> Figures:
     """How often the 90% interval holds the true odds ratio of an input that matters."""
     study, figures = world.study(rng), {}

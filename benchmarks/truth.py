@@ -39,6 +39,8 @@ def truth(setup: Setup) -> None:
     _show_shares("The verdict on calibration", trials(WORLDS, ["known_errors"]))
     _show_shares("A linear model of the right form", trials(WORLDS, ["right_model linear"]))
     _show_shares("Its intervals", trials(WORLDS, ["intervals linear", "odds_ratios"]))
+    useless = trials(["3,000 rows"], ["useless_categories linear", "useless_categories hme"], 0.25)
+    _show_shares("A useless column of categories", useless, by=("model",))
     others = [
         trials(_DEPENDENT, ["noise gp"], share=0.25),
         trials(["300 rows"], ["intervals gp"]),

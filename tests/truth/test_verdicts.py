@@ -1,6 +1,7 @@
 """The report's words, and the tables that explain a model."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -16,7 +17,7 @@ from rung.report.evidence import Evidence
 from rung.report.quality import quality
 from rung.tables.labels import Labels
 from rung.validation.folds import Cases
-from tests.support import ORDER, SHORT_RUNS, graded_table, make
+from tests.support import ORDER, SHORT_RUNS, expecting, graded_table, make
 
 pytestmark = SHORT_RUNS
 BINARY = Labels(("paid", "default"), (True, True), ordered=False)
@@ -121,3 +122,32 @@ def test_what_drives_a_very_rare_label_is_clear():
         "a",
         "b",
     ]
+
+
+def test_a_sure_model_is_not_calibrated_by_a_few_hits():
+    sure = [[0.999, 0.001], [0.001, 0.999]]
+    assert calibration(counted([[15, 0], [0, 15]], sure), BINARY).good is None
+    assert calibration(counted([[500, 0], [0, 500]], sure), BINARY).good
+    people = replace(
+        counted([[500, 0], [0, 500]], sure).take(np.arange(10) % 2), group=np.arange(10)
+    )
+    assert calibration(people, BINARY).good is None
+
+
+def test_a_useless_column_of_many_categories_is_seldom_clear():
+    rng, found = np.random.default_rng(0), []
+    for _ in range(8):
+        x, y, *_ = World(1500).study(rng)
+        x = x[["a", "b"]].assign(town=pd.Categorical(rng.integers(40, size=len(x))))
+        found.append(rung.importance(make("linear").fit(x, y), x).set_index("input")["clear"])
+    assert pd.DataFrame(found).sum().to_dict() == {"a": 8, "b": 8, "town": 0}
+
+
+@expecting("Some declared levels")
+def test_pooled_categories_and_unseen_levels_are_no_interaction():
+    rng = np.random.default_rng(0)
+    x = pd.DataFrame({"a": rng.normal(size=2000), "town": pd.Categorical(np.arange(2000) % 600)})
+    score = x["a"] + rng.normal(size=600)[x["town"]] + rng.logistic(size=2000)
+    model = make("linear", [0, 9, 1, 2]).fit(x, np.digitize(score, [-1, 1]))
+    assert rung.importance(model, x)["clear"].all()
+    assert not rung.interactions(model, x)["strength"].any()

@@ -108,3 +108,27 @@ def test_the_commands_take_weights_groups_and_an_interval(rung_command):
     assert compared.status == 2 and "--weight" in compared.err
     with pytest.warns(rung.RungWarning, match="report was given none"):
         rung.write_report(rung.load("m.rung"), X, Y, "r.html")
+
+
+def test_more_rows_of_a_training_group_are_not_new():
+    rng = np.random.default_rng(0)
+    person = np.repeat(np.arange(60), 6)
+    x = rng.normal(size=(60, 4))[person] + rng.normal(size=(360, 4)) / 100
+    y, seen = rng.integers(2, size=60)[person], (person < 50) & (np.arange(360) % 2 == 0)
+    model = make("linear").fit(x[seen], y[seen], groups=person[seen])
+    assert "the 60 new cases" in evidence(model, x, y, groups=person).source
+    assert "a group that it saw" in evidence(model, x[~seen], y[~seen], groups=person[~seen]).source
+
+
+def test_counts_do_not_hide_training_rows():
+    counts = 1 + np.arange(len(Y)) % 5
+    model = make("linear", ORDER).fit(X[:130], Y[:130], counts[:130])
+    assert "the 60 new cases" in evidence(model, X[20:], Y[20:], counts[20:]).source
+
+
+def test_many_categories_within_groups_get_a_notice():
+    ward = np.arange(600) % 150
+    x = pd.DataFrame({"ward": pd.Categorical(ward)})
+    with pytest.warns(rung.RungWarning, match="within one group.*'ward'"):
+        make("linear").fit(x, np.arange(600) % 7 > 3, groups=ward // 2)
+    make("linear").fit(x, np.arange(600) % 7 > 3, groups=np.arange(600) // 2)

@@ -38,6 +38,10 @@ class Posterior(ABC):
     def drawer(self) -> Drawer:
         """`draws` as a function, with the work done that is the same for every block of rows."""
 
+    def own_drawer(self) -> Drawer:
+        """As `drawer`, without what pooled categories and unseen levels add to the method's."""
+        return self.drawer()
+
     def draws(self, x: np.ndarray) -> np.ndarray:
         """Probabilities, (chain, draw, row, class). A row's draws do not depend on other rows."""
         return self.drawer()(x)
@@ -71,9 +75,9 @@ class Posterior(ABC):
         return {}
 
 
-def spread_drawer(posterior: Posterior, which: np.ndarray, n_all: int) -> Drawer:
+def spread_drawer(posterior: Posterior, which: np.ndarray, n_all: int, own: bool = False) -> Drawer:
     """Gives (draw, row, class): the draws numbered `which`, of `n_all` spread over the chains."""
-    draw = posterior.drawer()
+    draw = posterior.own_drawer() if own else posterior.drawer()
     n_own = prod(posterior.shape)
 
     def chosen(x: np.ndarray) -> np.ndarray:

@@ -72,7 +72,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
         $sample_weight
         groups : array-like of shape (n_rows,), default=None
             Rows that share a value, such as one patient's visits, stay together in every left-out
-            score inside the fit. The model and its intervals still take rows as independent.
+            score inside the fit. So they do where many categories are pooled. Otherwise the model
+            and its intervals take rows as independent.
 
         Returns
         -------

@@ -82,6 +82,10 @@ class AfterSteps(Posterior):
         draw = self.posterior.drawer()
         return lambda x: draw(self._passed(x))
 
+    def own_drawer(self) -> Drawer:
+        draw = self.posterior.own_drawer()
+        return lambda x: draw(self._passed(x))
+
     def latent_link(self) -> Link:
         return self.posterior.latent_link()
 

@@ -7,7 +7,6 @@ import pandas as pd
 from scipy.special import betaincinv
 
 from rung.core import scoring
-from rung.core.data import mean_and_error
 from rung.estimators.pipelines import Explainable, Subject
 from rung.fitted import Fitted
 from rung.helptext import documented
@@ -102,12 +101,8 @@ def calibration_table(cases: Cases, labels: Labels) -> pd.DataFrame:
 
 
 def _bin_figures(cases: Cases, code: int) -> tuple[float, ...]:
-    observed, error = mean_and_error(1.0 * (cases.y == code), cases.weight, cases.group)
-    size = cases.n_effective
-    if cases.group is not None:
-        # The number of independent cases that would give this error, but no fewer than the groups.
-        worth = observed * (1 - observed) / error**2 if error > 1e-9 else 0.0
-        size = min(size, max(worth, cases.n_independent))
+    observed = np.average(cases.y == code, weights=cases.weight)
+    size = cases.worth(cases.y == code)
     low, high = betaincinv(size * observed + 0.5, size * abs(1 - observed) + 0.5, [0.05, 0.95])
     predicted = np.average(cases.proba[:, code], weights=cases.weight)
     return predicted, observed, min(low, observed), max(high, observed), cases.n_cases

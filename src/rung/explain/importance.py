@@ -2,10 +2,12 @@
 
 The size of a change is above 0 in every draw, even for an input that does nothing. So each draw's
 change is measured along the posterior mean's, which makes it negative where the draw disagrees.
+That direction comes from the same data, which favours an input with many parameters. So to be
+clear, the mean change must also be larger than the draws' departures from it.
 """
 
 from itertools import combinations
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -32,6 +34,22 @@ _NEGLIGIBLE_SHARE = 0.02
 _FALSE_ALARMS = 0.05
 # Beyond this, rounding has lost a probability's place on the link's scale.
 _TINY = 1e-10
+# Short of that, rounding can still move a score by this much.
+_ROUNDING = 1e-4
+
+
+class _Sizes(NamedTuple):
+    """For each draw, the size of a change along the mean one, and of its departure from that."""
+
+    along: np.ndarray
+    departure: np.ndarray
+
+    @classmethod
+    def of(cls, changes: np.ndarray) -> "_Sizes":
+        """From (draw, row, part): summed over the parts, and averaged over the rows."""
+        mean = changes.mean(axis=0)
+        both = changes * np.sign(mean), np.abs(changes - mean)
+        return cls(*(each.sum(axis=(1, 2)) / len(mean) for each in both))
 
 
 @documented
@@ -113,9 +131,9 @@ def importance_table(scene: Scene, interval: float = 0.9) -> pd.DataFrame:
         figures.append((name, *mean_and_error(moved, np.ones(len(rows)))))
     table = pd.DataFrame(figures, columns=["input", "importance", "se"])
     table = table.sort_values("importance", ascending=False, kind="stable")
+    found = _importance_sizes(scene, rows, donors, table.index.tolist())
     sizes, errors = table["importance"].to_numpy(), table["se"].to_numpy()
-    draws = _importance_draws(scene, rows, donors, table.index.tolist())
-    judged = _judged(scene.fitted, draws - draws.mean(axis=0) + sizes, errors, interval)
+    judged = _judged(scene.fitted, sizes, errors, found, interval)
     return table.assign(**judged).reset_index(drop=True)
 
 
@@ -129,57 +147,56 @@ def interaction_table(
     top = [names.index(name) for name in importances["input"][:_MOST_PAIRED]]
 
     def scores(*inputs: int) -> tuple[np.ndarray, np.ndarray]:
-        return _scores(scene.fitted, scene.draws(_swapped(rows, donors, inputs)))
+        return _scores(scene.fitted, scene.own_draws(_swapped(rows, donors, inputs)))
 
     neither, alone = scores(), {index: scores(index) for index in top}
     pairs = list(combinations(top, 2))
-    draws, errors = np.empty((len(neither[0]), len(pairs))), np.empty(len(pairs))
+    found, errors = [], np.empty(len(pairs))
     for place, (a, b) in enumerate(pairs):
         values, slopes = zip(neither, scores(a, b), alone[a], alone[b], strict=True)
         excess = np.nan_to_num(values[0] + values[1] - values[2] - values[3])
-        by_row = np.mean(_along_the_mean(excess) * np.mean(slopes, axis=0), axis=2)
-        draws[:, place] = by_row.mean(axis=1)
-        errors[place] = mean_and_error(by_row.mean(axis=0), np.ones(size))[1]
-    draws, errors = draws.round(6) + 0.0, errors.round(6)  # What is left of an exact 0.
+        excess[np.abs(excess) < _ROUNDING] = 0
+        excess *= np.mean(slopes, axis=0) / excess.shape[2]
+        found.append(_Sizes.of(excess))
+        errors[place] = mean_and_error(np.abs(excess.mean(axis=0)).sum(axis=1), np.ones(size))[1]
     table = pd.DataFrame([(names[a], names[b]) for a, b in pairs], columns=["first", "second"])
-    table = table.assign(
-        strength=draws.mean(axis=0), **_judged(scene.fitted, draws, errors, interval)
-    )
+    strength = np.array([each.along.mean() for each in found])
+    judged = _judged(scene.fitted, strength, errors, found, interval)
+    table = table.assign(strength=strength, **judged)
     return table.sort_values("strength", ascending=False, kind="stable", ignore_index=True)
 
 
-def _importance_draws(
+def _importance_sizes(
     scene: Scene, rows: np.ndarray, donors: np.ndarray, inputs: list[int]
-) -> np.ndarray:
-    """(draw, input)."""
+) -> list[_Sizes]:
     sizes = [_rows_for_draws(scene.fitted, most) for most in _ROWS_FOR_DRAWS]
-    before, found = scene.draws(rows[: sizes[0]]), []
+    before, found = scene.own_draws(rows[: sizes[0]]), []
     for place, index in enumerate(inputs):
         size = sizes[place >= _N_LEADING]
-        change = scene.draws(_swapped(rows[:size], donors[:size], (index,))) - before[:, :size]
-        found.append(_along_the_mean(change).sum(axis=2).mean(axis=1) / 2)
-    return np.column_stack(found)
+        after = scene.own_draws(_swapped(rows[:size], donors[:size], (index,)))
+        found.append(_Sizes.of((after - before[:, :size]) / 2))
+    return found
 
 
 def _rows_for_draws(fitted: Fitted, most: int) -> int:
     return min(most, max(20, 2000 // len(fitted.labels.values)))
 
 
-def _along_the_mean(changes: np.ndarray) -> np.ndarray:
-    return changes * np.sign(changes.mean(axis=0))
-
-
 def _judged(
-    fitted: Fitted, draws: np.ndarray, errors: np.ndarray, interval: float
+    fitted: Fitted, sizes: np.ndarray, errors: np.ndarray, found: list[_Sizes], interval: float
 ) -> dict[str, np.ndarray]:
-    """The columns `low`, `high` and `clear`, from (draw, row of the table)."""
-    sizes, counts = draws.mean(axis=0), fitted.origin.class_weight
+    """The columns `low`, `high` and `clear`, for estimated `sizes` with `errors` of averaging."""
+    counts = fitted.origin.class_weight
     clear = sizes >= min(_NEGLIGIBLE, _NEGLIGIBLE_SHARE * (1 - counts.max() / counts.sum()))
     if not fitted.posterior.has_draws:
         return {"clear": clear}
-    low, high = bounds(sizes, draws, errors, interval)
-    needed = -ndtri(_FALSE_ALARMS / 2 / max(len(sizes), 1)) * draws.std(axis=0)
-    clear &= (sizes > needed) & (bounds(sizes, draws, errors, 0.9)[0] > 0)
+    if not found:
+        return {"low": sizes, "high": sizes, "clear": clear}
+    along, departure = np.stack(found, axis=2)
+    mean, z = along.mean(axis=0), -ndtri(_FALSE_ALARMS / 2 / len(sizes))
+    clear &= (mean > z * along.std(axis=0)) & (np.quantile(along, 0.05, axis=0) > 0)
+    clear &= mean > departure.mean(axis=0) + z * departure.std(axis=0)
+    low, high = bounds(sizes, along - mean + sizes, errors, interval)
     return {"low": np.maximum(low, 0), "high": high, "clear": clear}
 
 

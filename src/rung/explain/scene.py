@@ -1,6 +1,5 @@
 """A model with the rows to explain it on, and the values that its inputs are tried at."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
@@ -12,7 +11,7 @@ from scipy.special import ndtri
 
 from rung.core.data import blocks, row_hashes
 from rung.core.extremes import usual_range
-from rung.core.posterior import spread_drawer
+from rung.core.posterior import Drawer, spread_drawer
 from rung.errors import RungError, no_such
 from rung.estimators.pipelines import Explainable, Subject
 from rung.fitted import Fitted
@@ -62,13 +61,21 @@ class Scene:
         return np.lexsort([row_hashes(self.x), unordered])
 
     @cached_property
-    def draws(self) -> Callable[[np.ndarray], np.ndarray]:
+    def draws(self) -> Drawer:
         """From encoded rows to (draw, row, level), for at most a thousand of the draws."""
+        return self._drawer(own=False)
+
+    @cached_property
+    def own_draws(self) -> Drawer:
+        """As `draws`, by `Posterior.own_drawer`."""
+        return self._drawer(own=True)
+
+    def _drawer(self, own: bool) -> Drawer:
         posterior = self.fitted.posterior
         n_all = prod(posterior.shape)
         n_kept, width = min(n_all, _MOST_DRAWS), n_all * len(self.fitted.labels.values)
         with one_blas_thread():
-            draw = spread_drawer(posterior, np.arange(n_kept), n_kept)
+            draw = spread_drawer(posterior, np.arange(n_kept), n_kept, own)
 
         def draws(x: np.ndarray) -> np.ndarray:
             with one_blas_thread():

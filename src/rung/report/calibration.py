@@ -132,6 +132,8 @@ def _examined(
     mean_gap = sum(gap.weight * gap.size for gap in alone) / whole.weight
     by_bins = np.linalg.norm([gap.weight * gap.error for gap in alone]) / whole.weight
     bound = mean_gap + stdtrit(whole.freedom, _CONFIDENCE) * max(whole.error, by_bins)
+    # A very sure model shows no variance until it misses, and 3 misses in n can go unseen.
+    bound = max(bound, 3 / cases.worth(happened))
     rate = max(min(whole.expected, 1 - whole.expected), 1e-12)
     allowed = min(_MOST_ERROR, _MOST_SHARE * rate)
     return _Event(name, list(gaps.values()), min(bound, 1.0), allowed, learnt)

@@ -42,11 +42,16 @@ def held_out(subject: Subject, X: Any, given: GivenRows) -> Evidence:
         return _by_refits(fitted, refit, reason)
     if not overlap.holds_training_rows:
         source = f"{rows.cases.sum():,.0f} new cases that the model was not fitted on"
+        if fitted.origin.n_groups:
+            source += ", though any from a group that it saw will flatter it"
         return _direct(fitted, rows, source)
+    if rows.group is not None:
+        matches = np.isin(rows.group, rows.group[matches])
     if fitted.origin.repeats < _FEW_REPEATS and rows.cases[~matches].sum() >= _FEWEST_NEW_CASES:
         source = (
             f"the {rows.cases[~matches].sum():,.0f} new cases in this table; its other "
-            f"{rows.cases[matches].sum():,.0f} are training rows, and were not scored"
+            f"{rows.cases[matches].sum():,.0f} are training rows"
+            f"{'' if rows.group is None else ' or in their groups'}, and were not scored"
         )
         return _direct(fitted, rows.reweighted(rows.weight * ~matches), source)
     return _by_refits(fitted, refit, "this table holds training rows")

@@ -97,6 +97,8 @@ def _effects(fitted: Fitted, coefficients: Coefficients, interval: float) -> Tab
     )
     if coefficients.prior_scale >= _WIDE_PRIOR - 1e-9:
         note = "The prior is wide, so these are hardly shrunk towards no effect."
+    if any(change.kind == "pooled" for change in coefficients.changes):
+        note += " Categories set against a typical one are shrunk towards it, whatever the prior."
     if len(table) > len(rows):
         note += f" These are the first {len(rows)} of {len(table):,}; odds_ratios() gives all."
     title = f"Effects on a higher level, with {100 * interval:g}% intervals"

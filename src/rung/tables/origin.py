@@ -7,9 +7,10 @@ import numpy as np
 
 from rung.core.data import Data, blocks, row_hashes
 from rung.core.soundness import POSITIVE, check_array, check_range, require
-from rung.tables.weights import WeightKind
+from rung.tables.weights import WeightKind, share_with_other_labels
 
 MOST_MARKS = 1_000_000
+_FREQUENCIES_FROM = 0.1
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,12 @@ class Origin:
                 f"{self.n_rows:,} rows."
             )
         return ""
+
+    def with_repeats_of(self, unweighted: Data) -> "Origin":
+        """Counts tell how often cases match by chance only in a table of frequencies."""
+        if self.weighting != "counts" or share_with_other_labels(unweighted) >= _FREQUENCIES_FROM:
+            return self
+        return replace(self, repeats=_repeats(unweighted.weight))
 
     def in_groups(self, groups: Any, n_groups: int) -> "Origin":
         return replace(self, group=_name_of(groups), n_groups=n_groups)
@@ -134,19 +141,22 @@ def origin_of(
 ) -> Origin:
     """`y` and `weight` give only their names, if they have any."""
     counts = marks.counts
-    # Fractional counts are not numbers of twins.
-    repeats = float(counts[counts > 1].sum() / counts.sum()) if not (counts % 1).any() else 0.0
     return Origin(
         _name_of(y),
         _name_of(weight),
         class_weight,
         marks.values,
         counts.astype(np.float32),
-        repeats,
+        _repeats(counts),
         notices,
         weighting=weighting,
         n_rows=n_rows,
     )
+
+
+def _repeats(counts: np.ndarray) -> float:
+    """Fractional counts are not numbers of twins."""
+    return 0.0 if (counts % 1).any() else float(counts[counts > 1].sum() / counts.sum())
 
 
 def _name_of(series: Any) -> str | None:

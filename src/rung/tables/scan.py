@@ -147,6 +147,7 @@ def scan(x: Any, y: Any, weight: Any, order: Order, weighting: Weighting = "auto
         *suspects(schema, contents.unweighted),
     )
     origin = origin_of(contents.marks, totals, y, weight, notices, kind, weights.n_rows)
+    origin = origin.with_repeats_of(contents.unweighted)
     training = Training(schema, labels, replace(sample, sampling=kind == "sampling"), origin)
     return Scanned(partitions, encode, training, summaries, whole)
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from rung.core.data import Data, row_hashes
-from rung.core.features import Limits, learn_limits
+from rung.core.features import MAX_LEVELS, Limits, learn_limits
 from rung.errors import listed
 from rung.tables.frames import Table
 from rung.tables.labels import Labels
@@ -31,8 +31,23 @@ def notices(schema: Schema, labels: Labels, data: Data, unweighted: Data) -> tup
             f"There are more columns ({data.x.shape[1]:,}) than rows ({data.cases.sum():,.0f}), "
             "so the prior matters: expect wide intervals."
         )
+    if nested := _nested_in_groups(schema, data):
+        found.append(
+            "Columns of many categories that each lie within one group say nothing of a new group, "
+            f"and have next to no effect: {listed(nested)}. To predict more rows of the same "
+            "groups, fit without groups."
+        )
     extreme = extreme_values(schema, data.x, learn_limits(data))
     return (*found, *unseen_levels(labels), *extreme, *suspects(schema, unweighted))
+
+
+def _nested_in_groups(schema: Schema, data: Data) -> list[str]:
+    names = []
+    for source in np.flatnonzero(data.n_levels > MAX_LEVELS) if data.group is not None else ():
+        n_groups = pd.Series(data.group).groupby(data.x[:, source]).transform("nunique")
+        if np.average(n_groups > 1, weights=data.weight) < 0.1:
+            names.append(schema.names[source])
+    return names
 
 
 def unseen_levels(labels: Labels) -> tuple[str, ...]:

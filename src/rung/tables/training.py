@@ -63,6 +63,7 @@ def encode_training(
     found += numbers_held_as_text(schema, as_table(X)) + notices(schema, labels, data, plain)
     series = None if weight is None or np.isscalar(weight) else as_series(weight, "sample_weight")
     origin = origin_of(Marks.of(data), data.class_weight, target, series, found, kind, n_rows)
+    origin = origin.with_repeats_of(plain)
     if data.group is not None:
         origin = origin.in_groups(as_series(groups, "groups"), len(np.unique(data.group)))
     return Training(schema, labels, data, origin)

@@ -98,6 +98,12 @@ def as_sampling_weights(weight: np.ndarray) -> np.ndarray:
     return shares * (math.fsum(shares) / math.fsum(shares**2))
 
 
+def share_with_other_labels(rows: Data) -> float:
+    """The share of merged rows whose inputs also occur with another label."""
+    n_labels = np.unique(row_hashes(rows.x), return_counts=True)[1]
+    return float(n_labels[n_labels > 1].sum() / len(rows.y))
+
+
 def doubts(totals: Totals, rows: Data) -> tuple[str, ...]:
     """A notice if whole weights look like a population's. `rows` are merged without weights.
 
@@ -106,8 +112,7 @@ def doubts(totals: Totals, rows: Data) -> tuple[str, ...]:
     mean = totals.largest * totals.total / totals.n_rows
     if mean < _DOUBTFUL_MEAN:
         return ()
-    n_labels = np.unique(row_hashes(rows.x), return_counts=True)[1]
-    if rows.weight.mean() < 1.1 and n_labels[n_labels > 1].sum() >= len(rows.y) / 2:
+    if rows.weight.mean() < 1.1 and share_with_other_labels(rows) >= 0.5:
         return ()
     return (
         f"The weights are whole numbers, so they are taken as counts: {mean * totals.n_rows:,.0f} "

@@ -56,6 +56,14 @@ class Cases:
         """How many independent cases or groups, of equal weight, these are worth."""
         return effective_size(self.weight, self.group)
 
+    def worth(self, happened: np.ndarray) -> float:
+        """How many independent cases would give a rate as surely, but no fewer than the groups."""
+        if self.group is None:
+            return self.n_effective
+        rate, error = mean_and_error(1.0 * happened, self.weight, self.group)
+        size = rate * (1 - rate) / error**2 if error > 1e-9 else 0.0
+        return min(self.n_effective, max(size, self.n_independent))
+
     def scores(self, ordered: bool, costs: np.ndarray | None) -> dict[str, float]:
         """The mean of each loss, and under `<name>_se` its standard error."""
         out = {}

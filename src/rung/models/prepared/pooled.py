@@ -64,10 +64,14 @@ class PooledPosterior(Wrapper):
     def proba(self, x: np.ndarray) -> np.ndarray:
         return self.inner.proba(self._passed(x))
 
-    def drawer(self) -> Drawer:
+    def own_drawer(self) -> Drawer:
         draw = self.inner.drawer()
+        return lambda x: draw(self._passed(x))
+
+    def drawer(self) -> Drawer:
+        draw = self.own_drawer()
         if not self.has_draws:
-            return lambda x: draw(self._passed(x))
+            return draw
         size = (*self.shape, _N_STREAMS, self.n_scores)
         noise = np.random.default_rng(0).standard_normal(size, dtype=np.float32)
 
@@ -76,7 +80,7 @@ class PooledPosterior(Wrapper):
                 noise[:, :, (codes + 97 * each.source) % _N_STREAMS] * each.sd[codes]
                 for each, codes in zip(self.inputs, self._codes(x), strict=True)
             ]
-            return _shifted(draw(self._passed(x)), np.sum(shifts, axis=0))
+            return _shifted(draw(x), np.sum(shifts, axis=0))
 
         return draws
 

@@ -35,6 +35,9 @@ class UnseenLevels(Wrapper):
         draw, by_draw = self.inner.drawer(), shares.reshape(*self.shape, *counts.shape)
         return lambda x: np.maximum(draw(x) @ nearest @ by_draw, 1e-16)
 
+    def own_drawer(self) -> Drawer:
+        return self.inner.own_drawer()
+
     def check(self, n_levels: np.ndarray, n_classes: int) -> None:
         check_array("the levels' numbers of cases", self.class_weight, (n_classes,), 0)
         require(self.class_weight.any(), "no level was seen")
