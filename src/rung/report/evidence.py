@@ -29,6 +29,7 @@ class Evidence:
     cases: Cases
     baseline: Cases
     source: str
+    grouped: bool = False
 
 
 def held_out(subject: Subject, X: Any, given: GivenRows) -> Evidence:
@@ -61,7 +62,7 @@ def _direct(fitted: Fitted, rows: Data, source: str) -> Evidence:
     cases = Cases.of(rows, fitted.proba(rows.x))
     counts = fitted.origin.class_weight + 0.5
     baseline = replace(cases, proba=np.tile(counts / counts.sum(), (len(rows.y), 1)))
-    return Evidence(cases, baseline, source)
+    return Evidence(cases, baseline, source, rows.group is not None)
 
 
 def _by_refits(fitted: Fitted, refit: Refit, reason: str) -> Evidence:
@@ -75,7 +76,7 @@ def _by_refits(fitted: Fitted, refit: Refit, reason: str) -> Evidence:
     cases, _ = cross_predict(rng, fitted.name, quick, folds, fitted.labels.ordered, fitted.n_jobs)
     whole = "" if folds.data.group is None else ", in whole groups"
     source = f"{cases.n_cases:,.0f} cases held out by {how}{whole}, since {reason}"
-    return Evidence(cases, folds.baseline(), source)
+    return Evidence(cases, folds.baseline(), source, folds.data.group is not None)
 
 
 def _has_many_groups(data: Data) -> bool:

@@ -18,7 +18,7 @@ def findings(fitted: Fitted, evidence: Evidence, importance: pd.DataFrame) -> li
         worth,
         _convergence(fitted.diagnostics),
         calibration(evidence.cases, fitted.labels),
-        _drivers(importance, bool(worth.good)),
+        _drivers(importance, bool(worth.good), evidence.grouped),
     ]
 
 
@@ -32,7 +32,7 @@ def _convergence(verdict: Diagnostics) -> Finding:
     )
 
 
-def _drivers(importance: pd.DataFrame, better: bool) -> Finding:
+def _drivers(importance: pd.DataFrame, better: bool, grouped: bool) -> Finding:
     """`better` is whether the model is clearly better than the baseline."""
     question, shown = "What drives it?", importance[importance["clear"]]
     top = shown[shown["importance"] >= shown["importance"].max() / 5][:_MOST_DRIVERS]
@@ -47,4 +47,6 @@ def _drivers(importance: pd.DataFrame, better: bool) -> Finding:
     )
     if not better:
         detail += " The model is not shown to beat the baseline, so this may be chance."
+    elif grouped:
+        detail += " This takes rows as independent, so with groups a lesser one may be chance."
     return Finding(question, ", ".join(top["input"]) + ".", detail, None)
