@@ -17,7 +17,7 @@ from rung.report.evidence import Evidence
 from rung.report.quality import quality
 from rung.tables.labels import Labels
 from rung.validation.folds import Cases
-from tests.support import ORDER, SHORT_RUNS, expecting, graded_table, make
+from tests.support import ORDER, SHORT_RUNS, evidence, expecting, graded_table, make
 
 pytestmark = SHORT_RUNS
 BINARY = Labels(("paid", "default"), (True, True), ordered=False)
@@ -31,9 +31,9 @@ def counted(counts, proba):
 
 def judged(counts, proba):
     shares = np.sum(counts, axis=0) / np.sum(counts)
-    evidence = Evidence(counted(counts, proba), counted(counts, [shares] * len(counts)), "these")
+    both = Evidence(counted(counts, proba), counted(counts, [shares] * len(counts)), "these")
     size = len(shares)
-    return quality(evidence, Labels(tuple(range(size)), (True,) * size, ordered=True))
+    return quality(both, Labels(tuple(range(size)), (True,) * size, ordered=True))
 
 
 def test_a_rare_label_is_judged_against_its_rate():
@@ -151,3 +151,9 @@ def test_pooled_categories_and_unseen_levels_are_no_interaction():
     model = make("linear", [0, 9, 1, 2]).fit(x, np.digitize(score, [-1, 1]))
     assert rung.importance(model, x)["clear"].all()
     assert not rung.interactions(model, x)["strength"].any()
+
+
+@pytest.mark.parametrize(("n_rows", "n_held"), [(3000, 3000), (5000, 3000), (20_000, 4000)])
+def test_a_larger_table_is_not_judged_on_fewer_cases(n_rows, n_held):
+    x, y, *_ = World(n_rows).study(np.random.default_rng(0))
+    assert evidence(make("linear").fit(x, y), x, y).cases.n_cases == n_held

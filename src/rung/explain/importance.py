@@ -3,7 +3,8 @@
 The size of a change is above 0 in every draw, even for an input that does nothing. So each draw's
 change is measured along the posterior mean's, which makes it negative where the draw disagrees.
 That direction comes from the same data, which favours an input with many parameters. So to be
-clear, the mean change must also be larger than the draws' departures from it.
+clear, the mean change must also be larger than the draws' departures from it, or have a trend with
+the input's value, which is a direction that the data did not choose.
 """
 
 from itertools import combinations
@@ -11,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
+from scipy.special import ndtr, ndtri
 
 from rung.core.data import mean_and_error
 from rung.estimators import options
@@ -39,17 +40,24 @@ _ROUNDING = 1e-4
 
 
 class _Sizes(NamedTuple):
-    """For each draw, the size of a change along the mean one, and of its departure from that."""
+    """For each draw, the size of a change along the mean one, and of its departure from that.
+
+    `trend_chance` is the chance of so steady a rise or fall with the inputs, if there is none.
+    """
 
     along: np.ndarray
     departure: np.ndarray
+    trend_chance: float
 
     @classmethod
-    def of(cls, changes: np.ndarray) -> "_Sizes":
-        """From (draw, row, part): summed over the parts, and averaged over the rows."""
+    def of(cls, changes: np.ndarray, steps: np.ndarray) -> "_Sizes":
+        """`changes` is (draw, row, part), and `steps` is how each row's inputs moved."""
         mean = changes.mean(axis=0)
-        both = changes * np.sign(mean), np.abs(changes - mean)
-        return cls(*(each.sum(axis=(1, 2)) / len(mean) for each in both))
+        along, departure = changes * np.sign(mean), np.abs(changes - mean)
+        trend = np.sign(np.nan_to_num(steps)).prod(axis=1) @ changes
+        z = np.abs(trend.mean(axis=0)) / np.maximum(trend.std(axis=0), _TINY)
+        along, departure = (each.sum(axis=(1, 2)) / len(mean) for each in (along, departure))
+        return cls(along, departure, 2 * len(z) * ndtr(-z.max()))
 
 
 @documented
@@ -157,7 +165,7 @@ def interaction_table(
         excess = np.nan_to_num(values[0] + values[1] - values[2] - values[3])
         excess[np.abs(excess) < _ROUNDING] = 0
         excess *= np.mean(slopes, axis=0) / excess.shape[2]
-        found.append(_Sizes.of(excess))
+        found.append(_Sizes.of(excess, (donors / 2 - rows / 2)[:, [a, b]]))
         errors[place] = mean_and_error(np.abs(excess.mean(axis=0)).sum(axis=1), np.ones(size))[1]
     table = pd.DataFrame([(names[a], names[b]) for a, b in pairs], columns=["first", "second"])
     strength = np.array([each.along.mean() for each in found])
@@ -174,7 +182,8 @@ def _importance_sizes(
     for place, index in enumerate(inputs):
         size = sizes[place >= _N_LEADING]
         after = scene.own_draws(_swapped(rows[:size], donors[:size], (index,)))
-        found.append(_Sizes.of((after - before[:, :size]) / 2))
+        steps = donors[:size, [index]] / 2 - rows[:size, [index]] / 2
+        found.append(_Sizes.of((after - before[:, :size]) / 2, steps))
     return found
 
 
@@ -192,10 +201,11 @@ def _judged(
         return {"clear": clear}
     if not found:
         return {"low": sizes, "high": sizes, "clear": clear}
-    along, departure = np.stack(found, axis=2)
+    along, departure, trend_chance = map(np.transpose, zip(*found, strict=True))
     mean, z = along.mean(axis=0), -ndtri(_FALSE_ALARMS / 2 / len(sizes))
     clear &= (mean > z * along.std(axis=0)) & (np.quantile(along, 0.05, axis=0) > 0)
-    clear &= mean > departure.mean(axis=0) + z * departure.std(axis=0)
+    stands_out = mean > departure.mean(axis=0) + z * departure.std(axis=0)
+    clear &= stands_out | (trend_chance < _FALSE_ALARMS / len(sizes))
     low, high = bounds(sizes, along - mean + sizes, errors, interval)
     return {"low": np.maximum(low, 0), "high": high, "clear": clear}
 

@@ -13,11 +13,11 @@ from rung.tables.training import GivenRows
 from rung.validation.folds import Cases, cross_predict, make_folds
 
 N_FOLDS = 5
-# From this many rows on, one fold holds enough of them, and saves four fits.
-_ONE_FOLD_FROM = 2500
+# Folds are fitted until they have held out so many cases, groups, and cases without the commonest
+# label. The verdicts need no more.
+_ENOUGH = (2500, 100, 100)
 # Folds give only mean probabilities, which need far less sampling than intervals do.
 _FOLD_EFFORT = 0.2
-_ONE_FOLD_FROM_GROUPS = 500
 _FEWEST_NEW_CASES = 30
 _FEW_REPEATS = 0.05
 
@@ -69,9 +69,9 @@ def _by_refits(fitted: Fitted, refit: Refit, reason: str) -> Evidence:
     rng = np.random.default_rng(0)
     folds = make_folds(rng, refit.rows, N_FOLDS)
     how = f"{len(folds.held)}-fold cross-validation"
-    if len(folds.data.y) >= _ONE_FOLD_FROM and _has_many_groups(folds.data):
-        folds = folds._replace(held=folds.held[:1])
-        how = "a refit that left out a fifth of the rows"
+    if (n_needed := _folds_needed(folds.data)) < len(folds.held):
+        how = f"{n_needed} of the folds of {how}"
+        folds = folds._replace(held=folds.held[:n_needed])
     quick = refit.model.with_effort(_FOLD_EFFORT)
     cases, _ = cross_predict(rng, fitted.name, quick, folds, fitted.labels.ordered, fitted.n_jobs)
     whole = "" if folds.data.group is None else ", in whole groups"
@@ -79,5 +79,10 @@ def _by_refits(fitted: Fitted, refit: Refit, reason: str) -> Evidence:
     return Evidence(cases, folds.baseline(), source, folds.data.group is not None)
 
 
-def _has_many_groups(data: Data) -> bool:
-    return data.group is None or effective_size(data.weight, data.group) >= _ONE_FOLD_FROM_GROUPS
+def _folds_needed(data: Data) -> int:
+    sizes = (
+        min(len(data.y), data.weight.sum()),
+        effective_size(data.weight, data.group),
+        max(data.weight.sum() - data.class_weight.max(), 1),
+    )
+    return int(np.ceil(N_FOLDS * np.max(np.divide(_ENOUGH, sizes))))
