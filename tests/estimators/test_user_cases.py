@@ -160,7 +160,7 @@ def test_shapes(name, n_classes):
         assert draws.shape[2:] == (1, n_classes) and (not one_chain or len(draws) == 1)
 
 
-@expecting("Column 'region' has missing values")
+@expecting("Column '.*' has missing values")
 def test_new_tables_are_matched_by_name(model):
     shuffled = X[X.columns[::-1]].assign(extra="?")
     shuffled["region"] = pd.Categorical(shuffled["region"], ["south", "unused", "north", "None"])

@@ -157,3 +157,10 @@ def test_pooled_categories_and_unseen_levels_are_no_interaction():
 def test_a_larger_table_is_not_judged_on_fewer_cases(n_rows, n_held):
     x, y, *_ = World(n_rows).study(np.random.default_rng(0))
     assert evidence(make("linear").fit(x, y), x, y).cases.n_cases == n_held
+
+
+def test_a_gp_is_as_unsure_of_a_middle_level_as_its_count_allows():
+    x, y, *_ = World(300).study(np.random.default_rng(0), signal=0)
+    draws = make("gp").fit(x, y).sample_proba(x)[0, :, :, 1].mean(axis=1)
+    share = np.mean(y == 1)
+    assert draws.std() == pytest.approx(np.sqrt(share * (1 - share) / 300), rel=0.15)

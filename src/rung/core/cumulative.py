@@ -18,6 +18,20 @@ def level_proba(below: np.ndarray) -> np.ndarray:
     return np.maximum(p, 1e-16, out=p)
 
 
+def in_order(drawn: np.ndarray, mean: np.ndarray, root: np.ndarray) -> np.ndarray:
+    """Normal (draw, cut) cut points, with gaps made log-normal of the same mean and variance.
+
+    So no gap is negative. The surest cut point stays as drawn.
+    """
+    gaps, spread = np.diff(mean), np.sqrt(np.sum(np.diff(root, axis=0) ** 2, axis=1))
+    log_spread = np.sqrt(np.log1p((spread / gaps) ** 2))
+    z = (np.diff(drawn) - gaps) / spread
+    drawn_gaps = gaps * np.exp(log_spread * (z - log_spread / 2))
+    cuts = np.cumsum(np.pad(drawn_gaps, ((0, 0), (1, 0))), axis=1)
+    surest = [np.argmin(np.sum(root**2, axis=1))]
+    return cuts + (drawn[:, surest] - cuts[:, surest])
+
+
 class Interval(NamedTuple):
     """log(F(upper) - F(lower)) for each row, and what its derivatives are made of.
 

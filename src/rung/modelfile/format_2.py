@@ -7,6 +7,7 @@ from rung.modelfile import format_1 as earlier
 from rung.modelfile.codecs import COUNT, NUMBER, TRUTH, Codec, Coded, OneOf, Record, TupleOf
 from rung.modelfile.format_1 import MATRIX, VECTOR
 from rung.modelfile.recipes import Recipes
+from rung.models.gp.posterior import UnsureCutsPosterior
 from rung.models.linear.posterior import LinearPosterior
 from rung.models.prepared.pooled import PooledInput, PooledPosterior
 from rung.models.prepared.unseen import UnseenLevels
@@ -29,10 +30,13 @@ ORIGIN = _with(earlier.ORIGIN, {
 # Format 1's linear record stays, for a model of that format that is saved again.
 _POSTERIOR: Codec = OneOf(lambda: (
     earlier.LINEAR, earlier.GP, earlier.SVM, earlier.MARS, earlier.TREE, earlier.NEIGHBOURS,
-    LINEAR, STACK, POOLED, UNSEEN,
+    LINEAR, GP, STACK, POOLED, UNSEEN,
 ))
 LINEAR: Record = Record("CheckedLinearPosterior", LinearPosterior, {
     **earlier.LINEAR.fields, "prior_scale": NUMBER, "sampled": MATRIX,
+})
+GP: Record = Record("UnsureCutsGPPosterior", UnsureCutsPosterior, {
+    **earlier.GP.fields, "cut_root": MATRIX,
 })
 STACK: Record = _with(earlier.STACK, {"members": TupleOf(_POSTERIOR)})
 _POOLED_INPUT = Record("PooledInput", PooledInput, {

@@ -16,7 +16,7 @@ from rung.core.posterior import with_watched_draws
 from rung.models.gp.hyper import Inference, Search
 from rung.models.gp.inference import laplace
 from rung.models.gp.loo import with_hyperparameters_fixed, without_their_say
-from rung.models.gp.posterior import GPPosterior
+from rung.models.gp.posterior import GPPosterior, UnsureCutsPosterior
 from rung.runtime import progress
 from rung.runtime.parallel import one_blas_thread
 
@@ -89,6 +89,9 @@ class GPModel(Model):
             notes.append(
                 f"The table is large, so {len(inducing)} inducing points stand for its rows."
             )
+        if data.n_classes > 2:
+            score = basis.times(basis.weights(data.weight * evidence.sites.shift))
+            posterior = UnsureCutsPosterior.of(posterior, data, score)
         converged = converged and evidence.converged
         verdict = optimised(converged, "the length scale, noise and cut points", tuple(notes))
         fixed = with_hyperparameters_fixed(basis, data, hyper.cuts, evidence.sites)

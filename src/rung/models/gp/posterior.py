@@ -1,18 +1,23 @@
 """The posterior of an ordinal Gaussian process."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import ndtr
 
-from rung.core.cumulative import level_proba
+from rung.core.cumulative import cumulative_sums, in_order, level_proba, with_unseen_levels
+from rung.core.data import Data
 from rung.core.features import Features
 from rung.core.links import PROBIT, Link
+from rung.core.newton import cholesky
 from rung.core.posterior import Drawer, Posterior
 from rung.core.soundness import LARGE, check_array, check_range, check_rising
 from rung.models.gp.kernel import kernel
 
 N_DRAWS = 1000
+# The prior precision of a cut point, in units of the noise. It keeps their variance below a half.
+_CUT_PRECISION = 2.0
 
 
 @dataclass(frozen=True)
@@ -54,13 +59,18 @@ class GPPosterior(Posterior):
 
     def drawer(self) -> Drawer:
         noise = np.random.default_rng(self.seed).standard_normal((N_DRAWS, len(self.mean) + 1))
+        below = self._drawn_below()
 
         def draws(x: np.ndarray) -> np.ndarray:
             mean, loadings, unexplained = self._parts(x)
             score = mean + noise[:, 1:] @ loadings.T + noise[:, :1] * np.sqrt(unexplained)
-            return level_proba(ndtr(self.cuts - score[None, :, :, None]))
+            return level_proba(below(score[:, :, None]))[None]
 
         return draws
+
+    def _drawn_below(self) -> Callable[[np.ndarray], np.ndarray]:
+        """From (draw, row, 1) scores to cumulative probabilities."""
+        return lambda score: ndtr(self.cuts - score)
 
     def check(self, n_levels: np.ndarray, n_classes: int) -> None:
         self.features.check(n_levels)
@@ -72,3 +82,37 @@ class GPPosterior(Posterior):
         check_array("the whitening matrix", self.whiten, (n_points, n_points))
         check_array("the weights", self.mean, (n_points,))
         check_array("the root of the weights' covariance", self.root, (n_points, n_points))
+
+
+@dataclass(frozen=True)
+class UnsureCutsPosterior(GPPosterior):
+    """Its draws also vary the cut points, by `cut_root @ z`, or middle levels would be too sure.
+
+    Their variance is taken out of the noise, so the mean probabilities stay as they are.
+    """
+
+    cut_root: np.ndarray
+
+    @classmethod
+    def of(cls, fixed: GPPosterior, data: Data, score: np.ndarray) -> "UnsureCutsPosterior":
+        """By the likelihood's curvature in the cut points, at the training rows' mean `score`."""
+        rows = with_unseen_levels(score[:, None], data.y, data.weight, data.n_classes)
+        curvature = cumulative_sums(PROBIT, *rows, np.append(fixed.cuts, 1.0)).curvature[:-1, :-1]
+        precision = curvature + _CUT_PRECISION * np.eye(len(fixed.cuts))
+        root = np.linalg.inv(cholesky(precision)).T
+        # A shift of all cut points is one of the score, which has its own uncertainty.
+        root = root - precision.sum(axis=0) @ root / precision.sum()
+        return cls(**vars(fixed), cut_root=np.ascontiguousarray(root))
+
+    def _drawn_below(self) -> Callable[[np.ndarray], np.ndarray]:
+        z = np.random.default_rng([self.seed, 1]).standard_normal((N_DRAWS, len(self.cuts)))
+        cuts = in_order(self.cuts + z @ self.cut_root.T, self.cuts, self.cut_root)[:, None]
+        noise = np.sqrt(1 - np.minimum(cuts.var(axis=0), 1 / _CUT_PRECISION))
+        return lambda score: np.maximum.accumulate(ndtr((cuts - score) / noise), axis=2)
+
+    def check(self, n_levels: np.ndarray, n_classes: int) -> None:
+        super().check(n_levels, n_classes)
+        check_array("the root of the cut points' covariance", self.cut_root, (n_classes - 1,) * 2)
+        spread = np.linalg.norm(np.diff(self.cut_root, axis=0), axis=1)
+        check_range("the gap between two cut points", np.diff(self.cuts), 1 / LARGE)
+        check_range("the spread of the gap between two cut points", spread, 1 / LARGE)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from rung.core.cumulative import level_proba
+from rung.core.cumulative import in_order, level_proba
 from rung.core.data import blocks
 from rung.core.features import MISSING, NUMBER, STEP, Features
 from rung.core.links import Link
@@ -135,18 +135,12 @@ class LinearPosterior(Posterior):
 
     def _drawn_parameters(self) -> tuple[np.ndarray, np.ndarray]:
         """(draw, feature) slopes, and (draw, cut) cut points."""
-        n_cuts, surest = self.n_cuts, self._surest_cut
+        n_cuts = self.n_cuts
         if len(self.sampled):
             return self.sampled[:, n_cuts:], self.sampled[:, :n_cuts]
         noise = np.random.default_rng(self.seed).standard_normal((N_DRAWS, len(self.mean)))
         points = self.mean + noise @ self.root.T
-        # Gaps are drawn as log-normal with the same mean and variance, so none is negative.
-        gaps, spread = self._gaps()
-        log_spread = np.sqrt(np.log1p((spread / gaps) ** 2))
-        z = (np.diff(points[:, :n_cuts]) - gaps) / spread
-        drawn_gaps = gaps * np.exp(log_spread * (z - log_spread / 2))
-        cuts = np.cumsum(np.pad(drawn_gaps, ((0, 0), (1, 0))), axis=1)
-        cuts += points[:, [surest]] - cuts[:, [surest]]
+        cuts = in_order(points[:, :n_cuts], self.mean[:n_cuts], self.root[:n_cuts])
         return points[:, n_cuts:], cuts
 
 
