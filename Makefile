@@ -4,7 +4,8 @@ LOCK := $(BIN)/uv pip compile -q pyproject.toml --universal --python-version 3.1
 	--no-header --no-annotate
 # What the quick tier leaves out: slow tests that use the libraries in no further way.
 SLOW := estimator_checks or test_user_cases or test_docs or test_checkpoints or real_refits \
-	or an_edited_file or test_gate_sampler or (test_proofs and not exact_posterior)
+	or an_edited_file or test_gate_sampler or (test_proofs and not exact_posterior) \
+	or test_simulations or those_of_the_exact or hme-mars or hme-mcmc or hme-gp or gp-ep
 
 .PHONY: demo test lint oldest smoke lock
 
