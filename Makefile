@@ -5,7 +5,8 @@ LOCK := $(BIN)/uv pip compile -q pyproject.toml --universal --python-version 3.1
 # What the quick tier leaves out: slow tests that use the libraries in no further way.
 SLOW := estimator_checks or test_user_cases or test_docs or test_checkpoints or real_refits \
 	or an_edited_file or test_gate_sampler or (test_proofs and not exact_posterior) \
-	or test_simulations or those_of_the_exact or hme-mars or hme-mcmc or hme-gp or gp-ep
+	or test_simulations or those_of_the_exact or hme-mars or hme-mcmc or hme-gp or gp-ep \
+	or test_demo or rung.bayes_mars_class
 
 .PHONY: demo test lint oldest smoke lock
 
@@ -21,8 +22,10 @@ lint: .venv/test-ready
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# The cluster's tests compare processes to the last bit, so they wait until the kernels are cached.
 oldest: .venv-oldest/ready
-	.venv-oldest/bin/pytest -q -n 2 --dist worksteal -k 'not ($(SLOW))'
+	.venv-oldest/bin/pytest -q -n 2 --dist worksteal -k 'not ($(SLOW) or test_cluster)'
+	.venv-oldest/bin/pytest -q tests/scale/test_cluster.py -k 'not ($(SLOW))'
 
 smoke: .venv/benchmarks-ready
 	$(BIN)/pytest -q -n 2 --dist worksteal benchmarks

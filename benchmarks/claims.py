@@ -5,6 +5,7 @@ import pandas as pd
 from scipy.optimize import brentq
 from scipy.special import expit, logit
 from sklearn.metrics import log_loss
+from sklearn.model_selection import KFold
 from sklearn.preprocessing import TargetEncoder
 
 import rung
@@ -137,7 +138,7 @@ def many_categories(model: Classifier, n_levels: int, rng: np.random.Generator) 
     y, y_test = np.split(np.digitize(score, [-1.5, 0, 1.5]), [n_rows])
     train, test = x[:n_rows], x[n_rows:]
     pooled = log_loss(y_test, model.fit(train, y).predict_proba(test))
-    encoder = TargetEncoder(target_type="continuous", shuffle=False)
+    encoder = TargetEncoder(target_type="continuous", cv=KFold(5))
     model.fit(train.assign(town=encoder.fit_transform(train[["town"]], y)), y)
     encoded = model.predict_proba(test.assign(town=encoder.transform(test[["town"]])))
     return {"pooled": pooled, "target encoding": log_loss(y_test, encoded)}
