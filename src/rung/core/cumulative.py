@@ -18,17 +18,27 @@ def level_proba(below: np.ndarray) -> np.ndarray:
     return np.maximum(p, 1e-16, out=p)
 
 
+def surest_cut(root: np.ndarray) -> int:
+    """The cut point of least variance, where the cut points vary as `root @ z`."""
+    return int(np.argmin(np.sum(root**2, axis=1)))
+
+
+def gap_spread(root: np.ndarray) -> np.ndarray:
+    """The standard deviation of the gap between each two such cut points."""
+    return np.sqrt(np.sum(np.diff(root, axis=0) ** 2, axis=1))
+
+
 def in_order(drawn: np.ndarray, mean: np.ndarray, root: np.ndarray) -> np.ndarray:
     """Normal (draw, cut) cut points, with gaps made log-normal of the same mean and variance.
 
     So no gap is negative. The surest cut point stays as drawn.
     """
-    gaps, spread = np.diff(mean), np.sqrt(np.sum(np.diff(root, axis=0) ** 2, axis=1))
+    gaps, spread = np.diff(mean), gap_spread(root)
     log_spread = np.sqrt(np.log1p((spread / gaps) ** 2))
     z = (np.diff(drawn) - gaps) / spread
     drawn_gaps = gaps * np.exp(log_spread * (z - log_spread / 2))
     cuts = np.cumsum(np.pad(drawn_gaps, ((0, 0), (1, 0))), axis=1)
-    surest = [np.argmin(np.sum(root**2, axis=1))]
+    surest = [surest_cut(root)]
     return cuts + (drawn[:, surest] - cuts[:, surest])
 
 
@@ -122,6 +132,14 @@ def first_cuts(link: Link, class_weight: np.ndarray) -> np.ndarray:
     """The cut points that give about the observed frequencies at a score of 0."""
     counts = class_weight + 0.5
     return link.quantile(np.cumsum(counts)[:-1] / counts.sum())
+
+
+def sums_with_offset(
+    link: Link, phi: np.ndarray, y: np.ndarray, weight: np.ndarray, point: np.ndarray
+) -> Expansion:
+    """As `cumulative_sums`, with the slope of the last column held at 1 and not in `point`."""
+    value, gradient, curvature = cumulative_sums(link, phi, y, weight, np.append(point, 1.0))
+    return Expansion(value, gradient[:-1], curvature[:-1, :-1])
 
 
 def with_unseen_levels(

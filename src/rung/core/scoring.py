@@ -41,10 +41,15 @@ def events(y: np.ndarray, p: np.ndarray, ordered: bool) -> tuple[np.ndarray, np.
     return p, y[:, None] == np.arange(p.shape[1])
 
 
+def bin_of(said: np.ndarray) -> np.ndarray:
+    """Which of `N_BINS` equal ranges each probability is in."""
+    return np.clip((said * N_BINS).astype(int), 0, N_BINS - 1)
+
+
 def binned(said: np.ndarray, happened: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """(3, event, bin): the total weight, and the weighted sums of `said` and of `happened`."""
     n_events = said.shape[1]
-    cells = np.clip((said * N_BINS).astype(int), 0, N_BINS - 1) + N_BINS * np.arange(n_events)
+    cells = bin_of(said) + N_BINS * np.arange(n_events)
     sums = [
         np.bincount(cells.ravel(), (values * weight[:, None]).ravel(), n_events * N_BINS)
         for values in (np.ones_like(said), said, happened)

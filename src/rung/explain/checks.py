@@ -90,7 +90,7 @@ def confusion(model: Explainable, X: Any, y: Any, sample_weight: Any = None) -> 
 def calibration_table(cases: Cases, labels: Labels) -> pd.DataFrame:
     codes, figures = [], []
     for code, said in enumerate(cases.proba.T):
-        bins = np.clip((said * scoring.N_BINS).astype(int), 0, scoring.N_BINS - 1)
+        bins = scoring.bin_of(said)
         for each in np.unique(bins):
             codes.append(code)
             figures.append(_bin_figures(cases.take(bins == each), code))

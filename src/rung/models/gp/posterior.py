@@ -6,7 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtr
 
-from rung.core.cumulative import cumulative_sums, in_order, level_proba, with_unseen_levels
+from rung.core.cumulative import (
+    gap_spread,
+    in_order,
+    level_proba,
+    sums_with_offset,
+    with_unseen_levels,
+)
 from rung.core.data import Data
 from rung.core.features import Features
 from rung.core.links import PROBIT, Link
@@ -97,7 +103,7 @@ class UnsureCutsPosterior(GPPosterior):
     def of(cls, fixed: GPPosterior, data: Data, score: np.ndarray) -> "UnsureCutsPosterior":
         """By the likelihood's curvature in the cut points, at the training rows' mean `score`."""
         rows = with_unseen_levels(score[:, None], data.y, data.weight, data.n_classes)
-        curvature = cumulative_sums(PROBIT, *rows, np.append(fixed.cuts, 1.0)).curvature[:-1, :-1]
+        curvature = sums_with_offset(PROBIT, *rows, fixed.cuts).curvature
         precision = curvature + _CUT_PRECISION * np.eye(len(fixed.cuts))
         root = np.linalg.inv(cholesky(precision)).T
         # A shift of all cut points is one of the score, which has its own uncertainty.
@@ -113,6 +119,6 @@ class UnsureCutsPosterior(GPPosterior):
     def check(self, n_levels: np.ndarray, n_classes: int) -> None:
         super().check(n_levels, n_classes)
         check_array("the root of the cut points' covariance", self.cut_root, (n_classes - 1,) * 2)
-        spread = np.linalg.norm(np.diff(self.cut_root, axis=0), axis=1)
+        spread = gap_spread(self.cut_root)
         check_range("the gap between two cut points", np.diff(self.cuts), 1 / LARGE)
         check_range("the spread of the gap between two cut points", spread, 1 / LARGE)

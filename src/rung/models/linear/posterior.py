@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from rung.core.cumulative import in_order, level_proba
+from rung.core.cumulative import gap_spread, in_order, level_proba, surest_cut
 from rung.core.data import blocks
 from rung.core.features import MISSING, NUMBER, STEP, Features
 from rung.core.links import Link
@@ -124,14 +124,9 @@ class LinearPosterior(Posterior):
                 below[part, index] = self.link.cdf(cut - score).mean(axis=1)
         return below
 
-    @property
-    def _surest_cut(self) -> int:
-        return int(np.argmin(np.sum(self.root[: self.n_cuts] ** 2, axis=1)))
-
     def _gaps(self) -> tuple[np.ndarray, np.ndarray]:
         """The mean and standard deviation of the gap between each two cut points."""
-        variance = np.diff(self.root[: self.n_cuts], axis=0) ** 2
-        return np.diff(self.mean[: self.n_cuts]), np.sqrt(variance.sum(axis=1))
+        return np.diff(self.mean[: self.n_cuts]), gap_spread(self.root[: self.n_cuts])
 
     def _drawn_parameters(self) -> tuple[np.ndarray, np.ndarray]:
         """(draw, feature) slopes, and (draw, cut) cut points."""
@@ -152,7 +147,7 @@ class SharedSpreadPosterior(LinearPosterior):
 
     def proba(self, x: np.ndarray) -> np.ndarray:
         phi, n_cuts = self.features(x), self.n_cuts
-        loadings = phi @ self.root[n_cuts:] - self.root[self._surest_cut]
+        loadings = phi @ self.root[n_cuts:] - self.root[surest_cut(self.root[:n_cuts])]
         ends = self.mean[:n_cuts] - (phi @ self.mean[n_cuts:])[:, None]
         return level_proba(self.link.mean_cdf(ends, np.sum(loadings**2, axis=1, keepdims=True)))
 

@@ -7,6 +7,7 @@ posterior's shape from each other during warm-up.
 import numpy as np
 from scipy.special import expit, log_expit
 
+from rung.core.cumulative import surest_cut
 from rung.core.mixing import rhat_and_ess
 from rung.core.newton import cholesky
 from rung.models.linear.density import Density
@@ -29,7 +30,7 @@ class FreeCuts:
     """
 
     def __init__(self, n_cuts: int, root: np.ndarray) -> None:
-        anchor = int(np.argmin(np.sum(root[:n_cuts] ** 2, axis=1)))
+        anchor = surest_cut(root[:n_cuts])
         self.gaps = np.flatnonzero(np.arange(n_cuts) != anchor)
         outward = np.sign(self.gaps - anchor)
         self.to_gaps = np.eye(len(root))

@@ -9,9 +9,9 @@ from functools import partial
 
 import numpy as np
 
-from rung.core.cumulative import cumulative_sums, first_cuts, interval, with_unseen_levels
+from rung.core.cumulative import first_cuts, interval, sums_with_offset, with_unseen_levels
 from rung.core.links import LOGIT
-from rung.core.newton import Expansion, find_mode
+from rung.core.newton import find_mode
 
 _N_ROUNDS = 8
 _N_FOLD_STEPS = 5
@@ -42,7 +42,7 @@ class LevelEffects:
         for _ in range(_N_ROUNDS):
             with_offset = np.column_stack([self.phi, self._total(effects)])
             rows = with_unseen_levels(with_offset, self.y, weight, self.n_classes)
-            point = find_mode(partial(_sums_with_offset, rows), precisions, point).point
+            point = find_mode(partial(sums_with_offset, LOGIT, *rows), precisions, point).point
             self.cuts, self.score = point[:n_cuts], self.phi @ point[n_cuts:]
             for index in range(len(effects)):
                 shift, precision = self._sites(effects, index, weight)
@@ -78,14 +78,6 @@ class LevelEffects:
             for each in (slope, np.maximum(curvature, 0))
         )
         return gradient + precision * effects[index], precision
-
-
-def _sums_with_offset(
-    rows: tuple[np.ndarray, np.ndarray, np.ndarray], point: np.ndarray
-) -> Expansion:
-    """The last column's slope is held at 1."""
-    value, gradient, curvature = cumulative_sums(LOGIT, *rows, np.append(point, 1.0))
-    return Expansion(value, gradient[:-1], curvature[:-1, :-1])
 
 
 def _likeliest_variance(shift: np.ndarray, precision: np.ndarray) -> float:
