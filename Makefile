@@ -33,7 +33,7 @@ smoke: .venv/benchmarks-ready
 lock: $(BIN)/pip
 	$(BIN)/pip install -q uv
 	$(LOCK) --extra test --extra benchmarks -o constraints.txt
-	$(LOCK) --extra dask --extra parquet --no-deps --resolution lowest-direct > .venv/floors.txt
+	$(LOCK) --extra dask --extra parquet --extra stats --no-deps --resolution lowest-direct > .venv/floors.txt
 	$(LOCK) --extra test -c .venv/floors.txt -o constraints-oldest.txt
 
 $(BIN)/pip:

@@ -37,4 +37,17 @@ def numba_public(setup: Setup) -> None:
     show("CPU seconds", results.set_index("model")[["compile_s", "fit_s"]], 1)
 
 
-ALL = (startup, libraries, numba_public)
+def reading(setup: Setup) -> None:
+    """Reading clean files beside pandas, and the memory of `rung predict` as a file grows."""
+    from benchmarks import reading
+
+    jobs = [Job("generated", 0, shape) for shape in reading.SHAPES]
+    results = setup.run(jobs, reading.timed, "reading.jsonl", workers=1)
+    figures = ["pandas_s", "read_s", "read_ratio", "scoring_s", "scoring_ratio"]
+    show("Median CPU seconds", results.set_index("model")[figures], 2)
+    jobs = [Job(suffix, 0, str(n)) for suffix in reading.OUTPUTS for n in reading.STREAMED_ROWS]
+    results = setup.run(jobs, reading.streamed, "streaming.jsonl", workers=1)
+    show("Peak MB of rung predict", results.pivot(index="set", columns="model", values="mb"), 0)
+
+
+ALL = (startup, libraries, numba_public, reading)

@@ -17,6 +17,7 @@ from benchmarks import (
     libraries,
     numba_public,
     peers,
+    reading,
     runner,
     startup,
     suites,
@@ -73,6 +74,9 @@ def small(monkeypatch):
     monkeypatch.setitem(peers.ORDERED, "ebm", quick_ebm)
     monkeypatch.setattr(startup, "N_ROUNDS", 1)
     monkeypatch.setattr(libraries, "N_ROUNDS", 1)
+    monkeypatch.setattr(reading, "N_ROUNDS", 1)
+    monkeypatch.setattr(reading, "SHAPES", {"mixed": (N_ROWS, 5, reading.mixed)})
+    monkeypatch.setattr(reading, "STREAMED_ROWS", (N_ROWS,))
 
 
 @pytest.mark.parametrize("name", SUITES)

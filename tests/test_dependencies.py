@@ -14,7 +14,8 @@ from packaging.version import Version
 ROOT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 EXTRAS = PROJECT["optional-dependencies"]
-DECLARED = [Requirement(r) for r in PROJECT["dependencies"] + EXTRAS["dask"] + EXTRAS["parquet"]]
+OPTIONAL = EXTRAS["dask"] + EXTRAS["parquet"] + EXTRAS["stats"]
+DECLARED = [Requirement(r) for r in PROJECT["dependencies"] + OPTIONAL]
 
 
 def test_every_imported_package_is_declared():

@@ -1,6 +1,6 @@
 """Reading a user's table from Python."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,13 +9,13 @@ import pandas as pd
 
 from rung.errors import RungError, warn
 from rung.reading.options import ReadOptions
-from rung.reading.reader import Reader, need_column
+from rung.reading.reader import Reader
 from rung.runtime.files import PathLike
-from rung.tables.schema import Schema
 from rung.tables.text import as_text
 
 if TYPE_CHECKING:
     from rung.estimators.base import Classifier
+    from rung.fitted import Fitted
 
 
 def read_table(
@@ -28,21 +28,25 @@ def read_table(
     encoding: str | None = None,
     decimal: str | None = None,
     dates: str | None = None,
-    missing: Collection[str] = (),
+    missing: Collection[str] | Mapping[str, Any] = (),
     text: Collection[str] = (),
+    skip_rows: int | None = None,
 ) -> pd.DataFrame:
-    r"""Reads a CSV, TSV, Excel, OpenDocument or Parquet file as people really save them.
+    r"""Reads a text, workbook, Parquet, SPSS, Stata or SAS file as people really save them.
 
     Titles, totals and footnotes are skipped, and numbers may have currency signs, percent signs
     or decimal commas. An option that is None is guessed. Every guess is warned about, and listed
-    in the frame's ``attrs["notes"]``.
+    in the frame's ``attrs["notes"]``. A model that is fitted on the frame remembers how the file
+    was written.
 
     Parameters
     ----------
     path : path
-        The file. Its content decides the format, not its name.
+        The file, which may be compressed, or "-" for standard input. Its content decides the
+        format, not its name.
     model : fitted Rung estimator, default=None
-        Its columns are then read with the types and spellings that it knows.
+        Its columns are then read with the types, spellings and conventions that it knows, and no
+        row that could be a case is skipped.
     sheet : str, default=None
         The sheet of a workbook.
     header_row : int, default=None
@@ -55,15 +59,19 @@ def read_table(
         The decimal mark.
     dates : {"day-first", "month-first"}, default=None
         How to read a date such as 01/02/2024.
-    missing : list of str, default=()
-        Marks for a missing value, besides an empty cell, "?", "NA" and the like.
+    missing : list of str or dict, default=()
+        Marks for a missing value, besides an empty cell, "?", "NA" and the like. A dict gives
+        them by column.
     text : list of str, default=()
         Columns to keep as labels, exactly as written.
+    skip_rows : int, default=None
+        How many rows below the header are not cases.
 
     Returns
     -------
     pandas.DataFrame
-        A row for each case, with each column as numbers, dates or labels.
+        A row for each case, with each column as numbers, dates or labels. The index is the
+        file's own, if it has one.
 
     Raises
     ------
@@ -80,27 +88,46 @@ def read_table(
     0   1.5   low
     1   NaN  high
     """
-    missing, text = _texts(missing), _texts(text)
+    if isinstance(missing, Mapping):
+        marks = [[f"{name}={mark}"] for name, some in missing.items() for mark in _texts(some)]
+    else:
+        marks = [[mark] for mark in _texts(missing)]
     sheet = None if sheet is None else str(sheet)
-    options = ReadOptions(sheet, header_row, separator, encoding, decimal, dates, missing, text)
-    schema = None if model is None else _schema_of(model)
-    reader = Reader(path, options, [] if schema is None else schema.names)
-    raw = reader.whole()
-    for name in text:
-        need_column(name, raw.columns)
-    trained = {} if schema is None else reader.columns_of(schema, raw)
-    table = reader.typed(raw, trained).rename(columns={name: c.name for name, c in trained.items()})
-    table = table.reset_index(drop=True)
-    for name, order in reader.orders.items():
-        if name in table and table[name].dropna().isin(order).all():
-            table[name] = pd.Categorical(table[name], order, ordered=True)
-    table.attrs["notes"] = tuple(reader.notes)
-    if reader.notes:
-        warn(f"{Path(path).name}: {' '.join(reader.notes)}")
+    options = ReadOptions(
+        sheet, header_row, separator, encoding, decimal, dates, marks, _texts(text), skip_rows
+    )
+    if model is None:
+        reader, trained = Reader(path, options), {}
+        raw = reader.whole()
+        reader.names.check_distinct(raw.columns)
+    else:
+        fitted = _fitted(model)
+        reader = Reader(path, options, schema=fitted.schema, others=fitted.origin.written)
+        raw = reader.whole()
+        trained = reader.columns_of(fitted.schema)
+    for name in missing if isinstance(missing, Mapping) else ():
+        reader.names.need(str(name))
+    index = [name for name in reader.context.declared.index if name not in trained]
+    table = reader.with_declared_orders(
+        reader.typed(raw.only(n for n in raw if n not in index), trained)
+    )
+    attrs = reader.attrs(table.columns) | {"notes": tuple(reader.notes)}
+    table = table.rename(columns={name: column.name for name, column in trained.items()})
+    table.index = _index([raw.series(name) for name in index]) if index else pd.RangeIndex(len(raw))
+    table.attrs = attrs
+    if attrs["notes"]:
+        warn(f"{Path(reader.name).name}: {' '.join(attrs['notes'])}")
     return table
 
 
-def _schema_of(model: object) -> Schema:
+def _index(columns: list[pd.Series]) -> pd.Index:
+    """Parquet's stand-in for the name of an index that had none is left out."""
+    frame = pd.concat(columns, axis=1).infer_objects()
+    index = frame.set_index(list(frame)).index
+    return index.set_names([None if n.startswith("__index_level_") else n for n in index.names])
+
+
+def _fitted(model: object) -> "Fitted":
     # Imported only now, since scikit-learn is slow to import and most calls give no model.
     from sklearn.exceptions import NotFittedError
 
@@ -112,7 +139,7 @@ def _schema_of(model: object) -> Schema:
             "types of the file's columns; the last step of a Pipeline does not. Leave it out."
         )
     try:
-        return fitted_of(model).schema
+        return fitted_of(model)
     except NotFittedError:
         raise RungError(
             "model must be a fitted Rung model. Fit it first, or leave it out."

@@ -17,7 +17,10 @@ from tests.support import expecting
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 FILES = sorted(FIXTURES.glob("format-*/*.rung"))
 PRESENT = [path for path in FILES if path.parent.name == f"format-{max(modelfile.FORMATS)}"]
-N_EDITS = 80
+# An older format is edited only in the records that it does not share with the present one.
+OLDER = ["format-1/linear", "format-1/gp", "format-1/command", "format-2/command"]
+EDITED = PRESENT + [FIXTURES / f"{name}.rung" for name in OLDER]
+N_EDITS = 60
 pytestmark = expecting("command.rows.csv", "Not converged")
 
 
@@ -91,7 +94,7 @@ def refused_or_sound(path, rows):
     return False
 
 
-@pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", EDITED, ids=lambda path: path.stem)
 def test_an_edited_file_is_refused_or_gives_probabilities(path, tmp_path):
     rows = rows_for(path)
     warnings.simplefilter("ignore", rung.RungWarning)

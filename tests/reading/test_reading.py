@@ -66,6 +66,7 @@ SAME = {
     "old Mac line ends": as_csv(end="\r"),
     "separator line": "sep=|\n" + as_csv(separator="|"),
     "byte-order mark": as_csv().encode("utf-8-sig"),
+    "gzip": gzip.compress(as_csv().encode(), mtime=0),
     "UTF-16": as_csv(separator="\t").encode("utf-16"),
     "Windows-1252": as_csv().encode("cp1252"),
     "decimal commas": as_csv(
@@ -95,6 +96,7 @@ def test_same_as_the_clean_file(path, name):
     pd.testing.assert_frame_equal(table, CLEAN)
     silent = name in (
         "clean",
+        "gzip",
         "old Mac line ends",
         "byte-order mark",
         "spaces in numbers",
@@ -184,7 +186,7 @@ def test_an_ambiguity_names_the_option_that_settles_it(path, content, message, o
         ('a,b\n1,"x\n2,y\n', "Line 2.*quotation"),
         ("a,b\n1,x\ninf,y\n", "line 3.*finite"),
         ("a,b\n$1,x\n€2,y\n", "mixes units"),
-        pytest.param(gzip.compress(as_csv().encode(), mtime=0), "not text.*unpacked", id="gzip"),
+        pytest.param(gzip.compress(as_csv().encode(), mtime=0)[:-9], "be unpacked", id="gzip"),
         (b"PK\x03\x04 cut short", "workbook"),
         (b"PAR1 cut short", "damaged"),
     ],
@@ -228,7 +230,7 @@ def test_limits(path, tmp_path, monkeypatch):
         rung.read_table(tmp_path / "wide.xlsx")
     monkeypatch.setattr(workbooks, "MAX_UNPACKED_BYTES", 10**5)
     with zipfile.ZipFile(tmp_path / "bomb.xlsx", "w", zipfile.ZIP_DEFLATED) as zipped:
-        zipped.writestr("sheet.xml", " " * 10**6)
+        zipped.writestr("content.xml", " " * 10**6)
     with pytest.raises(rung.RungError, match="unpack"):
         rung.read_table(tmp_path / "bomb.xlsx")
     monkeypatch.setattr(reading, "MAX_FILE_BYTES", 10)

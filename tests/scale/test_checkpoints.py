@@ -1,5 +1,6 @@
 """A killed fit resumes, with the draws of an unbroken one."""
 
+import errno
 import subprocess
 import sys
 import time
@@ -108,9 +109,27 @@ def test_foreign_damaged_and_impossible_checkpoints(dying, tmp_path):
     file.write_bytes(file.read_bytes()[:-50])
     with pytest.raises(rung.RungError, match="damaged"):
         model.fit(X, Y)
-    for path, message in ((file, "Choose another folder"), (True, "path of a folder")):
-        with pytest.raises(rung.RungError, match=message):
-            model.set_params(checkpoint=path).fit(X, Y)
+    with pytest.raises(rung.RungError, match="path of a folder"):
+        model.set_params(checkpoint=True).fit(X, Y)
+
+
+@pytest.mark.parametrize("from_the_start", [True, False])
+def test_a_checkpoint_that_cannot_be_written_does_not_end_the_fit(
+    from_the_start, tmp_path, monkeypatch
+):
+    savez, calls = np.savez, count()
+
+    def full(*arguments, **arrays):
+        if next(calls):
+            raise OSError(errno.ENOSPC, "No space left on device")
+        savez(*arguments, **arrays)
+
+    monkeypatch.setattr(np, "savez", full)
+    if from_the_start:
+        (tmp_path / "kept").touch()
+    with pytest.warns(rung.RungWarning, match="checkpoint cannot be written in .*kept"):
+        model = make("mars", checkpoint=tmp_path / "kept").fit(X, Y)
+    np.testing.assert_array_equal(model.sample_proba(X), make("mars").fit(X, Y).sample_proba(X))
 
 
 def test_the_same_command_resumes_after_a_real_kill(tmp_path):

@@ -12,7 +12,7 @@ from typer import Option
 
 from rung.cli import flags
 from rung.cli.flags import text_flag
-from rung.cli.lists import as_lists
+from rung.cli.lists import as_list, as_lists
 from rung.reading.options import ReadOptions
 from rung.version import __version__
 
@@ -29,12 +29,11 @@ app = typer.Typer(
 
 def _reading(context: typer.Context) -> ReadOptions:
     given = context.params
-    single = {
-        name: given[name]
-        for name in ("sheet", "header_row", "separator", "encoding", "decimal", "dates")
-    }
+    single = ("sheet", "header_row", "skip_rows", "separator", "encoding", "decimal", "dates")
     return ReadOptions(
-        **single, missing=as_lists(given["missing"]), text=as_lists(given.get("text"))
+        **{name: given[name] for name in single},
+        missing=[as_list(text) for text in given["missing"] or ()],
+        text=as_lists(given.get("text")),
     )
 
 
@@ -134,6 +133,7 @@ def fit(
     scheduler: flags.Scheduler = None,
     sheet: flags.Sheet = None,
     header_row: flags.HeaderRow = None,
+    skip_rows: flags.SkipRows = None,
     separator: flags.Separator = None,
     encoding: flags.Encoding = None,
     decimal: flags.Decimal = None,
@@ -157,26 +157,33 @@ def predict(
     model: flags.Model,
     data: flags.Data,
     out: Annotated[
-        Path | None, text_flag("FILE", "Where to write. [default: standard output]")
+        Path | None,
+        text_flag(
+            "FILE", f"Where to write: {flags.TABLE_KINDS}. [default: CSV on standard output]"
+        ),
     ] = None,
     keep: Annotated[
         list[str] | None, text_flag("A,B", "Columns to copy through, such as identifiers.")
     ] = None,
+    line_numbers: Annotated[
+        bool, Option("--line-numbers", help="Add a column with each row's line in DATA.")
+    ] = False,
     interval: flags.Interval = 0.9,
     target: flags.OtherTarget = None,
     sheet: flags.Sheet = None,
     header_row: flags.HeaderRow = None,
+    skip_rows: flags.SkipRows = None,
     separator: flags.Separator = None,
     encoding: flags.Encoding = None,
     decimal: flags.Decimal = None,
     dates: flags.Dates = None,
     missing: flags.Missing = None,
 ) -> None:
-    """Score the rows of a table, as CSV."""
+    """Score the rows of a table."""
     with _uncollected():
         from rung.cli import predict
 
-    predict.run(model, data, _reading(context), out, as_lists(keep), interval, target)
+    predict.run(model, data, _reading(context), out, as_lists(keep), interval, target, line_numbers)
 
 
 @app.command()
@@ -196,10 +203,13 @@ def compare(
     group: flags.Group = None,
     costs: flags.Costs = None,
     seed: flags.Seed = 0,
-    out: Annotated[Path | None, text_flag("FILE", "Also write the scores as CSV.")] = None,
+    out: Annotated[
+        Path | None, text_flag("FILE", f"Also write the scores: {flags.TABLE_KINDS}.")
+    ] = None,
     scheduler: flags.Scheduler = None,
     sheet: flags.Sheet = None,
     header_row: flags.HeaderRow = None,
+    skip_rows: flags.SkipRows = None,
     separator: flags.Separator = None,
     encoding: flags.Encoding = None,
     decimal: flags.Decimal = None,
@@ -228,6 +238,7 @@ def report(
     scheduler: flags.Scheduler = None,
     sheet: flags.Sheet = None,
     header_row: flags.HeaderRow = None,
+    skip_rows: flags.SkipRows = None,
     separator: flags.Separator = None,
     encoding: flags.Encoding = None,
     decimal: flags.Decimal = None,

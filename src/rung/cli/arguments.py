@@ -1,13 +1,16 @@
 """Turning the text of arguments into values."""
 
 import ast
+import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, get_args
 
 from rung.cli.lists import as_list
+from rung.cli.writing import BINARY, check_table_name
 from rung.errors import RungError, no_such
 from rung.reading.options import ReadOptions
+from rung.reading.packing import STANDARD_INPUT, name_of
 from rung.reading.reader import Reader
 from rung.runtime.files import check_writable
 from rung.tables.text import as_text, clean
@@ -41,14 +44,18 @@ def _value(text: str) -> Any:
 def parse_costs(text: str | None) -> Any:
     if text is None or text in ("absolute", "squared"):
         return text
-    if "=" not in text or Path(text[:255]).is_file():
-        if not Path(text).is_file():
+    if "=" not in text or costs_file(text):
+        if not costs_file(text):
             raise RungError(
                 f"--costs {text} is not a file. Give a=1,b=5, absolute, squared, or a CSV file."
             )
         reader = Reader(text, ReadOptions(header_row=1))
         raw = reader.whole()
-        matrix = reader.typed(raw.iloc[:, 1:]).set_axis([clean(as_text(c)) for c in raw.iloc[:, 0]])
+        reader.names.check_distinct(raw.columns)
+        first, *rest = raw
+        matrix = reader.typed(raw.only(rest)).set_axis(
+            [clean(as_text(c)) for c in raw.cells(first)]
+        )
         return matrix.iloc[:, 0] if matrix.shape[1] == 1 else matrix
     prices = {}
     for item in as_list(text):
@@ -60,14 +67,31 @@ def parse_costs(text: str | None) -> Any:
     return prices
 
 
-def check_output(out: Path, *others: Path | None) -> None:
+def costs_file(text: str | None) -> Path | None:
+    return Path(text) if text and os.path.isfile(text) else None  # noqa: PTH113  Prices may be too long for a path.
+
+
+def check_output(out: Path, *others: Path | None, table: bool = False) -> None:
     """Refuses, before any long work, a path that cannot be written or that is another file's."""
     check_writable(out)
-    if out.suffix.lower() in (".xlsx", ".xls", ".parquet"):
-        raise RungError(f"Rung does not write {out.suffix} files. Tables are written as .csv.")
     for other in filter(None, others):
-        if out.resolve() == other.resolve():
-            raise RungError(f"Writing {out} would overwrite {other}. Choose another name.")
+        if _is_same(out, other):
+            raise RungError(f"Writing {out} would overwrite {name_of(other)}. Choose another name.")
+    if table:
+        check_table_name(out)
+    elif out.suffix.lower() in (*BINARY, ".xls"):
+        raise RungError(f"{out} would not hold a table, so it must not end in {out.suffix}.")
+
+
+def _is_same(out: Path, other: Path) -> bool:
+    """A link, another letter case and a redirection can each give a file a second name."""
+    if out.exists() and not out.is_file():  # A terminal or a pipe is not replaced.
+        return False
+    try:
+        theirs = os.fstat(0) if other == STANDARD_INPUT else other.stat()
+        return os.path.samestat(out.stat(), theirs)
+    except OSError:
+        return other != STANDARD_INPUT and out.resolve() == other.resolve()
 
 
 def check_interval(interval: float) -> None:

@@ -13,9 +13,13 @@ from rung.cli.lists import as_list
 from rung.cli.messages import tell
 from rung.errors import RungError, listed
 from rung.reading import cells
-from rung.reading.columns import Cells
+from rung.reading.kinds import AsLabels, as_it_looks
+from rung.reading.notes import Lines
+from rung.reading.numbers import Numbers
 from rung.reading.options import ReadOptions
-from rung.reading.reader import Reader, find_column, need_column
+from rung.reading.raw import Raw
+from rung.reading.reader import Reader
+from rung.tables import no_answers
 from rung.tables.labels import Labels, learn_labels
 from rung.tables.text import as_text
 
@@ -59,27 +63,29 @@ def load_cases(request: Request) -> tuple[FileCases, dict[str, Any]]:
     )
     reader = Reader(request.data, request.reading, [request.target, *request.drop])
     raw = reader.whole()
-    target, weight, group = (
-        None if name is None else need_column(name, raw.columns)
-        for name in (request.target, request.weight, request.group)
-    )
-    dropped = [need_column(name, raw.columns) for name in request.drop]
-    for name in request.reading.text:
-        need_column(name, raw.columns)
-    inputs = [name for name in raw if name not in (target, weight, group, *dropped)]
+    target = reader.names.need(request.target)
+    weight, group = (column_named(name, None, reader) for name in (request.weight, request.group))
+    dropped = [each for name in request.drop for each in reader.names.every(name)]
+    others = {target, weight, group, *dropped, *reader.context.declared.index}
+    inputs = [name for name in raw if name not in others]
+    reader.names.check_distinct(inputs)
     if not inputs:
         raise RungError(
             f"No input columns are left beside {target!r}. Check --drop and --separator."
         )
-    if order is None and not request.unordered:
-        order = reader.orders.get(str(target))
     if order is not None and not (order and all(order)):
         raise RungError(
             "--order has an empty label. List the labels with one comma between each two."
         )
-    y = read_labels(reader, raw[target], order)
-    x = _with_categories(reader.typed(raw.loc[y.notna(), inputs]), reader.orders)
+    y = read_labels(reader, raw, target, order)
+    declared = reader.declared_order(target)
+    if order is None and not request.unordered and declared and y.dropna().isin(declared).all():
+        order = declared
+    x = _with_categories(reader.typed(raw.where(y.notna()).only(inputs)), reader)
     cases = labelled(reader, raw, x, y, weight, group)
+    for part in (cases.x, cases.y, cases.weight):
+        if part is not None:
+            part.attrs = reader.attrs(inputs if part is cases.x else [part.name])
     ordered = order is not None or (cases.y.dtype.kind in "if" and not request.unordered)
     labels = learn_labels(cases.y, order and _checked_order(order, cases.y), ordered)
     if ordered:
@@ -94,35 +100,37 @@ def load_cases(request: Request) -> tuple[FileCases, dict[str, Any]]:
     return cases, options | ({"order": list(labels.values)} if ordered else {})
 
 
-def read_labels(reader: Reader, raw: pd.Series, known: list[str] | None) -> pd.Series:
+def read_labels(reader: Reader, raw: Raw, name: str, known: list[str] | None) -> pd.Series:
     """Labels as numbers if they are, else as text in the `known` spellings. Gaps stay gaps."""
-    as_written = any(find_column(name, [str(raw.name)]) for name in reader.options.text)
-    column = Cells(raw, reader.context, known or (), exact=as_written)
-    if as_written or (known and not all(_BARE_NUMBER.fullmatch(label) for label in known)):
-        values = column.labels(known or ())
-    else:
-        values = column.inferred()
-        values = column.labels() if values.dtype.kind == "M" else values
-    return pd.Series(values, raw.index, name=raw.name)
+    column = reader.cells(raw, name, known=known or ())
+    as_numbers = known and all(_BARE_NUMBER.fullmatch(label) for label in known)
+    as_numbers = as_numbers and not set(known or ()) <= set(column.code_labels.values())
+    graded = any(str(value).endswith("-") and cells.is_number(value) for value in column.values)
+    if reader.is_as_written(column.name) or graded or (known and not as_numbers):
+        return pd.Series(column.labels(known or ()), raw.lines, name=name)
+    kind = Numbers(column) if as_numbers and column.code_labels else as_it_looks(column)
+    kind = kind if isinstance(kind, Numbers) else AsLabels(column, known or ())
+    kind.show()
+    return pd.Series(kind.values(), raw.lines, name=name)
 
 
-def column_named(given: str | None, remembered: str | None, raw: pd.DataFrame) -> str | None:
+def column_named(given: str | None, remembered: str | None, reader: Reader) -> str | None:
     """The column that the user names, or else the one that played this part in fitting, if any."""
     if given is not None:
-        return need_column(given, raw.columns)
-    return remembered and find_column(remembered, raw.columns)
+        return reader.names.need(given)
+    return remembered and reader.names.find(remembered)
 
 
-def true_labels(labels: Labels, reader: Reader, raw: pd.Series) -> pd.Series:
+def true_labels(labels: Labels, reader: Reader, raw: Raw, name: str) -> pd.Series:
     """The model's own labels where the file's match them, whatever their type there."""
     known = {as_text(label): label for label in labels.values}
-    y = read_labels(reader, raw, list(known))
+    y = read_labels(reader, raw, name, list(known))
     return y.astype(object).map(lambda label: known.get(as_text(label), label), na_action="ignore")
 
 
 def labelled(
     reader: Reader,
-    raw: pd.DataFrame,
+    raw: Raw,
     x: pd.DataFrame,
     y: pd.Series,
     weight: str | None,
@@ -132,22 +140,20 @@ def labelled(
     lines = y.index[y.isna()]
     if len(lines) == len(y):
         raise RungError(f"Column {y.name!r} has no labels. Choose another target.")
-    y = y.dropna()
+    used, y = raw.where(y.notna()), y.dropna()
     y = (
         y.astype(np.int64)
         if y.dtype.kind == "f" and (y % 1 == 0).all() and y.abs().max() < 2**53
         else y
     )
-    account = f"{len(raw):,} rows were read from {reader.path.name}"
+    account = f"{len(raw):,} rows were read from {Path(reader.name).name}"
     if len(lines):
         account += f": {len(y):,} are used, and {len(lines):,} left out for having no "
-        account += f"{y.name!r} (line {listed(lines, 5)})"
-    weights = None if weight is None else read_weights(reader, raw.loc[y.index, weight])
+        account += f"{y.name!r} ({Lines(lines)})"
+    weights = None if weight is None else read_weights(reader, used, weight)
     groups = None
     if group is not None:
-        groups = pd.Series(
-            Cells(raw.loc[y.index, group], reader.context).labels(), y.index, name=group
-        )
+        groups = pd.Series(reader.cells(used, group).labels(), y.index, name=group)
     notes = [f"{account}.", *reader.notes]
     if weights is not None and not weights.all():
         notes.append(f"{(weights == 0).sum():,} rows have weight 0, and count for nothing.")
@@ -156,25 +162,27 @@ def labelled(
     return FileCases(x, y, weights, groups, notes)
 
 
-def read_weights(reader: Reader, raw: pd.Series) -> pd.Series:
-    weights = pd.to_numeric(reader.typed(raw.to_frame())[raw.name], errors="coerce")
+def read_weights(reader: Reader, raw: Raw, name: str) -> pd.Series:
+    weights = pd.to_numeric(reader.typed(raw.only([name]))[name], errors="coerce")
     bad = weights.index[~(weights >= 0)]
     if len(bad):
         raise RungError(
-            f"In line {bad[0]}, the weight {raw.name!r} is {listed([raw[bad[0]]])}. "
+            f"In line {bad[0]}, the weight {name!r} is {listed([raw.series(name)[bad[0]]])}. "
             "Give each row a number, 0 or more."
         )
     return weights
 
 
-def _with_categories(x: pd.DataFrame, orders: dict[str, list[str]]) -> pd.DataFrame:
-    """Marks the columns read as labels as categories, in any order that the file declares."""
-    kinds = {}
-    for name, values in x.items():
-        if values.dtype.kind == "O":
-            declared = name in orders and values.dropna().isin(orders[name]).all()
-            kinds[name] = pd.CategoricalDtype(orders[name], True) if declared else "category"
-    return x.astype(kinds) if kinds else x
+def _with_categories(x: pd.DataFrame, reader: Reader) -> pd.DataFrame:
+    """Marks the columns read as labels as categories, so that none is doubted for its digits.
+
+    Text that a typed file declares has been through no such test, and is left to it.
+    """
+    x = reader.with_declared_orders(x)
+    texts = [name for name, kind in x.dtypes.items() if kind.kind == "O" and kind != "category"]
+    if reader.context.declared.typed:
+        texts = list(filter(reader.is_as_written, texts))
+    return x.astype(dict.fromkeys(texts, "category")) if texts else x
 
 
 def _checked_order(order: list[Any], y: pd.Series) -> list[Any]:
@@ -187,6 +195,7 @@ def _checked_order(order: list[Any], y: pd.Series) -> list[Any]:
     if len(outside):
         raise RungError(
             f"--order leaves out the labels {listed(outside.unique())}, first in line "
-            f"{outside.index[0]}. List every label, or correct the file."
+            f"{outside.index[0]}. List every label, or correct the file. If one stands for no "
+            f"answer, mark it as missing: {no_answers.flags(str(y.name), outside.unique()[:1])}."
         )
     return order

@@ -4,18 +4,17 @@ from pathlib import Path
 
 import pandas as pd
 
-from rung.cli.arguments import check_output
+from rung.cli.arguments import check_output, costs_file
 from rung.cli.cases import Request, load_cases
 from rung.cli.messages import show, show_frame, tell
-from rung.cli.writing import to_csv
-from rung.runtime.files import atomic_write
+from rung.cli.writing import table_output
 from rung.tables.weights import Totals
 from rung.validation.compare import compare
 
 
 def run(request: Request, models: list[str], n_folds: int, out: Path | None) -> None:
     if out is not None:
-        check_output(out, request.data)
+        check_output(out, request.data, costs_file(request.costs), table=True)
     cases, options = load_cases(request)
     table = compare(
         cases.x,
@@ -33,8 +32,8 @@ def run(request: Request, models: list[str], n_folds: int, out: Path | None) -> 
         tell(f"The weights were taken as {'counts' if kind == 'counts' else 'sampling weights'}.")
     show("\nHeld-out means with standard errors; lower is better. The baseline ignores the inputs.")
     if out is not None:
-        with atomic_write(out) as file:
-            file.write(to_csv(table))
+        with table_output(out) as write:
+            write(table, pd.DataFrame())
         tell(f"Wrote {out}.")
 
 

@@ -6,12 +6,13 @@ from pathlib import Path
 
 import typer
 
-from rung.cli.arguments import check_interval, check_output, model_options
+from rung.cli.arguments import check_interval, check_output, costs_file, model_options
 from rung.cli.cases import Request, load_cases
 from rung.cli.messages import show, show_members, tell
 from rung.errors import RungError
 from rung.estimators.base import fitted_of, record_command
 from rung.estimators.stack import CATALOGUE
+from rung.reading.packing import STANDARD_INPUT, unpacked_name
 
 
 def run(
@@ -24,11 +25,12 @@ def run(
     checkpoint: Path | None,
     command: str,
 ) -> None:
-    out = out or Path(f"{request.data.stem}.rung")
+    stem = "model" if request.data == STANDARD_INPUT else unpacked_name(request.data).stem
+    out, inputs = out or Path(f"{stem}.rung"), (request.data, costs_file(request.costs))
     check_interval(interval)
-    check_output(out, request.data)
+    check_output(out, *inputs)
     if page is not None:
-        check_output(page, request.data, out)
+        check_output(page, *inputs, out)
     cases, options = load_cases(request)
     model = CATALOGUE.by_name(model_name, "order" in options).set_params(**options)
     model.set_params(**model_options(settings, model.get_params(deep=False)))

@@ -10,7 +10,14 @@ def text_flag(metavar: str, help: str) -> Any:
     return Option(metavar=metavar, help=help)
 
 
-Data = Annotated[Path, Argument(metavar="DATA", help="A CSV, TSV, Excel or Parquet file.")]
+TABLE_KINDS = ".csv, .tsv, .csv.gz, .parquet or .xlsx"
+Data = Annotated[
+    Path,
+    Argument(
+        metavar="DATA",
+        help="A CSV, TSV, Excel, Parquet, SPSS, Stata or SAS file; - is standard input.",
+    ),
+]
 Model = Annotated[Path, Argument(metavar="MODEL", help="A file written by `rung fit`.")]
 Target = Annotated[str, text_flag("COLUMN", "The column to predict.")]
 OtherTarget = Annotated[
@@ -45,11 +52,17 @@ Seed = Annotated[int, Option(metavar="N", min=0, help="The random seed.")]
 
 Sheet = Annotated[str | None, text_flag("NAME", "Reading: the sheet of a workbook.")]
 HeaderRow = Annotated[int | None, text_flag("N", "Reading: the line of the column names.")]
+SkipRows = Annotated[
+    int | None, text_flag("N", "Reading: rows below the header that are no cases.")
+]
 Separator = Annotated[str | None, text_flag("CHAR", "Reading: what separates fields, or tab.")]
 Encoding = Annotated[str | None, text_flag("NAME", "Reading: such as utf-8 or cp1252.")]
 Decimal = Annotated[str | None, text_flag("MARK", "Reading: the decimal mark, . or ,")]
 Dates = Annotated[str | None, text_flag("ORDER", "Reading: day-first or month-first.")]
-Missing = Annotated[list[str] | None, text_flag("A,B", "Reading: more marks for a missing value.")]
+Missing = Annotated[
+    list[str] | None,
+    text_flag("A,B", "Reading: more marks for a missing value; COLUMN=A,B for one column."),
+]
 Text = Annotated[
     list[str] | None, text_flag("A,B", "Reading: columns that are labels, as written.")
 ]

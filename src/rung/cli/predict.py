@@ -4,14 +4,9 @@ It works on the `Fitted` in the model file, and not on an estimator, since impor
 would take longer than all the rest for a small file.
 """
 
-import shutil
-import sys
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 import pandas as pd
@@ -20,14 +15,15 @@ from rung import modelfile
 from rung.cli.arguments import check_interval, check_output
 from rung.cli.cases import column_named, read_weights, true_labels
 from rung.cli.messages import tell
-from rung.cli.writing import to_csv
+from rung.cli.writing import table_output
 from rung.core import scoring
 from rung.errors import RungError, listed
 from rung.fitted import Fitted
 from rung.reading.options import ReadOptions
-from rung.reading.reader import Reader, need_column
+from rung.reading.packing import STANDARD_INPUT
+from rung.reading.raw import Raw
+from rung.reading.reader import Reader
 from rung.runtime import progress
-from rung.runtime.files import atomic_write
 from rung.tables.origin import Overlap
 from rung.tables.text import as_text
 
@@ -48,46 +44,51 @@ def run(
     keep: list[str],
     interval: float,
     target: str | None,
+    line_numbers: bool,
 ) -> None:
+    out = None if out == STANDARD_INPUT else out
     if out is not None:
-        check_output(out, data, model_path)
+        check_output(out, data, model_path, table=True)
     check_interval(interval)
     fitted = modelfile.read(model_path).fitted
-    reader = Reader(data, reading, fitted.schema.names)
+    reader = Reader(data, reading, schema=fitted.schema, others=fitted.origin.written)
     tally = Tally(fitted)
     n_rows = 0
-    with _whole_output(out) as file, progress.task("Scoring") as update:
-        for raw in reader.chunks():
-            truth = column_named(target, fitted.origin.target, raw)
-            kept = raw[[need_column(name, raw.columns) for name in keep]]
+    with (
+        table_output(out, lambda: reader.context.declared.arrow_types) as write,
+        progress.task("Scoring") as update,
+        closing(reader.chunks()) as chunks,
+    ):
+        for raw in chunks:
+            truth = column_named(target, fitted.origin.target, reader)
+            kept = _kept(reader, raw, keep)
             x = fitted.encode(reader.inputs_of(fitted.schema, raw, besides=[truth, *kept]))
             p = fitted.proba(x)
-            table = pd.DataFrame(fitted.table(x, p, interval), copy=False)
+            lines = {"line": raw.lines} if line_numbers else {}
+            table = pd.DataFrame(lines | fitted.table(x, p, interval), copy=False)
             if clash := set(kept) & set(table):
                 raise RungError(f"--keep names {listed(clash)}, as the output does too. Rename it.")
-            file.write(to_csv(table, kept.map(as_text, na_action="ignore"), header=not n_rows))
+            write(table, kept)
             n_rows += len(raw)
             update(reader.share_read(n_rows))
             if truth is not None:
                 tally.add(reader, raw, truth, x, p)
     for note in reader.notes:
         tell(note)
+    if not line_numbers and any(note.startswith("Skipped") for note in reader.notes):
+        tell("To match each prediction to its line of the file, give --line-numbers.")
     tell(f"Scored {n_rows:,} rows{'' if out is None else f' into {out}'}.")
     tally.tell(n_rows)
 
 
-@contextmanager
-def _whole_output(out: Path | None) -> Iterator[IO[bytes]]:
-    """Even standard output gets nothing unless the whole file could be scored."""
-    if out is not None:
-        with atomic_write(out) as file:
-            yield file
-        return
-    with tempfile.SpooledTemporaryFile(2**24) as spool:
-        yield spool
-        spool.seek(0)
-        shutil.copyfileobj(spool, sys.stdout.buffer)
-        sys.stdout.buffer.flush()
+def _kept(reader: Reader, raw: Raw, keep: list[str]) -> pd.DataFrame:
+    """A code that has a label comes out as that label."""
+    kept = {name: raw.series(name) for name in map(reader.names.need, keep)}
+    for name, labels in reader.context.declared.labels.items():
+        if name in kept:
+            texts = kept[name].astype(object).map(as_text, na_action="ignore")
+            kept[name] = texts.map(labels).astype(object).where(texts.isin(labels), texts)
+    return pd.DataFrame(kept)
 
 
 @dataclass
@@ -104,19 +105,17 @@ class Tally:
     def __post_init__(self) -> None:
         self.overlap = Overlap(self.fitted.origin)
 
-    def add(
-        self, reader: Reader, raw: pd.DataFrame, truth: str, x: np.ndarray, p: np.ndarray
-    ) -> None:
+    def add(self, reader: Reader, raw: Raw, truth: str, x: np.ndarray, p: np.ndarray) -> None:
         """`x` has the rows of `raw`, encoded, and `p` their probabilities."""
         labels = self.fitted.labels
-        weight = column_named(None, self.fitted.origin.weight, raw)
         try:
-            y = true_labels(labels, reader, raw[truth])
+            weight = column_named(None, self.fitted.origin.weight, reader)
+            y = true_labels(labels, reader, raw, truth)
             known = y.isin(labels.values).to_numpy()
             weights = (
                 np.ones(known.sum())
                 if weight is None
-                else read_weights(reader, raw.loc[known, weight])
+                else read_weights(reader, raw.where(known), weight)
             )
         except RungError as error:  # The predictions do not depend on these columns.
             self.trouble = str(error)

@@ -29,23 +29,27 @@ def run(
     model = load(model_path)
     fitted = fitted_of(model)
     origin = fitted.origin
-    reader = Reader(data, reading, fitted.schema.names)
+    reader = Reader(data, reading, schema=fitted.schema, others=origin.written)
     raw = reader.whole()
-    target = column_named(target, origin.target, raw)
+    target = column_named(target, origin.target, reader)
     if target is None:
-        raise RungError(f"A report needs true labels. Name their column in {data} with --target.")
-    weight, group = column_named(weight, origin.weight, raw), column_named(group, origin.group, raw)
+        raise RungError(
+            f"A report needs true labels. Name their column in {reader.name} with --target."
+        )
+    weight = column_named(weight, origin.weight, reader)
+    group = column_named(group, origin.group, reader)
     check_weighting(weighting, weight)
     if weighting is not None:
         model.set_params(weighting=weighting)
-    y = true_labels(fitted.labels, reader, raw[target])
+    y = true_labels(fitted.labels, reader, raw, target)
     unknown = y[y.notna() & ~y.isin(fitted.labels.values)]
     if len(unknown):
         raise RungError(
             f"Line {unknown.index[0]} has the label {listed(unknown[:1])}, which the model does "
-            f"not know; it has {listed(fitted.labels.values)}. Correct it, or fit again with it."
+            f"not know; it has {listed(fitted.labels.values)}. Correct it, mark it as missing with "
+            "--missing, or fit again with it."
         )
-    x = reader.inputs_of(fitted.schema, raw[y.notna()], besides=[target, weight, group])
+    x = reader.inputs_of(fitted.schema, raw.where(y.notna()), besides=[target, weight, group])
     write(model, labelled(reader, raw, x, y, weight, group), out, interval)
 
 

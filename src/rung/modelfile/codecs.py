@@ -7,7 +7,7 @@ path in the header, for messages.
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -157,6 +157,10 @@ class Record(Codec):
     constructor: type
     fields: Mapping[str, Codec]
     renamed: Mapping[str, str] = field(default_factory=dict)
+
+    def with_fields(self, fields: Mapping[str, Codec]) -> "Record":
+        """The record of a later version, which adds or changes these."""
+        return replace(self, fields={**self.fields, **fields})
 
     def write(self, value: Any, arrays: Arrays) -> Any:
         return {"record": self.name, "fields": self.write_fields(value, arrays)}

@@ -48,12 +48,20 @@ from rung.models.tree.posterior import TreePosterior
 from rung.tables.labels import Labels
 from rung.tables.origin import Origin
 from rung.tables.schema import Column, Schema
+from rung.tables.written import Written
 
 # Codes
 
 _LINKS = Coded({"logit": links.LOGIT, "probit": links.PROBIT, "cloglog": links.CLOGLOG})
 _COLUMN_KINDS = Coded({kind: kind for kind in ("number", "date", "category", "empty")})
-_WRITTEN = Coded({form: form for form in ("", "percent", "day-first", "month-first")})
+_WRITTEN = Coded(
+    {
+        "": Written(),
+        "percent": Written(unit="percent"),
+        "day-first": Written(dates="day-first"),
+        "month-first": Written(dates="month-first"),
+    }
+)
 _FAMILIES = Coded({0: state.SOFTMAX, 1: state.ORDINAL_LOGIT, 2: state.ORDINAL_PROBIT})
 # From 0 up, a feature's level is a category, and a factor's degree is a power. Only format 2 and
 # later write the level -3.

@@ -1,8 +1,5 @@
 """Format 2: what it adds to format 1, whose rules hold here too."""
 
-from collections.abc import Mapping
-from dataclasses import replace
-
 from rung.modelfile import format_1 as earlier
 from rung.modelfile.codecs import COUNT, NUMBER, TRUTH, Codec, Coded, OneOf, Record, TupleOf
 from rung.modelfile.format_1 import MATRIX, VECTOR
@@ -12,17 +9,12 @@ from rung.models.linear.posterior import LinearPosterior
 from rung.models.prepared.pooled import PooledInput, PooledPosterior
 from rung.models.prepared.unseen import UnseenLevels
 
-
-def _with(record: Record, fields: Mapping[str, Codec]) -> Record:
-    return replace(record, fields={**record.fields, **fields})
-
-
 # fmt: off
 
 RECIPE = Recipes({name: [*known, "weighting"] for name, known in earlier.RECIPE.options.items()})
-COLUMN = _with(earlier.COLUMN, {"ordered": TRUTH, "complete": TRUTH})
-SCHEMA = _with(earlier.SCHEMA, {"columns": TupleOf(COLUMN)})
-ORIGIN = _with(earlier.ORIGIN, {
+COLUMN = earlier.COLUMN.with_fields({"ordered": TRUTH, "complete": TRUTH})
+SCHEMA = earlier.SCHEMA.with_fields({"columns": TupleOf(COLUMN)})
+ORIGIN = earlier.ORIGIN.with_fields({
     "weighting": Coded({"none": None, "counts": "counts", "sampling": "sampling"}),
     "n_rows": COUNT, "n_groups": COUNT,
 })
@@ -38,7 +30,7 @@ LINEAR: Record = Record("CheckedLinearPosterior", LinearPosterior, {
 GP: Record = Record("UnsureCutsGPPosterior", UnsureCutsPosterior, {
     **earlier.GP.fields, "cut_root": MATRIX,
 })
-STACK: Record = _with(earlier.STACK, {"members": TupleOf(_POSTERIOR)})
+STACK: Record = earlier.STACK.with_fields({"members": TupleOf(_POSTERIOR)})
 _POOLED_INPUT = Record("PooledInput", PooledInput, {
     "source": COUNT, "effect": MATRIX, "sd": MATRIX,
 })
@@ -47,6 +39,6 @@ POOLED: Record = Record("PooledPosterior", PooledPosterior, {
 })
 UNSEEN: Record = Record("UnseenLevels", UnseenLevels, {"inner": _POSTERIOR, "class_weight": VECTOR})
 
-CONTENT = _with(earlier.CONTENT, {
+CONTENT = earlier.CONTENT.with_fields({
     "recipe": RECIPE, "schema": SCHEMA, "origin": ORIGIN, "posterior": _POSTERIOR,
 })

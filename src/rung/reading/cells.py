@@ -1,21 +1,25 @@
 """What the text of one cell can mean."""
 
+import datetime
 import re
+import string
 import unicodedata
-from collections.abc import Sequence
+from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
-import numpy as np
-import pandas as pd
-
-from rung.tables.text import clean
+from rung.errors import RungError
+from rung.tables.text import as_text, clean
 
 MISSING_MARKS = frozenset(
     {"", "?", "na", "n/a", "n.a.", "nan", "-nan", "null", "<na>", "nat", "\\n"}
     | {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
 )
-# Among labels these may mean something; among numbers or dates they can only be gaps.
 DASHES = frozenset({"-", "--", "\u2013", "\u2014", "."})
+# Stata's and SAS's kinds of missing value, .a to .z and ._
+LETTERED_GAPS = frozenset(f".{letter}" for letter in f"{string.ascii_letters}_")
+# Among labels these may mean something; among numbers or dates they can only be gaps.
+FILLERS = DASHES | LETTERED_GAPS
 
 _CURRENCY = r"[A-Z]{0,2}[$€£¥₹₩₽₺₪]|USD|EUR|GBP|CHF|JPY|CAD|AUD|SEK|NOK|DKK|PLN|INR|kr\.?|zł|Kč"
 _NUMBER = re.compile(
@@ -30,16 +34,40 @@ _GRAMMARS = {
     )
     for mark, other in (".,", ",.")
 }
-_TIME = re.compile(
-    r"(?:[T ]|, )(\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[AaPp][Mm])?(?:Z| ?[-+]\d\d:?\d\d)?)$"
-)
-_YEAR_FIRST = re.compile(r"(\d{4})([-/.])(\d\d?)\2(\d\d?)")
-_YEAR_LAST = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(\d{4}|\d\d)")
-_MONTH_NAMED = re.compile(
-    r"(?:(\d\d?)[- ]([A-Za-z]{3,9})\.?|([A-Za-z]{3,9})\.? (\d\d?)),?[- ](\d{4}|\d\d)"
-)
-SHORT_YEAR = re.compile(r"\d\d?[-/. ]\w+[-/. ]\d\d(\D|$)")
-_MONTHS = "january february march april may june july august september october november december"
+
+
+class Formatted(float):
+    """A number in a sheet, with the `text` that its format shows. 70% has the value 0.7."""
+
+    text: str
+
+    @classmethod
+    def of(cls, value: float, text: str) -> "Formatted":
+        cell = cls(value)
+        cell.text = text
+        return cell
+
+
+@dataclass(frozen=True)
+class Uncomputed:
+    """A formula whose result the workbook does not hold. `place` is such as B7."""
+
+    place: str
+
+    def error(self, column: str) -> RungError:
+        return RungError(
+            f"Cell {self.place}, in column {column!r}, has a formula but not its result. Open the "
+            "workbook in a spreadsheet program and save it, which stores the results."
+        )
+
+
+def as_seen(cell: Any) -> str:
+    """The cell as its program shows it."""
+    if isinstance(cell, Formatted):
+        return cell.text
+    if isinstance(cell, datetime.datetime) and cell.time() == datetime.time() and not cell.tzinfo:
+        return as_text(cell.date())
+    return as_text(cell)
 
 
 def is_blank(cell: Any) -> bool:
@@ -65,36 +93,15 @@ def number(text: str, decimal: str) -> tuple[float, str] | None:
 
 def is_number(cell: Any) -> bool:
     if not isinstance(cell, str):
-        return isinstance(cell, int | float)
-    return any(number(clean(cell), mark) for mark in ".,")
+        return isinstance(cell, int | float | Decimal)
+    text = clean(cell)
+    if text.isascii() and not _NUMBER.fullmatch(text[:61]):
+        return False
+    return bool(number(text, ".") or number(text, ","))
 
 
-def dates(texts: Sequence[str], day_first: bool, dots_day_first: bool = True) -> np.ndarray:
-    """Each text as a moment in UTC, or NaT. `day_first` settles 01/02/2024."""
-    iso = pd.Series([_iso(text, day_first, dots_day_first) for text in texts], dtype=object)
-    style = "mixed" if iso.str.contains(r"[AaPp][Mm]", na=False).any() else "ISO8601"
-    return (
-        pd.to_datetime(iso, errors="coerce", utc=True, format=style)
-        .dt.tz_localize(None)
-        .to_numpy("M8[us]")
-    )
-
-
-def _iso(text: str, day_first: bool, dots_day_first: bool) -> str | None:
-    time = _TIME.search(text[:60])
-    text = text[: time.start()] if time else text
-    if found := _YEAR_FIRST.fullmatch(text):
-        year, _, month, day = found.groups()
-    elif found := _YEAR_LAST.fullmatch(text):
-        day, mark, month, year = found.groups()
-        if mark == "." and len(year) + len(day) + len(month) < 6:  # A version, such as 1.2.10.
-            return None
-        day, month = (day, month) if day_first or (mark == "." and dots_day_first) else (month, day)
-    elif found := _MONTH_NAMED.fullmatch(text):
-        day, name, year = found[1] or found[4], (found[2] or found[3]).lower(), found[5]
-        month = next((str(i) for i, m in enumerate(_MONTHS.split(), 1) if m.startswith(name)), "0")
-    else:
-        return None
-    if len(year) == 2:
-        year = ("19" if year >= "69" else "20") + year
-    return f"{year}-{month:0>2}-{day:0>2}" + (f" {time[1]}" if time else "")
+def in_either_mark(cell: Any) -> set[float]:
+    """The values that a cell may have, whichever is the decimal mark. A percentage has none."""
+    if not isinstance(cell, str):
+        return {float(cell)} if is_number(cell) and not isinstance(cell, bool) else set()
+    return {found[0] for mark in ".," if (found := number(cell, mark)) and found[1] != "%"}

@@ -1,7 +1,7 @@
 """What the user can say about a file, where it would otherwise be guessed."""
 
 import codecs
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from rung.errors import RungError
@@ -9,7 +9,10 @@ from rung.errors import RungError
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """The options of `rung.read_table`, checked."""
+    """The options of `rung.read_table`, checked.
+
+    `missing` has a list for each use of the option, in which COLUMN=MARK starts a column's marks.
+    """
 
     sheet: str | None = None
     header_row: int | None = None
@@ -17,8 +20,9 @@ class ReadOptions:
     encoding: str | None = None
     decimal: str | None = None
     dates: str | None = None
-    missing: Collection[str] = ()
+    missing: Sequence[Sequence[str]] = ()
     text: Collection[str] = ()
+    skip_rows: int | None = None
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
@@ -27,6 +31,8 @@ class ReadOptions:
             raise RungError(f"--dates cannot be {self.dates!r}. Give day-first or month-first.")
         if self.header_row is not None and not 1 <= self.header_row <= 1000:
             raise RungError("--header-row counts rows from 1. Give a number from 1 to 1000.")
+        if self.skip_rows is not None and self.skip_rows not in range(101):
+            raise RungError("--skip-rows counts rows below the header. Give 0 to 100.")
         if self.separator in ("tab", "\\t"):
             object.__setattr__(self, "separator", "\t")
         if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n'):

@@ -1,52 +1,99 @@
 """Parquet files, a batch of rows at a time."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from rung.errors import RungError
-from rung.tables.schema import MAX_COLUMNS
+from rung.reading.declared import Declared, check_size, no_rows
+from rung.reading.header import distinct_names
+from rung.reading.notes import Notes
+from rung.reading.raw import Raw, Stored
 from rung.tables.text import as_text
 
-MAX_CELLS = 200_000_000
 
-
-def parquet_chunks(
-    path: Path, whole: bool, orders: dict[str, list[str]], chunk_cells: int
-) -> Iterator[pd.DataFrame]:
-    """Fills `orders` with the levels of each ordered categorical."""
+def need_pyarrow() -> None:
     try:
+        import pyarrow.parquet  # noqa: F401
+    except ImportError:
+        raise RungError("Parquet needs PyArrow. Install it: pip install pyarrow.") from None
+
+
+class Parquet:
+    """The file at `path`, which messages call `name`. Its size is limited if it is read `whole`."""
+
+    def __init__(self, path: Path, name: str, whole: bool, notes: Notes) -> None:
+        need_pyarrow()
+        self.path, self.name, self.declared = path, name, Declared(typed=True)
+        with self._opened() as file:
+            n_rows, schema = file.metadata.num_rows, file.schema_arrow
+            about = schema.pandas_metadata or {}
+        check_size(name, n_rows * whole, len(schema))
+        if not n_rows or not len(schema):
+            raise no_rows(name)
+        self.names, self.repeats = distinct_names([each.strip() for each in schema.names])
+        # pandas stores an evenly spaced index as its two ends.
+        self.ranges = {}
+        for index in about.get("index_columns", ()):
+            if isinstance(index, str):
+                self.declared.index.append(index.strip())
+            elif isinstance(index["name"], str) and index["name"] not in self.names:
+                self.ranges[index["name"]] = range(index["start"], index["stop"], index["step"])
+        self.ranges = {key: each for key, each in self.ranges.items() if len(each) == n_rows}
+        self.declared.index += [
+            *self.ranges,
+            *(n for n in self.names if n.startswith("__index_level_")),
+        ]
+        self.declared.index = list(dict.fromkeys(self.declared.index))
+        types = dict(zip(schema.names, schema.types, strict=True))
+        for column in about.get("columns", ()):
+            stored = types.get(column.get("field_name"))
+            if (column.get("metadata") or {}).get("ordered") and not hasattr(stored, "ordered"):
+                notes.on_column(
+                    "Parquet has not kept the order of the categories in",
+                    column["field_name"],
+                    ", since they are not text. They are taken in their natural order.",
+                )
+
+    def chunks(self, n_cells: int, notes: Notes) -> Iterator[Raw]:
+        done = 0
+        with self._opened() as file:
+            for batch in file.iter_batches(max(100, n_cells // len(self.names))):
+                columns: dict[str, Stored] = {
+                    name: self._column(name, array)
+                    for name, array in zip(self.names, batch.columns, strict=True)
+                }
+                for name, whole in self.ranges.items():
+                    columns[name] = pd.Series(whole[done : done + len(batch)])
+                yield Raw.of_columns(columns, done, len(batch))
+                done += len(batch)
+
+    def _column(self, name: str, array: Any) -> pd.Series:
+        from pyarrow import types
+
+        values = array.to_pandas(integer_object_nulls=True)
+        if types.is_nested(array.type):
+            return values.map(str, na_action="ignore").astype(object)
+        if not types.is_dictionary(array.type):
+            self.declared.arrow_types[name] = array.type
+        elif array.type.ordered:
+            known = self.declared.orders.get(name, [])
+            labels = map(as_text, values.cat.categories)
+            self.declared.orders[name] = list(dict.fromkeys([*known, *labels]))
+        return values.astype(object) if values.dtype.kind in "Ob" else values
+
+    @contextmanager
+    def _opened(self) -> Iterator[Any]:
         import pyarrow
         from pyarrow.parquet import ParquetFile
-    except ImportError:
-        raise RungError("Reading Parquet needs PyArrow. Install it: pip install pyarrow.") from None
-    try:
-        with ParquetFile(path, pre_buffer=False) as file:
-            n_rows, n_columns, done = file.metadata.num_rows, file.metadata.num_columns, 0
-            if n_columns > MAX_COLUMNS or (whole and n_rows * n_columns > MAX_CELLS):
-                raise RungError(
-                    f"{path} has {n_rows:,} rows by {n_columns:,} columns; the limits are "
-                    f"{MAX_COLUMNS:,} columns and {MAX_CELLS:,} cells. Fit on a sample."
-                )
-            if not n_rows or not n_columns:
-                raise RungError(f"{path} has no rows. Give a file with cases.")
-            names = [
-                name for name in file.schema_arrow.names if not name.startswith("__index_level_")
-            ]
-            for batch in file.iter_batches(max(100, chunk_cells // n_columns), columns=names):
-                frame = batch.to_pandas(ignore_metadata=True, integer_object_nulls=True)
-                for field in batch.schema:
-                    values = frame[field.name]
-                    if getattr(values.dtype, "ordered", False):
-                        orders[field.name.strip()] = [as_text(c) for c in values.cat.categories]
-                    if pyarrow.types.is_decimal(field.type):
-                        frame[field.name] = values.astype(float)
-                    elif pyarrow.types.is_nested(field.type):
-                        frame[field.name] = values.map(str, na_action="ignore").astype(object)
-                    elif values.dtype.kind in "Ob":
-                        frame[field.name] = values.astype(object)
-                frame = frame.rename(columns=str.strip)
-                yield frame.set_axis(pd.RangeIndex(done + 1, (done := done + len(frame)) + 1))
-    except (pyarrow.ArrowException, OSError, UnicodeError) as error:
-        raise RungError(f"{path} is damaged ({str(error)[:100]}). Write it again.") from None
+
+        try:
+            with ParquetFile(self.path, pre_buffer=False) as file:
+                yield file
+        except (pyarrow.ArrowException, OSError, ValueError) as error:
+            raise RungError(
+                f"{self.name} is damaged ({str(error)[:100]}). Write it again."
+            ) from None

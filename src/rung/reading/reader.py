@@ -1,107 +1,110 @@
-"""Reading a user's table: CSV, TSV, a spreadsheet or Parquet."""
+"""Reading a user's table, of any kind, into typed columns."""
 
-import shutil
-import tempfile
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Generator, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from rung.errors import RungError, listed, no_such
+from rung.errors import RungError, listed
+from rung.reading import marks
+from rung.reading.bare import BareNumbers
 from rung.reading.cells import is_blank
-from rung.reading.columns import Cells, Context
-from rung.reading.delimited import open_delimited
-from rung.reading.layout import is_unnamed, raw_chunks
+from rung.reading.columns import Cells
+from rung.reading.conventions import Context
+from rung.reading.header import is_unnamed
+from rung.reading.kinds import AsLabels, AsStored, Kind, as_it_looks, as_trained
+from rung.reading.layout import Layout
+from rung.reading.names import Names
+from rung.reading.notes import Notes
 from rung.reading.options import ReadOptions
-from rung.reading.parquet import parquet_chunks
-from rung.reading.workbooks import open_workbook
+from rung.reading.packing import name_of, plain_file
+from rung.reading.raw import Raw
+from rung.reading.rows import Expected
+from rung.reading.sources import Source, open_source
 from rung.runtime.files import PathLike
 from rung.tables.schema import Column, Schema
 from rung.tables.text import key
+from rung.tables.written import Written, as_attrs
 
 # This bounds what is read whole. Scoring reads a chunk at a time, and has no such limit.
 MAX_FILE_BYTES = 2**30
 CHUNK_CELLS = 500_000
 
 
-def find_column(name: str, names: Iterable[str]) -> str | None:
-    """The column called `name`, if need be in another letter case or spacing."""
-    names = list(names)
-    alike = [name] if name in names else [each for each in names if key(each) == key(name)]
-    return alike[0] if len(alike) == 1 else None
-
-
-def need_column(name: str, names: Collection[str]) -> str:
-    found = find_column(name, names)
-    if found is None:
-        raise no_such("column", name, names)
-    return found
-
-
 class Reader:
-    """One file. `expected` column names help to find its header and its sheet."""
+    """One file.
+
+    Parameters
+    ----------
+    expected
+        Column names that help to find the header and the sheet.
+    schema
+        That of the model that will score the file.
+    others
+        How the model's training file wrote the columns that are not inputs.
+    """
 
     def __init__(
-        self, path: PathLike, options: ReadOptions, expected: Collection[str] = ()
+        self,
+        path: PathLike,
+        options: ReadOptions,
+        expected: Collection[str] = (),
+        schema: Schema | None = None,
+        others: Mapping[str, Written] | None = None,
     ) -> None:
-        self.path, self.options, self.expected = Path(path), options, expected
-        self.notes: list[str] = []
-        self.orders: dict[str, list[str]] = {}
-        self._n_lines: float | None = None
-        self.context = Context(options, None, self.notes)
+        self.path, self.options, self.context = Path(path), options, Context(options)
+        self.name, self.notes = name_of(self.path), self.context.notes
+        columns = schema.columns if schema else ()
+        self._others = {key(name): written for name, written in (others or {}).items()}
+        remembered = {mark for column in columns for mark in column.written.missing}
+        self._expected = Expected(
+            [*expected, *(column.name for column in columns)],
+            {key(column.name): column for column in columns},
+            marks.all_texts(options.missing) | remembered,
+        )
+        self.names = Names([], {})
+        self._unread: Source | None = None
+        self._looked_ahead: set[str] = set()
+        self._n_lines = 0.0
 
-    def chunks(self, whole: bool = False) -> Iterator[pd.DataFrame]:
-        """Frames of raw cells, indexed by line number."""
-        with _seekable(self.path) as path:
+    def chunks(self, whole: bool = False) -> Generator[Raw, None, None]:
+        with plain_file(self.path) as path:
             if whole and path.stat().st_size > MAX_FILE_BYTES:
                 raise RungError(
-                    f"{self.path} is larger than {MAX_FILE_BYTES // 2**30} GiB, the limit for a "
+                    f"{self.name} is larger than {MAX_FILE_BYTES // 2**30} GiB, the limit for a "
                     "file that is read whole. Fit on a sample, or pass a frame from Python."
                 )
-            with path.open("rb") as file:
-                magic = file.read(4)
-            if magic == b"PAR1":
-                yield from parquet_chunks(path, whole, self.orders, CHUNK_CELLS)
-                return
-            rows: Iterator[tuple[int, list[Any]]]
-            if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
-                rows = open_workbook(path, self.options.sheet, self.expected, self.notes)
-            else:
-                rows, self.context.separator = open_delimited(path, self.options, self.notes)
-            yield from raw_chunks(
-                rows, self.options.header_row, self.expected, self.notes, CHUNK_CELLS
-            )
+            source = open_source(path, self.path, whole, self._expected, self.context)
+            self._unread = None if whole else source
+            self._n_lines = _n_lines(path) if self.context.separator else 0
+            for number, raw in enumerate(source.chunks(CHUNK_CELLS, self.notes)):
+                if not number:
+                    self._meet(list(raw), source)
+                yield raw
 
-    def whole(self) -> pd.DataFrame:
-        raw = pd.concat(self.chunks(whole=True))
-        return raw[
-            [name for name in raw if not (is_unnamed(name) and raw[name].map(is_blank).all())]
-        ]
+    def whole(self) -> Raw:
+        raw = Raw.joined(list(self.chunks(whole=True)))
+        empty = {name for name in raw if is_unnamed(name) and all(map(is_blank, raw.cells(name)))}
+        self.names = self.names.without(empty) if empty else self.names
+        return raw.only(self.names)
 
     def share_read(self, n_rows: int) -> float:
         """Roughly what share of the file `n_rows` are, for progress bars."""
-        if self._n_lines is None and self.context.separator and self.path.is_file():
-            with self.path.open("rb") as file:
-                start = file.read(2**20)
-            self._n_lines = self.path.stat().st_size * (start.count(b"\n") + 1) / len(start)
         return n_rows / (self._n_lines or n_rows + 10**6)
 
-    def inputs_of(
-        self, schema: Schema, raw: pd.DataFrame, besides: Collection[str | None]
-    ) -> pd.DataFrame:
+    def inputs_of(self, schema: Schema, raw: Raw, besides: Collection[str | None]) -> pd.DataFrame:
         """The model's columns, with its names and types. `besides` are known not to be inputs."""
-        trained = self.columns_of(schema, raw, besides)
-        return self.typed(raw[list(trained)], trained).set_axis(schema.names, axis=1)
+        trained = self.columns_of(schema, besides)
+        return self.typed(raw.only(trained), trained).set_axis(schema.names, axis=1)
 
-    def columns_of(
-        self, schema: Schema, raw: pd.DataFrame, besides: Collection[str | None] = ()
-    ) -> dict[str, Column]:
+    def columns_of(self, schema: Schema, besides: Collection[str | None] = ()) -> dict[str, Column]:
         """The model's columns, by their names in this file."""
-        found = [find_column(name, raw.columns) for name in schema.names]
+        found = [self.names.find(name) for name in schema.names]
         if not schema.named and None in found:
-            found = [name for name in raw if not is_unnamed(name) and name not in besides]
+            besides = [*besides, *self.context.declared.index]
+            found = [name for name in self.names if not is_unnamed(name) and name not in besides]
             if len(found) != len(schema.columns):
                 raise RungError(
                     f"The model was fitted on {len(schema.columns)} unnamed columns, but the table "
@@ -110,56 +113,115 @@ class Reader:
         absent = [name for name, there in zip(schema.names, found, strict=True) if there is None]
         if absent:
             raise RungError(
-                f"{self.path} lacks columns that the model was fitted on: {listed(absent)}. "
-                f"It has {listed(raw.columns)}. Add or rename them; they may be empty."
+                f"{self.name} lacks columns that the model was fitted on: {listed(absent)}. "
+                f"It has {listed(self.names)}. Add or rename them; they may be empty."
             )
         return dict(zip(map(str, found), schema.columns, strict=True))
 
-    def typed(self, raw: pd.DataFrame, trained: Mapping[str, Column] | None = None) -> pd.DataFrame:
-        """Every column of `raw` as numbers, dates or labels: as `trained` says, or as it looks."""
+    def typed(self, raw: Raw, trained: Mapping[str, Column] | None = None) -> pd.DataFrame:
+        """Every column as numbers, dates or labels: as `trained` says, or as it looks."""
         trained = trained or {}
-        as_written = {find_column(name, raw.columns) for name in self.options.text}
-        known = {name: column.categories for name, column in trained.items() if column.categories}
-        unread = {
-            name: Cells(values, self.context, known.get(name, ()), exact=name in as_written)
-            for name, values in raw.items()
-            if values.dtype == object
-            or name in known
-            or name in as_written
-            or (self.options.missing and values.dtype.kind in "iuf")
+        kinds = self._shown(raw, trained)
+        self._look_ahead(kinds, trained)
+        return pd.DataFrame({name: kinds.pop(name).values() for name in raw}, raw.lines)
+
+    def cells(
+        self, raw: Raw, name: str, trained: Column | None = None, known: Iterable[str] = ()
+    ) -> Cells:
+        """`known` labels are no marks for a gap, unless they are given for this very column."""
+        own = {mark.lower() for mark in self._given.get(key(name), ())} if self._given else ()
+        labels = [label for label in known if label.lower() not in own]
+        a_quantity = trained is not None and trained.kind in ("number", "date")
+        exact = name in self._as_written or (self.context.declared.typed and not a_quantity)
+        remembered = self._remembered(name, trained)
+        gaps = self._marks(name, remembered)
+        return Cells(raw, name, self.context, gaps, remembered, labels, exact)
+
+    def is_as_written(self, name: str) -> bool:
+        return name in self._as_written
+
+    def declared_order(self, name: str) -> list[str] | None:
+        """The labels of a column from low to high, if the file has them, less any for a gap."""
+        declared, gaps = self.context.declared, self._marks(name, Written()).texts
+        pairs = declared.labels.get(name) or {
+            label: label for label in declared.orders.get(name, ())
         }
-        for name, column in unread.items():
-            if name not in as_written and (name not in trained or trained[name].kind != "category"):
-                column.show_conventions()
-        out = {}
-        for name, values in raw.items():
-            if name not in unread:
-                out[name] = values
-            elif name in trained:
-                out[name] = unread.pop(name).like(trained[name])
-            elif name in as_written:
-                out[name] = unread.pop(name).labels()
-            else:
-                out[name] = unread.pop(name).inferred()
-        table = pd.DataFrame(out, index=raw.index)
-        table.attrs["written"] = dict(self.context.written)
-        return table
+        order = [label for code, label in pairs.items() if not {code.lower(), label.lower()} & gaps]
+        return order or None
+
+    def with_declared_orders(self, table: pd.DataFrame) -> pd.DataFrame:
+        """With categoricals for the columns of labels whose order the file gives."""
+        declared, kinds = self.context.declared, {}
+        for name in table.columns.intersection([*declared.labels, *declared.orders]):
+            order = self.declared_order(name)
+            if order and table[name].dtype.kind == "O" and table[name].dropna().isin(order).all():
+                unordered = name in declared.nominal or name in self._as_written
+                kinds[name] = pd.CategoricalDtype(order, ordered=not unordered)
+        return table.astype(kinds) if kinds else table
+
+    def attrs(self, names: Iterable[str]) -> dict[str, Any]:
+        """How these columns were written, in the form in which a fit takes it from a frame."""
+        written = {}
+        for name in names:
+            learnt = self.context.learnt.get(name, {})
+            missing = self._marks(name, Written()).to_remember(learnt.get("decimal", ""))
+            written[name] = Written(self.context.separator, missing=missing, **learnt)
+        return as_attrs(written)
+
+    def _meet(self, names: list[str], source: Source) -> None:
+        """Settles what the options and the header say of each column."""
+        self.names = Names(names, source.repeats)
+        self._given = marks.by_column(self.options.missing, names, self.notes)
+        self._as_written = {self.names.need(name) for name in self.options.text}
+        for name, captions in source.captions().items() if isinstance(source, Layout) else ():
+            self.context.learn(name, captions=captions)
+
+    def _remembered(self, name: str, trained: Column | None) -> Written:
+        if trained:
+            return trained.written
+        return self._others.get(key(name), Written()) if self._others else Written()
+
+    def _marks(self, name: str, remembered: Written) -> marks.Marks:
+        given = [*self._given.get(None, ()), *self._given.get(key(name), ())] if self._given else []
+        declared = self.context.declared.missing.get(name, ())
+        return marks.Marks.of([*given, *declared, *remembered.missing])
+
+    def _shown(self, raw: Raw, trained: Mapping[str, Column]) -> dict[str, Kind]:
+        kinds = {}
+        for name in raw:
+            kinds[name] = self._kind(raw, name, trained.get(name))
+            kinds[name].show()
+        return kinds
+
+    def _kind(self, raw: Raw, name: str, trained: Column | None) -> Kind:
+        wanted = trained.kind if trained else "category" if name in self._as_written else None
+        remembered = self._remembered(name, trained)
+        codes = self._marks(name, remembered).numbers(".")
+        if wanted in (None, "number") and (
+            bare := BareNumbers.of(raw, name, codes, remembered, self.context)
+        ):
+            return bare
+        stored = getattr(raw.columns[name], "dtype", np.dtype(object)).kind
+        as_wanted = wanted in (None, "date" if stored == "M" else "number")
+        if stored in "iufmM" and as_wanted and name not in self.context.declared.labels:
+            return AsStored(raw.series(name), codes, trained, self.context)
+        cells = self.cells(raw, name, trained, trained.categories if trained else ())
+        if trained:
+            return as_trained(cells, trained)
+        return AsLabels(cells) if wanted else as_it_looks(cells)
+
+    def _look_ahead(self, kinds: Mapping[str, Kind], trained: Mapping[str, Column]) -> None:
+        """Seeks proof in the whole file before a doubt is settled, so that all rows read alike."""
+        names = [name for name in kinds if name not in self._looked_ahead]
+        if self._unread is None or not any(kinds[name].unproven for name in names):
+            return
+        names = [name for name in names if not isinstance(kinds[name], AsLabels)]
+        self._looked_ahead.update(names)
+        for raw in self._unread.chunks(CHUNK_CELLS, Notes()):
+            self._shown(raw.only(names), trained)
 
 
-@contextmanager
-def _seekable(path: Path) -> Iterator[Path]:
-    """`path` itself, or a copy if it is a pipe, which can be read only once."""
-    try:
-        file = path.open("rb")
-    except OSError as error:
-        raise RungError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    with file:
-        if path.is_file():
-            yield path
-        elif path.is_fifo():
-            with tempfile.TemporaryDirectory() as folder:
-                with (copy := Path(folder) / "piped").open("wb") as target:
-                    shutil.copyfileobj(file, target)
-                yield copy
-        else:
-            raise RungError(f"{path} is a device. Give a file, or pipe one in.")
+def _n_lines(path: Path) -> float:
+    with path.open("rb") as file:
+        start = file.read(2**20)
+    return path.stat().st_size * (start.count(b"\n") + 1) / len(start)

@@ -7,6 +7,7 @@ named after its generator. Everything else in a fit is simply done again, with t
 import hashlib
 import json
 import math
+import os
 import shutil
 import time
 import zipfile
@@ -17,9 +18,9 @@ from pathlib import Path
 
 import numpy as np
 
-from rung.errors import RungError
+from rung.errors import RungError, warn
 from rung.runtime import progress
-from rung.runtime.files import atomic_write
+from rung.runtime.files import atomic_write, tidy_if_terminated
 
 Arrays = dict[str, np.ndarray]
 
@@ -56,12 +57,22 @@ class Checkpoint:
             ) from None
 
     def write(self, content: Callable[[], Arrays]) -> None:
+        """A failure is only warned about, since the fit is worth more than its checkpoint."""
         if self.path is None:
             return
         start = time.monotonic()
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        with atomic_write(self.path) as file:
-            np.savez(file, **content())  # type: ignore[arg-type]
+        arrays = content()
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with atomic_write(self.path) as file:
+                np.savez(file, **arrays)  # type: ignore[arg-type]
+        except (OSError, RungError) as error:
+            number = getattr(error, "errno", None)
+            warn(
+                f"A checkpoint cannot be written in {self.path.parents[1]}: "
+                f"{os.strerror(number) if number else 'permission denied'}. The fit goes on, but "
+                "if it is killed, its work since the last checkpoint is lost."
+            )
         now = time.monotonic()
         self.due = now + max(SECONDS_BETWEEN, (now - start) / _WRITING_SHARE)
 
@@ -72,7 +83,8 @@ def kept_in(parent: Path, key: str, rng: np.random.Generator) -> Iterator[np.ran
 
     That is `rng`, which must be unused, or the generator of the killed fit that is resumed.
     """
-    first = Checkpoint(parent / f"{_PREFIX}{key}" / "seed.npz")
+    folder = parent / f"{_PREFIX}{key}"
+    first = Checkpoint(seed_file := folder / "seed.npz")
     if (saved := first.read()) is not None:
         progress.notice(f"Resuming from the checkpoint in {parent}.")
         rng = np.random.default_rng(json.loads(str(saved["entropy"])))
@@ -80,15 +92,12 @@ def kept_in(parent: Path, key: str, rng: np.random.Generator) -> Iterator[np.ran
         if any(parent.glob(f"{_PREFIX}*")):
             progress.notice(f"The checkpoints in {parent} are of other data or options: not used.")
         entropy = json.dumps(np.asarray(rng.bit_generator.seed_seq.entropy).tolist())  # type: ignore[attr-defined]
-        try:
-            first.write(lambda: {"entropy": np.array(entropy)})
-        except OSError as error:
-            raise RungError(
-                f"Cannot keep checkpoints in {parent}: {error.strerror}. Choose another folder."
-            ) from None
-    token = _folder.set(parent / f"{_PREFIX}{key}")
+        first.write(lambda: {"entropy": np.array(entropy)})
+    # Without the seed, no other checkpoint could be resumed.
+    token = _folder.set(folder if seed_file.exists() else None)
     try:
-        yield rng
+        with tidy_if_terminated():
+            yield rng
     finally:
         _folder.reset(token)
 

@@ -1,15 +1,29 @@
-"""Writing a file whole or not at all."""
+"""Writing a file whole or not at all, and leaving nothing behind."""
 
+import errno
 import os
 import secrets
+import shutil
+import signal
+import stat
+import tempfile
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from rung.errors import RungError
 
 PathLike = str | os.PathLike[str]
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_STOPPING = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+_temporary: set[Path] = set()
+
+
+class NoRoom(RungError, OSError):
+    """A disk or a quota is full."""
 
 
 def check_writable(path: PathLike) -> None:
@@ -19,8 +33,13 @@ def check_writable(path: PathLike) -> None:
         raise RungError(f"Cannot write {path}: it is a folder. Give a file name.")
     if not path.parent.is_dir():
         raise RungError(f"Cannot write {path}: the folder {path.parent} does not exist. Create it.")
-    if not os.access(path if _is_stream(path) else path.parent, os.W_OK):
+    if not os.access(path if _is_stream(path) else path.resolve().parent, os.W_OK):
         raise RungError(f"Cannot write {path}: permission denied. Choose another folder.")
+    # Renaming ignores the permissions of the file that it replaces, and so does `access` for root.
+    if path.is_file() and not (os.access(path, os.W_OK) and path.stat().st_mode & 0o222):
+        raise RungError(
+            f"Cannot write {path}: it is read-only. Choose another name, or make it writable."
+        )
 
 
 @contextmanager
@@ -28,21 +47,87 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
     """A file that replaces `path` only if the block ends without an error."""
     check_writable(path)
     if _is_stream(Path(path)):
-        with Path(path).open("wb") as stream:
+        with naming_a_full_disk(path), Path(path).open("wb") as stream:
             yield stream
         return
     target = Path(path).resolve()
     draft = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.part")
-    try:
+    with naming_a_full_disk(path), _removed_afterwards(draft):
         with draft.open("xb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
         if target.exists():
-            draft.chmod(target.stat().st_mode)
+            draft.chmod(stat.S_IMODE(target.stat().st_mode))
         draft.replace(target)
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    with naming_a_full_disk(f"a temporary file in {tempfile.gettempdir()}"):
+        folder = Path(tempfile.mkdtemp(prefix="rung-"))
+    with _removed_afterwards(folder):
+        yield folder
+
+
+@contextmanager
+def naming_a_full_disk(place: PathLike) -> Iterator[None]:
+    """The system's own error for a failed write does not say what was being written."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _NO_ROOM or isinstance(error, NoRoom):
+            raise
+        failure = NoRoom(
+            f"Cannot write {place}: {os.strerror(error.errno)}. Make room, or write elsewhere."
+        )
+        failure.errno = error.errno
+        raise failure from None
+
+
+@contextmanager
+def tidy_if_terminated() -> Iterator[None]:
+    """Removes every thread's part files before a signal ends the process, as it still does.
+
+    Only the main thread can ask for this. A program's own handlers are left in place.
+    """
+    in_main = threading.current_thread() is threading.main_thread()
+    taken = [each for each in _STOPPING if in_main and signal.getsignal(each) == signal.SIG_DFL]
+    for each in taken:
+        signal.signal(each, _tidy_and_stop)
+    try:
+        yield
     finally:
-        draft.unlink(missing_ok=True)
+        for each in taken:
+            if in_main and signal.getsignal(each) is _tidy_and_stop:
+                signal.signal(each, signal.SIG_DFL)
+
+
+def _tidy_and_stop(number: int, _: object) -> None:
+    for path in list(_temporary):
+        _remove(path)
+    signal.signal(number, signal.SIG_DFL)
+    signal.raise_signal(number)
+    os._exit(128 + number)  # The first process of a container is not ended by the default action.
+
+
+@contextmanager
+def _removed_afterwards(path: Path) -> Iterator[None]:
+    _temporary.add(path)
+    with tidy_if_terminated():
+        try:
+            yield
+        finally:
+            _remove(path)
+            _temporary.discard(path)
+
+
+def _remove(path: Path) -> None:
+    with suppress(OSError):
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
 
 
 def _is_stream(path: Path) -> bool:

@@ -10,6 +10,7 @@ import pandas as pd
 
 from rung.errors import RungError, listed, warn
 from rung.tables.text import as_text
+from rung.tables.written import Written, written_in
 
 
 @dataclass(frozen=True)
@@ -19,15 +20,17 @@ class Table:
     columns: list[pd.Series]
     names: list[str] | None
     n_rows: int
-    written: Mapping[str, str] = field(default_factory=dict)  # See `Column.written`.
+    written: Mapping[str, Written] = field(default_factory=dict)
     numbered: bool = False  # Whether no name was given as text.
 
 
 def as_table(x: Any) -> Table:
+    if isinstance(x, list | tuple) and x and all(isinstance(row, Mapping) for row in x):
+        x = pd.DataFrame([dict(row) for row in x])
     if isinstance(x, pd.DataFrame):
-        columns = [x.iloc[:, i] for i in range(x.shape[1])]
+        columns = [column for _, column in x.items()]
         numbered = not any(isinstance(name, str) for name in x.columns)
-        table = Table(columns, _names(x.columns), len(x), x.attrs.get("written", {}), numbered)
+        table = Table(columns, _names(x.columns), len(x), written_in(x), numbered)
     elif (frame := _foreign_frame(x)) is not None:
         columns = [_from_narwhals(column) for column in frame.iter_columns()]
         table = Table(columns, frame.columns, len(frame))
@@ -81,7 +84,7 @@ def warn_if_out_of_step(X: Any, **columns: Any) -> None:
 def as_series(values: Any, what: str) -> pd.Series:
     """One column of labels or weights, given as any sequence, series or one-column table."""
     if isinstance(values, pd.Series | pd.Categorical):
-        values = pd.Series(values)
+        values = values if isinstance(values, pd.Series) else pd.Series(values)
         binned = isinstance(getattr(values.dtype, "categories", None), pd.IntervalIndex)
         return values.cat.rename_categories(str) if binned else values
     series = nw.from_native(values, series_only=True, pass_through=True)

@@ -192,5 +192,8 @@ def _codes(y: pd.Series, values: Sequence[Any]) -> np.ndarray:
                 "alphabetical codes: with those, fit on rung.to_ranks(y, order) and leave order "
                 "out. Otherwise add these labels to order."
             )
-        raise RungError(f"{message} Add them to the order, or correct their spelling.")
+        raise RungError(
+            f"{message} Add them to the order, or correct their spelling. If they stand for no "
+            "answer, remove their rows; --missing does that."
+        )
     return np.array([code_of[label] for label in distinct], dtype=int)[rows]

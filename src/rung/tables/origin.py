@@ -1,6 +1,7 @@
 """What a model remembers of its training table: enough to know it again, and to repeat the fit."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from rung.core.data import Data, blocks, row_hashes
 from rung.core.soundness import POSITIVE, check_array, check_range, require
 from rung.tables.weights import WeightKind, share_with_other_labels
+from rung.tables.written import Written, written_in
 
 MOST_MARKS = 1_000_000
 _FREQUENCIES_FROM = 0.1
@@ -19,7 +21,8 @@ class Origin:
 
     Of more than MOST_MARKS, only the lowest are kept. `repeats` is the share of cases that have a
     twin, and so how often a fresh case would match a training row by chance. `target`, `weight` and
-    `group` are the names of those columns. `command` is set by the command line.
+    `group` are the names of those columns, and `written` says how a file wrote the first two.
+    `command` is set by the command line.
 
     `class_weight` is in the units of the fit, so for sampling weights it adds up to the effective
     size. `n_rows` and `n_groups` are 0 where they are not known.
@@ -37,6 +40,7 @@ class Origin:
     weighting: WeightKind = None
     n_rows: int = 0
     n_groups: int = 0
+    written: Mapping[str, Written] = field(default_factory=dict)
 
     @property
     def n_cases(self) -> float:
@@ -139,8 +143,13 @@ def origin_of(
     weighting: WeightKind,
     n_rows: int,
 ) -> Origin:
-    """`y` and `weight` give only their names, if they have any."""
+    """`y` and `weight` give only their names and how they were written, if they have those."""
     counts = marks.counts
+    written = {
+        name: written_in(series)[name]
+        for series in (y, weight)
+        if (name := _name_of(series)) and name in written_in(series)
+    }
     return Origin(
         _name_of(y),
         _name_of(weight),
@@ -151,6 +160,7 @@ def origin_of(
         notices,
         weighting=weighting,
         n_rows=n_rows,
+        written=written,
     )
 
 

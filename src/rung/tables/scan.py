@@ -19,7 +19,7 @@ from rung.tables.labels import MAX_LEVELS, Labels, Order, check_present, learn_l
 from rung.tables.origin import Marks, origin_of
 from rung.tables.partitions import Part, Partitions
 from rung.tables.schema import Column, Schema, learn_schema
-from rung.tables.suspects import extreme_values, suspects, unseen_levels
+from rung.tables.suspects import extreme_values, suspects, unanswered_labels, unseen_levels
 from rung.tables.training import Training
 from rung.tables.weights import Totals, Weighting, doubts
 
@@ -142,6 +142,7 @@ def scan(x: Any, y: Any, weight: Any, order: Order, weighting: Weighting = "auto
     notices = (
         *(doubts(weights, contents.unweighted) if (kind, weighting) == ("counts", "auto") else ()),
         *unseen_levels(labels),
+        *unanswered_labels(labels, getattr(y, "name", None)),
         *_unpooled(schema),
         *extreme_values(schema, ranged.x, limits),
         *suspects(schema, contents.unweighted),

@@ -1,5 +1,6 @@
 """The names, kinds and categories of the input columns."""
 
+import datetime
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -10,8 +11,10 @@ from pandas.api import types
 from rung.core.data import Data
 from rung.core.soundness import FINITE, check_range, require
 from rung.errors import RungError, RungTypeError, listed, warn
+from rung.tables import no_answers
 from rung.tables.frames import Table
 from rung.tables.text import as_text
+from rung.tables.written import Written
 
 MAX_COLUMNS = 10_000
 MAX_CATEGORIES = 100_000
@@ -24,7 +27,7 @@ Kind = Literal["number", "date", "category", "empty"]
 
 @dataclass(frozen=True)
 class Column:
-    """Dates are encoded as days since 1970, and categories by position in `categories`.
+    """Dates are encoded as days since 1970, times as days, and categories by their position.
 
     `ordered` categories are all those declared, from low to high, whether or not they were seen.
     A `complete` column is known to have had no missing value in training.
@@ -34,8 +37,7 @@ class Column:
     kind: Kind
     categories: tuple[str, ...] = ()
     span: tuple[float, float] = (0.0, 0.0)  # The least and greatest number or date in training.
-    # How the training file wrote it, which settles "5%" and "01/02/2024" in later files.
-    written: str = ""  # "percent", "day-first", "month-first" or nothing.
+    written: Written = Written()
     ordered: bool = False
     complete: bool = False
 
@@ -51,6 +53,8 @@ class Column:
             encoded = np.append(np.where(known < 0, np.nan, known), np.nan)[codes]
             return encoded, [text for text, code in zip(texts, known, strict=True) if code < 0]
         encoded = _days(values, self.name) if self.kind == "date" else _numbers(values, self.name)
+        if self.kind == "number" and (codes_for_gaps := self.written.missing_numbers):
+            encoded = np.where(np.isin(encoded, codes_for_gaps), np.nan, encoded)
         infinite = np.isinf(encoded)
         if infinite.any():
             raise RungError(
@@ -101,6 +105,24 @@ class Column:
     def in_words(self, encoded: float) -> str:
         """A number or a date."""
         return str(np.datetime64(int(encoded), "D")) if self.kind == "date" else f"{encoded:.6g}"
+
+    def warn_if_unlike_training(self, values: pd.Series, encoded: np.ndarray) -> None:
+        low, high = self.span
+        inside = (encoded >= low) & (encoded <= high) if self.kind != "category" else encoded >= 0
+        if inside.all():
+            return
+        if self.complete and values.isna().any():
+            warn(
+                f"Column {self.name!r} has missing values, but had none in training. They "
+                "are taken to be typical, and the intervals do not allow for the guess."
+            )
+        if self.is_far(encoded):
+            warn(
+                f"Most values of column {self.name!r} lie far outside its range in "
+                "training. Check that its units are the same."
+            )
+        elif self.kind == "number" and (codes := no_answers.likely_codes(encoded, self.span)):
+            warn(no_answers.notice(self.name, codes))
 
     def is_far(self, encoded: np.ndarray) -> bool:
         """Whether most values lie more than three times the training range outside it."""
@@ -154,16 +176,8 @@ class Schema:
                     f"Column {column.name!r} has categories not seen in training, "
                     f"which count as missing: {listed(new, 5)}."
                 )
-            if not quiet and column.complete and values.isna().any():
-                warn(
-                    f"Column {column.name!r} has missing values, but had none in training. They "
-                    "are taken to be typical, and the intervals do not allow for the guess."
-                )
-            if not quiet and column.is_far(x[:, i]):
-                warn(
-                    f"Most values of column {column.name!r} lie far outside its range in "
-                    "training. Check that its units are the same."
-                )
+            if not quiet:
+                column.warn_if_unlike_training(values, x[:, i])
         return x
 
     def _warn_if_matched_by_place(self, table: Table, model: str) -> None:
@@ -220,9 +234,28 @@ def learn_schema(table: Table, kept: np.ndarray) -> Schema:
     columns = []
     for name, given in zip(names, table.columns, strict=True):
         values = given if kept.all() else given[kept]
-        written, complete = table.written.get(name, ""), not values.isna().any()
-        columns.append(replace(_learn_column(name, values), written=written, complete=complete))
+        column = _learn_column(name, values)
+        written = _still_true(table.written.get(name, Written()), column, values)
+        columns.append(replace(column, written=written, complete=not values.isna().any()))
     return Schema(tuple(columns), table.names is not None)
+
+
+def _still_true(written: Written, column: Column, values: pd.Series) -> Written:
+    """The user may have changed a column since it was read, and put a missing mark to use."""
+    if column.kind != "number":
+        return written
+    if _holds_times(values):
+        return replace(written, unit="duration")
+    if (codes := written.missing_numbers) and values.isin(codes).any():
+        return replace(written, missing=())
+    return written
+
+
+def _holds_times(values: pd.Series) -> bool:
+    """Durations, or times of day."""
+    if values.dtype == object:
+        return types.infer_dtype(values.dropna()) in ("time", "timedelta")
+    return bool(values.dtype.kind == "m")
 
 
 def _learn_column(name: str, values: pd.Series) -> Column:
@@ -236,7 +269,7 @@ def _learn_column(name: str, values: pd.Series) -> Column:
     inferred = types.infer_dtype(values.dropna()) if values.dtype == object else ""
     if types.is_datetime64_any_dtype(values) or inferred in ("date", "datetime"):
         return _with_span(Column(name, "date"), values)
-    if types.is_numeric_dtype(values) or values.dtype.kind == "m" or inferred in _NUMERIC:
+    if types.is_numeric_dtype(values) or inferred in _NUMERIC or _holds_times(values):
         return _with_span(Column(name, "number"), values)
     categories = sorted(set(_factorize(values, name)[1]))
     return _category(name, categories)
@@ -274,17 +307,32 @@ def _factorize(values: pd.Series, name: str) -> tuple[np.ndarray, list[str]]:
 
 
 def _numbers(values: pd.Series, name: str) -> np.ndarray:
-    if values.dtype.kind == "m":
+    if _holds_times(values):
+        if values.dtype == object:
+            values = pd.to_timedelta(values.map(as_duration, na_action="ignore"))
         values = values / pd.Timedelta(days=1)
     if values.dtype.kind not in "biuf":
         values = values.astype(object)
         values = _all_read(values, pd.to_numeric(values, errors="coerce"), name, "a number")
+    if isinstance(values.dtype, np.dtype):  # Far quicker, where there can be no pandas.NA.
+        return values.to_numpy(dtype=float)
     return values.to_numpy(dtype=float, na_value=np.nan)
 
 
+def as_duration(time: datetime.time | datetime.timedelta) -> datetime.timedelta:
+    """A time of day is the time since midnight."""
+    if isinstance(time, datetime.time):
+        return datetime.timedelta(
+            hours=time.hour, minutes=time.minute, seconds=time.second, microseconds=time.microsecond
+        )
+    return time
+
+
 def _days(values: pd.Series, name: str) -> np.ndarray:
-    dates = pd.to_datetime(values, errors="coerce", utc=True, format="ISO8601")
-    moments = _all_read(values, dates, name, "a date").dt.tz_localize(None).to_numpy("M8[ms]")
+    if not types.is_datetime64_dtype(values.dtype):
+        dates = pd.to_datetime(values, errors="coerce", utc=True, format="ISO8601")
+        values = _all_read(values, dates, name, "a date").dt.tz_localize(None)
+    moments = values.to_numpy("M8[ms]")
     return (moments - np.datetime64(0, "ms")) / np.timedelta64(1, "D")
 
 

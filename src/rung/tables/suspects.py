@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Sequence
+from itertools import chain, takewhile
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,6 +11,7 @@ import pandas as pd
 from rung.core.data import Data, row_hashes
 from rung.core.features import MAX_LEVELS, Limits, learn_limits
 from rung.errors import listed
+from rung.tables import no_answers
 from rung.tables.frames import Table
 from rung.tables.labels import Labels
 from rung.tables.schema import Column, Schema
@@ -60,9 +63,27 @@ def unseen_levels(labels: Labels) -> tuple[str, ...]:
     )
 
 
+def unanswered_labels(labels: Labels, target: object) -> tuple[str, ...]:
+    """Those that seem to stand for no answer, and so have no place among ranks."""
+    if not labels.ordered:
+        return ()
+    seen = [label for label, seen in zip(labels.values, labels.seen, strict=True) if seen]
+    if isinstance(seen[0], str):
+        # In the middle of a scale, "don't know" was put there on purpose.
+        ends = (takewhile(no_answers.is_no_answer, way) for way in (seen, reversed(seen)))
+        marks: list[Any] = list(dict.fromkeys(chain(*ends)))
+    else:
+        marks = no_answers.likely_codes(np.array(seen, dtype=float))
+    return (no_answers.notice(target if isinstance(target, str) else "y", marks),) if marks else ()
+
+
 def extreme_values(schema: Schema, x: np.ndarray, limits: Sequence[Limits]) -> tuple[str, ...]:
+    """Values far from the rest, and codes for no answer, which may be too common to be that."""
     found = []
     for column, values, (low, high) in zip(schema.columns, x.T, limits, strict=True):
+        codes = no_answers.likely_codes(values) if column.kind == "number" else []
+        if any(low <= code <= high for code in codes):
+            found.append(no_answers.notice(column.name, codes))
         if np.isinf([low, high]).all():
             continue
         extreme = np.unique(values[(values < low) | (values > high)])
@@ -74,7 +95,7 @@ def extreme_values(schema: Schema, x: np.ndarray, limits: Sequence[Limits]) -> t
             f"Column {column.name!r} has extreme values: {named}{more}, where the rest run from "
             f"{' to '.join(map(column.in_words, usual))}. Every model but MARS takes them as the "
             "nearer end of that range. If they are mistakes or codes, correct them, or mark them "
-            "as missing (--missing)."
+            f"as missing ({no_answers.flags(column.name, codes) or '--missing'})."
         )
     return tuple(found)
 

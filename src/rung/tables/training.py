@@ -13,7 +13,7 @@ from rung.tables.frames import as_series, as_table, check_length
 from rung.tables.labels import Labels, Order, learn_labels
 from rung.tables.origin import Marks, Origin, origin_of
 from rung.tables.schema import Schema, learn_schema
-from rung.tables.suspects import notices, numbers_held_as_text
+from rung.tables.suspects import notices, numbers_held_as_text, unanswered_labels
 from rung.tables.weights import (
     Totals,
     Weighting,
@@ -61,6 +61,7 @@ def encode_training(
     plain = data if weight is None and groups is None else _unweighted(rows.data)
     del rows  # Its copy of the table is not needed again.
     found += numbers_held_as_text(schema, as_table(X)) + notices(schema, labels, data, plain)
+    found += unanswered_labels(labels, target.name)
     series = None if weight is None or np.isscalar(weight) else as_series(weight, "sample_weight")
     origin = origin_of(Marks.of(data), data.class_weight, target, series, found, kind, n_rows)
     origin = origin.with_repeats_of(plain)

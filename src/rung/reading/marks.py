@@ -1,0 +1,76 @@
+"""The marks that stand for a missing value, beyond the usual ones."""
+
+import re
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from rung.reading import cells
+from rung.reading.notes import Notes
+from rung.tables.text import as_text, clean, key
+
+
+def by_column(
+    groups: Sequence[Sequence[str]], names: Collection[str], notes: Notes
+) -> dict[str | None, list[str]]:
+    """The marks of `--missing`, by the `key` of their column, or under None if they are for all."""
+    keys = set(map(key, names))
+    found: dict[str | None, list[str]] = {}
+    for group in groups:
+        column = None
+        for item in group:
+            splits = [(item[:at], item[at + 1 :]) for at, c in enumerate(item) if c == "=" and at]
+            if named := [(key(name), mark) for name, mark in splits if key(name) in keys]:
+                column, item = named[-1]
+            elif splits and re.match(r"\w", item):
+                notes.add(
+                    f"--missing {item} names no column, so all of it was taken as a mark. "
+                    "Check its spelling."
+                )
+                found.setdefault(None, []).append(item)
+                column = splits[0][0]  # The marks that follow must not be taken as for all.
+                continue
+            found.setdefault(column, []).append(item)
+    return found
+
+
+def all_texts(groups: Sequence[Sequence[str]]) -> set[str]:
+    """Every mark of `--missing`, for use before the columns are known."""
+    return {key(text) for group in groups for item in group for text in (item, item.split("=")[-1])}
+
+
+@dataclass(frozen=True)
+class Marks:
+    """`texts` are in lower case. Those that are numbers also match any other way to write them."""
+
+    texts: frozenset[str]
+
+    @classmethod
+    def of(cls, texts: Iterable[str]) -> "Marks":
+        return cls(frozenset(clean(text).lower() for text in texts))
+
+    @cached_property
+    def sure_numbers(self) -> set[float]:
+        """Those that are the same under either decimal mark, unlike 9.999."""
+        readings = map(cells.in_either_mark, self.texts)
+        return {value for values in readings if len(values) == 1 for value in values}
+
+    def numbers(self, decimal: str) -> list[float]:
+        return [value for text in self.texts if (value := _number(text, decimal)) is not None]
+
+    def to_remember(self, decimal: str) -> tuple[str, ...]:
+        """With each number written so that it means the same in any file."""
+        found = set()
+        for text in self.texts:
+            if (value := _number(text, decimal)) is not None:
+                text = as_text(value)
+                text += "0" * (len(cells.in_either_mark(text)) > 1)
+            found.add(text)
+        return tuple(sorted(found))
+
+
+def _number(text: str, decimal: str) -> float | None:
+    if not (values := cells.in_either_mark(text)):
+        return None
+    found = cells.number(text, decimal or ".")
+    return found[0] if found else values.pop()

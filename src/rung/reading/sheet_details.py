@@ -1,0 +1,198 @@
+"""What calamine leaves out of a sheet: formats, formulas with no result, and merges in .ods."""
+
+import posixpath
+import re
+import zipfile
+from collections.abc import Iterator
+from decimal import ROUND_HALF_UP, Context, Decimal
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import IO, Any
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
+
+from rung.reading.cells import Formatted, Uncomputed
+from rung.tables.text import as_text
+
+# The (row, column) of the first and of the last cell of each merged area, from 0.
+Merged = list[tuple[tuple[int, int], tuple[int, int]]]
+
+_BUILT_IN_FORMATS = {"2": "0.00", "9": "0%", "10": "0.00%"}
+_FORMAT_PART = re.compile(r'"[^"]*"|\\.|[_*].|\[[^\]]*\]|.', re.DOTALL)
+_FORMULA = re.compile(rb"<(?:\w+:)?f[ >/]")
+_TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
+_VALUE_TYPE = "{urn:oasis:names:tc:opendocument:xmlns:office:1.0}value-type"
+
+
+def add_details(path: Path, sheet: str, rows: list[list[Any]]) -> Merged | None:
+    """Puts `Formatted` and `Uncomputed` cells in `rows`, and returns any merges that it finds.
+
+    For the binary formats, .xls and .xlsb, it does nothing and returns None.
+    """
+    if not zipfile.is_zipfile(path):
+        return None
+    with zipfile.ZipFile(path) as zipped:
+        if "content.xml" in zipped.namelist():
+            with zipped.open("content.xml") as content:
+                return _from_ods(content, sheet, rows)
+        if "xl/workbook.xml" not in zipped.namelist():
+            return None
+        _from_xlsx(zipped, sheet, rows)
+        return []
+
+
+def column_number(letters: str) -> int:
+    """1 for A."""
+    return sum((ord(letter) - 64) * 26**place for place, letter in enumerate(reversed(letters)))
+
+
+def shown(value: float, code: str) -> str | None:
+    """`value` under a format code such as 0.0% or "ID-"0000, or None for one of another kind."""
+    if (parts := _format_parts(code)) is None:
+        return None
+    before, digits, after = parts
+    whole, _, decimals = "".join(part for part in digits if part in ("0", "#", ".")).partition(".")
+    is_percent = "%" in before + after
+    exact = Decimal(repr(abs(value))).scaleb(2 * is_percent)
+    rounded = exact.quantize(Decimal(1).scaleb(-len(decimals)), ROUND_HALF_UP, Context(prec=400))
+    if rounded != exact and not is_percent:
+        return None  # An identifier or an amount must not lose digits.
+    text = f"{rounded:f}".zfill(whole.count("0") + bool(decimals) + len(decimals))
+    if not decimals:  # Other characters may stand between the digits, as in 000-00-0000.
+        left, placed = list(text), []
+        for part in reversed(digits):
+            placed.append(part if part not in ("0", "#") else left.pop() if left else "")
+        text = "".join(left + placed[::-1])
+    return "-" * (value < 0) + before + text + after
+
+
+@lru_cache(maxsize=256)
+def _format_parts(code: str) -> tuple[str, list[str], str] | None:
+    """The text before the digits, the parts from the first digit to the last, and the rest."""
+    parts = _FORMAT_PART.findall(code)
+    parts = parts[: parts.index(";")] if ";" in parts else parts
+    parts = [part for part in parts if part[0] not in "_*[" and (part != "," or "%" not in parts)]
+    places = [place for place, part in enumerate(parts) if part in ("0", "#")]
+    if not places or any(len(part) == 1 and (part.isalpha() or part in ",?/@") for part in parts):
+        return None
+    parts = [part[1:-1] if part[0] == '"' else part.removeprefix("\\") for part in parts]
+    before, after = "".join(parts[: places[0]]), "".join(parts[places[-1] + 1 :])
+    if "%" in before + after and "%" not in _FORMAT_PART.findall(code):
+        return None  # A percent sign in quotes does not scale the value.
+    digits = parts[places[0] : places[-1] + 1]
+    return None if digits == ["0"] and not before + after else (before, digits, after)
+
+
+def _as_shown(value: Any, text: str | None) -> Any:
+    """Digits padded with zeros are a name, as they would be in a text file."""
+    if not text or type(value) not in (int, float) or text == as_text(value):
+        return value
+    return text if text.isdigit() else Formatted.of(value, text)
+
+
+def _from_xlsx(zipped: zipfile.ZipFile, sheet: str, rows: list[list[Any]]) -> None:
+    book = ElementTree.fromstring(zipped.read("xl/workbook.xml"))
+    part, codes = _sheet_part(zipped, book, sheet), _format_codes(zipped)
+    with zipped.open(part) as content:
+        # A block may end inside a tag, but a sheet that large has more than one formula.
+        has_formulas = any(map(_FORMULA.search, iter(partial(content.read, 2**22), b"")))
+    if not codes and not has_formulas:
+        return
+    uncomputed, zeros, computed = [], [], False
+    with zipped.open(part) as content:
+        for row, column, cell in _xlsx_cells(content):
+            if has_formulas and cell.find("{*}f") is not None:
+                result = cell.findtext("{*}v")
+                if not result and cell.get("t") not in ("str", "inlineStr"):
+                    uncomputed.append((row, column))
+                elif result == "0":
+                    zeros.append((row, column))
+                else:
+                    computed = True
+            if (code := codes.get(cell.get("s", ""))) and row < len(rows) and column < len(rows[0]):
+                value = rows[row][column]
+                if type(value) in (int, float):
+                    rows[row][column] = _as_shown(value, shown(value, code))
+    # Some libraries store 0 for every formula, and ask the next program to compute them.
+    if not computed and book.find("{*}calcPr[@fullCalcOnLoad='1']") is not None:
+        uncomputed += zeros
+    _mark_uncomputed(rows, uncomputed)
+
+
+def _sheet_part(zipped: zipfile.ZipFile, book: Element, sheet: str) -> str:
+    entry = next(each for each in book.iterfind("{*}sheets/{*}sheet") if each.get("name") == sheet)
+    link = next(value for name, value in entry.items() if name.endswith("}id"))
+    links = ElementTree.fromstring(zipped.read("xl/_rels/workbook.xml.rels"))
+    target = next(each.attrib["Target"] for each in links if each.get("Id") == link)
+    return posixpath.normpath(posixpath.join("/xl", target)).lstrip("/")
+
+
+def _format_codes(zipped: zipfile.ZipFile) -> dict[str, str]:
+    """By the number of their style, those that `shown` can apply."""
+    if "xl/styles.xml" not in zipped.namelist():
+        return {}
+    styles = ElementTree.fromstring(zipped.read("xl/styles.xml"))
+    known = dict(_BUILT_IN_FORMATS)
+    for each in styles.iterfind("{*}numFmts/{*}numFmt"):
+        known[each.get("numFmtId", "")] = each.get("formatCode", "")
+    codes = [known.get(s.get("numFmtId", ""), "") for s in styles.iterfind("{*}cellXfs/{*}xf")]
+    return {str(style): code for style, code in enumerate(codes) if _format_parts(code)}
+
+
+def _xlsx_cells(content: IO[bytes]) -> Iterator[tuple[int, int, Element]]:
+    """A row or a cell that does not give its place follows the one before."""
+    row = 0
+    for _, element in ElementTree.iterparse(content):
+        if element.tag.rpartition("}")[2] == "row":
+            row, column = int(element.get("r", row + 1)), 0
+            for cell in element:
+                letters = cell.get("r", "").rstrip("0123456789")
+                column = column_number(letters) if letters else column + 1
+                yield row - 1, column - 1, cell
+            element.clear()
+
+
+def _from_ods(content: IO[bytes], sheet: str, rows: list[list[Any]]) -> Merged:
+    merged, uncomputed, row, inside = [], [], 0, False
+    for event, element in ElementTree.iterparse(content, ("start", "end")):
+        if element.tag == f"{_TABLE}table" and event == "start":
+            inside = element.get(f"{_TABLE}name") == sheet
+        if element.tag != f"{_TABLE}table-row" or event == "start":
+            continue
+        column, height = 0, _count(element, "rows-repeated")
+        for cell in element if inside and row < len(rows) else ():
+            width, kind = _count(cell, "columns-repeated"), cell.get(_VALUE_TYPE)
+            if (n_rows := _count(cell, "rows-spanned")) > 1:
+                merged.append(((row, column), (row + n_rows - 1, column)))
+            text = "".join(word for p in cell.iterfind("{*}p") for word in p.itertext())
+            if cell.get(f"{_TABLE}formula") and kind is None and cell.find("{*}p") is None:
+                uncomputed.append((row, column))
+            elif kind == "percentage" or (kind == "float" and re.fullmatch(r"0\d+", text)):
+                text = text if kind == "float" or text.endswith("%") else ""
+                for cells in rows[row : row + height]:
+                    cells[column : column + width] = [
+                        _as_shown(value, text or shown(value or 0, "0%"))
+                        for value in cells[column : column + width]
+                    ]
+            column += width
+        row += height * inside
+        element.clear()
+    _mark_uncomputed(rows, uncomputed)
+    return merged
+
+
+def _count(element: Element, what: str) -> int:
+    return int(element.get(f"{_TABLE}number-{what}", 1))
+
+
+def _mark_uncomputed(rows: list[list[Any]], places: list[tuple[int, int]]) -> None:
+    """A row of nothing but such formulas may lie beyond those that calamine saw."""
+    width = len(rows[0]) if rows else 0
+    for row, column in places:
+        if column < width:
+            rows.extend([""] * width for _ in range(row + 1 - len(rows)))
+            letters, left = "", column + 1
+            while left:
+                left, letter = divmod(left - 1, 26)
+                letters = chr(65 + letter) + letters
+            rows[row][column] = Uncomputed(f"{letters}{row + 1}")

@@ -1,0 +1,51 @@
+"""Opening a file as whatever its content shows it to be."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Protocol
+
+from rung.reading import statistical
+from rung.reading.conventions import Context
+from rung.reading.delimited import ROW_NAMES, Delimited
+from rung.reading.layout import Layout
+from rung.reading.notes import Notes
+from rung.reading.packing import name_of, unpacked_name
+from rung.reading.parquet import Parquet
+from rung.reading.raw import Raw
+from rung.reading.rows import Expected
+from rung.reading.workbooks import Sheet
+
+
+class Source(Protocol):
+    """A table that can be read any number of times. `repeats` is as in `Header`."""
+
+    repeats: dict[str, str]
+
+    def chunks(self, n_cells: int, notes: Notes) -> Iterator[Raw]:
+        """Each has about `n_cells` cells."""
+
+
+def open_source(
+    path: Path, given: Path, whole: bool, expected: Expected, context: Context
+) -> Source:
+    """`path` has the contents of the file that was `given`. Tells `context` what it declares."""
+    name, options, notes = name_of(given), context.options, context.notes
+    with path.open("rb") as file:
+        start = file.read(100)
+    typed: Parquet | statistical.Statistical | None = None
+    if start.startswith(b"PAR1"):
+        typed = Parquet(path, name, whole, notes)
+    elif kind := statistical.kind_of(start):
+        typed = statistical.Statistical(path, name, kind, whole, options.encoding)
+    if typed:
+        context.declared = typed.declared
+        return typed
+    if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        sheet = Sheet(path, name, options.sheet, expected.names, notes)
+        context.declared.hides_formats = sheet.hides_formats
+        return Layout(sheet.blocks, options, expected, notes)
+    usual = "\t" if unpacked_name(given).suffix.lower() == ".tsv" else ","
+    text = Delimited(path, name, usual, options, notes)
+    context.separator = text.separator
+    context.declared.index = [ROW_NAMES] * text.has_row_names
+    return Layout(text.blocks, options, expected, notes)
