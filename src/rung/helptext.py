@@ -114,8 +114,8 @@ _PASSAGES = {
         """,
     "training_X": """
         X : array or DataFrame of shape (n_rows, n_inputs)
-            A pandas or Polars frame may hold numbers, text, categories, booleans, dates and
-            missing values.
+            A pandas or Polars frame, or a list of dicts, may hold numbers, text, categories,
+            booleans, dates, durations and missing values.
         """,
     "y": """
         y : array-like of shape (n_rows,)

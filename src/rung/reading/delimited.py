@@ -128,9 +128,9 @@ def _tells_encoding(block: bytes) -> bool:
 
 def _encoding(path: Path, notes: Notes) -> str:
     with path.open("rb") as file:
-        parts = filter(_tells_encoding, iter(partial(file.read, 2**8 * _BLOCK), b""))
+        parts = (p for p in iter(partial(file.read, 2**8 * _BLOCK), b"") if _tells_encoding(p))
         blocks = (part[at : at + _BLOCK] for part in parts for at in range(0, len(part), _BLOCK))
-        sample = b"".join(islice(filter(_tells_encoding, blocks), _BLOCKS_SAMPLED))
+        sample = b"".join(islice((b for b in blocks if _tells_encoding(b)), _BLOCKS_SAMPLED))
     if not sample:
         return "utf-8"
     import chardet  # Only now, since it takes longer than scoring a small file.
