@@ -71,6 +71,20 @@ def test_kept_columns_are_as_the_user_sees_them(table, rung_command):
     assert [cell.value for cell in cells[:3]] == [str(long), str(long), 0.1]
     again, given = (read_table(name, columns=list(kept)) for name in ("p.parquet", "new.parquet"))
     assert again.equals(given)
+    table[:2].assign(month=pd.period_range("2024-01", periods=2, freq="M")).to_parquet(
+        "new.parquet"
+    )
+    assert rung_command("predict m.rung new.parquet --keep month --out p.parquet").status == 0
+
+
+def test_kept_amounts_and_dates_stay_so_in_a_workbook(table, rung_command):
+    kept = {"amount": [12.5, 12.25], "day": [datetime.datetime(2024, 1, 2)] * 2}
+    with pd.ExcelWriter("new.xlsx", engine="openpyxl") as book:
+        pd.DataFrame(kept).join(table).to_excel(book, sheet_name="new", index=False)
+        book.sheets["new"]["A2"].number_format = "0.00"
+    rung_command("predict m.rung new.xlsx --keep amount,day --out p.xlsx")
+    assert pd.read_excel("p.xlsx", engine="openpyxl")[list(kept)].to_dict("list") == kept
+    assert openpyxl.load_workbook("p.xlsx").active["A2"].number_format == "0.00"
 
 
 def test_too_many_rows_for_a_sheet_write_nothing(table, rung_command, monkeypatch):

@@ -133,6 +133,22 @@ def test_marks_are_remembered_for_files_frames_and_the_target(rung_command):
     assert "1 left out for having no 'y'" in rung_command("report t.rung t.csv --out r.html").err
 
 
+def test_a_date_is_a_mark_however_it_is_written(read, fitted_on, tmp_path):
+    model = fitted_on("day\n01/03/1900\n25/01/2024\n26/03/2024\n", missing=["01/03/1900"])
+    table = pd.DataFrame({"day": pd.to_datetime(["1900-03-01", "2024-02-01"])})
+    for name, write in {"t.csv": "to_csv", "t.xlsx": "to_excel", "t.parquet": "to_parquet"}.items():
+        getattr(table, write)(tmp_path / name, index=False)
+        assert read(tmp_path / name, model=model)["day"].isna().tolist() == [True, False]
+
+
+def test_the_weights_do_not_change_how_later_chunks_are_read(rung_command, monkeypatch):
+    Path("t.csv").write_text("x;w;y\n" + "1.5;1;1\n2999.5;2;2\n" * 5)
+    rung_command("fit t.csv --target y --weight w --model linear")
+    Path("new.csv").write_text("x;w;y\n" + "2.500;1,5;1\n" * 300)
+    monkeypatch.setattr(reader, "CHUNK_CELLS", 1)
+    assert len(set(rung_command("predict t.rung new.csv").out.splitlines())) == 2
+
+
 def test_a_mark_that_the_user_has_put_to_use_is_forgotten(read):
     x = read("a\n0\n5\n7\n8\n", missing=[0]).fillna(0)
     model = rung.OrdinalLinear().fit(x, [0, 0, 1, 1])
@@ -189,6 +205,7 @@ def test_codes_and_words_for_no_answer_are_pointed_out_with_a_cure_that_works(ru
         (["2024-07-01 10:00:00 UTC"], "2024-07-01 10:00"),
         (["2024-07-01 10:00:00 IST"], "2024-07-01 10:00"),
         (["21/04/48", "21/04/91"], "1948-04-21"),
+        (["21/04/35", "21/04/45", "21/04/20", "21/04/26"], "2035-04-21"),
         (["21/04/24", "21/04/69"], "2024-04-21"),
         ([f"21/04/{year}" for year in range(22, 96, 3)], "1922-04-21"),
         ([f"21/04/{year}" for year in range(45, 20, -2)], "2045-04-21"),
@@ -203,6 +220,7 @@ def test_time_stamps_and_short_years(read, texts, first):
     [
         (["36:00:05", "0:00:07"], pd.Timedelta(hours=36, seconds=5)),
         (["2:15 PM", "9:00 AM"], pd.Timedelta(hours=14.25)),
+        (["PT30H00M00S"], pd.Timedelta(hours=30)),
         (["1 days 02:00:00"], pd.Timedelta(hours=26)),
         (["59:30", "1:02:03"], "59:30"),
         (["1-", "1", "2", "2+"], "1-"),

@@ -67,6 +67,18 @@ def test_a_sheet_is_read_as_it_is_seen(read, fitted_on, tmp_path):
     assert read(path, model=fitted_on("share\n20\n400\n"))["share"].tolist() == [70.4, 300]
 
 
+def test_a_padded_number_is_the_category_that_a_model_knows(read, fitted_on, tmp_path):
+    path = workbook(tmp_path / "t.xlsx", [["a"], [7]], A="000")
+    assert read(path, model=fitted_on("a\nx\ny\n7\n"))["a"][0] == "7"
+
+
+def test_a_cell_merged_across_columns_is_reported(read, tmp_path):
+    book = openpyxl.load_workbook(workbook(tmp_path / "t.xlsx", [["a", "b"], [1], [2, 3]]))
+    book.active.merge_cells("A2:B2")
+    book.save(tmp_path / "t.xlsx")
+    assert "first of them, in line 2" in read(tmp_path / "t.xlsx").attrs["notes"][0]
+
+
 def test_a_hidden_sheet_is_read_only_if_it_is_named(read, tmp_path):
     book = openpyxl.load_workbook(workbook(tmp_path / "t.xlsx", [["a", "b"], *[[1, 2]] * 9]))
     for row in [["a", "b"], [3, 4]]:
@@ -136,10 +148,12 @@ def test_parquet_is_believed(read, rung_command, fitted_on):
     assert read("at\n6:00:00\n", model=by_frame)["at"][0] == pd.Timedelta(hours=6)
 
 
-def test_an_order_that_parquet_has_lost_is_reported(read, tmp_path):
-    table = pd.DataFrame({"y": pd.Categorical([1, 2], [2, 1], ordered=True)})
-    table.to_parquet(tmp_path / "t.parquet")
-    assert "not kept the order" in read(tmp_path / "t.parquet").attrs["notes"][0]
+@pytest.mark.parametrize(("labels", "listed"), [([1, 2], True), (["high", "low"], False)])
+def test_an_order_that_parquet_has_lost_is_reported(read, tmp_path, labels, listed):
+    table = pd.DataFrame({"y": pd.Categorical(labels, labels[::-1], ordered=True)})
+    table.to_parquet(tmp_path / "t.parquet", use_dictionary=listed)
+    found = read(tmp_path / "t.parquet")
+    assert "not kept the order" in found.attrs["notes"][0] and found["y"].dtype != "category"
 
 
 @pytest.fixture
@@ -181,6 +195,18 @@ def test_a_labelled_target_needs_no_order(survey, rung_command, monkeypatch):
     assert rung_command("predict t.rung t.sav").out == labelled.out
     kept = pd.read_csv(io.StringIO(rung_command("predict t.rung t.sav --keep sex").out))
     assert list(kept["sex"]) == list(survey["sex"].map({1: "m", 2: "f"}))
+
+
+def test_long_durations_and_ranges_of_missing_values_in_spss(read, fitted_on, tmp_path):
+    table = pd.DataFrame(
+        {"took": [108_000.0, 21_600, 60], "age": [-50.0, 30, 40], "n": [1.0, 2, 3]}
+    )
+    ranges = {"age": [{"lo": -999, "hi": -1}], "n": [{"lo": 7, "hi": 9}]}
+    path = tmp_path / "t.sav"
+    pyreadstat.write_sav(table, str(path), variable_format={"took": "TIME8"}, missing_ranges=ranges)
+    assert read(path)["took"][0] == pd.Timedelta(hours=30)
+    scored = read("took,age,n\n1:00:00,-50,8\n", model=fitted_on(path))
+    assert scored.isna().to_numpy().tolist() == [[False, True, True]]
 
 
 def test_stata_and_sas(read, tmp_path):

@@ -39,6 +39,8 @@ def scored_lines(rung_command, fitted_on):
         "x,unknown,unknown,west",
         ",unknown,unknown,",
         "Note: 1,30,2,north",
+        "Smith & Sons Co. Ltd.,,,",
+        ",,,Did not attend. Call again.",
     ],
 )
 @pytest.mark.parametrize("last", [False, True])
@@ -56,6 +58,8 @@ def test_a_row_that_could_be_a_case_is_scored(scored_lines, row, last):
         (HEADER + CASES + ",,,\nNotes,,,\nInvented,,,\n,,,\n", [2, 3, 4], "lines 5 to 8"),
         (HEADER + CASES + "\n" + "(1) a note\n" * 30, [2, 3, 4], "lines 5 to 35"),
         (HEADER + CASES + "d,,,\n\n* rounded up\n", [2, 3, 4, 5], "lines 6 to 7"),
+        (HEADER + CASES + "Total (n=3),150,-,All\n", [2, 3, 4], "line 5"),
+        (HEADER + CASES + ",,,\nSource:,Our books,,\n", [2, 3, 4], "lines 5 to 6"),
         (HEADER + ",years,points,\n" + CASES, [3, 4, 5], "line 2"),
         (HEADER + "\n" + CASES + "\n\n" + CASES, [3, 4, 5, 8, 9, 10], "lines 2, 6 to 7"),
         (HEADER + CASES + '\ufeff"id",age,score,region\n' + CASES, [2, 3, 4, 6, 7, 8], "line 5"),
@@ -71,6 +75,8 @@ def test_whatever_is_skipped_is_named_by_line(scored_lines, content, lines, name
     ("content", "cure"),
     [
         (HEADER + "x,unknown,unknown,west\n" + CASES, "--missing 'unknown'"),
+        (HEADER + ",tbc,pending,\n" + CASES, "--missing 'tbc'"),
+        ("id;age;score;region\n1;30;5;north;x\n2;70;4;south;\n", "Line 2 has 5 fields"),
         (HEADER + "Name,Age,Points,Place\n" + CASES, "--skip-rows"),
         (HEADER + CASES + "d,30\n", "Line 5 has 2 fields"),
         (HEADER + CASES + "Ann Lee,30,2\n", "Line 5 has 3 fields"),
@@ -115,6 +121,11 @@ ANSWERS = "yes,no\nno,no\nyes,yes\n"
         ("Q1,Q2\nIs it red?,It is big\n" + ANSWERS, ["Q1", "Q2"]),
         ("Q1,Q2\n" + ANSWERS, ["Q1", "Q2"]),
         ("StartDate,Q1\nDate de début,Age\n" + "2024-01-01,yes\n" * 3, ["StartDate", "Q1"]),
+        ("Q1,Q2\nNot at all likely,Not at all big\nyes,no\nno,no\n", ["Q1", "Q2"]),
+        ("Name,StartDate\nAnn,TBD\nBo,soon\nCy,never\n", ["Name", "StartDate"]),
+        ("arm,a,b\nA,Response,Response\nB,Stable,Death\nB,Worse,Death\n", ["arm", "a", "b"]),
+        ("Exported;today\nid;x;y\n1;2;a\n2;3;b\n3;4;a\n", ["id", "x", "y"]),
+        ('"Survey"\n"x","y"\n1,a\n2,b\n3,a\n', ["x", "y"]),
         ("Red?,Big?\nResponse,Response\n" + ANSWERS, ["Red?", "Big?"]),
         ("first,second\nResponse,Response\nNone,Response\nResponse,None\n", ["first", "second"]),
         (
@@ -142,3 +153,15 @@ def test_headers_of_survey_tools_of_two_rows_and_of_r(read, content, names):
 def test_a_stray_comma_in_every_row_is_not_a_row_name(read):
     with pytest.raises(rung.RungError, match="Line 2 has 3 fields"):
         read("id,price\n1,12,50\n2,9,99\n3,7,25\n")
+
+
+def test_a_name_after_a_blank_row_and_an_unproven_mean_are_scored(scored_lines):
+    assert scored_lines(HEADER + CASES + ",,,\nMary Jones,,,\n")[0] == [2, 3, 4, 5, 6]
+    lines, said = scored_lines(HEADER + CASES + "Mean,50,5,\nSD,20,3,\n")
+    assert len(lines) == 5 and "'mean', first in line 5, were kept" in said
+
+
+def test_the_ticked_choices_of_a_survey_are_labels(read):
+    lists = '"1,10",1\n"2,4",2\n3,1\n'
+    assert list(read("Q1,Q2\nRed,Big\n" + IDS + lists)["Q1"]) == ["1,10", "2,4", "3"]
+    assert read("a,b\n" + lists * 9 + '"1,2,3",1\n')["a"][0] == "1,10"

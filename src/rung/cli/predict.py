@@ -100,6 +100,7 @@ class Tally:
     n_unknown: int = 0
     weight: float = 0.0
     trouble: str = ""
+    reader: Reader | None = None
     totals: dict[str, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -108,6 +109,7 @@ class Tally:
     def add(self, reader: Reader, raw: Raw, truth: str, x: np.ndarray, p: np.ndarray) -> None:
         """`x` has the rows of `raw`, encoded, and `p` their probabilities."""
         labels = self.fitted.labels
+        reader = self.reader = self.reader or reader.aside()
         try:
             weight = column_named(None, self.fitted.origin.weight, reader)
             y = true_labels(labels, reader, raw, truth)

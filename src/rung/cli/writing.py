@@ -1,11 +1,13 @@
 """Tables as the kind of file that their name says. Users' text must stay text in a spreadsheet."""
 
+import datetime
 import re
 import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from pathlib import Path
 from typing import IO, Any
 
@@ -173,7 +175,7 @@ def _workbook(file: IO[bytes], name: str) -> Iterator[Write]:
             )
         for row in [*header, *zip(*columns, strict=True)]:
             for place, cell in enumerate(row):
-                _write_cell(sheet, n_rows, place, cell)
+                _write_cell(sheet, n_rows, place, cell, style)
             n_rows += 1
 
     # The library leaves its archive open after a failure, so it is not given the real file.
@@ -183,6 +185,8 @@ def _workbook(file: IO[bytes], name: str) -> Iterator[Write]:
             book = Workbook(folder / "book.xlsx", options)
             sheet = book.add_worksheet()
             sheet.freeze_panes(1, 0)
+            sheet.set_column(0, MAX_SHEET_COLUMNS - 1, 19)  # Or a time stamp shows as ####.
+            style = cache(lambda code: book.add_format({"num_format": code}))
             yield write
             try:
                 book.close()
@@ -192,7 +196,7 @@ def _workbook(file: IO[bytes], name: str) -> Iterator[Write]:
             shutil.copyfileobj(finished, file)
 
 
-def _write_cell(sheet: Any, row: int, column: int, cell: Any) -> None:
+def _write_cell(sheet: Any, row: int, column: int, cell: Any, style: Callable[[str], Any]) -> None:
     """A sheet's numbers have 15 digits, so a longer one is written as text."""
     if cell is None:
         return
@@ -201,6 +205,13 @@ def _write_cell(sheet: Any, row: int, column: int, cell: Any) -> None:
         sheet.write_number(row, column, float(str(cell)))
         return
     text = as_seen(cell)
+    if isinstance(cell, Formatted) and (found := re.fullmatch(r"-?\d+(\.\d+)?(%?)", text)):
+        code = "0" + re.sub(r"\d", "0", found[1] or "") + found[2]
+        sheet.write_number(row, column, float(cell), style(code))
+        return
+    if isinstance(cell, datetime.date) and cell.year > 1900 and not getattr(cell, "tzinfo", None):
+        sheet.write_datetime(row, column, cell, style("yyyy-mm-dd" + " hh:mm:ss" * (" " in text)))
+        return
     if len(text) > MAX_CELL_CHARACTERS:
         raise RungError(
             f"{listed([text])} is longer than the {MAX_CELL_CHARACTERS:,} characters that a "

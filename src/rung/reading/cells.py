@@ -67,6 +67,12 @@ def as_seen(cell: Any) -> str:
         return cell.text
     if isinstance(cell, datetime.datetime) and cell.time() == datetime.time() and not cell.tzinfo:
         return as_text(cell.date())
+    if isinstance(cell, datetime.timedelta):
+        minutes, seconds = divmod(abs(cell).total_seconds(), 60)
+        clock = f"{minutes // 60:02.0f}:{minutes % 60:02.0f}:{seconds:09.6f}".rstrip("0").rstrip(
+            "."
+        )
+        return "-" * (cell.days < 0) + clock
     return as_text(cell)
 
 

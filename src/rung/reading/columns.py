@@ -128,7 +128,9 @@ class Cells:
         """Spellings that differ only in case or spacing become the known or the commonest one."""
         known, notes = list(known), self.context.notes
         as_is = set(known)
-        plain = self.all_text and not self.code_labels
+        plain = (
+            self.all_text and not self.code_labels and bool(self.context.separator or self.exact)
+        )
         texts = self.values if plain else [self._label(value, as_is) for value in self.values]
         worded = [gap for gap in self.gaps if str(gap).isalpha()]
         if worded := [gap for gap in worded if str(gap).lower() not in self.marks.texts]:
@@ -158,6 +160,8 @@ class Cells:
         """Its code's label, its look in a sheet or its plain text: the first that is `known`."""
         plain, seen = as_text(value), cells.as_seen(value)
         labelled = self.code_labels.get(label_key(plain), self.code_labels.get(plain, seen))
+        if plain.isdigit() and not (self.context.separator or self.exact):
+            plain = plain.lstrip("0") or "0"  # The zeros may be those of a sheet's format.
         return next((text for text in (labelled, seen, plain) if text in known), labelled)
 
     def _check_computed(self) -> None:

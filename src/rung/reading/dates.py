@@ -13,7 +13,8 @@ from rung.errors import RungError
 from rung.reading import cells
 from rung.reading.columns import Cells
 from rung.reading.moments import NO_MOMENT, Moment, duration, moment
-from rung.tables.schema import Column, as_duration
+from rung.tables.schema import Column
+from rung.tables.values import as_duration
 
 _ORDERS = ("day-first", "month-first")
 _NO_DATE = np.datetime64("NaT", "us")
@@ -74,6 +75,7 @@ class Dates:
             forms.add("dates")
         kind = f"a date ({order})" if self.marks and len(self.readings) == 1 else "a date"
         self.column.check(np.isnat(values), kind, self.trained is not None)
+        values = np.where(np.isin(values, self.column.marks.dates(order)), _NO_DATE, values)
         return self.column.spread(values, _NO_DATE)
 
     def _plain(self) -> dict[str, np.ndarray] | None:
@@ -186,7 +188,7 @@ def _first_year(years: np.ndarray, trained: Column | None) -> int:
         return (low + high + 1) // 2 - 50 if high - low < 100 else min(high - 99, _USUAL_FIRST_YEAR)
     years = np.unique((years - _USUAL_FIRST_YEAR) % 100)
     gaps = np.diff(years, append=years[0] + 100)
-    if gaps[-1] > 5 or gaps[-1] == gaps.max():
+    if gaps[-1] == gaps.max() or gaps[-1] > max(5, gaps.max() / 2):
         return _USUAL_FIRST_YEAR
     # The years run across the usual cut, so cut at their widest gap, and stay nearest to 2000.
     first = _USUAL_FIRST_YEAR + int(years[gaps.argmax() + 1])

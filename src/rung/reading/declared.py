@@ -18,6 +18,8 @@ class Declared:
         Whether text in the file is known to be text.
     hides_formats
         Whether it is a workbook in which a percentage cannot be told from a fraction.
+    survey
+        Whether it is the export of a survey tool.
     orders
         The labels of a column from low to high.
     nominal
@@ -34,6 +36,7 @@ class Declared:
 
     typed: bool = False
     hides_formats: bool = False
+    survey: bool = False
     orders: dict[str, list[str]] = field(default_factory=dict)
     nominal: set[str] = field(default_factory=set)
     labels: dict[str, dict[str, str]] = field(default_factory=dict)

@@ -10,6 +10,7 @@ from itertools import accumulate, chain, islice
 from pathlib import Path
 
 from rung.errors import RungError, listed
+from rung.reading.cells import is_number
 from rung.reading.notes import Notes
 from rung.reading.options import ReadOptions
 from rung.reading.rows import Block
@@ -44,7 +45,8 @@ class Delimited:
         if not options.separator and self.separator != usual:
             notes.add(f"Fields are separated by {self.separator!r}.")
         self.starts_with_declaration, self.has_row_names = bool(declared), False
-        if head and not declared and self._has_row_names(quoted=head[0].startswith('"')):
+        on_top = head and not declared and options.header_row in (None, 1)
+        if on_top and self._has_row_names(quoted=head[0].startswith('"')):
             self.has_row_names = True
             notes.add("The header is one name short, so the first field is taken as a row name.")
 
@@ -81,15 +83,19 @@ class Delimited:
         """R writes no name above them. A stray comma in every row must not pass for that."""
         header, *rows = next(self.blocks(20))[1]
         rows = [row for row in rows if row]
-        if not rows or {len(row) for row in rows} != {len(header) + 1} or not all(header):
+        if len(header) < 2 or {len(row) for row in rows} != {len(header) + 1}:
             return False
-        names = [row[0] for row in rows]
-        if len(set(names)) < len(names) or not all(names) or not any(row[-1] for row in rows):
+        names, lasts = [row[0] for row in rows], [row[-1] for row in rows]
+        if not (all(header) and all(names) and any(lasts)) or len(set(names)) < len(names):
             return False
+        # The first line may be a title, above the true header.
+        for top, *rest in list(zip(*rows, strict=True))[1:]:
+            if top not in ("", "NA") and not is_number(top) and any(map(is_number, rest)):
+                return False
         counted = [[str(n + start) for n in range(len(rows))] for start in (0, 1)]
-        numbered = len(rows) > 2 and names in counted and not header[0].lower().endswith("id")
-        # Above rows of two fields, one word is as likely a title.
-        return quoted or (len(header) > 1 and (numbered or self.separator != ","))
+        numbered = len(rows) > 2 and names in counted
+        complete = all(lasts) and not header[0].lower().endswith("id")
+        return quoted or (complete and (numbered or self.separator != ","))
 
     def _texts(self) -> Iterator[str]:
         """The file, in pieces that end with a line."""

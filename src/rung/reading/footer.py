@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator
 from math import isclose
 from typing import Any
 
-from rung.reading.cells import Uncomputed, is_blank, is_number, number
+from rung.reading.cells import DASHES, MISSING_MARKS, Uncomputed, is_blank, is_number, number
 from rung.reading.rows import Block, Expected, Row, is_blank_row
 from rung.tables.text import as_text, clean, key
 
@@ -14,6 +14,7 @@ TOTAL = re.compile(
     r"((grand|sub)[ -]?)?(totals?|totale|sum|summe|gesamt|итого|合计|合計) ?(:|\(.*)?"
 )
 SUMMARY = re.compile(rf"{TOTAL.pattern}|(average|mean|median):?", re.IGNORECASE)
+_NO_FIGURE = DASHES | MISSING_MARKS | {"all"}
 _OPENING = re.compile(
     r"((foot)?notes?|sources?|legend|key|abbreviations|n\.?b\.?) ?(:|$)|"
     r"([*†‡§©#]+|\(\w{1,2}\)|\[\w{1,2}\]) +\w|[*†‡§©]+\w+ ",
@@ -28,7 +29,7 @@ def summary_word(row: list[Any]) -> str:
     word = first.strip().lower() if isinstance(first, str) else ""
     if not SUMMARY.fullmatch(word):
         return ""
-    rest = list(filled)
+    rest = [cell for cell in filled if key(as_text(cell)) not in _NO_FIGURE]
     numbers = all(is_number(cell) or isinstance(cell, Uncomputed) for cell in rest)
     return word if rest and numbers else ""
 
@@ -85,7 +86,7 @@ class Footer:
         if not (isinstance(row[0], str) and _OPENING.match(row[0].strip())):
             return False
         one_text = len(row) != len(self.names) or all(map(is_blank, row[1:]))
-        return one_text or (": " in row[0] and not any(map(is_number, row[1:])))
+        return one_text or (":" in row[0] and not any(map(is_number, row[1:])))
 
     def _is_note(self, row: list[Any], set_apart: bool) -> bool:
         place, cell = next((i, cell) for i, cell in enumerate(row) if not is_blank(cell))
@@ -99,15 +100,17 @@ class Footer:
             return not any(_OPENING.match(text) for text in others)
         if not self._is_text(row):
             return False
-        n_words, whole = len(cell.split()), len(row) == len(self.names)
+        n_words = len(cell.split())
         if len(row) == 1 and (set_apart or n_words > 1):
             return True
+        if any(not is_blank(cell) for each in self.sample for cell in each[:place]):
+            return False  # A note starts in the table's first column.
         if self._holds_quantities(place):
             wordy = len(re.findall(r"[^\W\d]{2,}", cell)) > (0 if set_apart else 1)
-            return wordy and (set_apart or n_words > 2) and n_words > self._most_words(others) - 1
-        # Beside names or identifiers, it must be unlike them all.
-        longer = n_words > max(self._most_words(others), 1) + (not set_apart)
-        return longer and (set_apart or not whole or ": " in cell or cell.endswith("."))
+            return wordy and (set_apart or n_words > 2) and n_words >= self._most_words(others)
+        # Beside names or identifiers, it must be a sentence, and longer than they are.
+        sentence = n_words > self._most_words(others) and re.search(r" [a-z]|: ", cell)
+        return bool(sentence) and (set_apart or len(row) != len(self.names) or ": " in cell)
 
     @staticmethod
     def _most_words(texts: list[str]) -> int:

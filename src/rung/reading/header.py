@@ -19,6 +19,12 @@ from rung.tables.text import as_text, key
 
 _MOST_TITLE_ROWS = 50
 _ROWS_COMPARED = 30
+_UNIT = re.compile(
+    r"[%°$€£¥²³]|[(\[]\S+[)\]]|\b([kcmµμd]?[gml]|m?s|h|mmhg|k?wh?|kcal|bpm|lbs?|ft|eur|usd|gbp|"
+    r"chf|(year|yr|month|week|day|hour|hr|min|minute|sec|second|point|pt|unit|count)s?|percent)\b"
+    r"(?!['.])",
+    re.IGNORECASE,
+)
 _YEAR = re.compile(r"(19|20)\d\d")
 
 
@@ -33,6 +39,7 @@ class Header:
     rows: list[Row]
     captions: list[Row] = field(default_factory=list)
     repeats: dict[str, str] = field(default_factory=dict)
+    from_survey: bool = False
 
     @property
     def line(self) -> int:
@@ -95,7 +102,7 @@ def find_header(head: list[Row], options: ReadOptions, expected: Expected, notes
     names, repeats = distinct_names(names)
     if tool and repeats:  # The tool chose these names, and the user cannot be asked to mend them.
         notes.add(f"Names that repeat were numbered: {listed(repeats)}.")
-    return Header(names, top + captions, captions, {} if tool else repeats)
+    return Header(names, top + captions, captions, {} if tool else repeats, bool(tool))
 
 
 def distinct_names(names: list[str]) -> tuple[list[str], dict[str, str]]:
@@ -226,6 +233,9 @@ def _is_units_row(names: list[str], rows: list[list[Any]], expected: Expected) -
         return False
     if all(is_blank(cell) or str(cell).strip() in DASHES for cell in first):
         return not expected.scoring or all(str(cell).strip() == "--" for cell in first)
+    # In a file to be scored, words such as "pending" must not pass for units.
+    if expected.scoring and not _UNIT.search(words_of(first)):
+        return False
     words_over_numbers = 0
     for place, top in enumerate(first[:width] if len(rows) > 2 else []):
         if is_blank(top) or str(top).strip() in DASHES:

@@ -14,11 +14,13 @@ from rung.reading import cells
 from rung.reading.columns import Cells
 from rung.reading.conventions import Context
 from rung.reading.dates import Dates, Durations, looks_dated, seconds_in
+from rung.reading.marks import Marks
 from rung.reading.numbers import PROBE, Numbers, check_bare_scale
 from rung.tables.schema import Column
 from rung.tables.text import as_text
 
 _CODE = re.compile(r"0\d\d|\d{16}")
+_LIST = re.compile(r"[1-9]\d?(,[1-9]\d?)*")
 _GRADE = re.compile(r"(10|\d)([-+]?)")
 
 
@@ -49,10 +51,10 @@ class AsLabels:
 
 @dataclass
 class AsStored:
-    """The numbers, dates or durations of a typed file. `codes` stand for a missing number."""
+    """The numbers, dates or durations of a typed file."""
 
     stored: pd.Series
-    codes: list[float]
+    marks: Marks
     trained: Column | None
     context: Context
     unproven = False
@@ -62,11 +64,13 @@ class AsStored:
 
     def values(self) -> pd.Series:
         values, name, kind = self.stored, str(self.stored.name), self.stored.dtype.kind
+        if kind == "M" and len(dates := self.marks.dates("")):
+            return values.mask(np.isin(values.dt.tz_localize(None).to_numpy("M8[us]"), dates))
         if kind in "mM":
             return values
-        if self.codes:
+        if codes := self.marks.numbers("."):
             values = values.mask(
-                values.isin(np.array(self.codes, values.dtype if kind == "f" else float))
+                values.isin(np.array(codes, values.dtype if kind == "f" else float))
             )
         if self.trained and name not in self.context.forms and values.notna().any():
             self.context.forms[name] = {""}
@@ -99,6 +103,11 @@ def as_it_looks(column: Cells) -> Kind:
         return AsLabels(column)
     if _holds_grades(column):
         notes.on_column("Values such as 2 and 2- in", column.name, "were read as labels.")
+        return AsLabels(column)
+    if _holds_lists(column):
+        notes.on_column(
+            "Lists such as 1,3 in", column.name, "are labels; --decimal , says otherwise."
+        )
         return AsLabels(column)
     numbers = Numbers(column) if any(map(cells.is_number, some)) else None
     if numbers and column.mostly(numbers.read):
@@ -152,3 +161,15 @@ def _holds_grades(column: Cells) -> bool:
     grades = [_GRADE.fullmatch(as_text(v)) for v in column.values if v not in cells.FILLERS]
     bare = {grade[1] for grade in grades if grade and not grade[2]}
     return all(grades) and any(grade and grade[2] and grade[1] in bare for grade in grades)
+
+
+def _holds_lists(column: Cells) -> bool:
+    """The codes of several ticked choices. Outside a survey's export, two could be one number."""
+    most = 0
+    for text in map(as_text, column.values):
+        codes = list(map(int, text.split(","))) if _LIST.fullmatch(text) else []
+        if not codes or codes != sorted(set(codes)):
+            return False
+        most = max(most, len(codes))
+    context = column.context
+    return most > (1 if context.declared.survey and context.options.decimal != "," else 2)

@@ -39,7 +39,7 @@ class Layout:
     def __init__(
         self, blocks: Blocks, options: ReadOptions, expected: Expected, notes: Notes
     ) -> None:
-        self.blocks, self.scoring = blocks, expected.scoring
+        self.blocks, self.expected, self.scoring = blocks, expected, expected.scoring
         head = _head(blocks, _LOOK_AHEAD + (options.header_row or 0))
         self.header = header = find_header(head, options, expected, notes)
         self.repeats, self.width = header.repeats, len(header.names)
@@ -114,11 +114,14 @@ class Layout:
                 f"{listed([words_of(skipped[0][1])])}."
             )
         for word, line in words.items():
-            if TOTAL.fullmatch(word):
+            if TOTAL.fullmatch(word) or (self.scoring and not self._is_label(word)):
                 notes.add(
                     f"Rows that start with {word!r}, first in line {line}, were kept as cases. "
                     "Remove them if they are totals."
                 )
+
+    def _is_label(self, word: str) -> bool:
+        return any(self.expected.fits(name, word) for name in self.header.names)
 
     def _sifted(self, block: Block, words: dict[str, int], notes: Notes) -> Block:
         """Without the rows that are not cases. Adds to `words` any such as "total" that stay."""

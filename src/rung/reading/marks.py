@@ -1,11 +1,15 @@
 """The marks that stand for a missing value, beyond the usual ones."""
 
+import datetime
 import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from rung.reading import cells
+from rung.reading.moments import moment
 from rung.reading.notes import Notes
 from rung.tables.text import as_text, clean, key
 
@@ -41,7 +45,7 @@ def all_texts(groups: Sequence[Sequence[str]]) -> set[str]:
 
 @dataclass(frozen=True)
 class Marks:
-    """`texts` are in lower case. Those that are numbers also match any other way to write them."""
+    """`texts` are in lower case. Numbers and dates also match any other way to write them."""
 
     texts: frozenset[str]
 
@@ -58,13 +62,18 @@ class Marks:
     def numbers(self, decimal: str) -> list[float]:
         return [value for text in self.texts if (value := _number(text, decimal)) is not None]
 
-    def to_remember(self, decimal: str) -> tuple[str, ...]:
-        """With each number written so that it means the same in any file."""
+    def dates(self, order: str) -> np.ndarray:
+        return np.array([date for text in self.texts if (date := _date(text, order))], "M8[us]")
+
+    def to_remember(self, decimal: str, order: str) -> tuple[str, ...]:
+        """With each number and date written so that it means the same in any file."""
         found = set()
         for text in self.texts:
             if (value := _number(text, decimal)) is not None:
                 text = as_text(value)
                 text += "0" * (len(cells.in_either_mark(text)) > 1)
+            elif date := _date(text, order):
+                text = cells.as_seen(date)
             found.add(text)
         return tuple(sorted(found))
 
@@ -74,3 +83,17 @@ def _number(text: str, decimal: str) -> float | None:
         return None
     found = cells.number(text, decimal or ".")
     return found[0] if found else values.pop()
+
+
+def _date(text: str, order: str) -> datetime.datetime | None:
+    year, month, day, short_year, mark, seconds, _ = moment(text.upper())
+    if mark and (month > 12 or (order == "month-first" and day <= 12)):
+        month, day = day, month
+    try:
+        return (
+            None
+            if short_year
+            else datetime.datetime(year, month, day) + datetime.timedelta(0, seconds)
+        )
+    except (ValueError, OverflowError):
+        return None

@@ -21,6 +21,7 @@ _DURATION = re.compile(
     r"(?: ?([AaPp])\.?[Mm]\.?)?",
     re.ASCII,
 )
+_ISO_DURATION = re.compile(r"PT(\d{1,6})H(\d\d?)M(\d\d?(?:\.\d+)?)S", re.ASCII)
 _MONTHS = "january february march april may june july august september october november december"
 # Hours ahead of UTC. Names with several meanings, such as CST and IST, are left out.
 ZONES = {"Z": 0, "UTC": 0, "GMT": 0, "WET": 0, "WEST": 1, "BST": 1, "CET": 1, "CEST": 2} | {
@@ -81,6 +82,8 @@ def moment(text: str) -> Moment:
 
 def duration(text: str) -> float | None:
     """In seconds, for such as 1:30, 36:00:05, 2:15 PM and 1 days 02:00:00."""
+    if iso := _ISO_DURATION.fullmatch(text[:60]):  # As OpenDocument stores those of a day or more.
+        return _seconds(iso[1], iso[2], iso[3], "")
     found = _DURATION.fullmatch(unicodedata.normalize("NFKC", text[:60]))
     if not found:
         return None

@@ -31,6 +31,9 @@ class Parquet:
         with self._opened() as file:
             n_rows, schema = file.metadata.num_rows, file.schema_arrow
             about = schema.pandas_metadata or {}
+            group = file.metadata.row_group(0) if n_rows else None
+            stored = [group.column(i) for i in range(group.num_columns)] if group else []
+            listed = {each.path_in_schema for each in stored if each.has_dictionary_page}
         check_size(name, n_rows * whole, len(schema))
         if not n_rows or not len(schema):
             raise no_rows(name)
@@ -48,15 +51,19 @@ class Parquet:
             *(n for n in self.names if n.startswith("__index_level_")),
         ]
         self.declared.index = list(dict.fromkeys(self.declared.index))
-        types = dict(zip(schema.names, schema.types, strict=True))
-        for column in about.get("columns", ()):
-            stored = types.get(column.get("field_name"))
-            if (column.get("metadata") or {}).get("ordered") and not hasattr(stored, "ordered"):
-                notes.on_column(
-                    "Parquet has not kept the order of the categories in",
-                    column["field_name"],
-                    ", since they are not text. They are taken in their natural order.",
-                )
+        # Only text is read back as categories, and only a dictionary holds their order.
+        kept = {f.name for f in schema if f.name in listed and hasattr(f.type, "ordered")}
+        self.lost_orders = [
+            column["field_name"].strip()
+            for column in about.get("columns", ())
+            if (column.get("metadata") or {}).get("ordered") and column["field_name"] not in kept
+        ]
+        for lost in self.lost_orders:
+            notes.on_column(
+                "The file has not kept the order of the categories in",
+                lost,
+                ". Numbers have their natural order, and text has none.",
+            )
 
     def chunks(self, n_cells: int, notes: Notes) -> Iterator[Raw]:
         done = 0
@@ -74,12 +81,14 @@ class Parquet:
     def _column(self, name: str, array: Any) -> pd.Series:
         from pyarrow import types
 
+        # Whether pandas has taught PyArrow its own types depends on what else the process did.
+        array = getattr(array, "storage", array)
         values = array.to_pandas(integer_object_nulls=True)
         if types.is_nested(array.type):
             return values.map(str, na_action="ignore").astype(object)
         if not types.is_dictionary(array.type):
             self.declared.arrow_types[name] = array.type
-        elif array.type.ordered:
+        elif array.type.ordered and name not in self.lost_orders:
             known = self.declared.orders.get(name, [])
             labels = map(as_text, values.cat.categories)
             self.declared.orders[name] = list(dict.fromkeys([*known, *labels]))

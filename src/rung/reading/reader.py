@@ -1,6 +1,8 @@
 """Reading a user's table, of any kind, into typed columns."""
 
 from collections.abc import Collection, Generator, Iterable, Mapping
+from copy import copy, deepcopy
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -90,6 +92,14 @@ class Reader:
         self.names = self.names.without(empty) if empty else self.names
         return raw.only(self.names)
 
+    def aside(self) -> "Reader":
+        """For columns that are read after the first chunk, and so must not sway the later ones."""
+        other, context = copy(self), self.context
+        other.context = replace(
+            context, decimals=deepcopy(context.decimals), dates=deepcopy(context.dates)
+        )
+        return other
+
     def share_read(self, n_rows: int) -> float:
         """Roughly what share of the file `n_rows` are, for progress bars."""
         return n_rows / (self._n_lines or n_rows + 10**6)
@@ -164,7 +174,9 @@ class Reader:
         written = {}
         for name in names:
             learnt = self.context.learnt.get(name, {})
-            missing = self._marks(name, Written()).to_remember(learnt.get("decimal", ""))
+            missing = self._marks(name, Written()).to_remember(
+                learnt.get("decimal", ""), learnt.get("dates", "")
+            )
             written[name] = Written(self.context.separator, missing=missing, **learnt)
         return as_attrs(written)
 
@@ -196,7 +208,8 @@ class Reader:
     def _kind(self, raw: Raw, name: str, trained: Column | None) -> Kind:
         wanted = trained.kind if trained else "category" if name in self._as_written else None
         remembered = self._remembered(name, trained)
-        codes = self._marks(name, remembered).numbers(".")
+        gaps = self._marks(name, remembered)
+        codes = gaps.numbers(".")
         if wanted in (None, "number") and (
             bare := BareNumbers.of(raw, name, codes, remembered, self.context)
         ):
@@ -204,7 +217,7 @@ class Reader:
         stored = getattr(raw.columns[name], "dtype", np.dtype(object)).kind
         as_wanted = wanted in (None, "date" if stored == "M" else "number")
         if stored in "iufmM" and as_wanted and name not in self.context.declared.labels:
-            return AsStored(raw.series(name), codes, trained, self.context)
+            return AsStored(raw.series(name), gaps, trained, self.context)
         cells = self.cells(raw, name, trained, trained.categories if trained else ())
         if trained:
             return as_trained(cells, trained)

@@ -162,8 +162,12 @@ def _from_ods(content: IO[bytes], sheet: str, rows: list[list[Any]]) -> Merged:
         column, height = 0, _count(element, "rows-repeated")
         for cell in element if inside and row < len(rows) else ():
             width, kind = _count(cell, "columns-repeated"), cell.get(_VALUE_TYPE)
-            if (n_rows := _count(cell, "rows-spanned")) > 1:
-                merged.append(((row, column), (row + n_rows - 1, column)))
+            last = (
+                row + _count(cell, "rows-spanned") - 1,
+                column + _count(cell, "columns-spanned") - 1,
+            )
+            if last != (row, column):
+                merged.append(((row, column), last))
             text = "".join(word for p in cell.iterfind("{*}p") for word in p.itertext())
             if cell.get(f"{_TABLE}formula") and kind is None and cell.find("{*}p") is None:
                 uncomputed.append((row, column))

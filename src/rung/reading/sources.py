@@ -43,9 +43,16 @@ def open_source(
     if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         sheet = Sheet(path, name, options.sheet, expected.names, notes)
         context.declared.hides_formats = sheet.hides_formats
-        return Layout(sheet.blocks, options, expected, notes)
-    usual = "\t" if unpacked_name(given).suffix.lower() == ".tsv" else ","
-    text = Delimited(path, name, usual, options, notes)
-    context.separator = text.separator
-    context.declared.index = [ROW_NAMES] * text.has_row_names
-    return Layout(text.blocks, options, expected, notes)
+        layout = Layout(sheet.blocks, options, expected, notes)
+        notes.on_lines(
+            "A cell merged across columns counts only for the first of them, in",
+            [line for line in sheet.merged_across if line > layout.header.last_line],
+        )
+    else:
+        usual = "\t" if unpacked_name(given).suffix.lower() == ".tsv" else ","
+        text = Delimited(path, name, usual, options, notes)
+        context.separator = text.separator
+        context.declared.index = [ROW_NAMES] * text.has_row_names
+        layout = Layout(text.blocks, options, expected, notes)
+    context.declared.survey = layout.header.from_survey
+    return layout

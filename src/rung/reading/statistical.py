@@ -4,10 +4,12 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from itertools import count
+from math import ceil, floor
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from pandas.api.types import infer_dtype
 
 from rung.errors import RungError
 from rung.reading.declared import Declared, check_size, no_rows
@@ -25,6 +27,7 @@ _STARTS = {
 }
 # Each chunk is sought from the start of the file, so they are larger than those of other files.
 _LARGER_BY = 4
+_MOST_CODES = 30
 
 
 def kind_of(start: bytes) -> str | None:
@@ -38,6 +41,7 @@ class Statistical:
         self.path, self.name, self.kind, self.whole = path, name, kind, whole
         self.options = {"encoding": encoding} if encoding and kind != "por" else {}
         self.repeats: dict[str, str] = {}
+        self.ranged: list[str] = []
         _, about = self._read(metadataonly=True, **self._for_labels())
         self.names, self.n_rows = list(about.column_names), max(about.number_rows or 0, 0)
         check_size(name, self.n_rows * whole, len(self.names))
@@ -49,15 +53,36 @@ class Statistical:
         size = max(100, _LARGER_BY * n_cells // max(len(self.names), 1))
         size = max(size, self.n_rows) if self.whole else size
         for done in count(0, size):
-            frame, _ = self._read(row_offset=done, row_limit=size)
+            rows = {"row_offset": done, "row_limit": size}
+            frame, _ = self._read(**rows)
             if len(frame):
                 check_size(self.name, (done + len(frame)) * self.whole, len(self.names))
+                frame = frame.assign(**self._durations(frame, rows))
+                if self.whole and self.ranged:
+                    self._declare_codes_in_use(frame, rows)
                 texts = {name: object for name, kind in frame.dtypes.items() if kind.kind == "O"}
                 yield Raw.of_columns(dict(frame.astype(texts).items()), done, len(frame))
             elif not done:
                 raise no_rows(self.name)
             if len(frame) < size or done + len(frame) == self.n_rows:
                 return
+
+    def _durations(self, frame: pd.DataFrame, rows: dict[str, int]) -> dict[str, pd.Series]:
+        """pyreadstat makes these times of day, which would turn 30 hours into 6."""
+        times = [name for name in frame if infer_dtype(frame[name]) == "time"]
+        if not times or self.kind == "dta":
+            return {}
+        seconds, _ = self._read(usecols=times, disable_datetime_conversion=True, **rows)
+        return {
+            name: pd.to_timedelta(seconds[name].astype(float), "s").dt.round("us") for name in times
+        }
+
+    def _declare_codes_in_use(self, frame: pd.DataFrame, rows: dict[str, int]) -> None:
+        """A model remembers single codes, so those that lie in a range are looked up."""
+        stored, _ = self._read(usecols=self.ranged, user_missing=True, **rows)
+        for name in self.ranged:
+            codes = stored[name][frame[name].isna()].value_counts().index[:_MOST_CODES]
+            self.declared.missing.setdefault(name, []).extend(map(as_text, codes))
 
     def _for_labels(self) -> dict[str, Any]:
         """SPSS tells its missing values only if asked to keep them. SAS keeps labels apart."""
@@ -78,6 +103,10 @@ class Statistical:
         }
         gaps = [code for code in labels if any(low <= code <= high for low, high in ranges)]
         marks = [*(low for low, high in ranges if low == high), *gaps, *map(labels.get, gaps)]
+        for low, high in ranges:
+            if low != high and not is_text:
+                self.ranged.append(column)
+                marks += range(ceil(low), floor(high) + 1) if high - low < _MOST_CODES else ()
         if marks:
             self.declared.missing[column] = list(dict.fromkeys(map(as_text, marks)))
         labels = {code: labels[code] for code in sorted(labels) if code not in gaps}

@@ -26,19 +26,23 @@ def qualtrics_rows(names: list[str], below: list[list[Any]], expected: Expected)
         if are_import_ids(row):
             return n_rows
     captions = texts_of(below[0], len(names))
-    fixed = [text for name, text in zip(names, captions, strict=True) if name in _QUALTRICS_COLUMNS]
-    if not fixed and 2 * sum(map(bool, map(_QUESTION_TAG.fullmatch, names))) <= len(names):
+    pairs = list(zip(names, captions, strict=True))
+    n_tags = sum(map(bool, map(_QUESTION_TAG.fullmatch, names)))
+    fixed = [(name, text) for name, text in pairs if name in _QUALTRICS_COLUMNS]
+    if any(name.replace(" ", "") == text.replace(" ", "") for name, text in fixed):
+        return 1
+    if not fixed and 2 * n_tags <= len(names):
         return 0
     if any(map(expected.fits, names, captions)) or not all(captions):
         return 0
-    if any(re.search(r"\d", text) or expected.is_gap(text) for text in fixed):
+    if any(map(is_number, captions)) or any(re.search(r"\d", text) for _, text in fixed):
+        return 0
+    columns = zip(*(texts_of(row, len(names)) for row in below[:30]), strict=True)
+    if any(top in rest or expected.is_gap(top) for top, *rest in columns):
         return 0
     if fixed:
-        return int(not any(map(is_number, captions)))
-    later = [texts_of(row, len(names)) for row in below[1:30]]
-    recurs = any(a == b for row in later for a, b in zip(captions, row, strict=True))
-    sentences = sum(text.endswith("?") or text.count(" ") > 1 for text in captions)
-    return int(not recurs and not any(map(is_number, captions)) and 2 * sentences >= len(names))
+        return int(bool(n_tags) or "ResponseId" in names)
+    return int(any(text.endswith(("?", ":")) for text in captions))
 
 
 def surveymonkey_names(questions: list[str], below: list[list[Any]]) -> list[str] | None:
@@ -50,9 +54,8 @@ def surveymonkey_names(questions: list[str], below: list[list[Any]]) -> list[str
     # In a trial's table "Response" may be a label, but then it recurs.
     whole = [place for place, choice in enumerate(choices) if choice in _WHOLE_ANSWERS]
     recurs = any(texts_of(row[p : p + 1], 1) == [choices[p]] for p in whole for row in below[1:])
-    has_numbers = any(is_number(choice) for question, choice in pairs if question)
     signs = no_respondent + continued + (bool(whole) and not recurs)
-    signs += len(whole) > 1 and not recurs and not has_numbers and len(below) > 1
+    signs += 1 < len(whole) == sum(map(bool, choices)) and not recurs and len(below) > 1
     if signs < 2 and _WHOLE_ANSWERS[1] not in choices:
         return None
     names, question = [], ""

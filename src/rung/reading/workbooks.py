@@ -44,7 +44,9 @@ class Sheet:
                 "Merged cells cannot be seen in an .xlsb file, so all but the first of each count "
                 "as empty. If it has any, save it as .xlsx."
             )
-        if n_merged := _fill_down(self.rows, merged or details or []):
+        merged = merged or details or []
+        self.merged_across = sorted({top + 1 for (top, left), (_, right) in merged if left < right})
+        if n_merged := _fill_down(self.rows, merged):
             notes.add(
                 f"{n_merged:,} cell(s) merged over several rows count for each of those rows."
             )

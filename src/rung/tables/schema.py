@@ -1,6 +1,5 @@
 """The names, kinds and categories of the input columns."""
 
-import datetime
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -10,10 +9,11 @@ from pandas.api import types
 
 from rung.core.data import Data
 from rung.core.soundness import FINITE, check_range, require
-from rung.errors import RungError, RungTypeError, listed, warn
+from rung.errors import RungError, listed, warn
 from rung.tables import no_answers
 from rung.tables.frames import Table
 from rung.tables.text import as_text
+from rung.tables.values import as_days, as_numbers, factorized, holds_times
 from rung.tables.written import Written
 
 MAX_COLUMNS = 10_000
@@ -46,13 +46,15 @@ class Column:
         if self.kind == "empty":
             return np.full(len(values), np.nan), []
         if self.kind == "category":
-            codes, texts = _factorize(values, self.name)
+            codes, texts = factorized(values, self.name)
             known = pd.Index(self.categories, dtype=object).get_indexer(
                 pd.Index(texts, dtype=object)
             )
             encoded = np.append(np.where(known < 0, np.nan, known), np.nan)[codes]
             return encoded, [text for text, code in zip(texts, known, strict=True) if code < 0]
-        encoded = _days(values, self.name) if self.kind == "date" else _numbers(values, self.name)
+        encoded = (
+            as_days(values, self.name) if self.kind == "date" else as_numbers(values, self.name)
+        )
         if self.kind == "number" and (codes_for_gaps := self.written.missing_numbers):
             encoded = np.where(np.isin(encoded, codes_for_gaps), np.nan, encoded)
         infinite = np.isinf(encoded)
@@ -244,18 +246,11 @@ def _still_true(written: Written, column: Column, values: pd.Series) -> Written:
     """The user may have changed a column since it was read, and put a missing mark to use."""
     if column.kind != "number":
         return written
-    if _holds_times(values):
+    if holds_times(values):
         return replace(written, unit="duration")
     if (codes := written.missing_numbers) and values.isin(codes).any():
         return replace(written, missing=())
     return written
-
-
-def _holds_times(values: pd.Series) -> bool:
-    """Durations, or times of day."""
-    if values.dtype == object:
-        return types.infer_dtype(values.dropna()) in ("time", "timedelta")
-    return bool(values.dtype.kind == "m")
 
 
 def _learn_column(name: str, values: pd.Series) -> Column:
@@ -269,9 +264,9 @@ def _learn_column(name: str, values: pd.Series) -> Column:
     inferred = types.infer_dtype(values.dropna()) if values.dtype == object else ""
     if types.is_datetime64_any_dtype(values) or inferred in ("date", "datetime"):
         return _with_span(Column(name, "date"), values)
-    if types.is_numeric_dtype(values) or inferred in _NUMERIC or _holds_times(values):
+    if types.is_numeric_dtype(values) or inferred in _NUMERIC or holds_times(values):
         return _with_span(Column(name, "number"), values)
-    categories = sorted(set(_factorize(values, name)[1]))
+    categories = sorted(set(factorized(values, name)[1]))
     return _category(name, categories)
 
 
@@ -285,63 +280,12 @@ def _category(name: str, categories: list[str]) -> Column:
 
 
 def _with_span(column: Column, values: pd.Series) -> Column:
-    numbers = _days(values, column.name) if column.kind == "date" else _numbers(values, column.name)
+    numbers = (
+        as_days(values, column.name) if column.kind == "date" else as_numbers(values, column.name)
+    )
     numbers = numbers[np.isfinite(numbers)]
     return (
         replace(column, span=(float(numbers.min()), float(numbers.max())))
         if len(numbers)
         else column
     )
-
-
-def _factorize(values: pd.Series, name: str) -> tuple[np.ndarray, list[str]]:
-    try:
-        codes, distinct = pd.factorize(values)
-    except TypeError:
-        odd = next(value for value in values if getattr(value, "__hash__", None) is None)
-        raise RungTypeError(
-            f"Column {name!r} holds a {type(odd).__name__}, but each argument must be a string, "
-            "a number or a date. Split the column or drop it."
-        ) from None
-    return codes, [as_text(value) for value in distinct]
-
-
-def _numbers(values: pd.Series, name: str) -> np.ndarray:
-    if _holds_times(values):
-        if values.dtype == object:
-            values = pd.to_timedelta(values.map(as_duration, na_action="ignore"))
-        values = values / pd.Timedelta(days=1)
-    if values.dtype.kind not in "biuf":
-        values = values.astype(object)
-        values = _all_read(values, pd.to_numeric(values, errors="coerce"), name, "a number")
-    if isinstance(values.dtype, np.dtype):  # Far quicker, where there can be no pandas.NA.
-        return values.to_numpy(dtype=float)
-    return values.to_numpy(dtype=float, na_value=np.nan)
-
-
-def as_duration(time: datetime.time | datetime.timedelta) -> datetime.timedelta:
-    """A time of day is the time since midnight."""
-    if isinstance(time, datetime.time):
-        return datetime.timedelta(
-            hours=time.hour, minutes=time.minute, seconds=time.second, microseconds=time.microsecond
-        )
-    return time
-
-
-def _days(values: pd.Series, name: str) -> np.ndarray:
-    if not types.is_datetime64_dtype(values.dtype):
-        dates = pd.to_datetime(values, errors="coerce", utc=True, format="ISO8601")
-        values = _all_read(values, dates, name, "a date").dt.tz_localize(None)
-    moments = values.to_numpy("M8[ms]")
-    return (moments - np.datetime64(0, "ms")) / np.timedelta64(1, "D")
-
-
-def _all_read(values: pd.Series, parsed: pd.Series, name: str, kind: str) -> pd.Series:
-    unread = (parsed.isna() & values.notna()).to_numpy()
-    if unread.any():
-        row = int(unread.argmax())
-        raise RungError(
-            f"Column {name!r} must hold {kind}, as in training, but row {row + 1} has "
-            f"{listed([values.iloc[row]])}. Correct it, or leave it empty to mark it as missing."
-        )
-    return parsed
