@@ -45,7 +45,8 @@ def reading(setup: Setup) -> None:
     results = setup.run(jobs, reading.timed, "reading.jsonl", workers=1)
     figures = ["pandas_s", "read_s", "read_ratio", "scoring_s", "scoring_ratio"]
     show("Median CPU seconds", results.set_index("model")[figures], 2)
-    jobs = [Job(suffix, 0, str(n)) for suffix in reading.OUTPUTS for n in reading.STREAMED_ROWS]
+    sizes = reading.STREAMED_ROWS[: 2 if setup.quick else None]
+    jobs = [Job(suffix, 0, str(n)) for suffix in reading.OUTPUTS for n in sizes]
     results = setup.run(jobs, reading.streamed, "streaming.jsonl", workers=1)
     show("Peak MB of rung predict", results.pivot(index="set", columns="model", values="mb"), 0)
 
