@@ -143,6 +143,7 @@ def test_parquet_is_believed(read, rung_command, fitted_on):
     assert "3 < 2 < 1" in rung_command("fit t.parquet --target y --model linear").err
     version, took, at = rung.modelfile.read("t.rung").schema.columns
     assert len(version.categories) == 4 and took.span == (0, 11 / 24) and at.span == (1 / 24, 0.5)
+    assert took.summary() == "0 to 0.458333 days"
     assert rung_command("predict t.rung t.parquet --keep id").out.split("\n")[1].startswith("100,")
     by_frame = rung.OrdinalLinear().fit(table[["at"]], table["y"])
     assert read("at\n6:00:00\n", model=by_frame)["at"][0] == pd.Timedelta(hours=6)

@@ -36,7 +36,7 @@ def change_in_words(schema: Schema, change: Change) -> tuple[str, str]:
     """The input's name, and how it changes."""
     column = schema.columns[change.source]
     if change.kind == "unit":
-        unit = " day" if column.kind == "date" else " level" if column.ordered else ""
+        unit = " day" if column.in_days else " level" if column.ordered else ""
         return column.name, f"+1{unit}"
     if change.kind == "pooled":
         return column.name, f"{column.categories[change.level]} vs typical"

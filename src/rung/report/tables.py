@@ -115,7 +115,7 @@ def _step(column: Column, change: Change, words: str) -> tuple[float, str]:
         (power * each for each in (1, 2, 5, 10)), key=lambda s: abs(np.log(s / change.spread))
     )
     size = f"{step:,.12f}".rstrip("0").rstrip(".") if 1e-12 <= step < 1e16 else f"{step:g}"
-    return step, f"+{size}" + (" day" + "s" * (size != "1") if column.kind == "date" else "")
+    return step, f"+{size}" + (" day" + "s" * (size != "1") if column.in_days else "")
 
 
 def _readable(figures: np.ndarray, as_odds: bool) -> list[str]:

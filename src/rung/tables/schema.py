@@ -41,6 +41,10 @@ class Column:
     ordered: bool = False
     complete: bool = False
 
+    @property
+    def in_days(self) -> bool:
+        return self.kind == "date" or self.written.unit == "duration"
+
     def encode(self, values: pd.Series) -> tuple[np.ndarray, list[str]]:
         """The values as floats with NaN for missing ones, and any categories that are new."""
         if self.kind == "empty":
@@ -102,7 +106,8 @@ class Column:
         if self.kind == "category":
             order = ", from low to high" if self.ordered else ""
             return f"{len(self.categories):,}{order}: {listed(self.categories, 6)}"
-        return " to ".join(map(self.in_words, self.span))
+        unit = " days" * (self.written.unit == "duration")
+        return " to ".join(map(self.in_words, self.span)) + unit
 
     def in_words(self, encoded: float) -> str:
         """A number or a date."""
