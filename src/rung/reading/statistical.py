@@ -130,14 +130,11 @@ class Statistical:
         read = getattr(pyreadstat, f"read_{self.kind}")
         try:
             frame, about = read(str(self.path), **self.options, **options)
-        except (
-            pyreadstat.ReadstatError,
-            pyreadstat.PyreadstatError,
-            ValueError,
-            OverflowError,
-        ) as e:
+        except MemoryError:
+            raise
+        except Exception as error:  # Not every version makes its own exceptions public.
             raise RungError(
-                f"{self.name} cannot be read ({str(e)[:100]}). Save it again without a password, "
-                "or name the encoding of its text with --encoding."
+                f"{self.name} cannot be read ({str(error)[:100]}). Save it again without a "
+                "password, or name the encoding of its text with --encoding."
             ) from None
         return frame, about
