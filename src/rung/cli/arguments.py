@@ -12,7 +12,7 @@ from rung.errors import RungError, no_such
 from rung.reading.options import ReadOptions
 from rung.reading.packing import STANDARD_INPUT, name_of
 from rung.reading.reader import Reader
-from rung.runtime.files import check_writable
+from rung.runtime.files import check_writable, is_stream
 from rung.tables.text import as_text, clean
 from rung.tables.weights import Weighting
 
@@ -44,11 +44,7 @@ def _value(text: str) -> Any:
 def parse_costs(text: str | None) -> Any:
     if text is None or text in ("absolute", "squared"):
         return text
-    if "=" not in text or costs_file(text):
-        if not costs_file(text):
-            raise RungError(
-                f"--costs {text} is not a file. Give a=1,b=5, absolute, squared, or a CSV file."
-            )
+    if costs_file(text):
         reader = Reader(text, ReadOptions(header_row=1))
         raw = reader.whole()
         reader.names.check_distinct(raw.columns)
@@ -57,6 +53,10 @@ def parse_costs(text: str | None) -> Any:
             [clean(as_text(c)) for c in raw.cells(first)]
         )
         return matrix.iloc[:, 0] if matrix.shape[1] == 1 else matrix
+    if "=" not in text:
+        raise RungError(
+            f"--costs {text} is not a file. Give a=1,b=5, absolute, squared, or a CSV file."
+        )
     prices = {}
     for item in as_list(text):
         label, _, price = item.rpartition("=")
@@ -85,7 +85,7 @@ def check_output(out: Path, *others: Path | None, table: bool = False) -> None:
 
 def _is_same(out: Path, other: Path) -> bool:
     """A link, another letter case and a redirection can each give a file a second name."""
-    if out.exists() and not out.is_file():  # A terminal or a pipe is not replaced.
+    if is_stream(out):
         return False
     try:
         theirs = os.fstat(0) if other == STANDARD_INPUT else other.stat()

@@ -1,11 +1,20 @@
 """What one file has shown of how it is written, beside what a model remembers."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
+
+import numpy as np
 
 from rung.reading.declared import Declared
 from rung.reading.notes import Notes
 from rung.reading.options import ReadOptions
+
+
+def fullest(readings: Mapping[str, np.ndarray]) -> list[str]:
+    """The ways under which most of a column's values are read, and so are not NaN or NaT."""
+    sizes = {way: np.sum(~np.isnan(values)) for way, values in readings.items()}
+    return [way for way, size in sizes.items() if size == max(sizes.values())]
 
 
 class Proofs:

@@ -12,6 +12,7 @@ import pandas as pd
 from rung.errors import RungError
 from rung.reading import cells
 from rung.reading.columns import Cells
+from rung.reading.conventions import fullest
 from rung.reading.moments import NO_MOMENT, Moment, duration, moment
 from rung.tables.schema import Column
 from rung.tables.values import as_duration
@@ -95,8 +96,7 @@ class Dates:
             parts.loc[short, "year"] = first + (parts["year"][short] - first) % 100
             self.remarks.append(("Two-digit years in", f"were read as {first} to {first + 99}."))
         readings = {order: self._in_utc(parts, order) for order in orders}
-        sizes = {order: np.sum(~np.isnat(values)) for order, values in readings.items()}
-        return {order: readings[order] for order in orders if sizes[order] == max(sizes.values())}
+        return {order: readings[order] for order in fullest(readings)}
 
     def _in_utc(self, parts: pd.DataFrame, order: str) -> np.ndarray:
         year, month, day = (parts[name].to_numpy(int) for name in ("year", "month", "day"))

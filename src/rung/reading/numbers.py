@@ -9,7 +9,7 @@ import numpy as np
 from rung.errors import RungError, listed
 from rung.reading import cells
 from rung.reading.columns import Cells
-from rung.reading.conventions import Context
+from rung.reading.conventions import Context, fullest
 from rung.tables.schema import Column
 
 PROBE = 30
@@ -18,7 +18,6 @@ _OTHER = {".": ",", ",": "."}
 _PLAIN = {mark: re.compile(rf"[-+0-9eE{mark}\n]+") for mark in ".,"}
 # Among lines of plain numbers, a mark that cannot be one of thousands.
 SURELY_DECIMAL = re.compile(r"[.,](?!\d{3}$)|^[-+]?(0\d*|\d{4,})?[.,]", re.MULTILINE)
-_CURE = "Name the decimal mark: --decimal . or --decimal ,"
 
 
 class Reading(NamedTuple):
@@ -79,8 +78,8 @@ class Numbers:
 
     def _best(self, marks: list[str]) -> dict[str, Reading]:
         readings = {mark: self._under(mark) for mark in (marks if self.has_marks else marks[:1])}
-        sizes = {mark: np.sum(~np.isnan(reading.values)) for mark, reading in readings.items()}
-        return {mark: readings[mark] for mark in readings if sizes[mark] == max(sizes.values())}
+        best = fullest({mark: reading.values for mark, reading in readings.items()})
+        return {mark: readings[mark] for mark in best}
 
     def _under(self, decimal: str) -> Reading:
         values = self.column.values
@@ -107,7 +106,8 @@ class Numbers:
         mark = "" if known and shown else self._likeliest(known, usual, differ)
         if not mark:
             raise RungError(
-                f"{self.column.place(index)} may have a decimal mark or a thousands mark. {_CURE}"
+                f"{self.column.place(index)} may have a decimal mark or a thousands mark. "
+                "Name the decimal mark: --decimal . or --decimal ,"
             )
         if mark == "." and has_comma:
             self.context.notes.on_column(

@@ -33,7 +33,7 @@ def check_writable(path: PathLike) -> None:
         raise RungError(f"Cannot write {path}: it is a folder. Give a file name.")
     if not path.parent.is_dir():
         raise RungError(f"Cannot write {path}: the folder {path.parent} does not exist. Create it.")
-    if not os.access(path if _is_stream(path) else path.resolve().parent, os.W_OK):
+    if not os.access(path if is_stream(path) else path.resolve().parent, os.W_OK):
         raise RungError(f"Cannot write {path}: permission denied. Choose another folder.")
     # Renaming ignores the permissions of the file that it replaces, and so does `access` for root.
     if path.is_file() and not (os.access(path, os.W_OK) and path.stat().st_mode & 0o222):
@@ -46,7 +46,7 @@ def check_writable(path: PathLike) -> None:
 def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
     """A file that replaces `path` only if the block ends without an error."""
     check_writable(path)
-    if _is_stream(Path(path)):
+    if is_stream(Path(path)):
         with naming_a_full_disk(path), Path(path).open("wb") as stream:
             yield stream
         return
@@ -99,7 +99,7 @@ def tidy_if_terminated() -> Iterator[None]:
         yield
     finally:
         for each in taken:
-            if in_main and signal.getsignal(each) is _tidy_and_stop:
+            if signal.getsignal(each) is _tidy_and_stop:
                 signal.signal(each, signal.SIG_DFL)
 
 
@@ -130,6 +130,6 @@ def _remove(path: Path) -> None:
             path.unlink()
 
 
-def _is_stream(path: Path) -> bool:
+def is_stream(path: Path) -> bool:
     """Devices and pipes must be written to, never replaced."""
     return path.exists() and not path.is_file()

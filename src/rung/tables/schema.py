@@ -45,6 +45,10 @@ class Column:
     def in_days(self) -> bool:
         return self.kind == "date" or self.written.unit == "duration"
 
+    def quantities(self, values: pd.Series) -> np.ndarray:
+        """For a column of numbers or dates."""
+        return as_days(values, self.name) if self.kind == "date" else as_numbers(values, self.name)
+
     def encode(self, values: pd.Series) -> tuple[np.ndarray, list[str]]:
         """The values as floats with NaN for missing ones, and any categories that are new."""
         if self.kind == "empty":
@@ -56,9 +60,7 @@ class Column:
             )
             encoded = np.append(np.where(known < 0, np.nan, known), np.nan)[codes]
             return encoded, [text for text, code in zip(texts, known, strict=True) if code < 0]
-        encoded = (
-            as_days(values, self.name) if self.kind == "date" else as_numbers(values, self.name)
-        )
+        encoded = self.quantities(values)
         if self.kind == "number" and (codes_for_gaps := self.written.missing_numbers):
             encoded = np.where(np.isin(encoded, codes_for_gaps), np.nan, encoded)
         infinite = np.isinf(encoded)
@@ -285,9 +287,7 @@ def _category(name: str, categories: list[str]) -> Column:
 
 
 def _with_span(column: Column, values: pd.Series) -> Column:
-    numbers = (
-        as_days(values, column.name) if column.kind == "date" else as_numbers(values, column.name)
-    )
+    numbers = column.quantities(values)
     numbers = numbers[np.isfinite(numbers)]
     return (
         replace(column, span=(float(numbers.min()), float(numbers.max())))
