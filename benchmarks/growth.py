@@ -49,7 +49,10 @@ def work(data: Path, job: Job) -> Result:
     result = {"seconds": time.process_time() - start, "mb": memory.megabytes() - before}
     # The estimate by which a fit that is too large is refused.
     training = encode_training(split.x_train, split.y_train, None, None, True)
-    expected = model_of(model, training.labels).memory(training.data) + training.data.x.nbytes
+    expected = (
+        model_of(model, training.labels, training.schema).memory(training.data)
+        + training.data.x.nbytes
+    )
     return (
         result
         | scores(split.y_test, model.predict_proba(split.x_test))

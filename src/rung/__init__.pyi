@@ -10,6 +10,7 @@ from .estimators.loading import load as load
 from .estimators.mars import MARSClassifier as MARSClassifier
 from .estimators.mars import OrdinalMARS as OrdinalMARS
 from .estimators.matlab import bayes_mars_class as bayes_mars_class
+from .estimators.regression import OrdinalRegression as OrdinalRegression
 from .estimators.stack import OrdinalStack as OrdinalStack
 from .estimators.svm import OrdinalSVM as OrdinalSVM
 from .explain.checks import calibration as calibration

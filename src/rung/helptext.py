@@ -133,6 +133,10 @@ _PASSAGES = {
         interval : float, default=0.9
             The probability of each central credible interval.
         """,
+    "wide_interval": """
+        interval : float, default=0.95
+            The probability of each central credible interval.
+        """,
     "ax": """
         ax : matplotlib.axes.Axes, default=None
             Where to draw. None makes a new figure.
@@ -164,6 +168,17 @@ _PASSAGES = {
     "with_tree": """
         $data
         >>> model = rung.OrdinalHME(order=order, tree=("low", ("mid", "high"))).fit(X, y)
+        """,
+    "trial": """
+        >>> import numpy as np, pandas as pd, rung
+        >>> rng = np.random.default_rng(0)
+        >>> patient = np.repeat(np.arange(80), 4)
+        >>> X = pd.DataFrame({"arm": np.take(["placebo", "drug"], patient % 2), "patient": patient})
+        >>> health = 3 * (patient % 2) + 1.5 * rng.normal(size=80)[patient] + rng.logistic(size=320)
+        >>> order = ["poor", "fair", "good"]
+        >>> y = np.take(order, np.digitize(health, [0.5, 2.5]))
+        >>> formula = "C(arm, ref='placebo') + (1 | patient)"
+        >>> model = rung.OrdinalRegression(formula, order=order, random_state=0).fit(X, y)
         """,
     "y_true": """
         y_true : array-like of shape (n_rows,)

@@ -22,6 +22,7 @@ from rung.estimators.recipes import recipe_of, released_class
 from rung.estimators.resuming import fit_resumably
 from rung.estimators.sizing import check_memory
 from rung.fitted import Fitted
+from rung.formulas.model import FormulaModel, for_columns
 from rung.helptext import documented
 from rung.modelfile.saved import Saved
 from rung.models.prepared.model import PreparedModel
@@ -31,6 +32,7 @@ from rung.tables.costs import Costs, cost_matrix
 from rung.tables.frames import frame_like, is_dask, warn_if_out_of_step
 from rung.tables.labels import Labels, Order
 from rung.tables.scan import scan
+from rung.tables.schema import Schema
 from rung.tables.training import Training, encode_training
 
 Kind = TypeVar("Kind", bound=Posterior)
@@ -73,7 +75,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
         groups : array-like of shape (n_rows,), default=None
             Rows that share a value, such as one patient's visits, stay together in every left-out
             score inside the fit. So they do where many categories are pooled. Otherwise the model
-            and its intervals take rows as independent.
+            and its intervals take rows as independent. For effects that allow for the groups, name
+            them in the formula of an `OrdinalRegression`.
 
         Returns
         -------
@@ -258,7 +261,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
     ) -> tuple[Training, Fit]:
         warn_if_out_of_step(X, y=y, sample_weight=weight, groups=groups)
         training = self._checked(self._encoded(X, y, weight, groups))
-        model = model_of(self, training.labels)
+        model = model_of(self, training.labels, training.schema)
         check_memory(type(self).__name__, model, training.data, training.labels.ordered)
         if not self._resumable or self.checkpoint is None:
             return training, model.fit(rng, training.data)
@@ -275,7 +278,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
             )
         table = scan(X, y, weight, self.order, options.weighting(self.weighting))
         training = self._checked(table.training)
-        return training, model_of(self, training.labels).fit_partitions(rng, table)
+        model = model_of(self, training.labels, training.schema)
+        return training, model.fit_partitions(rng, table)
 
     def _encoded(self, X: Any, y: Any, weight: Any, groups: Any) -> Training:
         weighting = options.weighting(self.weighting)
@@ -319,9 +323,12 @@ def fitted_of(estimator: Classifier) -> Fitted:
     return replace(estimator._fitted, costs=estimator.costs, n_jobs=options.jobs(estimator.n_jobs))
 
 
-def model_of(estimator: Classifier, labels: Labels) -> Model:
-    """The model that the estimator's options describe."""
-    return PreparedModel(member_of(estimator, labels), labels.ordered)
+def model_of(estimator: Classifier, labels: Labels, schema: Schema) -> Model:
+    """The model that the estimator's options describe, for rows encoded by `schema`."""
+    model = member_of(estimator, labels)
+    if isinstance(model, FormulaModel):  # It pools categories itself.
+        return for_columns(model, schema)
+    return PreparedModel(model, labels.ordered)
 
 
 def member_of(estimator: Classifier, labels: Labels) -> Model:

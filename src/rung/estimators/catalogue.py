@@ -10,6 +10,7 @@ from rung.estimators.gp import OrdinalGP
 from rung.estimators.hme import OrdinalHME
 from rung.estimators.linear import OrdinalLinear
 from rung.estimators.mars import MARSClassifier, OrdinalMARS
+from rung.estimators.regression import OrdinalRegression
 from rung.estimators.svm import OrdinalSVM
 from rung.modelfile.saved import Recipe
 
@@ -25,6 +26,7 @@ class Catalogue:
             OrdinalHME,
             OrdinalLinear,
             OrdinalMARS,
+            OrdinalRegression,
             OrdinalSVM,
         )
         self.classes: dict[str, type[Classifier]] = {kind.__name__: kind for kind in kinds}
@@ -39,6 +41,7 @@ class Catalogue:
             "mars": OrdinalMARS,
             "gp": OrdinalGP,
             "svm": OrdinalSVM,
+            "regression": OrdinalRegression,
         }
         self.unordered: dict[str, Callable[[], Classifier]] = {
             "auto": MARSClassifier,

@@ -13,6 +13,7 @@ from rung.core.mixing import rhat_and_ess
 from rung.errors import RungError
 from rung.estimators.coefficients import change_in_words
 from rung.estimators.older_arviz import tree_class
+from rung.estimators.summaries import named_parameters, regression_of
 from rung.fitted import Fitted
 from rung.tables.text import as_text
 from rung.tables.training import given_rows
@@ -20,6 +21,8 @@ from rung.tables.training import given_rows
 # ArviZ gives each row a plot of its own, and refuses to draw more than about forty.
 _MOST_WATCHED_ROWS = 8
 _DRAWS = ("chain", "draw")
+# A regression's variables and their axes, where they are named as those of the linear model.
+_AS_LINEAR = {"effect": ("coefficient", "term"), "cut": ("cut_point", "cut")}
 
 
 def data_tree(fitted: Fitted, X: Any, y: Any) -> xarray.DataTree:
@@ -27,7 +30,7 @@ def data_tree(fitted: Fitted, X: Any, y: Any) -> xarray.DataTree:
         raise RungError("y was given without its rows. Give both: to_arviz(X, y).")
     if X is None:
         fitted.warn_if_unconverged()
-    groups = {"posterior": _traces(fitted) | _coefficients(fitted)}
+    groups = {"posterior": _traces(fitted) | _coefficients(fitted) | _parameters(fitted)}
     if X is not None:
         x = fitted.encode(X)
         draws = fitted.draws(x)
@@ -81,4 +84,17 @@ def _coefficients(fitted: Fitted) -> dict[str, xarray.DataArray]:
     found = {"cut_point": xarray.DataArray(cuts[None], {"cut": between}, (*_DRAWS, "cut"))}
     if terms:
         found["coefficient"] = xarray.DataArray(slopes[None], {"term": terms}, (*_DRAWS, "term"))
+    return found
+
+
+def _parameters(fitted: Fitted) -> dict[str, xarray.DataArray]:
+    """A regression's, for the draws that give its probabilities."""
+    if (posterior := regression_of(fitted)) is None:
+        return {}
+    parameters, found = named_parameters(fitted), {}
+    for kind in dict.fromkeys(each.kind for each in parameters):
+        name, axis = _AS_LINEAR.get(kind, (kind, f"{kind}_term"))
+        own = [each for each in parameters if each.kind == kind]
+        draws = np.stack([each.draws[:, posterior.kept] for each in own], axis=-1)
+        found[name] = xarray.DataArray(draws, {axis: [each.term for each in own]}, (*_DRAWS, axis))
     return found

@@ -87,7 +87,7 @@ class Subject:
 
     def refit(self, X: Any, rows: GivenRows) -> Refit:
         """`rows` are those of `X`, from `encode`."""
-        model = model_of(self.estimator, self.fitted.labels)
+        model = model_of(self.estimator, self.fitted.labels, self.fitted.schema)
         if self.steps is None:
             return Refit(model, rows)
         table = as_table(X)

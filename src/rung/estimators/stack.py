@@ -5,11 +5,13 @@ from typing import Any, Self
 
 import pandas as pd
 
+from rung.errors import RungError
 from rung.estimators import options
 from rung.estimators.base import member_of
 from rung.estimators.bayesian import BayesianClassifier
 from rung.estimators.catalogue import Catalogue
 from rung.estimators.recipes import converted
+from rung.estimators.regression import OrdinalRegression
 from rung.fitted import Fitted
 from rung.helptext import documented
 from rung.modelfile.saved import Recipe
@@ -91,6 +93,11 @@ class OrdinalStack(BayesianClassifier):
         if options.is_auto(self.models):
             return StackModel(effort=effort)
         members = CATALOGUE.resolve(self.models, ordered=True)
+        if any(isinstance(each, OrdinalRegression) for each in members.values()):
+            raise RungError(
+                "OrdinalRegression cannot be a member of a stack, which prepares the columns in "
+                "its own way. Use 'linear' there, or set the two side by side with rung.compare."
+            )
         return StackModel({name: member_of(each, labels) for name, each in members.items()}, effort)
 
     @classmethod

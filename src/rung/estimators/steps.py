@@ -13,6 +13,7 @@ from rung.core.links import Link
 from rung.core.model import Fit, Model
 from rung.core.posterior import Drawer, Posterior
 from rung.errors import RungError
+from rung.formulas.model import for_columns
 from rung.tables.frames import as_table
 from rung.tables.labels import Labels
 from rung.tables.schema import Schema, learn_schema
@@ -112,7 +113,7 @@ class ModelAfterSteps(Model):
         schema = learn_schema(table, np.ones(table.n_rows, dtype=bool))
         rows = schema.data(schema.encode(table, quiet=True), data.y, data.weight, data.n_classes)
         rows = replace(rows, sampling=data.sampling, group=data.group)
-        fit = self.model.fit(rng, rows.merged())
+        fit = for_columns(self.model, schema).fit(rng, rows.merged())
         return Fit(AfterSteps(self.decode, steps, schema, fit.posterior), fit.diagnostics)
 
     def memory(self, data: Data) -> float:

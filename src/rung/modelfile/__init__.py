@@ -4,13 +4,18 @@ from collections.abc import Mapping
 
 from rung.core.soundness import Unsound
 from rung.errors import RungError
-from rung.modelfile import archive, format_1, format_2, format_3
+from rung.modelfile import archive, format_1, format_2, format_3, format_4
 from rung.modelfile.codecs import Codec
 from rung.modelfile.saved import Saved
 from rung.runtime.files import PathLike
 
 # Each version's table reads its files into today's records. Files are written in the last.
-FORMATS: Mapping[int, Codec] = {1: format_1.CONTENT, 2: format_2.CONTENT, 3: format_3.CONTENT}
+FORMATS: Mapping[int, Codec] = {
+    1: format_1.CONTENT,
+    2: format_2.CONTENT,
+    3: format_3.CONTENT,
+    4: format_4.CONTENT,
+}
 
 
 def write(path: PathLike, saved: Saved) -> None:

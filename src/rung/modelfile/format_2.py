@@ -1,7 +1,7 @@
 """Format 2: what it adds to format 1, whose rules hold here too."""
 
 from rung.modelfile import format_1 as earlier
-from rung.modelfile.codecs import COUNT, NUMBER, TRUTH, Codec, Coded, OneOf, Record, TupleOf
+from rung.modelfile.codecs import COUNT, NUMBER, TRUTH, Coded, OneOf, Record, TupleOf
 from rung.modelfile.format_1 import MATRIX, VECTOR
 from rung.modelfile.recipes import Recipes
 from rung.models.gp.posterior import UnsureCutsPosterior
@@ -20,7 +20,7 @@ ORIGIN = earlier.ORIGIN.with_fields({
 })
 
 # Format 1's linear record stays, for a model of that format that is saved again.
-_POSTERIOR: Codec = OneOf(lambda: (
+POSTERIOR: OneOf = OneOf(lambda: (
     earlier.LINEAR, earlier.GP, earlier.SVM, earlier.MARS, earlier.TREE, earlier.NEIGHBOURS,
     LINEAR, GP, STACK, POOLED, UNSEEN,
 ))
@@ -30,15 +30,15 @@ LINEAR: Record = Record("CheckedLinearPosterior", LinearPosterior, {
 GP: Record = Record("UnsureCutsGPPosterior", UnsureCutsPosterior, {
     **earlier.GP.fields, "cut_root": MATRIX,
 })
-STACK: Record = earlier.STACK.with_fields({"members": TupleOf(_POSTERIOR)})
+STACK: Record = earlier.STACK.with_fields({"members": TupleOf(POSTERIOR)})
 _POOLED_INPUT = Record("PooledInput", PooledInput, {
     "source": COUNT, "effect": MATRIX, "sd": MATRIX,
 })
 POOLED: Record = Record("PooledPosterior", PooledPosterior, {
-    "inner": _POSTERIOR, "inputs": TupleOf(_POOLED_INPUT), "n_inputs": COUNT, "n_classes": COUNT,
+    "inner": POSTERIOR, "inputs": TupleOf(_POOLED_INPUT), "n_inputs": COUNT, "n_classes": COUNT,
 })
-UNSEEN: Record = Record("UnseenLevels", UnseenLevels, {"inner": _POSTERIOR, "class_weight": VECTOR})
+UNSEEN: Record = Record("UnseenLevels", UnseenLevels, {"inner": POSTERIOR, "class_weight": VECTOR})
 
 CONTENT = earlier.CONTENT.with_fields({
-    "recipe": RECIPE, "schema": SCHEMA, "origin": ORIGIN, "posterior": _POSTERIOR,
+    "recipe": RECIPE, "schema": SCHEMA, "origin": ORIGIN, "posterior": POSTERIOR,
 })

@@ -5,16 +5,16 @@ from rung.modelfile.codecs import TEXT, TRUTH, Coded, DictOf, Record, TupleOf
 from rung.tables.written import Written
 
 
-def _words(*words: str) -> Coded:
+def words(*words: str) -> Coded:
     return Coded({word: word for word in words})
 
 
 # fmt: off
 
 WRITTEN = Record("Written", Written, {
-    "separator": TEXT, "decimal": _words("", ".", ","), "thousands": _words("", ".", ",", " ", "'"),
-    "unit": _words("", "plain", "percent", "duration"),
-    "dates": _words("", "day-first", "month-first"), "dotted": TRUTH,
+    "separator": TEXT, "decimal": words("", ".", ","), "thousands": words("", ".", ",", " ", "'"),
+    "unit": words("", "plain", "percent", "duration"),
+    "dates": words("", "day-first", "month-first"), "dotted": TRUTH,
     "missing": TupleOf(TEXT), "codes": TupleOf(TupleOf(TEXT, 2)), "captions": TupleOf(TEXT),
 })
 COLUMN = earlier.COLUMN.with_fields({"written": WRITTEN})

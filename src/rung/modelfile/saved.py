@@ -11,6 +11,7 @@ from rung.fitted import Fitted
 from rung.models.gp.posterior import GPPosterior
 from rung.models.linear.posterior import LinearPosterior
 from rung.models.mars.posterior import MarsPosterior
+from rung.models.regression.posterior import RegressionPosterior
 from rung.models.stack.posterior import StackPosterior
 from rung.models.svm.posterior import SVMPredictor
 from rung.models.tree.posterior import TreePosterior
@@ -25,6 +26,7 @@ _ESTIMATORS: Mapping[str, tuple[type[Posterior], bool]] = {
     "OrdinalHME": (TreePosterior, True),
     "OrdinalLinear": (LinearPosterior, True),
     "OrdinalMARS": (MarsPosterior, True),
+    "OrdinalRegression": (RegressionPosterior, True),
     "OrdinalSVM": (SVMPredictor, True),
     "OrdinalStack": (StackPosterior, True),
 }

@@ -23,8 +23,14 @@ class Table:
     written: Mapping[str, Written] = field(default_factory=dict)
     numbered: bool = False  # Whether no name was given as text.
 
+    @property
+    def names_or_places(self) -> list[str]:
+        return self.names or [f"x{i}" for i in range(len(self.columns))]
+
 
 def as_table(x: Any) -> Table:
+    if isinstance(x, Table):
+        return x
     if isinstance(x, list | tuple) and x and all(isinstance(row, Mapping) for row in x):
         x = pd.DataFrame([dict(row) for row in x])
     if isinstance(x, pd.DataFrame):

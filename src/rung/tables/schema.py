@@ -30,7 +30,8 @@ class Column:
     """Dates are encoded as days since 1970, times as days, and categories by their position.
 
     `ordered` categories are all those declared, from low to high, whether or not they were seen.
-    A `complete` column is known to have had no missing value in training.
+    A `complete` column is known to have had no missing value in training. A `grouping` only names
+    groups, so new and missing values are expected in it.
     """
 
     name: str
@@ -40,6 +41,7 @@ class Column:
     written: Written = Written()
     ordered: bool = False
     complete: bool = False
+    grouping: bool = False
 
     @property
     def in_days(self) -> bool:
@@ -180,13 +182,14 @@ class Schema:
             self._warn_if_matched_by_place(table, model)
         for i, (column, values) in enumerate(zip(self.columns, matched, strict=True)):
             x[:, i], new = column.encode(values)
-            if new and not quiet:
+            if quiet or column.grouping:
+                continue
+            if new:
                 warn(
                     f"Column {column.name!r} has categories not seen in training, "
                     f"which count as missing: {listed(new, 5)}."
                 )
-            if not quiet:
-                column.warn_if_unlike_training(values, x[:, i])
+            column.warn_if_unlike_training(values, x[:, i])
         return x
 
     def _warn_if_matched_by_place(self, table: Table, model: str) -> None:
@@ -239,9 +242,8 @@ def learn_schema(table: Table, kept: np.ndarray) -> Schema:
             f"The table has {len(table.columns):,} columns; the "
             f"limit is {MAX_COLUMNS:,}. Drop some."
         )
-    names = table.names or [f"x{i}" for i in range(len(table.columns))]
     columns = []
-    for name, given in zip(names, table.columns, strict=True):
+    for name, given in zip(table.names_or_places, table.columns, strict=True):
         values = given if kept.all() else given[kept]
         column = _learn_column(name, values)
         written = _still_true(table.written.get(name, Written()), column, values)

@@ -46,7 +46,8 @@ def notices(schema: Schema, labels: Labels, data: Data, unweighted: Data) -> tup
 
 def _nested_in_groups(schema: Schema, data: Data) -> list[str]:
     names = []
-    for source in np.flatnonzero(data.n_levels > MAX_LEVELS) if data.group is not None else ():
+    many = (data.n_levels > MAX_LEVELS) & [not column.grouping for column in schema.columns]
+    for source in np.flatnonzero(many) if data.group is not None else ():
         n_groups = pd.Series(data.group).groupby(data.x[:, source]).transform("nunique")
         if np.average(n_groups > 1, weights=data.weight) < 0.1:
             names.append(schema.names[source])
@@ -93,8 +94,9 @@ def extreme_values(schema: Schema, x: np.ndarray, limits: Sequence[Limits]) -> t
         usual = np.clip(column.span, low, high)
         found.append(
             f"Column {column.name!r} has extreme values: {named}{more}, where the rest run from "
-            f"{' to '.join(map(column.in_words, usual))}. Every model but MARS takes them as the "
-            "nearer end of that range. If they are mistakes or codes, correct them, or mark them "
+            f"{' to '.join(map(column.in_words, usual))}. MARS and OrdinalRegression take them "
+            "as they are, and the other models as the nearer end of that range. If they are "
+            "mistakes or codes, correct them, or mark them "
             f"as missing ({no_answers.flags(column.name, codes) or '--missing'})."
         )
     return tuple(found)
@@ -126,6 +128,8 @@ def suspects(schema: Schema, data: Data) -> tuple[str, ...]:
     for column, values in zip(schema.columns, data.x[rows].T, strict=True):
         if weight.sum() < _FEWEST_ROWS:
             break
+        if column.grouping:
+            continue
         if _gives_away(column, values, y, weight):
             found.append(
                 f"Column {column.name!r} gives the target away: it sorts the rows into their "

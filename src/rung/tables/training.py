@@ -1,5 +1,6 @@
 """From what the user passes to `fit`, to checked arrays."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -53,9 +54,12 @@ def encode_training(
     ordered: bool,
     groups: Any = None,
     weighting: Weighting = "auto",
+    marked: Callable[[Schema], Schema] = lambda schema: schema,
 ) -> Training:
+    """`marked` says what the model knows of the columns, before they are judged."""
     target = _target(y)
     schema, labels, rows = learn_rows(X, target, weight, order, ordered, groups, weighting)
+    schema = marked(schema)
     kind, n_rows, found = rows.weighting, len(rows.data.y), rows.doubts
     data = rows.data.merged()
     plain = data if weight is None and groups is None else _unweighted(rows.data)

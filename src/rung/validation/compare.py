@@ -80,7 +80,7 @@ def compare(
     n_jobs = options.jobs(n_jobs)
     progress = options.progress(progress)
     ordered = not unordered
-    labels, given = rows_to_score(X, y, sample_weight, order, ordered, groups, weighting)
+    schema, labels, given = rows_to_score(X, y, sample_weight, order, ordered, groups, weighting)
     prices = None if costs is None else cost_matrix(costs, labels)
     folds = make_folds(rng, given, options.whole("cv", cv, 2, 1000))
     del given  # The folds have their own copy of the rows.
@@ -89,7 +89,8 @@ def compare(
         models = ["stack", "mars", "gp", *svm, "hme", "linear"] if ordered else ["mars"]
     # All options are checked before any long work.
     named = {
-        name: model_of(each, labels) for name, each in CATALOGUE.resolve(models, ordered).items()
+        name: model_of(each, labels, schema)
+        for name, each in CATALOGUE.resolve(models, ordered).items()
     }
     rows = [{"model": BASELINE, **folds.baseline().scores(ordered, prices), "seconds": 0.0}]
     for name, model in named.items():

@@ -17,6 +17,7 @@ from rung.estimators.sizing import check_memory
 from rung.runtime import cluster, parallel
 from rung.tables.frames import as_table, warn_if_out_of_step
 from rung.tables.labels import Labels, Order
+from rung.tables.schema import Schema
 from rung.tables.suspects import numbers_held_as_text
 from rung.tables.training import GivenRows, learn_rows
 
@@ -99,14 +100,14 @@ class Folds(NamedTuple):
 
 def rows_to_score(
     X: Any, y: Any, weight: Any, order: Order, ordered: bool, groups: Any, weighting: Any
-) -> tuple[Labels, GivenRows]:
+) -> tuple[Schema, Labels, GivenRows]:
     """`learn_rows`, with the warnings that bear on held-out scores."""
     warn_if_out_of_step(X, y=y, sample_weight=weight, groups=groups)
     kind = options.weighting(weighting)
     schema, labels, given = learn_rows(X, y, weight, order, ordered, groups, kind)
     for notice in given.doubts + numbers_held_as_text(schema, as_table(X)):
         warn(notice)
-    return labels, given
+    return schema, labels, given
 
 
 def make_folds(rng: np.random.Generator, rows: GivenRows, n_folds: int) -> Folds:

@@ -74,13 +74,13 @@ def leave_one_out(
             "one fit, so no row can be left out of a Pipeline's other steps. For a Pipeline, use "
             "scikit-learn's cross_val_score."
         )
-    labels, given = rows_to_score(
+    schema, labels, given = rows_to_score(
         X, y, sample_weight, order_of(model), is_ordinal(model), groups, model.weighting
     )
     data = given.data.merged()
     # A copy, so that a generator given as the seed is left as it was.
     rng = options.generator(deepcopy(model.random_state))
-    method = model_of(model, labels)
+    method = model_of(model, labels, schema)
     check_memory(type(model).__name__, method, data, labels.ordered)
     with shown(options.progress(model.progress)), parallel.one_blas_thread():
         fit = method.fit(rng, data)

@@ -59,9 +59,7 @@ class PreparedModel(Model):
         return replace(self, model=self.model.keeping_fewer_draws())
 
     def _with_unseen_levels(self, fit: Fit, data: Data) -> Fit:
-        if not self.ordered or data.class_weight.all():
-            return fit
-        return replace(fit, posterior=UnseenLevels(fit.posterior, data.class_weight))
+        return with_unseen_levels(fit, data) if self.ordered else fit
 
     def _n_scores(self, data: Data) -> int:
         return 1 if self.ordered or data.n_classes == 2 else data.n_classes
@@ -86,6 +84,13 @@ class PreparedModel(Model):
         posterior = PooledPosterior(fit.posterior, inputs, len(data.n_levels), data.n_classes)
         loo = None if fit.loo is None else partial(_loo_of_rows, fit, pieces, row)
         return replace(fit, posterior=posterior, loo=loo)
+
+
+def with_unseen_levels(fit: Fit, data: Data) -> Fit:
+    """For ordered labels."""
+    if data.class_weight.all():
+        return fit
+    return replace(fit, posterior=UnseenLevels(fit.posterior, data.class_weight))
 
 
 def _pooled_sources(data: Data) -> list[int]:

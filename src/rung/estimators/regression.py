@@ -1,0 +1,200 @@
+"""The regression for studies as an estimator."""
+
+from functools import partial
+from typing import Any
+
+import pandas as pd
+from sklearn.utils import Tags
+
+from rung.core.links import LINKS
+from rung.estimators import options
+from rung.estimators.base import fitted_of
+from rung.estimators.bayesian import BayesianClassifier
+from rung.estimators.summaries import group_table, summary_table
+from rung.formulas.columns import needed, with_groupings
+from rung.formulas.model import FormulaModel
+from rung.formulas.terms import Texts
+from rung.helptext import documented
+from rung.models.regression.priors import EFFECT_SD
+from rung.tables.costs import Costs
+from rung.tables.frames import as_table
+from rung.tables.labels import Labels, Order
+from rung.tables.training import Training, encode_training
+
+
+@documented
+class OrdinalRegression(BayesianClassifier):
+    """Ordinal regression for studies: formulas, group effects, and nominal and scale effects.
+
+    P(y <= r) = F((cut_r + nominal_r - effects - the groups' own effects) / exp(scale)), as in R's
+    ordinal package. The priors are fixed and weak, and the exact posterior is sampled.
+
+    A row of a group seen in training is predicted with that group's own effect. A row whose group
+    is new or missing gets the average over all the effects that a group might have.
+
+    Parameters
+    ----------
+    formula : str, default=None
+        The right-hand side, over the columns of `X`, such as ``"arm * visit + (1 | patient)"``.
+        None is every column. It may hold ``+ - * : /``, ``(a + b) ** 2``, ``.`` for the other
+        columns, names in backticks, ``C(arm, ref="placebo")``, the curves ``ns(x, df)``,
+        ``bs(x, df)`` and ``poly(x, degree)``, and ``log``, ``log2``, ``log10``, ``log1p``,
+        ``sqrt``, ``exp``, ``abs``, ``center``, ``scale`` and ``I``. Groups are written as
+        ``(1 | school / class)``, ``(1 + visit | patient)`` or, without a correlation, with ``||``.
+        Nothing in it is run as code. Only the columns that it names become inputs.
+    nominal : str, default=None
+        Terms with a separate effect at each cut point, in place of proportional odds.
+    scale : str, default=None
+        Terms that change how widely the labels spread.
+    link : {"logit", "probit", "cloglog"}, default="logit"
+        F is the logistic distribution, the normal one, or 1 - exp(-exp(z)).
+    $order
+    prior_scale : float or "auto", default="auto"
+        The prior standard deviation of the effect of a standardised number, and half that of a
+        change of category. "auto" is 2.5, whatever the data.
+    n_chains : int, default=4
+        The number of chains.
+    n_warmup : int or "auto", default="auto"
+        Each chain's trajectories that tune the sampler, before draws are kept.
+    n_draws : int or "auto", default="auto"
+        Each chain's draws. "auto" goes on until every parameter has 800 effective draws, or 300 on
+        a table of over 20,000 rows, or until a limit of work.
+    thin : int or "auto", default="auto"
+        One draw in so many gives probabilities. "auto" keeps at most 1,000 in all.
+    effort : float, default=1.0
+        Multiplies the effective draws that are sought, and the limit of work.
+    $common
+
+    Attributes
+    ----------
+    $ordinal_attributes
+
+    References
+    ----------
+    McCullagh (1980). Regression models for ordinal data.
+
+    Peterson and Harrell (1990). Partial proportional odds models for ordinal response variables.
+
+    Hedeker and Gibbons (1994). A random-effects ordinal regression model for multilevel analysis.
+
+    Examples
+    --------
+    $trial
+    >>> model.predict(pd.DataFrame({"arm": ["drug", "placebo"], "patient": None})).tolist()
+    ['good', 'poor']
+    """
+
+    def __init__(
+        self,
+        formula: str | None = None,
+        *,
+        nominal: str | None = None,
+        scale: str | None = None,
+        link: str = "logit",
+        order: Order = None,
+        prior_scale: float | str = "auto",
+        n_chains: int = 4,
+        n_warmup: int | str = "auto",
+        n_draws: int | str = "auto",
+        thin: int | str = "auto",
+        effort: float = 1.0,
+        weighting: str = "auto",
+        costs: Costs = None,
+        random_state: options.Seed = None,
+        n_jobs: int | None = None,
+        progress: bool | str = "auto",
+    ) -> None:
+        self.formula = formula
+        self.nominal = nominal
+        self.scale = scale
+        self.link = link
+        self.order = order
+        self.prior_scale = prior_scale
+        self.n_chains = n_chains
+        self.n_warmup = n_warmup
+        self.n_draws = n_draws
+        self.thin = thin
+        self.effort = effort
+        self.weighting = weighting
+        self.costs = costs
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.progress = progress
+
+    @documented
+    def summary(self, interval: float = 0.95) -> pd.DataFrame:
+        """Every parameter, on the link's scale and in the inputs' own units.
+
+        A positive effect raises the rank, and with the logit link its exponential is an odds
+        ratio. With group effects, it compares two rows of one group, or of groups with equal
+        effects: `rung.contrast` gives averages. Nominal effects are added to the cut points, as in
+        R, so a positive one lowers the rank. A positive scale effect spreads the labels out.
+
+        Parameters
+        ----------
+        $wide_interval
+
+        Returns
+        -------
+        pandas.DataFrame
+            `kind` is "effect", "cut", "group_sd", "group_correlation", "nominal" or "scale".
+            `term` is as in "age", "arm[drug]:visit", "low|mid", "patient", "visit | patient" and
+            "arm[drug] @ low|mid". `estimate` and `sd` are the posterior's mean and standard
+            deviation, `low` and `high` its interval, and `p_positive` its share above 0.
+
+        Examples
+        --------
+        $trial
+        >>> table = model.summary().set_index("term")
+        >>> table["kind"].to_dict()
+        {'arm[drug]': 'effect', 'poor|fair': 'cut', 'fair|good': 'cut', 'patient': 'group_sd'}
+        >>> print(table.loc["arm[drug]", "low"] > 1)
+        True
+        """
+        fitted, share = fitted_of(self), options.share("interval", interval)
+        fitted.warn_if_unconverged()
+        return summary_table(fitted, share)
+
+    @documented
+    def group_effects(self, interval: float = 0.95) -> pd.DataFrame:
+        """How each group seen in training differs from a typical one.
+
+        Parameters
+        ----------
+        $wide_interval
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each `grouping`, `group` and `term`, which is "intercept" or a slope. The
+            figures are as in `summary`. A group of few rows is drawn towards 0.
+
+        Examples
+        --------
+        $trial
+        >>> model.group_effects().iloc[0, :3].tolist()
+        ['patient', '0', 'intercept']
+        """
+        fitted, share = fitted_of(self), options.share("interval", interval)
+        fitted.warn_if_unconverged()
+        return group_table(fitted, share)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        assert tags.classifier_tags is not None
+        tags.classifier_tags.poor_score = True  # As for `OrdinalLinear`.
+        return tags
+
+    def _model(self, labels: Labels) -> FormulaModel:
+        return FormulaModel(
+            options.run(self),
+            Texts(self.formula, self.nominal, self.scale),
+            LINKS[options.one_of("link", self.link, *LINKS)],
+            options.positive_or_auto("prior_scale", self.prior_scale) or EFFECT_SD,
+        )
+
+    def _encoded(self, X: Any, y: Any, weight: Any, groups: Any) -> Training:
+        table, weighting = as_table(X), options.weighting(self.weighting)
+        formulas = Texts(self.formula, self.nominal, self.scale).read(table.names_or_places)
+        table, relearn = needed(table, formulas), partial(with_groupings, formulas=formulas)
+        return encode_training(table, y, weight, self.order, True, groups, weighting, relearn)

@@ -1,0 +1,73 @@
+"""A regression's parameters under the user's names."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from rung.core.data import blocks
+from rung.fitted import Fitted
+from rung.formulas.variables import level_name
+from rung.models.regression.parameters import INTERCEPT, Parameter, own_effects, parameters
+from rung.models.regression.posterior import RegressionPosterior
+from rung.tables.text import as_text
+
+
+class Figures(NamedTuple):
+    """Of each of some quantities, from its draws."""
+
+    estimate: np.ndarray
+    sd: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    p_positive: np.ndarray
+
+    @classmethod
+    def of(cls, draws: np.ndarray, interval: float) -> "Figures":
+        """`draws` is (draw, quantity). A draw of exactly 0 is half positive."""
+        low, high = np.quantile(draws, [(1 - interval) / 2, (1 + interval) / 2], axis=0)
+        size = np.maximum(np.abs(draws).max(axis=0), 1e-300)
+        positive = (1 + np.sign(draws).mean(axis=0)) / 2
+        return cls(draws.mean(axis=0), (draws / size).std(axis=0) * size, low, high, positive)
+
+
+def regression_of(fitted: Fitted) -> RegressionPosterior | None:
+    posterior = fitted.posterior.unwrapped()
+    return posterior if isinstance(posterior, RegressionPosterior) else None
+
+
+def named_parameters(fitted: Fitted) -> list[Parameter]:
+    """With the labels on either side of a cut point in its term. Empty for other models."""
+    posterior, named = regression_of(fitted), []
+    for each in [] if posterior is None else parameters(posterior):
+        cut = "|".join(as_text(fitted.labels.values[rank]) for rank in each.between)
+        named.append(each._replace(term=" @ ".join(filter(None, [each.term, cut]))))
+    return named
+
+
+def summary_table(fitted: Fitted, interval: float) -> pd.DataFrame:
+    found = named_parameters(fitted)
+    figures = Figures.of(np.column_stack([each.draws.ravel() for each in found]), interval)
+    names = {"kind": [each.kind for each in found], "term": [each.term for each in found]}
+    return pd.DataFrame(names | figures._asdict())
+
+
+def group_table(fitted: Fitted, interval: float) -> pd.DataFrame:
+    posterior, tables = regression_of(fitted), []
+    assert posterior is not None
+    for index, grouping in enumerate(posterior.terms.groupings):
+        columns = [fitted.schema.columns[source] for source in grouping.sources]
+        terms = ["intercept" if name == INTERCEPT else name for name in grouping.design.names]
+        for part in blocks(len(grouping.keys), len(posterior.groups[index].effects) * len(terms)):
+            groups = [":".join(map(level_name, columns, key)) for key in grouping.keys[part]]
+            draws = own_effects(posterior, index, part).transpose(0, 2, 1)
+            names = {
+                "grouping": grouping.name,
+                "group": np.repeat(groups, len(terms)),
+                "term": np.tile(terms, len(groups)),
+            }
+            figures = Figures.of(draws.reshape(len(draws), -1), interval)
+            tables.append(pd.DataFrame(names | figures._asdict()))
+    if not tables:
+        return pd.DataFrame(columns=["grouping", "group", "term", *Figures._fields])
+    return pd.concat(tables, ignore_index=True)

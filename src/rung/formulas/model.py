@@ -1,0 +1,161 @@
+"""A regression given by formulas, as a `Model`. Each fit learns its own levels and knots."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from rung.core.data import Data, row_hashes
+from rung.core.features import MAX_LEVELS
+from rung.core.links import Link
+from rung.core.model import Fit, Model, SamplingModel
+from rung.errors import RungError, listed
+from rung.formulas.designs import Designer
+from rung.formulas.factors import Factor
+from rung.formulas.terms import Formulas, Texts, Varying
+from rung.formulas.variables import MOST_COLUMNS, learn_variable
+from rung.models.prepared.model import with_unseen_levels
+from rung.models.regression.posterior import Grouping, Terms
+from rung.models.regression.problem import lies_within
+from rung.runtime.parallel import one_blas_thread
+from rung.tables.schema import Schema
+
+_MOST_VARYING = 10
+_MOST_PARAMETERS = 1000
+
+
+@dataclass(frozen=True)
+class FormulaModel(SamplingModel):
+    """It can be fitted once `for_columns` has given it the `schema` of its rows."""
+
+    texts: Texts
+    link: Link
+    prior_scale: float
+    schema: Schema = Schema((), False)
+
+    def fit(self, rng: np.random.Generator, data: Data) -> Fit:
+        from rung.models.regression.fit import fit_regression  # Only now, since it needs Numba.
+
+        with one_blas_thread():
+            terms, notices = learn_terms(self.texts.read(self.schema.names), self.schema, data)
+            fit = fit_regression(rng, data, terms, self.link, self.prior_scale, self.run)
+        verdict = replace(fit.diagnostics, notes=(*notices, *fit.diagnostics.notes))
+        return with_unseen_levels(replace(fit, diagnostics=verdict), data)
+
+    def memory(self, data: Data) -> float:
+        formulas = self.texts.read(self.schema.names)
+        levels = dict(zip(self.schema.names, np.maximum(self.schema.n_levels, 1), strict=True))
+        terms = (*formulas.effects, *formulas.nominal, *formulas.scale)
+        width = sum(np.prod([1.0 * f.size * levels[f.column] for f in term]) for term in terms)
+        n_varying = sum(len(each.terms) for each in formulas.varying)
+        copies = 4 if data.sampling and n_varying else 1
+        a_row = 8 * min(width, MOST_COLUMNS) + 200 * n_varying + 16 * self.run.n_chains + 100
+        return float(
+            copies * len(data.y) * a_row + 3e8 * min(len(data.y) / 1e5, 1) * bool(n_varying)
+        )
+
+
+def for_columns(model: Model, schema: Schema) -> Model:
+    """The model, ready for rows encoded by `schema`. A mistake in a formula is found now."""
+    if not isinstance(model, FormulaModel):
+        return model
+    model.texts.read(schema.names)
+    return replace(model, schema=schema)
+
+
+def learn_terms(formulas: Formulas, schema: Schema, data: Data) -> tuple[Terms, list[str]]:
+    """With notices about what was left out, filled in or pooled."""
+    formulas, notices = _with_pooling(formulas, schema)
+    formulas, gaps = _with_missing(formulas, schema, data)
+    designer = Designer({f: learn_variable(f, schema, data) for f in formulas.factors}, data)
+    effects = designer.fixed(formulas.effects, before=formulas.nominal)
+    nominal, scale = designer.fixed(formulas.nominal), designer.fixed(formulas.scale)
+    if (size := len(effects) + (data.n_classes - 1) * (1 + len(nominal))) > _MOST_PARAMETERS:
+        raise RungError(
+            f"The model has {size:,} effects and cut points; the limit is {_MOST_PARAMETERS:,}. "
+            "Name fewer columns in nominal, or merge some levels of the labels."
+        )
+    groupings = sorted(_groupings(formulas.varying, schema, designer), key=lambda g: len(g.keys))
+    if (
+        data.group is not None
+        and not any(lies_within(data.group, each.find(data.x)) for each in groupings)
+        and not data.sampling
+    ):
+        notices.append(
+            "The groups given are held out together, but the formula has no effect for them, so "
+            "its intervals take their rows as independent. Add one, as in (1 | patient)."
+        )
+    terms = Terms(effects, nominal, scale, tuple(groupings))
+    return terms, list(dict.fromkeys([*notices, *gaps, *designer.notices]))
+
+
+def _with_pooling(formulas: Formulas, schema: Schema) -> tuple[Formulas, list[str]]:
+    """Columns of many categories that the user did not name become groupings."""
+    many = [
+        term
+        for term in formulas.effects
+        if len(term) == 1
+        and term[0].column in formulas.implied
+        and schema.n_levels[schema.names.index(term[0].column)] > MAX_LEVELS
+    ]
+    if not many:
+        return formulas, []
+    names = [term[0].column for term in many]
+    effects = tuple(term for term in formulas.effects if term not in many)
+    varying = formulas.varying + tuple(Varying(((),), (name,)) for name in names)
+    notice = f"Columns of over {MAX_LEVELS} categories are taken as groups: {listed(names)}."
+    return replace(formulas, effects=effects, varying=varying), [notice]
+
+
+def _with_missing(formulas: Formulas, schema: Schema, data: Data) -> tuple[Formulas, list[str]]:
+    """A number that is ever missing gets an effect of being so. A category has a level for it."""
+    gaps, marks = [], []
+    for column, values in zip(schema.columns, data.x.T, strict=True):
+        uses = [factor for factor in formulas.factors if factor.column == column.name]
+        if uses and 0 < (missing := np.isnan(values)).sum() < len(values):
+            gaps.append(f"{column.name!r} ({data.cases[missing].sum():,.0f})")
+            if column.kind != "category" and all(use.shape != "levels" for use in uses):
+                marks.append((Factor(f"{column.name}[(missing)]", column.name, shape="missing"),))
+    if not gaps:
+        return formulas, []
+    more = f" and {len(gaps) - 12:,} more" * (len(gaps) > 12)
+    notice = (
+        f"Some cases lack a value of {', '.join(gaps[:12])}{more}. They are kept, and being missing "
+        "has an effect of its own. Where such an input confounds another's effect, they are not "
+        "adjusted for it."
+    )
+    return replace(formulas, effects=(*formulas.effects, *marks)), [notice]
+
+
+def _groupings(
+    varying: Sequence[Varying], schema: Schema, designer: Designer
+) -> Iterator[Grouping]:
+    data, notices = designer.data, designer.notices
+    for terms, columns in varying:
+        name, sources = ":".join(columns), tuple(map(schema.names.index, columns))
+        values = data.x[:, sources]
+        known = ~np.isnan(values).any(axis=1)
+        _, first, group = np.unique(
+            row_hashes(values[known]), return_index=True, return_inverse=True
+        )
+        keys = values[known][first]
+        if len(keys) < 2 or np.bincount(group, data.cases[known]).max() <= 1:
+            cause = "has only one group" if len(keys) < 2 else "has only one row in each group"
+            notices.append(
+                f"{name!r} {cause}, so the spread between its groups cannot be learnt, and its "
+                "term is left out. Check that it is the right column."
+            )
+            continue
+        if not known.all():
+            notices.append(
+                f"{data.cases[~known].sum():,.0f} cases have no {name!r}. Each is kept, as a group "
+                "of its own."
+            )
+        design = designer.varying(terms)
+        if len(design) > _MOST_VARYING:
+            raise RungError(
+                f"{len(design)} effects vary with {name!r}; the limit is {_MOST_VARYING}. For a "
+                f"column of many categories, write (1 | {name}:column) instead."
+            )
+        if len(design):
+            yield Grouping(name, sources, keys[np.lexsort(keys.T[::-1])], design)

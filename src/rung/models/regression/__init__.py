@@ -1,0 +1,1 @@
+"""Cumulative regression with group, nominal and scale effects. See docs/regression.md."""

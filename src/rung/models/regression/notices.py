@@ -1,0 +1,53 @@
+"""What a regression's draws show to be in doubt."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from rung.errors import listed
+from rung.models.regression.parameters import noise_unit, parameters
+from rung.models.regression.posterior import RegressionPosterior
+
+FEW_CLUSTERS = 30
+# The rows say little of an effect whose posterior SD is still this share of its prior's.
+_VAGUE = 0.35
+# An SD cannot be told from 0 if its 2.5% quantile is below this share of its median.
+_NEAR_ZERO = 0.15
+_UNSURE_UNIT = 0.5
+
+
+def notices(posterior: RegressionPosterior, n_clusters: int | None) -> Iterator[str]:
+    """`n_clusters` is the number of independent parts of a sample with sampling weights."""
+    terms, spread = posterior.terms, posterior.slopes.std(axis=(0, 1))
+    effects, nominal, _ = posterior.split(spread > _VAGUE * posterior.prior_scale)
+    names = (*terms.effects.names, *terms.nominal.names)
+    if vague := [
+        n for n, is_vague in zip(names, [*effects, *nominal.any(axis=0)], strict=True) if is_vague
+    ]:
+        yield (
+            f"The rows do not settle the size of these effects, which rests on the prior: "
+            f"{listed(vague)}. That happens when an input separates the labels, nearly repeats "
+            "another, or has few rows. Quote no size for them, or merge rare categories."
+        )
+    small = [
+        each.term
+        for each in parameters(posterior)
+        if each.kind == "group_sd"
+        and np.quantile(each.draws, 0.025) < _NEAR_ZERO * np.median(each.draws)
+    ]
+    if small:
+        yield (
+            f"The spread between groups cannot be told from 0 for {listed(small)}. The intervals "
+            "allow for that, so the term can stay."
+        )
+    if np.log(noise_unit(posterior)).std() > _UNSURE_UNIT:
+        yield (
+            "Effects are given in units of the noise where the scale's inputs are 0, and the rows "
+            "say little about that, which widens every interval. Centre those inputs, as in "
+            "center(age), or choose a commoner reference."
+        )
+    if n_clusters is not None and n_clusters < FEW_CLUSTERS:
+        yield (
+            f"The intervals for sampling weights rest on only {n_clusters} independent cases or "
+            "groups, and may be too narrow."
+        )

@@ -1,0 +1,189 @@
+"""The arrays that the kernels read, and the order of the parameters.
+
+A position has the shared parameters first: cut points, effects, nominal effects, scale effects,
+the groups' standard deviations, and their correlations. Each group's own coordinates follow.
+
+A component is one effect that varies between the groups of one grouping: its intercept, or a slope.
+"""
+
+from collections.abc import Sequence
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+
+from rung.core.links import CLOGLOG, LOGIT, PROBIT, Link
+from rung.models.regression.priors import CUT_SD, GROUP_SD_MEAN, SCALE_SD
+
+LOGISTIC, NORMAL, GUMBEL = range(3)
+ROWS_A_BLOCK = 512
+_DISTRIBUTIONS = {LOGIT: LOGISTIC, PROBIT: NORMAL, CLOGLOG: GUMBEL}
+
+
+class Block(NamedTuple):
+    """Components that are correlated. Each row has its `group`, and (row, component) `loadings`."""
+
+    group: np.ndarray
+    loadings: np.ndarray
+
+
+class Rows(NamedTuple):
+    """Standardised (row, column) designs, and ranks `y` of which every one occurs."""
+
+    y: np.ndarray
+    weight: np.ndarray
+    effects: np.ndarray
+    nominal: np.ndarray
+    scale: np.ndarray
+    blocks: Sequence[Block]
+
+    def take(self, rows: np.ndarray) -> "Rows":
+        blocks = [Block(block.group[rows], block.loadings[rows]) for block in self.blocks]
+        arrays = (self.y, self.weight, self.effects, self.nominal, self.scale)
+        y, weight, effects, nominal, scale = (array[rows] for array in arrays)
+        return Rows(y, weight, effects, nominal, scale, blocks)
+
+
+class Problem(NamedTuple):
+    """Rows are sorted by rank, and designs are (column, row)."""
+
+    distribution: int
+    rank_start: np.ndarray
+    weight: np.ndarray
+    effects: np.ndarray
+    nominal: np.ndarray
+    scale: np.ndarray
+    # The distinct (row, column) nominal inputs, at each of which the cut points must be in order.
+    patterns: np.ndarray
+    # The cut point that is a parameter itself. The others are log gaps, outwards from it.
+    anchor: int
+    # Of the normal priors of the cut points, and of the three kinds of effect.
+    precision: np.ndarray
+    n_shared: int
+    # (component, row): the place of the row's group among all groups' effects, and its multiplier.
+    member: np.ndarray
+    loading: np.ndarray
+    # For each component: the place of its first group, its number of groups, the first component
+    # of its block, that block's number of components, and the place of its first correlation.
+    start: np.ndarray
+    n_groups: np.ndarray
+    leader: np.ndarray
+    block_size: np.ndarray
+    correlation_start: np.ndarray
+    # The rest only choose coordinates: any values give the same posterior.
+    # The place of the intercept of the group that each group lies within, or else -1.
+    parent: np.ndarray
+    # An SD is linear in its parameter above `softness`, and exponential below.
+    softness: np.ndarray
+    # How much each group's rows say about its effect, as a precision.
+    information: np.ndarray
+
+    @property
+    def n_cuts(self) -> int:
+        return len(self.rank_start) - 2
+
+    @property
+    def size(self) -> int:
+        return self.n_shared + len(self.information)
+
+
+class Work(NamedTuple):
+    """One chain's scratch arrays. After an evaluation they describe its position."""
+
+    gradient: np.ndarray
+    cuts: np.ndarray
+    cut_gradient: np.ndarray
+    # The lower root of the components' covariance.
+    root: np.ndarray
+    root_gradient: np.ndarray
+    # For each group and component, in the terms of `groups.py`.
+    effect: np.ndarray
+    effect_gradient: np.ndarray
+    innovation: np.ndarray
+    innovation_gradient: np.ndarray
+    expected: np.ndarray
+    offset: np.ndarray
+    offset_gradient: np.ndarray
+    shrinkage: np.ndarray
+    # Only after a full evaluation: the log density's terms, and each row's slope in its score.
+    group_term: np.ndarray
+    row_term: np.ndarray
+    row_slope: np.ndarray
+    # For one block of rows.
+    upper: np.ndarray
+    lower: np.ndarray
+    at_upper: np.ndarray
+    at_lower: np.ndarray
+    sharpness: np.ndarray
+    score: np.ndarray
+
+
+def problem_of(rows: Rows, link: Link, prior_scale: float) -> Problem:
+    """`rows` must be sorted by rank, and their blocks from few groups to many."""
+    n_cuts, n_rows = int(rows.y.max()), len(rows.y)
+    n_slopes = rows.effects.shape[1] + n_cuts * rows.nominal.shape[1]
+    prior_sd = np.repeat([CUT_SD, prior_scale, SCALE_SD], [n_cuts, n_slopes, rows.scale.shape[1]])
+    sizes = np.array([block.loadings.shape[1] for block in rows.blocks], dtype=np.int64)
+    block = np.repeat(np.arange(len(sizes)), sizes)
+    leader = (np.cumsum(sizes) - sizes)[block]
+    n_earlier = np.arange(len(block)) - leader
+    n_groups = np.array([rows.blocks[each].group.max() + 1 for each in block], dtype=np.int64)
+    # Small groups and slopes come first. Eliminated in that order, nested ones leave no fill-in.
+    order, start = np.lexsort([-np.arange(len(block)), -n_groups]), np.empty_like(n_groups)
+    start[order] = np.cumsum(n_groups[order]) - n_groups[order]
+    member = np.empty((len(block), n_rows), np.uint32)
+    loading = np.empty((len(block), n_rows), np.float32)
+    for component, each in enumerate(block):
+        member[component] = start[component] + rows.blocks[each].group
+        loading[component] = rows.blocks[each].loadings[:, n_earlier[component]]
+    below = np.cumsum(np.bincount(rows.y, rows.weight))[:-1] / rows.weight.sum()
+    nominal = np.ascontiguousarray(rows.nominal.T, np.float32)
+    return Problem(
+        distribution=_DISTRIBUTIONS[link],
+        rank_start=np.searchsorted(rows.y, np.arange(n_cuts + 2)),
+        weight=np.array(rows.weight, dtype=float),
+        effects=np.ascontiguousarray(rows.effects.T, np.float32),
+        nominal=nominal,
+        scale=np.ascontiguousarray(rows.scale.T, np.float32),
+        patterns=np.unique(nominal.T, axis=0).astype(float) if len(nominal) else np.empty((0, 0)),
+        anchor=int(np.argmin(np.abs(below - 0.5))),
+        precision=prior_sd**-2.0,
+        n_shared=int(len(prior_sd) + len(block) + n_earlier.sum()),
+        member=member,
+        loading=loading,
+        start=start,
+        n_groups=n_groups,
+        leader=leader,
+        block_size=sizes[block],
+        correlation_start=len(prior_sd) + len(block) + np.cumsum(n_earlier) - n_earlier,
+        parent=_parents(member, loading, int(n_groups.sum())),
+        softness=np.full(len(block), GROUP_SD_MEAN),
+        information=np.ones(n_groups.sum()),
+    )
+
+
+def lies_within(inner: np.ndarray, outer: np.ndarray) -> bool:
+    """Whether rows that share a code of `inner` always share one of `outer`."""
+    outer_of = np.zeros(inner.max() + 1, outer.dtype)
+    outer_of[inner] = outer
+    return bool((outer_of[inner] == outer).all())
+
+
+def _parents(member: np.ndarray, loading: np.ndarray, n_effects: int) -> np.ndarray:
+    parent = np.full(n_effects, -1)
+    intercepts = member[(loading == 1).all(axis=1)]
+    for outer, inner in combinations(intercepts, 2):
+        if lies_within(inner, outer):
+            parent[inner] = outer
+    return parent
+
+
+def work_for(problem: Problem) -> Work:
+    square = (len(problem.start), len(problem.start))
+    shapes: dict[str, int | tuple[int, int]] = {"gradient": problem.size}
+    shapes |= dict.fromkeys(["cuts", "cut_gradient"], problem.n_cuts)
+    shapes |= dict.fromkeys(["root", "root_gradient"], square)
+    shapes |= dict.fromkeys(["row_term", "row_slope"], len(problem.weight))
+    of_block = ["upper", "lower", "at_upper", "at_lower", "sharpness", "score"]
+    shapes |= dict.fromkeys(of_block, ROWS_A_BLOCK)
+    return Work(*(np.zeros(shapes.get(name, len(problem.information))) for name in Work._fields))

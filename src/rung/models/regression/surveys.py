@@ -1,0 +1,119 @@
+"""Sampling weights: weighted estimates, and intervals that follow the design.
+
+The draws of the weighted posterior are stretched to the sandwich covariance (Binder, 1983; Williams
+and Savitsky, 2021). With group effects, a group's weight belongs outside the integral over its
+effect (Rabe-Hesketh and Skrondal, 2006). Copies of the group, each with its own effect, put it there.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from rung.core.loo import MOST_LEVERAGE
+from rung.models.regression.density import evaluate
+from rung.models.regression.notices import FEW_CLUSTERS
+from rung.models.regression.problem import Block, Problem, Rows, lies_within, work_for
+from rung.models.regression.sampler import Samples
+
+# A group of average weight gets so many copies. Rounding then adds under 1% to a variance.
+_COPIES = 4
+_N_POSITIONS = 40
+_NUDGE = 1e-5
+# No variance is put below this share of the model's own or, with few clusters, below all of it.
+_LEAST_SHARE = 0.25
+
+
+class Sample(NamedTuple):
+    """The `rows` to fit, and for each its independent `cluster`.
+
+    `multiple` is about how many times over the rows hold the information of the true ones.
+    `originals` has, for each block, the code in `rows` of each true group.
+    """
+
+    rows: Rows
+    cluster: np.ndarray
+    multiple: float
+    originals: list[np.ndarray]
+
+
+def sample_of(rows: Rows, cluster: np.ndarray) -> Sample:
+    """Every block must lie within the first. `cluster` numbers the rows that were sampled as one."""
+    if not rows.blocks:
+        return Sample(rows, np.unique(cluster, return_inverse=True)[1], 1.0, [])
+    outer = rows.blocks[0].group
+    weight = np.bincount(outer, rows.weight) / np.bincount(outer)
+    order, copies = np.argsort(weight, kind="stable"), np.empty(len(weight), int)
+    copies[order] = np.diff(np.round(np.cumsum(_COPIES * weight[order] / weight.mean())), prepend=0)
+    # A group too light for a copy stays, with next to no weight, so that it has an effect.
+    within = rows.weight / weight[outer] * np.where(copies[outer], 1, 1e-9)
+    times = np.maximum(copies, 1)[outer]
+    source = np.repeat(np.arange(len(outer)), times)
+    copy = np.arange(len(source)) - (np.cumsum(times) - times)[source]
+    copied, blocks, originals = rows._replace(weight=within).take(source), [], []
+    for block in copied.blocks:
+        keys, group = np.unique(block.group * times.max() + copy, return_inverse=True)
+        blocks.append(Block(group, block.loadings))
+        originals.append(np.flatnonzero(keys % times.max() == 0))
+    cluster = np.unique(cluster if lies_within(outer, cluster) else outer, return_inverse=True)[1]
+    multiple = float(copies @ copies / copies.sum())
+    return Sample(copied._replace(blocks=blocks), cluster[source], multiple, originals)
+
+
+def stretched(problem: Problem, sample: Sample, found: Samples) -> Samples:
+    """With the design's covariance of the shared parameters. The groups' effects follow them."""
+    n_shared = problem.n_shared
+    directions, mean = found.metric.directions[:n_shared], found.shared.mean(axis=(0, 1))
+    places = (found.shared - mean) @ np.linalg.inv(directions[:, :n_shared])
+    flat = places.reshape(-1, n_shared)
+    root = np.linalg.cholesky(flat.T @ flat / len(flat) + 1e-9 * np.eye(n_shared))
+    # Along these, the draws have unit covariance.
+    directions, places = root.T @ directions, places @ np.linalg.inv(root.T)
+    scores = _cluster_scores(problem, sample.cluster, directions, found.positions)
+    # A cluster pulls the fit towards itself, so its score is taken as if it were left out.
+    weight = _cluster_weights(problem, sample)
+    scores /= 1 - np.minimum(np.sum(scores**2, axis=1) / weight, MOST_LEVERAGE)[:, None]
+    of_prior = directions[:, problem.n_cuts : len(problem.precision)]
+    of_prior = of_prior * np.sqrt(problem.precision[problem.n_cuts :])
+    variances, axes = np.linalg.eigh(scores.T @ scores + of_prior @ of_prior.T)
+    least = sample.multiple * (1 if len(scores) < FEW_CLUSTERS + n_shared else _LEAST_SHARE)
+    shift = places @ (axes * (np.sqrt(np.maximum(variances, least)) - 1)) @ axes.T
+    return found._replace(
+        shared=found.shared + shift @ directions[:, :n_shared],
+        positions=found.positions + shift[:, found.kept] @ directions,
+    )
+
+
+def _cluster_weights(problem: Problem, sample: Sample) -> np.ndarray:
+    """How many times each cluster counts: its number of copies, or its rows' mean weight."""
+    if not sample.originals:
+        return np.bincount(sample.cluster, problem.weight) / np.bincount(sample.cluster)
+    is_original = np.isin(sample.rows.blocks[0].group, sample.originals[0])
+    return np.bincount(sample.cluster) / np.bincount(sample.cluster, is_original)
+
+
+def _cluster_scores(
+    problem: Problem, cluster: np.ndarray, directions: np.ndarray, positions: np.ndarray
+) -> np.ndarray:
+    """(cluster, direction): the slope of its log likelihood, with the groups' effects integrated
+    out. By Fisher's identity, that is the mean over draws of the slope with them held.
+    """
+    work, n_clusters = work_for(problem), cluster.max() + 1
+    of_group = np.zeros(len(problem.information), int)
+    of_group[problem.member] = cluster
+
+    def totals(position: np.ndarray) -> np.ndarray:
+        evaluate(problem, work, position)
+        return np.bincount(cluster, work.row_term) + np.bincount(
+            of_group, work.group_term, n_clusters
+        )
+
+    flat = positions.reshape(-1, problem.size)
+    chosen = flat[np.linspace(0, len(flat) - 1, _N_POSITIONS).astype(int)]
+    scores = np.zeros((len(directions), n_clusters))
+    for position in chosen:
+        here = totals(position)
+        for score, direction in zip(scores, directions, strict=True):
+            there = totals(position + _NUDGE * direction)
+            # A nudge that crosses cut points leaves no terms.
+            score += (there - here) * work.gradient[problem.anchor].astype(bool)
+    return scores.T / (_NUDGE * _N_POSITIONS)
