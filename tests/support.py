@@ -23,6 +23,7 @@ ESTIMATORS = {
     "gp-ep": (rung.OrdinalGP, {"inference": "ep", "length_scale": "per_input", "n_inducing": 30}),
     "svm": (rung.OrdinalSVM, {"n_folds": 3}),
     "linear": (rung.OrdinalLinear, {}),
+    "regression": (rung.OrdinalRegression, {"n_chains": 2, "n_warmup": 40, "n_draws": 400}),
     "stack": (
         rung.OrdinalStack,
         {"models": ["linear", "gp", rung.OrdinalMARS(**SHORT | {"n_draws": 150})]},

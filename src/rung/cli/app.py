@@ -27,6 +27,9 @@ app = typer.Typer(
 )
 
 
+_FORMULAS = ("formula", "nominal", "scale")
+
+
 def _reading(context: typer.Context) -> ReadOptions:
     given = context.params
     single = ("sheet", "header_row", "skip_rows", "separator", "encoding", "decimal", "dates")
@@ -46,6 +49,7 @@ def _request(context: typer.Context) -> "Request":
         Path(given["data"]),
         _reading(context),
         drop=as_lists(given["drop"]),
+        formulas={name: given[name] for name in _FORMULAS if given.get(name) is not None},
         **{name: given[name] for name in names},
     )
 
@@ -108,10 +112,14 @@ def fit(
         str,
         text_flag(
             "NAME",
-            "auto, linear, hme, mars, gp or svm. auto is a stack of "
-            "several, or mars for unordered labels.",
+            "auto, linear, hme, mars, gp, svm or regression. auto is a stack of several, mars "
+            "for unordered labels, or regression given a formula.",
         ),
     ] = "auto",
+    formula: flags.Formula = None,
+    nominal: flags.Nominal = None,
+    scale: flags.Scale = None,
+    contrast: flags.Contrast = None,
     settings: Annotated[
         list[str] | None,
         Option("--set", metavar="OPTION=VALUE", help="An option of the model. May be repeated."),
@@ -146,9 +154,8 @@ def fit(
 
     command = shlex.join(["rung", *context.obj])
     with _cluster(scheduler):
-        fit.run(
-            _request(context), model, settings or [], out, report, interval, checkpoint, command
-        )
+        outputs = fit.Outputs(out, report, interval, contrast)
+        fit.run(_request(context), model, settings or [], outputs, checkpoint, command)
 
 
 @app.command()
@@ -231,6 +238,7 @@ def report(
     data: flags.Data,
     out: Annotated[Path, text_flag("FILE.html", "Where to write the page.")],
     interval: flags.Interval = 0.9,
+    contrast: flags.Contrast = None,
     target: flags.OtherTarget = None,
     weight: flags.Weight = None,
     weighting: flags.Weighting = None,
@@ -249,4 +257,5 @@ def report(
     from rung.cli import report
 
     with _cluster(scheduler):
-        report.run(model, data, _reading(context), out, interval, target, weight, weighting, group)
+        columns = report.Columns(target, weight, weighting, group, contrast)
+        report.run(model, data, _reading(context), out, interval, columns)

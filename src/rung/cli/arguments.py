@@ -9,6 +9,7 @@ from typing import Any, get_args
 from rung.cli.lists import as_list
 from rung.cli.writing import BINARY, check_table_name
 from rung.errors import RungError, no_such
+from rung.reading.names import Names
 from rung.reading.options import ReadOptions
 from rung.reading.packing import STANDARD_INPUT, name_of
 from rung.reading.reader import Reader
@@ -65,6 +66,17 @@ def parse_costs(text: str | None) -> Any:
         except ValueError:
             raise RungError(f"--costs has {item!r}. Write each as LABEL=PRICE.") from None
     return prices
+
+
+def parse_contrast(text: str | None, inputs: list[str]) -> dict[str, list[str] | None] | None:
+    """COLUMN or COLUMN=A,B, as `write_report` takes it."""
+    if text is None:
+        return None
+    names = Names(inputs, {})
+    name, equals, values = (text, "", "") if names.find(text) else text.partition("=")
+    if (found := names.find(name.strip())) is None:
+        raise no_such("input for --contrast called", name, inputs)
+    return {found: as_list(values) if equals else None}
 
 
 def costs_file(text: str | None) -> Path | None:

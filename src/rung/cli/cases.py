@@ -1,7 +1,8 @@
 """From a file and the flags that describe it, to inputs, labels and weights."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +40,7 @@ class Request:
     group: str | None
     costs: str | None
     seed: int
+    formulas: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,9 @@ def load_cases(request: Request) -> tuple[FileCases, dict[str, Any]]:
     dropped = [each for name in request.drop for each in reader.names.every(name)]
     others = {target, weight, group, *dropped, *reader.context.declared.index}
     inputs = [name for name in raw if name not in others]
+    as_labels: list[str] = []
+    if request.formulas:
+        inputs, as_labels = _in_formulas(request.formulas, inputs, group)
     reader.names.check_distinct(inputs)
     if not inputs:
         raise RungError(
@@ -81,6 +86,7 @@ def load_cases(request: Request) -> tuple[FileCases, dict[str, Any]]:
     declared = reader.declared_order(target)
     if order is None and not request.unordered and declared and y.dropna().isin(declared).all():
         order = declared
+    reader.take_as_labels(as_labels)
     x = _with_categories(reader.typed(raw.where(y.notna()).only(inputs)), reader)
     cases = labelled(reader, raw, x, y, weight, group)
     for part in (cases.x, cases.y, cases.weight):
@@ -98,6 +104,18 @@ def load_cases(request: Request) -> tuple[FileCases, dict[str, Any]]:
         "weighting": request.weighting or "auto",
     }
     return cases, options | ({"order": list(labels.values)} if ordered else {})
+
+
+def _in_formulas(
+    given: Mapping[str, str], inputs: list[str], group: str | None
+) -> tuple[list[str], list[str]]:
+    """The columns that the formulas use, and those of them that are read as labels."""
+    from rung.formulas.terms import Texts  # Only now, since `rung predict` does not need it.
+
+    columns = [*inputs, *filter(None, [group])]
+    formulas = Texts(**given).read(columns)
+    used = formulas.columns - (formulas.implied & {group})
+    return [name for name in columns if name in used] or inputs, sorted(formulas.label_columns)
 
 
 def read_labels(reader: Reader, raw: Raw, name: str, known: list[str] | None) -> pd.Series:

@@ -37,7 +37,11 @@ Weighting = Annotated[
 ]
 Interval = Annotated[float, text_flag("SHARE", "The credible intervals' probability.")]
 Group = Annotated[
-    str | None, text_flag("COLUMN", "Rows that share its value are held out together.")
+    str | None,
+    text_flag(
+        "COLUMN",
+        "Rows that share its value are held out together, and a report's effects allow for them.",
+    ),
 ]
 Costs = Annotated[
     str | None,
@@ -46,6 +50,20 @@ Costs = Annotated[
         "The price of missing each label (a=1,b=5), absolute, squared, or a CSV file with a row "
         "for each true label.",
     ),
+]
+Formula = Annotated[
+    str | None,
+    text_flag("TERMS", 'Fit a regression for a study, such as "arm * visit + (1 | patient)".'),
+]
+Nominal = Annotated[
+    str | None, text_flag("TERMS", "The regression's terms with an effect for each cut point.")
+]
+Scale = Annotated[
+    str | None, text_flag("TERMS", "The regression's terms that change the labels' spread.")
+]
+Contrast = Annotated[
+    str | None,
+    text_flag("COLUMN", "Show this input's mean effect; COLUMN=A,B sets B against A."),
 ]
 Scheduler = Annotated[str | None, text_flag("ADDRESS", "Fit on this Dask cluster.")]
 Seed = Annotated[int, Option(metavar="N", min=0, help="The random seed.")]

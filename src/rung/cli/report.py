@@ -1,8 +1,9 @@
 """`rung report`."""
 
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from rung.cli.arguments import check_interval, check_output, check_weighting
+from rung.cli.arguments import check_interval, check_output, check_weighting, parse_contrast
 from rung.cli.cases import FileCases, column_named, labelled, true_labels
 from rung.cli.messages import show
 from rung.errors import RungError, listed
@@ -13,17 +14,25 @@ from rung.reading.reader import Reader
 from rung.report.page import write_report
 
 
+class Columns(NamedTuple):
+    """The flags that name columns, and the kind of the weights."""
+
+    target: str | None
+    weight: str | None
+    weighting: str | None
+    group: str | None
+    contrast: str | None
+
+
 def run(
     model_path: Path,
     data: Path,
     reading: ReadOptions,
     out: Path,
     interval: float,
-    target: str | None,
-    weight: str | None,
-    weighting: str | None,
-    group: str | None,
+    columns: Columns,
 ) -> None:
+    target, weight, weighting, group, contrast = columns
     check_interval(interval)
     check_output(out, data, model_path)
     model = load(model_path)
@@ -50,10 +59,13 @@ def run(
             "--missing, or fit again with it."
         )
     x = reader.inputs_of(fitted.schema, raw.where(y.notna()), besides=[target, weight, group])
-    write(model, labelled(reader, raw, x, y, weight, group), out, interval)
+    cases = labelled(reader, raw, x, y, weight, group)
+    write(model, cases, out, interval, parse_contrast(contrast, fitted.schema.names))
 
 
-def write(model: Classifier, cases: FileCases, out: Path, interval: float = 0.9) -> None:
+def write(
+    model: Classifier, cases: FileCases, out: Path, interval: float = 0.9, contrast: Any = None
+) -> None:
     show("")
     verdict = write_report(
         model,
@@ -64,6 +76,7 @@ def write(model: Classifier, cases: FileCases, out: Path, interval: float = 0.9)
         groups=cases.groups,
         notes=cases.notes,
         interval=interval,
+        contrast=contrast,
     )
     for finding in verdict:
         show(f"{finding.question} {finding.answer}")

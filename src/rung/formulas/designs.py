@@ -48,7 +48,7 @@ class Designer:
         self.notices: list[str] = []
 
     def fixed(self, terms: Sequence[Term], before: Sequence[Term] = ()) -> Design:
-        """Columns that repeat the cut points, earlier columns or the terms `before` are left out."""
+        """Without the columns that repeat the cut points, earlier ones or the terms `before`."""
         return self._design([*before, *terms], len(before), intercept=True)
 
     def varying(self, terms: Sequence[Term]) -> Design:
@@ -132,7 +132,8 @@ class Designer:
     def _independent(self, columns: list[_Column], moments: _Moments, start: int) -> list[int]:
         """With more columns than rows any would repeat the rest, and the prior sorts them out."""
         covariance, wide = moments.covariance, len(columns) >= len(self.data.y) > 20
-        root, basis, kept, aliased = np.zeros(covariance.shape), [], [], []
+        root, kept, aliased = np.zeros(covariance.shape), [], []
+        basis: list[int] = []
         for k, column in enumerate(columns):
             n = len(basis)
             known = (

@@ -21,6 +21,7 @@ from rung.runtime.parallel import one_blas_thread
 from rung.tables.schema import Schema
 
 _MOST_VARYING = 10
+_ENOUGH_GROUPS = 10
 _MOST_PARAMETERS = 1000
 
 
@@ -76,17 +77,35 @@ def learn_terms(formulas: Formulas, schema: Schema, data: Data) -> tuple[Terms, 
             "Name fewer columns in nominal, or merge some levels of the labels."
         )
     groupings = sorted(_groupings(formulas.varying, schema, designer), key=lambda g: len(g.keys))
-    if (
-        data.group is not None
-        and not any(lies_within(data.group, each.find(data.x)) for each in groupings)
-        and not data.sampling
-    ):
+    terms = Terms(effects, nominal, scale, tuple(groupings))
+    if data.group is not None and not data.sampling and not allows_for_groups(terms, data):
         notices.append(
             "The groups given are held out together, but the formula has no effect for them, so "
             "its intervals take their rows as independent. Add one, as in (1 | patient)."
         )
-    terms = Terms(effects, nominal, scale, tuple(groupings))
     return terms, list(dict.fromkeys([*notices, *gaps, *designer.notices]))
+
+
+def allows_for_groups(terms: Terms, data: Data) -> bool:
+    """Whether each of the groups that came with the rows lies within one of some grouping."""
+    assert data.group is not None
+    for grouping in terms.groupings:
+        own = np.unique(row_hashes(data.x[:, grouping.sources]), return_inverse=True)[1]
+        if lies_within(data.group, own):
+            return True
+    return False
+
+
+def sampling_groups(terms: Terms, x: np.ndarray) -> np.ndarray | None:
+    """Each row's group in the coarsest grouping that has enough of them to hold some out."""
+    if not terms.groupings:
+        return None
+    enough = [each for each in terms.groupings if len(each.keys) >= _ENOUGH_GROUPS]
+    values = x[:, (enough or terms.groupings[-1:])[0].sources]
+    known = ~np.isnan(values).any(axis=1)
+    group = len(x) + np.arange(len(x))
+    group[known] = np.unique(row_hashes(values[known]), return_inverse=True)[1]
+    return np.unique(group, return_inverse=True)[1]
 
 
 def _with_pooling(formulas: Formulas, schema: Schema) -> tuple[Formulas, list[str]]:
@@ -120,9 +139,9 @@ def _with_missing(formulas: Formulas, schema: Schema, data: Data) -> tuple[Formu
         return formulas, []
     more = f" and {len(gaps) - 12:,} more" * (len(gaps) > 12)
     notice = (
-        f"Some cases lack a value of {', '.join(gaps[:12])}{more}. They are kept, and being missing "
-        "has an effect of its own. Where such an input confounds another's effect, they are not "
-        "adjusted for it."
+        f"Some cases lack a value of {', '.join(gaps[:12])}{more}. They are kept, and being "
+        "missing has an effect of its own. Where such an input confounds another's effect, they "
+        "are not adjusted for it."
     )
     return replace(formulas, effects=(*formulas.effects, *marks)), [notice]
 

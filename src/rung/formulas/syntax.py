@@ -33,6 +33,7 @@ class _Scanner(Scanner):  # type: ignore[misc]
 
     def __init__(self, code: str) -> None:
         super().__init__(code)
+        self.current = 0
         self.places: list[int] = []
 
     def add_token(self, kind: str, literal: Any = None) -> None:
@@ -89,7 +90,8 @@ def tree_of(source: Source) -> Any:
 
 
 def _at(text: str, place: int) -> str:
-    return f"the {text[place]!r} at character {place + 1}, in {text[max(place - 8, 0) : place + 12]!r},"
+    around = text[max(place - 8, 0) : place + 12]
+    return f"the {text[place]!r} at character {place + 1}, in {around!r},"
 
 
 def column_of(node: Any) -> str | None:

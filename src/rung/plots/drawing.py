@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.ticker import LogLocator, MaxNLocator
 
 from rung.core.mixing import rhat_and_ess
 from rung.tables.text import as_text, printable
@@ -89,6 +90,25 @@ def _with_the_rest(ax: Axes, table: pd.DataFrame, noun: str) -> Axes:
         ax.set_title(f"{others} cannot be told from nothing.", fontsize="small", loc="right")
     ax.set_ylim(max(len(ax.get_yticks()), 3) - 0.4, -0.6)  # One bar alone would fill the axes.
     return ax
+
+
+def forest(ax: Axes, table: pd.DataFrame, on_odds: bool) -> Axes:
+    """Each `term`'s `estimate`, from `low` to `high`. Odds ratios get a logarithmic axis."""
+    figures = table[["estimate", "low", "high"]].to_numpy().T
+    estimate, low, high = np.exp(np.clip(figures, -20, 20)) if on_odds else figures
+    ax.axvline(float(on_odds), color="#7d8b96", linestyle="--", linewidth=1)
+    ax.hlines(range(len(table)), low, high, color=_INK)
+    ax.plot(estimate, range(len(table)), "s", color=_INK, markersize=5)
+    ax.set_yticks(range(len(table)), [text(term, 44) for term in table["term"]])
+    ax.set_ylim(len(table) - 0.4, -0.6)
+    if on_odds:
+        ax.set_xscale("log")
+        decades = np.ptp(np.log10(ax.get_xlim()))
+        steps = LogLocator(subs=(1, 2, 5) if decades < 2.5 else (1,), numticks=8)
+        ax.xaxis.set_major_locator(MaxNLocator(6) if decades < 0.8 else steps)
+        ax.xaxis.set_major_formatter("{x:g}")
+        ax.minorticks_off()
+    return _finish(ax, xlabel="Odds ratio of a higher level" if on_odds else "Coefficient")
 
 
 def terms(ax: Axes, table: pd.DataFrame) -> Axes:

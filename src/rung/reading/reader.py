@@ -147,6 +147,10 @@ class Reader:
         gaps = self._marks(name, remembered)
         return Cells(raw, name, self.context, gaps, remembered, labels, exact)
 
+    def take_as_labels(self, names: Iterable[str]) -> None:
+        """Unlike those of the option `text`, their spellings are merged as those of any labels."""
+        self._as_labels.update(names)
+
     def is_as_written(self, name: str) -> bool:
         return name in self._as_written
 
@@ -185,6 +189,7 @@ class Reader:
         self.names = Names(names, source.repeats)
         self._given = marks.by_column(self.options.missing, names, self.notes)
         self._as_written = {self.names.need(name) for name in self.options.text}
+        self._as_labels = set(self._as_written)
         for name, captions in source.captions().items() if isinstance(source, Layout) else ():
             self.context.learn(name, captions=captions)
 
@@ -206,7 +211,7 @@ class Reader:
         return kinds
 
     def _kind(self, raw: Raw, name: str, trained: Column | None) -> Kind:
-        wanted = trained.kind if trained else "category" if name in self._as_written else None
+        wanted = trained.kind if trained else "category" if name in self._as_labels else None
         remembered = self._remembered(name, trained)
         gaps = self._marks(name, remembered)
         codes = gaps.numbers(".")

@@ -29,7 +29,6 @@ class Evidence:
     cases: Cases
     baseline: Cases
     source: str
-    grouped: bool = False
 
 
 def held_out(subject: Subject, X: Any, given: GivenRows) -> Evidence:
@@ -43,7 +42,7 @@ def held_out(subject: Subject, X: Any, given: GivenRows) -> Evidence:
         return _by_refits(fitted, refit, reason)
     if not overlap.holds_training_rows:
         source = f"{rows.cases.sum():,.0f} new cases that the model was not fitted on"
-        if fitted.origin.n_groups:
+        if fitted.origin.n_groups or any(column.grouping for column in fitted.schema.columns):
             source += ", though any from a group that it saw will flatter it"
         return _direct(fitted, rows, source)
     if rows.group is not None:
@@ -62,7 +61,7 @@ def _direct(fitted: Fitted, rows: Data, source: str) -> Evidence:
     cases = Cases.of(rows, fitted.proba(rows.x))
     counts = fitted.origin.class_weight + 0.5
     baseline = replace(cases, proba=np.tile(counts / counts.sum(), (len(rows.y), 1)))
-    return Evidence(cases, baseline, source, rows.group is not None)
+    return Evidence(cases, baseline, source)
 
 
 def _by_refits(fitted: Fitted, refit: Refit, reason: str) -> Evidence:
@@ -76,7 +75,7 @@ def _by_refits(fitted: Fitted, refit: Refit, reason: str) -> Evidence:
     cases, _ = cross_predict(rng, fitted.name, quick, folds, fitted.labels.ordered, fitted.n_jobs)
     whole = "" if folds.data.group is None else ", in whole groups"
     source = f"{cases.n_cases:,.0f} cases held out by {how}{whole}, since {reason}"
-    return Evidence(cases, folds.baseline(), source, folds.data.group is not None)
+    return Evidence(cases, folds.baseline(), source)
 
 
 def _folds_needed(data: Data) -> int:

@@ -1,6 +1,7 @@
 """Putting the page together."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from importlib.resources import files
 from typing import Any
 
@@ -12,10 +13,15 @@ from sklearn import config_context
 from rung.errors import warn
 from rung.estimators import options
 from rung.estimators.pipelines import Explainable, Subject
+from rung.estimators.summaries import regression_of
 from rung.explain.importance import importance_table
+from rung.explain.proportional import failures
 from rung.explain.scene import Scene
+from rung.explain.study import effects_of
+from rung.fitted import Fitted
+from rung.formulas.model import sampling_groups
 from rung.helptext import documented
-from rung.report import pictures, tables
+from rung.report import pictures, study, tables
 from rung.report.evidence import held_out
 from rung.report.finding import Finding
 from rung.report.verdict import findings
@@ -38,12 +44,17 @@ def write_report(
     groups: Any = None,
     notes: Sequence[str] = (),
     interval: float = 0.9,
+    contrast: str | Mapping[str, Sequence[Any]] | None = None,
 ) -> list[Finding]:
     """Writes one HTML page about a model, which needs no other file.
 
     New rows are scored as they are. Training rows are recognised, and the model is then refitted
     on folds of them, with all the steps of a pipeline. Those steps are refitted without weights.
     The model's `weighting` says what `sample_weight` means.
+
+    The page of an `OrdinalRegression` has its effects, priors and methods, with 95% intervals.
+    Given `groups`, so has that of any other model of ordered labels, or of two: they come from a
+    regression on the same inputs with an intercept for each group, fitted to these rows.
 
     Parameters
     ----------
@@ -57,12 +68,15 @@ def write_report(
     notes : list of str, default=()
         Sentences for the page on how the table was read.
     $interval
+    contrast : str or dict, default=None
+        An input whose `rung.contrast` the page shows, or ``{input: values}``.
 
     Returns
     -------
     list of Finding
         The page's opening verdict. Each has a `question`, its `answer`, the `detail` behind that,
-        and whether the answer is `good`, which is None where it is neither.
+        and whether the answer is `good`, which is None where it is neither. A contrast, and a
+        failure of proportional odds, each add one to the usual four.
 
     Examples
     --------
@@ -77,16 +91,25 @@ def write_report(
     check_writable(path)
     x = subject.encode(X)
     given = subject.labelled(X, x, y, sample_weight, groups)
-    cautions = _cautions(fitted.origin, given, groups is not None)
+    cautions = _cautions(
+        fitted.origin, given, groups is not None or regression_of(fitted) is not None
+    )
     for caution in cautions:
         warn(caution)
     scene = Scene.of_encoded(subject, X, x, sample_weight)
     with progress.shown(options.progress(subject.estimator.progress)):
+        effects = effects_of(subject, scene, given, groups, contrast)
+        ignores_groups = given.data.group is not None and not effects.of_model_itself
+        given = _in_formulas_groups(fitted, given)
         evidence = held_out(subject, X, given)
         with progress.task("Drawing the report") as update:
-            importance = importance_table(scene, interval)
+            importance = _without_groupings(importance_table(scene, interval), fitted)
             drivers = list(pictures.drivers(scene, importance, interval, update))
-    verdict = findings(fitted, evidence, importance)
+    verdict = findings(fitted, evidence, importance, ignores_groups)
+    asked = [] if effects.contrast is None else [study.contrast_part(*effects.contrast)]
+    verdict += [finding for _, finding in asked]
+    if (failed := failures(fitted, given.data)) is not None and len(failed):
+        verdict.append(study.assumption(failed))
     steps = [] if subject.steps is None else subject.steps.transformers
     page = _template().render(
         name=fitted.name,
@@ -94,16 +117,19 @@ def write_report(
         origin=fitted.origin,
         levels=(" < " if fitted.labels.ordered else ", ").join(map(as_text, fitted.labels.values)),
         verdict=verdict,
-        warnings=dict.fromkeys([*fitted.origin.notices, *cautions]),
+        warnings=dict.fromkeys([*fitted.origin.notices, *cautions, *effects.troubles]),
+        study=effects.study
+        and study.section(effects.study, effects.contrast and effects.contrast[0]),
+        contrast=[table for table, _ in asked],
         scores=tables.scores(fitted, evidence),
         counts=tables.counts(fitted, evidence),
         weighting=given.weighting,
-        independence=_independence(given),
+        independence=_independence(given, ignores_groups, effects.study is not None),
         source=evidence.source,
         checks=list(pictures.checks(fitted, evidence.cases)),
         drivers=drivers,
         insides=list(pictures.insides(fitted)),
-        tables=list(tables.insides(fitted, interval)),
+        tables=list(tables.insides(fitted, interval, effects.study is None)),
         notes=[*notes, *(X.attrs.get("notes", ()) if isinstance(X, pd.DataFrame) else ())],
         columns=fitted.schema.columns,
         settings=_settings(model, subject),
@@ -145,15 +171,34 @@ def _cautions(origin: Origin, given: GivenRows, grouped: bool) -> list[str]:
     return found
 
 
-def _independence(given: GivenRows) -> str:
+def _in_formulas_groups(fitted: Fitted, given: GivenRows) -> GivenRows:
+    """Where no groups were given, those of a regression's formula are held out together."""
+    if given.data.group is not None or (posterior := regression_of(fitted)) is None:
+        return given
+    group = sampling_groups(posterior.terms, given.data.x)
+    if group is None or not group.any():
+        return given
+    return replace(given, data=replace(given.data, group=group))
+
+
+def _without_groupings(importance: pd.DataFrame, fitted: Fitted) -> pd.DataFrame:
+    """The spread between groups has a table of its own."""
+    names = [column.name for column in fitted.schema.columns if column.grouping]
+    inputs = importance[~importance["input"].isin(names)]
+    return inputs.reset_index(drop=True) if len(inputs) else importance
+
+
+def _independence(given: GivenRows, ignores_groups: bool, has_study: bool) -> str:
     """Which intervals take rows as independent."""
     if given.data.group is None:
         return (
             "Every interval and verdict here takes rows as independent. If several come from one "
             "person or place, give groups (--group)."
         )
+    if not ignores_groups:
+        return "The intervals and verdicts allow for the groups."
     return (
-        "The verdicts on quality and calibration, and the errors in this section, allow for the "
-        "groups. The model's own intervals, for importance, effects, odds ratios and predictions, "
-        "take rows as independent, and so can be too narrow."
+        f"The verdicts on quality and calibration, {'the effects above, ' * has_study}and the "
+        "errors in this section allow for the groups. The model's own intervals, for what drives "
+        "it and for predictions, take rows as independent, and so can be too narrow."
     )

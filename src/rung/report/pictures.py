@@ -88,7 +88,18 @@ def insides(fitted: Fitted) -> Iterator[Picture]:
         )
 
 
-def _picture(caption: str, draw: Callable[[Axes], Axes]) -> Picture:
+def forest(effects: pd.DataFrame, on_odds: bool, n_all: int) -> Picture:
+    some = f" These are the first {len(effects)} of {n_all:,}." * (n_all > len(effects))
+    return _picture(
+        f"Each effect with its 95% interval. The dashed line is no effect.{some}",
+        partial(drawing.forest, table=effects, on_odds=on_odds),
+        size=(6.5, max(1.8, 0.9 + 0.26 * len(effects))),
+    )
+
+
+def _picture(
+    caption: str, draw: Callable[[Axes], Axes], size: tuple[float, float] = (5, 3.3)
+) -> Picture:
     """As SVG inside an image, where no script can run. Its text is left to the browser."""
     style: Any = {
         "svg.fonttype": "none",
@@ -98,7 +109,7 @@ def _picture(caption: str, draw: Callable[[Axes], Axes]) -> Picture:
     }
     with matplotlib.rc_context(style), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently|constrained_layout")
-        figure, out = Figure((5, 3.3), layout="constrained"), io.BytesIO()
+        figure, out = Figure(size, layout="constrained"), io.BytesIO()
         draw(figure.add_subplot())
         figure.savefig(
             out, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Type", "Format"])

@@ -65,12 +65,12 @@ def counts(fitted: Fitted, evidence: Evidence) -> pd.DataFrame:
     return pd.DataFrame(columns)
 
 
-def insides(fitted: Fitted, interval: float) -> Iterator[Table]:
+def insides(fitted: Fitted, interval: float, with_effects: bool) -> Iterator[Table]:
     """Whichever parts the posterior can describe."""
     if standings := fitted.posterior.describe_members():
         members = pd.DataFrame(map(asdict, standings))[list(_MEMBER_HEADINGS)]
         yield Table("The members of the stack", members.round(3).rename(columns=_MEMBER_HEADINGS))
-    if coefficients := fitted.posterior.describe_coefficients():
+    if with_effects and (coefficients := fitted.posterior.describe_coefficients()):
         yield _effects(fitted, coefficients, interval)
     terms = term_table(fitted, _MOST_TERMS)
     if len(terms):
@@ -88,12 +88,12 @@ def _effects(fitted: Fitted, coefficients: Coefficients, interval: float) -> Tab
     ):
         step, words = _step(fitted.schema.columns[change.source], change, row.change)
         figures = step * np.array([row.coefficient, row.coefficient_low, row.coefficient_high])
-        rows.append([row.input, words, *_readable(figures, on_odds)])
+        rows.append([row.input, words, *readable(figures, on_odds)])
     name = "odds ratio" if on_odds else "coefficient"
     note = (
         "The prior shrinks these towards no effect. That helps prediction, but a large effect is "
-        "understated, and its interval can miss the truth. To quote an effect, fit with "
-        f"prior_scale={_WIDE_PRIOR} (--set prior_scale={_WIDE_PRIOR})."
+        "understated, and its interval can miss the truth. To quote an effect, fit "
+        f"OrdinalRegression (--formula), or this model with prior_scale={_WIDE_PRIOR}."
     )
     if coefficients.prior_scale >= _WIDE_PRIOR - 1e-9:
         note = "The prior is wide, so these are hardly shrunk towards no effect."
@@ -118,7 +118,7 @@ def _step(column: Column, change: Change, words: str) -> tuple[float, str]:
     return step, f"+{size}" + (" day" + "s" * (size != "1") if column.in_days else "")
 
 
-def _readable(figures: np.ndarray, as_odds: bool) -> list[str]:
+def readable(figures: np.ndarray, as_odds: bool) -> list[str]:
     """An estimate and its interval, with enough decimals to tell them apart."""
     values = np.exp(np.clip(figures, -20, 20)) if as_odds else figures
     least = int(np.clip(1 - np.floor(np.log10(max(np.ptp(values), 1e-9))), 0, 5))

@@ -12,13 +12,15 @@ from rung.report.quality import quality
 _MOST_DRIVERS = 3
 
 
-def findings(fitted: Fitted, evidence: Evidence, importance: pd.DataFrame) -> list[Finding]:
+def findings(
+    fitted: Fitted, evidence: Evidence, importance: pd.DataFrame, ignores_groups: bool
+) -> list[Finding]:
     worth = quality(evidence, fitted.labels)
     return [
         worth,
         _convergence(fitted.diagnostics),
         calibration(evidence.cases, fitted.labels),
-        _drivers(importance, bool(worth.good), evidence.grouped),
+        _drivers(importance, bool(worth.good), ignores_groups),
     ]
 
 

@@ -97,7 +97,8 @@ def _check_nested(terms: Terms, rows: Rows) -> None:
             raise RungError(
                 f"The groups {names} are crossed, so no part of the sample is independent of the "
                 "rest, as intervals for sampling weights need. Keep the grouping that was sampled, "
-                'and make the other an ordinary term. If the weights are counts, say weighting="counts".'
+                "and make the other an ordinary term. If the weights are counts, say "
+                'weighting="counts".'
             )
 
 

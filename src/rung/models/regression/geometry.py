@@ -139,7 +139,7 @@ def _first_position(problem: Problem, link: Link) -> np.ndarray:
     # About the least SD that the rows could show, at a typical curvature of a quarter for each.
     for component, member in enumerate(problem.member):
         information = np.bincount(member, problem.weight * problem.loading[component] ** 2) / 4
-        softness = problem.softness[component] = min((information @ information) ** -0.25, 1.0)
+        softness = problem.softness[component] = max(float(information @ information), 1) ** -0.25
         raw = _FIRST_SD + softness * np.log(-np.expm1(-_FIRST_SD / softness))
         position[len(problem.precision) + component] = raw
     return position

@@ -22,7 +22,9 @@ def notices(posterior: RegressionPosterior, n_clusters: int | None) -> Iterator[
     effects, nominal, _ = posterior.split(spread > _VAGUE * posterior.prior_scale)
     names = (*terms.effects.names, *terms.nominal.names)
     if vague := [
-        n for n, is_vague in zip(names, [*effects, *nominal.any(axis=0)], strict=True) if is_vague
+        n
+        for n, is_vague in zip(names, np.append(effects, nominal.any(axis=0)), strict=True)
+        if is_vague
     ]:
         yield (
             f"The rows do not settle the size of these effects, which rests on the prior: "

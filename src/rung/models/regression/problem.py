@@ -124,7 +124,7 @@ def problem_of(rows: Rows, link: Link, prior_scale: float) -> Problem:
     n_slopes = rows.effects.shape[1] + n_cuts * rows.nominal.shape[1]
     prior_sd = np.repeat([CUT_SD, prior_scale, SCALE_SD], [n_cuts, n_slopes, rows.scale.shape[1]])
     sizes = np.array([block.loadings.shape[1] for block in rows.blocks], dtype=np.int64)
-    block = np.repeat(np.arange(len(sizes)), sizes)
+    block = [index for index, size in enumerate(sizes) for _ in range(size)]
     leader = (np.cumsum(sizes) - sizes)[block]
     n_earlier = np.arange(len(block)) - leader
     n_groups = np.array([rows.blocks[each].group.max() + 1 for each in block], dtype=np.int64)

@@ -19,6 +19,7 @@ from rung.runtime.chains import RunSettings
 _WANTED_ESS, _WANTED_OF_MANY = 800, 300
 _MANY_ROWS = 20_000
 _MOST_DRAWS = 8000
+_FREE_WORK, _MOST_FREE = 2e7, 6000
 # Draws are added until they would pass this many rows' gradients, about a minute of one core.
 _MOST_WORK = 1e10
 # Whole positions are kept for so many draws, or for fewer if they would take more numbers.
@@ -127,7 +128,10 @@ def sample(rng: np.random.Generator, problem: Problem, link: Link, run: RunSetti
     n_warmup = (40 if many else 100) if run.n_warmup is None else run.n_warmup
     team = _warmed_up(_started(rng, problem, link, run), n_warmup)
     wanted = max((_WANTED_OF_MANY if many else _WANTED_ESS) * run.effort, 200)
-    n_draws = run.n_draws or int(np.ceil(min((2 if many else 2.5) * wanted, 2000) / run.n_chains))
+    # Where draws cost next to nothing, more are taken than are needed.
+    free = min(_FREE_WORK / team.work_a_draw, _MOST_FREE) * min(run.effort, 1)
+    at_first = max(min((2 if many else 2.5) * wanted, _MOST_FREE), free)
+    n_draws = run.n_draws or int(np.ceil(at_first / run.n_chains))
     n_kept = np.clip(_KEPT_NUMBERS // problem.size, _FEWEST_KEPT, _KEPT_DRAWS)
     n_kept = -(-int(n_kept) // run.n_chains)
     found = team.run(n_draws, run.thin or max(n_draws // n_kept, 1))

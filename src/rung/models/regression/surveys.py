@@ -2,7 +2,8 @@
 
 The draws of the weighted posterior are stretched to the sandwich covariance (Binder, 1983; Williams
 and Savitsky, 2021). With group effects, a group's weight belongs outside the integral over its
-effect (Rabe-Hesketh and Skrondal, 2006). Copies of the group, each with its own effect, put it there.
+effect (Rabe-Hesketh and Skrondal, 2006). Copies of the group, each with its own effect, put it
+there.
 """
 
 from typing import NamedTuple
@@ -37,7 +38,7 @@ class Sample(NamedTuple):
 
 
 def sample_of(rows: Rows, cluster: np.ndarray) -> Sample:
-    """Every block must lie within the first. `cluster` numbers the rows that were sampled as one."""
+    """Every block must lie within the first. Rows of one `cluster` were sampled together."""
     if not rows.blocks:
         return Sample(rows, np.unique(cluster, return_inverse=True)[1], 1.0, [])
     outer = rows.blocks[0].group

@@ -1,0 +1,40 @@
+"""The effects that `rung fit` prints."""
+
+from typing import Any
+
+from rung.cli.cases import FileCases
+from rung.cli.messages import show, show_frame
+from rung.estimators.base import Classifier
+from rung.estimators.pipelines import Subject
+from rung.estimators.summaries import regression_of, summary_table
+from rung.explain.scene import Scene
+from rung.explain.study import INTERVAL, effects_of
+
+
+def show_effects(model: Classifier, cases: FileCases, contrast: Any) -> None:
+    """A regression's summary, and any model's `contrast`."""
+    subject = Subject.of(model)
+    if regression_of(subject.fitted) is not None:
+        show("\nOn the link's scale, with 95% intervals. A positive effect raises the level.")
+        table = summary_table(subject.fitted, INTERVAL)
+        if "nominal" in table["kind"].to_numpy():
+            show("Nominal effects are added to the cut points, so a positive one lowers it.")
+        figures = table.columns[2:-1]
+        table[figures] = table[figures].map(lambda v: f"{v:.3f}" if abs(v) >= 0.01 else f"{v:.2g}")
+        show_frame(table)
+    if contrast is None:
+        return
+    x = subject.encode(cases.x)
+    given = subject.labelled(cases.x, x, cases.y, cases.weight, cases.groups)
+    scene = Scene.of_encoded(subject, cases.x, x, cases.weight)
+    effects = effects_of(subject, scene, given, cases.groups, contrast)
+    assert effects.contrast is not None
+    name, table, shrunk = effects.contrast
+    show(f"\nThe mean effect of {name} over these rows, with 95% intervals.")
+    if shrunk:
+        show("This model is tuned for prediction, and may understate it. See --formula.")
+    elif effects.study is not None and effects.study.refitted:
+        show("It is from a regression with an intercept for each group.")
+    values = ["from", "to"]
+    table[values] = table[values].map(lambda v: f"{v:.6g}" if isinstance(v, float) else v)
+    show_frame(table)

@@ -1,0 +1,225 @@
+"""What changes, on average, when one input is set to another value."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rung.core.data import blocks, row_hashes, weighted_quantiles
+from rung.errors import RungError, listed, no_such, warn
+from rung.estimators import options
+from rung.estimators.pipelines import Explainable
+from rung.estimators.summaries import Figures, regression_of
+from rung.explain.averaging import with_value
+from rung.explain.scene import MISSING, Scene, decoded
+from rung.formulas.variables import levels_in_order
+from rung.helptext import documented
+from rung.runtime import progress
+from rung.tables.frames import as_table, summary_like
+from rung.tables.text import as_text
+
+_MOST_VALUES = 50
+_MOST_SUBSETS = 1000
+_HEADINGS = ("from", "to", "quantity", *Figures._fields)
+
+
+@documented
+def contrast(
+    model: Explainable,
+    X: Any,
+    column: str | int,
+    values: Sequence[Any] | None = None,
+    by: str | Sequence[str] | None = None,
+    interval: float = 0.95,
+    *,
+    sample_weight: Any = None,
+) -> Any:
+    """The mean effect of giving every row one value of an input in place of another.
+
+    All rows of `X` are predicted with each value, and keep their other inputs and their groups.
+    The intervals are for the mean over just these rows. This is a causal effect only if the input
+    was assigned at random, or the model holds all that confounds it.
+
+    Only `OrdinalRegression` allows for groups, and has priors that hardly shrink an effect. With
+    any other model, rows count as independent and a large effect may be understated.
+
+    Parameters
+    ----------
+    $model
+    $X
+    column : str or int
+        The input's name or place: for a pipeline, among the columns of `X`.
+    values : list, default=None
+        Two or more values. Each of the others is set against the first. None takes all categories,
+        with a formula's reference first, or a number's lower and upper quartile.
+    by : str or list of str, default=None
+        Columns of `X`. Rows that share their values get a contrast of their own.
+    $wide_interval
+    $sample_weight
+
+    Returns
+    -------
+    DataFrame
+        The same kind of frame as `X`. After any `by` columns come `from`, `to` and `quantity`,
+        which is the change in each level's probability, "p_<label>", and for ordered labels that in
+        "expected_rank", and "superiority". That is the chance that a random row with the `to` value
+        ranks above an independent one with the `from` value, where a tie counts half. `estimate`,
+        `sd`, `low` and `high` describe the posterior. `p_positive` is the probability that a change
+        is above 0, or the superiority above one half.
+
+    Examples
+    --------
+    $trial
+    >>> table = rung.contrast(model, X, "arm").set_index("quantity")
+    >>> table.loc["superiority", ["from", "to"]].tolist()
+    ['placebo', 'drug']
+    >>> print(table.loc["superiority", "estimate"].round(1))
+    0.8
+    """
+    scene = Scene.of(model, X, sample_weight)
+    tables = [
+        pd.concat([pd.DataFrame(key, table.index), table], axis=1)
+        for key, table in _by_subset(scene, _subsets(X, by), column, values, interval)
+    ]
+    table = pd.concat(tables, ignore_index=True)
+    if not isinstance(X, pd.DataFrame | np.ndarray):
+        # Only pandas can hold numbers and text in one column.
+        mixed = [name for name in table if table[name].map(type).nunique() > 1]
+        table[mixed] = table[mixed].map(as_text)
+    return summary_like(X, table)
+
+
+def contrast_table(
+    scene: Scene, column: str | int, values: Sequence[Any] | None, interval: float
+) -> pd.DataFrame:
+    """The table of `contrast`, over all the rows."""
+    found = _by_subset(scene, [({}, np.arange(len(scene.x)))], column, values, interval)
+    return pd.concat([table for _, table in found], ignore_index=True)
+
+
+def _subsets(X: Any, by: Any) -> list[tuple[dict[str, Any], np.ndarray]]:
+    """The values of the `by` columns, each with its rows."""
+    table = as_table(X)
+    names = [] if by is None else list(by) if isinstance(by, list | tuple) else [by]
+    if not names:
+        return [({}, np.arange(table.n_rows))]
+    columns = dict(zip(table.names_or_places, table.columns, strict=True))
+    for name in names:
+        if name not in columns:
+            raise no_such("column", name, columns)
+        if name in _HEADINGS:
+            raise RungError(f"by names {name!r}, as the result does too. Rename that column.")
+    keys = pd.DataFrame({name: columns[name].array for name in names})
+    subsets = keys.groupby(list(keys), observed=True, dropna=False)
+    if subsets.ngroups > _MOST_SUBSETS:
+        raise RungError(
+            f"by={listed(names)} makes {subsets.ngroups:,} subsets; the limit is "
+            f"{_MOST_SUBSETS:,}. Cut a number into bands first."
+        )
+    return [
+        (
+            {n: MISSING if pd.isna(v) else v for n, v in zip(keys, key, strict=True)},
+            rows.index.to_numpy(),
+        )
+        for key, rows in subsets
+    ]
+
+
+def _by_subset(
+    scene: Scene,
+    subsets: list[tuple[dict[str, Any], np.ndarray]],
+    column: str | int,
+    values: Sequence[Any] | None,
+    interval: float,
+) -> Iterator[tuple[dict[str, Any], pd.DataFrame]]:
+    fitted = scene.fitted
+    options.share("interval", interval)
+    if not fitted.posterior.has_draws:
+        raise RungError(f"{fitted.name} has no posterior, and so no intervals. Use another model.")
+    index = scene.position(column)
+    chosen = values_to_set(scene, index, values)
+    shown = decoded(fitted.schema.columns[index], chosen)
+    names = [f"p_{as_text(label)}" for label in fitted.labels.values]
+    names += ["expected_rank", "superiority"] * fitted.labels.ordered
+    for key, rows in subsets:
+        if not scene.weight[rows].any():
+            continue
+        first, *others = (_mean_draws(scene, rows, index, value) for value in chosen)
+        for to, other in zip(shown[1:], others, strict=True):
+            if np.array_equal(first, other):
+                warn(
+                    f"The model makes no use of the change from {listed(shown[:1])} to "
+                    f"{listed([to])} in {fitted.schema.names[index]!r}. Its contrast of 0 says "
+                    "nothing about the data."
+                )
+            figures = _figures(first, other, fitted.labels.ordered, interval)
+            yield key, pd.DataFrame({"from": shown[0], "to": to, "quantity": names} | figures)
+
+
+def values_to_set(scene: Scene, index: int, values: Sequence[Any] | None) -> np.ndarray:
+    """Encoded, with the reference first."""
+    column, counted = scene.fitted.schema.columns[index], scene.weight > 0
+    if values is not None:
+        given = list(values) if np.iterable(values) and not isinstance(values, str) else [values]
+        chosen, new = column.encode(pd.Series(given))
+        if new:
+            raise no_such(f"category of {column.name!r} called", new[0], column.categories)
+    elif (levels := _formula_levels(scene, index)) is not None:
+        chosen = levels
+    elif column.kind == "category":
+        chosen = np.arange(float(len(column.categories)))
+        # Ordered categories are all those declared, and so include any that were never seen.
+        seen = np.isin(chosen, scene.x[:, index])
+        chosen = levels_in_order(
+            column, chosen[seen] if column.ordered and seen.sum() > 1 else chosen
+        )
+    else:
+        known = counted & ~np.isnan(scene.x[:, index])
+        x, weight = scene.x[known, index], scene.weight[known]
+        chosen = weighted_quantiles(x, weight, np.array([0.25, 0.75])) if len(x) else np.zeros(2)
+        chosen = chosen if chosen[0] < chosen[1] else np.unique(column.span)
+    if not 2 <= len(np.unique(chosen)) == len(chosen) <= _MOST_VALUES:
+        raise RungError(
+            f"A contrast needs from 2 to {_MOST_VALUES} different values of {column.name!r}. Give "
+            f"them, the reference first, as values=[a, b] (--contrast {column.name}=a,b)."
+        )
+    return chosen
+
+
+def _formula_levels(scene: Scene, index: int) -> np.ndarray | None:
+    if (posterior := regression_of(scene.fitted)) is None:
+        return None
+    terms = posterior.terms
+    for variable in (*terms.effects.variables, *terms.nominal.variables, *terms.scale.variables):
+        if variable.source == index and variable.basis == "levels":
+            return variable.points[~np.isnan(variable.points)]
+    return None
+
+
+def _mean_draws(scene: Scene, rows: np.ndarray, index: int, value: float) -> np.ndarray:
+    """(draw, level): the mean probabilities of the `rows`, with one input set."""
+    x = with_value(scene.x[rows], index, value)
+    _, first, which = np.unique(row_hashes(x), return_index=True, return_inverse=True)
+    share = np.bincount(which, scene.weight[rows] / scene.weight.max())
+    share, totals = share / share.sum(), 0.0
+    with progress.task("Averaging over the rows") as update:
+        for part in blocks(len(first), len(scene.fitted.labels.values), cells=2048):
+            totals = totals + share[part] @ scene.draws(x[first[part]])
+            update(part.stop / len(first))
+    return np.asarray(totals)
+
+
+def _figures(
+    before: np.ndarray, after: np.ndarray, ordered: bool, interval: float
+) -> dict[str, np.ndarray]:
+    change = after - before
+    if not ordered:
+        return Figures.of(change, interval)._asdict()
+    # The superiority less one half, which is exactly 0 where nothing changes.
+    edge = np.sum(change * (np.cumsum(before, axis=1) - before / 2), axis=1)
+    ranks = change @ np.arange(change.shape[1])
+    figures = Figures.of(np.column_stack([change, ranks, edge]), interval)
+    for figure in (figures.estimate, figures.low, figures.high):
+        figure[-1] += 0.5
+    return figures._asdict()

@@ -1,0 +1,129 @@
+"""The regression whose effects a report quotes: the model itself, or one that adds its groups."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rung.core.data import Data
+from rung.errors import RungError, warn
+from rung.estimators.base import member_of
+from rung.estimators.pipelines import Subject
+from rung.estimators.summaries import regression_of
+from rung.explain.contrasts import contrast_table
+from rung.explain.scene import Scene
+from rung.fitted import Fitted
+from rung.formulas.model import FormulaModel, allows_for_groups, for_columns
+from rung.formulas.terms import Texts
+from rung.models.regression.priors import EFFECT_SD
+from rung.models.regression.problem import lies_within
+from rung.runtime.chains import RunSettings
+from rung.tables.schema import Column, Schema
+from rung.tables.training import GivenRows
+
+# Papers quote this width, whatever that of a report's other intervals.
+INTERVAL = 0.95
+
+
+@dataclass(frozen=True)
+class Study:
+    """A regression with the user's rows. If `refitted`, it was fitted to them for their groups."""
+
+    scene: Scene
+    texts: Texts
+    refitted: bool
+
+
+@dataclass(frozen=True)
+class Effects:
+    """`contrast` has an input's name, its table, and whether the model behind it shrinks effects.
+
+    `troubles` say why there is no `study`, where one was due.
+    """
+
+    study: Study | None
+    contrast: tuple[str, pd.DataFrame, bool] | None
+    troubles: tuple[str, ...]
+
+    @property
+    def of_model_itself(self) -> bool:
+        return self.study is not None and not self.study.refitted
+
+
+def effects_of(
+    subject: Subject, scene: Scene, given: GivenRows, groups: Any, contrast: Any
+) -> Effects:
+    """`scene` is the subject's own. `contrast` is as `write_report` takes it."""
+    troubles: tuple[str, ...] = ()
+    if contrast is not None:
+        if isinstance(contrast, Mapping) and len(contrast) != 1:
+            raise RungError("contrast takes one input. For more, call rung.contrast for each.")
+        ((column, values),) = (
+            contrast.items() if isinstance(contrast, Mapping) else [(contrast, None)]
+        )
+        name = scene.fitted.schema.names[scene.position(column)]
+    try:
+        study = _study_of(subject, given, groups)
+    except RungError as error:
+        study, troubles = None, (f"No effects that allow for the groups could be fitted. {error}",)
+        warn(troubles[0])
+    if contrast is None:
+        return Effects(study, None, troubles)
+    if study is not None and subject.steps is None and name in study.scene.fitted.schema.names:
+        scene = study.scene
+    shrunk = regression_of(subject.fitted) is None and regression_of(scene.fitted) is None
+    return Effects(study, (name, contrast_table(scene, name, values, INTERVAL), shrunk), troubles)
+
+
+def _study_of(subject: Subject, given: GivenRows, groups: Any) -> Study | None:
+    """`groups` gives only their name. None if there is no such regression, or no need of one."""
+    fitted, rows = subject.fitted, given.data
+    posterior = regression_of(fitted)
+    if posterior is None:
+        if rows.group is None or not (fitted.labels.ordered or rows.n_classes == 2):
+            return None
+        run = RunSettings(n_jobs=fitted.n_jobs)
+        model = FormulaModel(run, Texts(), fitted.posterior.latent_link(), EFFECT_SD)
+    else:
+        own = member_of(subject.estimator, fitted.labels)
+        assert isinstance(own, FormulaModel)
+        clustered = fitted.origin.weighting == "sampling" and fitted.origin.n_groups
+        if rows.group is None or clustered or allows_for_groups(posterior.terms, rows):
+            return Study(Scene(fitted, rows.x, rows.weight), own.texts, refitted=False)
+        model = own
+    name = getattr(groups, "name", None)
+    name = name.replace("`", "'") if isinstance(name, str) and name else "group"
+    schema, rows, name = _with_group_column(fitted.schema, rows, name)
+    quoted = name if name.isidentifier() and name.isascii() else f"`{name}`"
+    texts = model.texts._replace(formula=f"{model.texts.formula or '.'} + (1 | {quoted})")
+    fit = for_columns(replace(model, texts=texts), schema).fit(
+        np.random.default_rng(0), rows.merged()
+    )
+    origin = replace(fitted.origin, class_weight=rows.class_weight, n_rows=len(rows.y))
+    origin = replace(origin, weighting=given.weighting)
+    refit = Fitted(
+        "OrdinalRegression", schema, fitted.labels, fit.posterior, fit.diagnostics, origin
+    )
+    return Study(Scene(refit, rows.x, rows.weight), texts, refitted=True)
+
+
+def _with_group_column(schema: Schema, rows: Data, name: str) -> tuple[Schema, Data, str]:
+    """Less any input that only names the groups too."""
+    group = rows.group
+    assert group is not None
+
+    def names_groups(column: Column, values: np.ndarray) -> bool:
+        if column.kind != "category" and column.name != name:
+            return False
+        codes = np.unique(values, return_inverse=True)[1]
+        return lies_within(codes, group) and lies_within(group, codes)
+
+    kept = [not names_groups(*pair) for pair in zip(schema.columns, rows.x.T, strict=True)]
+    columns = [column for column, keep in zip(schema.columns, kept, strict=True) if keep]
+    while name in (column.name for column in columns):
+        name += "_"
+    schema = Schema((*columns, Column(name, "number", grouping=True)), named=True)
+    x = np.column_stack([rows.x[:, kept], group])
+    return schema, replace(rows, x=x, n_levels=schema.n_levels, n_bands={}), name

@@ -1,0 +1,122 @@
+"""Whether effects differ between the cut points, after Brant (1990).
+
+Each cut point gets a logistic regression of its own, for how the rows depart from what a cumulative
+model expects. Where that model is right, the departures are the same at every cut point.
+"""
+
+from functools import partial
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import cho_solve, helmert
+from scipy.special import chdtrc, expit, fdtrc, logit
+
+from rung.core.cumulative import sums_with_offset
+from rung.core.data import Data
+from rung.core.links import LOGIT
+from rung.core.newton import find_mode
+
+# A cut point is examined if it has so many cases on either side, and since the last such one.
+_FEWEST_CASES = 10
+_MOST_CUTS = 6
+# A wide prior keeps a departure finite where an input separates the two sides.
+_WIDE_SD = 1.0
+# For the Bayes factor: the prior SD of the departures of a standardised column, if it has any.
+_TYPICAL_SD = 0.25
+
+
+class Evidence(NamedTuple):
+    """That some columns' effects differ between cut points.
+
+    `spread` is how far apart the least and the greatest effect are, in the column numbered
+    `widest`. It is in log odds, for two standard deviations.
+    """
+
+    p_value: float
+    log_bayes_factor: float
+    spread: float
+    widest: int
+
+
+class Departures(NamedTuple):
+    """`estimate` is (cut, column), and each covariance is (cut, column, cut, column).
+
+    `clustered` allows for the `n_clusters` independent sets of rows, if there are any.
+    """
+
+    estimate: np.ndarray
+    covariance: np.ndarray
+    clustered: np.ndarray | None
+    n_clusters: int
+
+    def evidence(self, columns: np.ndarray) -> Evidence:
+        """With clusters it is the weaker of two, since a sandwich of few can be far too small."""
+        differences = np.kron(helmert(len(self.estimate)), np.eye(len(columns)))
+        found, size = differences @ self.estimate[:, columns].ravel(), len(differences)
+        results = []
+        for whole in (self.covariance, self.clustered):
+            if whole is None:
+                continue
+            own = whole[:, columns][..., columns].reshape(differences.shape[1], -1)
+            variances, axes = np.linalg.eigh(differences @ own @ differences.T)
+            variances, along = np.maximum(variances, 1e-12), found @ axes
+            statistic, free = np.sum(along**2 / variances), self.n_clusters - size
+            if whole is self.covariance:
+                p = chdtrc(size, statistic)
+            else:  # Hotelling's T squared.
+                p = fdtrc(size, free, statistic * free / size / self.n_clusters) if free > 0 else 1
+            kept = _TYPICAL_SD**2 / (_TYPICAL_SD**2 + variances)
+            log_factor = np.sum(kept * along**2 / variances + np.log1p(-kept)) / 2
+            shrunk = (axes @ (kept * along) @ differences).reshape(len(self.estimate), -1)
+            spreads = 2 * np.ptp(shrunk, axis=0)
+            results.append(Evidence(p, log_factor, spreads.max(), columns[spreads.argmax()]))
+        return max(results)
+
+
+def departures(data: Data, phi: np.ndarray, above: np.ndarray) -> Departures | None:
+    """`phi` is standardised, and `above` is each (row, cut)'s expected chance of a higher rank.
+
+    None if fewer than two cut points have enough cases.
+    """
+    cuts = _examined_cuts(data)
+    if len(cuts) < 2:
+        return None
+    width = phi.shape[1] + 1
+    columns = np.column_stack([-np.ones(len(phi)), phi])
+    precisions = np.append(1e-4, np.full(width - 1, _WIDE_SD**-2))
+    estimate, influence, chance = [], [], []
+    for cut in cuts:
+        offset, higher = logit(np.clip(above[:, cut], 1e-9, 1 - 1e-9)), 1 * (data.y > cut)
+        sums = partial(sums_with_offset, LOGIT, np.column_stack([phi, offset]), higher, data.weight)
+        mode = find_mode(sums, precisions, np.zeros(width))
+        estimate.append(mode.point[1:])
+        influence.append(cho_solve((mode.factor, True), columns.T)[1:] * data.weight)
+        chance.append(expit(columns @ mode.point + offset))
+    covariance = np.empty((len(cuts), width - 1) * 2)
+    for a, b in product(range(len(cuts)), repeat=2):
+        together = np.minimum(chance[a], chance[b]) - chance[a] * chance[b]
+        covariance[a, :, b] = influence[a] * (together / data.cases) @ influence[b].T
+    if data.clusters is None:
+        return Departures(np.array(estimate), covariance, None, 0)
+    cluster = np.unique(data.clusters, return_inverse=True)[1]
+    totals = np.array(
+        [
+            np.bincount(cluster, of_column * ((data.y > cut) - p))
+            for cut, p, of_cut in zip(cuts, chance, influence, strict=True)
+            for of_column in of_cut
+        ]
+    )
+    clustered = (totals @ totals.T).reshape(covariance.shape)
+    return Departures(np.array(estimate), covariance, clustered, totals.shape[1])
+
+
+def _examined_cuts(data: Data) -> list[int]:
+    below, cuts = np.cumsum(np.bincount(data.y, data.cases)), []
+    last = 0.0
+    for cut, count in enumerate(below):
+        if min(count - last, below[-1] - count) >= _FEWEST_CASES:
+            cuts.append(cut)
+            last = count
+    evenly = np.linspace(0, len(cuts) - 1, min(len(cuts), _MOST_CUTS)).round().astype(int)
+    return [cuts[place] for place in evenly]
