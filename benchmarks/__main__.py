@@ -3,10 +3,10 @@
 import argparse
 from pathlib import Path
 
-from benchmarks import accuracy, overheads, scale, suites, truth
+from benchmarks import accuracy, overheads, scale, studies, suites, truth
 from benchmarks.setup import Setup
 
-_ALL = (*suites.ALL, accuracy.accuracy, truth.truth, *scale.ALL, *overheads.ALL)
+_ALL = (*suites.ALL, accuracy.accuracy, truth.truth, studies.studies, *scale.ALL, *overheads.ALL)
 SUITES = {suite.__name__: suite for suite in _ALL}
 
 if __name__ == "__main__":

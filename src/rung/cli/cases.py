@@ -114,7 +114,7 @@ def _in_formulas(
 
     columns = [*inputs, *filter(None, [group])]
     formulas = Texts(**given).read(columns)
-    used = formulas.columns - (formulas.implied & {group})
+    used = (formulas.columns - (formulas.implied & {group})) | formulas.removed
     return [name for name in columns if name in used] or inputs, sorted(formulas.label_columns)
 
 

@@ -75,7 +75,7 @@ def run(
         out = next(name for name in names if not name.exists())
     model.save(out)
     show(
-        f"Fitted {type(model).__name__} to {len(cases.y):,} rows and {cases.x.shape[1]} "
+        f"Fitted {type(model).__name__} to {len(cases.y):,} rows and {model.n_features_in_} "
         f"inputs in {time.monotonic() - start:.1f} s."
     )
     if weights := fitted_of(model).origin.weights_in_words:

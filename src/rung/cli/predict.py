@@ -53,7 +53,8 @@ def run(
     fitted = modelfile.read(model_path).fitted
     reader = Reader(data, reading, schema=fitted.schema, others=fitted.origin.written)
     tally = Tally(fitted)
-    n_rows = 0
+    groupings = [column.grouping for column in fitted.schema.columns]
+    n_rows = n_in_new_groups = 0
     with (
         table_output(out, lambda: reader.context.declared.arrow_types) as write,
         progress.task("Scoring") as update,
@@ -70,6 +71,7 @@ def run(
                 raise RungError(f"--keep names {listed(clash)}, as the output does too. Rename it.")
             write(table, kept)
             n_rows += len(raw)
+            n_in_new_groups += np.isnan(x[:, groupings]).any(axis=1).sum()
             update(reader.share_read(n_rows))
             if truth is not None:
                 tally.add(reader, raw, truth, x, p)
@@ -78,6 +80,11 @@ def run(
     if not line_numbers and any(note.startswith("Skipped") for note in reader.notes):
         tell("To match each prediction to its line of the file, give --line-numbers.")
     tell(f"Scored {n_rows:,} rows{'' if out is None else f' into {out}'}.")
+    if n_in_new_groups:
+        tell(
+            f"For {n_in_new_groups:,} of these rows the group is new or missing, so they get the "
+            "average over groups. The others get their group's own effect."
+        )
     tally.tell(n_rows)
 
 

@@ -323,11 +323,14 @@ def fitted_of(estimator: Classifier) -> Fitted:
     return replace(estimator._fitted, costs=estimator.costs, n_jobs=options.jobs(estimator.n_jobs))
 
 
-def model_of(estimator: Classifier, labels: Labels, schema: Schema) -> Model:
-    """The model that the estimator's options describe, for rows encoded by `schema`."""
+def model_of(estimator: Classifier, labels: Labels, schema: Schema, own: bool = True) -> Model:
+    """The model that the estimator's options describe, for rows encoded by `schema`.
+
+    Its `own` schema has only the columns that it uses. Any other is of the user's whole table.
+    """
     model = member_of(estimator, labels)
     if isinstance(model, FormulaModel):  # It pools categories itself.
-        return for_columns(model, schema)
+        return for_columns(model, schema, whole=not own)
     return PreparedModel(model, labels.ordered)
 
 

@@ -70,9 +70,9 @@ def proportional_odds(
         The same kind of frame as `X`, with the strongest evidence first. Each `input` has the
         `log_bayes_factor` for effects that differ, and the `p_value` of Brant's test. `spread` is
         how far its effects on the log odds lie apart, for a change of category or two standard
-        deviations, in the `term` where that is most. It is shrunk where the rows are few. `fails`
-        needs a Bayes factor over 10, a spread over 0.2, and a p-value under 0.01 divided by the
-        number of inputs. Few rows can hide a failure, so False does not prove the assumption.
+        deviations, in the `term` where that is most. Chance alone makes it one to three times its
+        `spread_sd`. `fails` needs a Bayes factor over 10, a spread over 0.2, and a p-value under
+        0.01 divided by the number of inputs. Few rows can hide a failure, so False proves nothing.
 
     References
     ----------
@@ -155,4 +155,4 @@ def _evidence(schema: Schema, design: Design, data: Data, above: np.ndarray) -> 
         & (table["spread"] > _LEAST_SPREAD)
     )
     table = table.sort_values("log_bayes_factor", ascending=False, kind="stable", ignore_index=True)
-    return table[["input", "fails", "log_bayes_factor", "p_value", "spread", "term"]]
+    return table[["input", "fails", "log_bayes_factor", "p_value", "spread", "spread_sd", "term"]]

@@ -15,7 +15,7 @@ from rung.estimators.summaries import regression_of
 from rung.explain.contrasts import contrast_table
 from rung.explain.scene import Scene
 from rung.fitted import Fitted
-from rung.formulas.model import FormulaModel, allows_for_groups, for_columns
+from rung.formulas.model import FormulaModel, allows_for_groups
 from rung.formulas.terms import Texts
 from rung.models.regression.priors import EFFECT_SD
 from rung.models.regression.problem import lies_within
@@ -98,9 +98,7 @@ def _study_of(subject: Subject, given: GivenRows, groups: Any) -> Study | None:
     schema, rows, name = _with_group_column(fitted.schema, rows, name)
     quoted = name if name.isidentifier() and name.isascii() else f"`{name}`"
     texts = model.texts._replace(formula=f"{model.texts.formula or '.'} + (1 | {quoted})")
-    fit = for_columns(replace(model, texts=texts), schema).fit(
-        np.random.default_rng(0), rows.merged()
-    )
+    fit = replace(model, texts=texts, schema=schema).fit(np.random.default_rng(0), rows.merged())
     origin = replace(fitted.origin, class_weight=rows.class_weight, n_rows=len(rows.y))
     origin = replace(origin, weighting=given.weighting)
     refit = Fitted(

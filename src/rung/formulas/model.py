@@ -34,17 +34,21 @@ class FormulaModel(SamplingModel):
     prior_scale: float
     schema: Schema = Schema((), False)
 
+    @property
+    def formulas(self) -> Formulas:
+        return self.texts.read(self.schema.names, whole=False)
+
     def fit(self, rng: np.random.Generator, data: Data) -> Fit:
         from rung.models.regression.fit import fit_regression  # Only now, since it needs Numba.
 
         with one_blas_thread():
-            terms, notices = learn_terms(self.texts.read(self.schema.names), self.schema, data)
+            terms, notices = learn_terms(self.formulas, self.schema, data)
             fit = fit_regression(rng, data, terms, self.link, self.prior_scale, self.run)
         verdict = replace(fit.diagnostics, notes=(*notices, *fit.diagnostics.notes))
         return with_unseen_levels(replace(fit, diagnostics=verdict), data)
 
     def memory(self, data: Data) -> float:
-        formulas = self.texts.read(self.schema.names)
+        formulas = self.formulas
         levels = dict(zip(self.schema.names, np.maximum(self.schema.n_levels, 1), strict=True))
         terms = (*formulas.effects, *formulas.nominal, *formulas.scale)
         width = sum(np.prod([1.0 * f.size * levels[f.column] for f in term]) for term in terms)
@@ -56,11 +60,11 @@ class FormulaModel(SamplingModel):
         )
 
 
-def for_columns(model: Model, schema: Schema) -> Model:
-    """The model, ready for rows encoded by `schema`. A mistake in a formula is found now."""
+def for_columns(model: Model, schema: Schema, whole: bool = True) -> Model:
+    """The model, ready for rows encoded by `schema`. `whole` is as in `Texts.read`."""
     if not isinstance(model, FormulaModel):
         return model
-    model.texts.read(schema.names)
+    model.texts.read(schema.names, whole)  # A mistake is found before any long work.
     return replace(model, schema=schema)
 
 

@@ -56,6 +56,18 @@ class _Scanner(Scanner):  # type: ignore[misc]
             super().scan_token()
 
 
+class _Parser(Parser):  # type: ignore[misc]
+    """Reads -x ** 2 and x ** 2 ** 3 from the right, as R and Python do."""
+
+    def multiple_interaction(self) -> Any:
+        if self.match(["PLUS", "MINUS"]):
+            return expr.Unary(self.previous(), self.multiple_interaction())
+        base = self.call()
+        if self.match("STAR_STAR"):
+            return expr.Binary(base, self.previous(), self.multiple_interaction())
+        return base
+
+
 def tree_of(source: Source) -> Any:
     text = source.text
     if len(text) > MOST_CHARACTERS:
@@ -69,7 +81,7 @@ def tree_of(source: Source) -> Any:
         if text[scanner.start] in "`'\"":
             raise source.error(f"{_at(text, scanner.start)} is never closed. Close it.") from None
         raise source.error(f"{_at(text, scanner.start)} cannot be read. {_BACKTICKS}") from None
-    parser = Parser(tokens)
+    parser = _Parser(tokens)
     parser.match("TILDE")
     try:
         tree = parser.parse()

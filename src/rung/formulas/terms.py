@@ -1,7 +1,7 @@
 """What the operators of a formula mean (Wilkinson and Rogers, 1973; Bates and others, 2015)."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from formulae import expr
@@ -24,13 +24,14 @@ class Varying(NamedTuple):
 
 @dataclass(frozen=True)
 class Formulas:
-    """`implied` are the columns that only a `.` brought in."""
+    """`implied` are the columns that only a `.` brought in, and `removed` those after a `-`."""
 
     effects: tuple[Term, ...]
     nominal: tuple[Term, ...]
     scale: tuple[Term, ...]
-    varying: tuple[Varying, ...]
-    implied: frozenset[str]
+    varying: tuple[Varying, ...] = ()
+    implied: frozenset[str] = frozenset()
+    removed: frozenset[str] = frozenset()
 
     @property
     def factors(self) -> list[Factor]:
@@ -59,31 +60,37 @@ class Texts(NamedTuple):
     nominal: str | None = None
     scale: str | None = None
 
-    def read(self, columns: Sequence[str]) -> Formulas:
-        """`columns` are those of the table."""
+    def read(self, columns: Sequence[str], whole: bool = True) -> Formulas:
+        """`columns` are those of the `whole` table, or else only those that the formulas use."""
         for option, text in self._asdict().items():
             if not isinstance(text, str | None):
                 raise RungError(f'{option} cannot be {text!r}. Give text, such as "arm + age".')
         nominal, scale = (
-            () if text is None else _Reading(Source(option, text), columns, columns).fixed_only()
+            _Reading(Source(option, "1" if text is None else text), columns, columns, whole)
             for option, text in (("nominal", self.nominal), ("scale", self.scale))
         )
+        others = Formulas((), nominal.fixed_only(), scale.fixed_only())
         source = Source("formula", "." if self.formula is None else self.formula)
         # A first reading finds the columns that have a part of their own, and so are not in a `.`.
-        named = Formulas(*_Reading(source, columns, ()).parts(nominal, scale), frozenset())
+        named = _Reading(source, columns, (), whole).added_to(others)
         own = {each.column for each in named.factors if each != Factor(each.column, each.column)}
-        own |= named.grouping_columns | {term[0].column for term in nominal if len(term) == 1}
-        rest = [column for column in columns if column not in own]
-        implied = frozenset(rest) - named.columns
-        return Formulas(*_Reading(source, columns, rest).parts(nominal, scale), implied)
+        own |= named.grouping_columns | {term[0].column for term in named.nominal if len(term) == 1}
+        reading = _Reading(source, columns, [name for name in columns if name not in own], whole)
+        found = reading.added_to(others)
+        removed = frozenset(reading.removed | nominal.removed | scale.removed)
+        return replace(found, implied=frozenset(found.columns - named.columns), removed=removed)
 
 
 class _Reading:
     """One formula, in which a `.` stands for the columns in `rest`."""
 
-    def __init__(self, source: Source, columns: Sequence[str], rest: Sequence[str]) -> None:
+    def __init__(
+        self, source: Source, columns: Sequence[str], rest: Sequence[str], whole: bool
+    ) -> None:
         self.source, self.columns, self.rest = source, dict.fromkeys(columns), rest
+        self.whole = whole
         self.varying: list[Varying] = []
+        self.removed: set[str] = set()
 
     def fixed(self) -> tuple[Term, ...]:
         try:
@@ -100,11 +107,9 @@ class _Reading:
             raise self.source.error("groups belong in formula. Move the term with | there.")
         return terms
 
-    def parts(
-        self, nominal: tuple[Term, ...], scale: tuple[Term, ...]
-    ) -> tuple[tuple[Term, ...], tuple[Term, ...], tuple[Term, ...], tuple[Varying, ...]]:
+    def added_to(self, others: Formulas) -> Formulas:
         effects = self.fixed()
-        return effects, nominal, scale, tuple(dict.fromkeys(self.varying))
+        return replace(others, effects=effects, varying=tuple(dict.fromkeys(self.varying)))
 
     def _sum(self, node: Any, outermost: bool = False) -> tuple[list[Term], bool]:
         """The terms, and whether there is an intercept."""
@@ -120,6 +125,7 @@ class _Reading:
                 terms = self._distinct([*terms, *self._terms(part)])
             else:
                 removed = set(map(frozenset, self._terms(part)))
+                self.removed |= {factor.column for term in removed for factor in term}
                 terms = [term for term in terms if frozenset(term) not in removed]
         return terms, intercept
 
@@ -147,7 +153,7 @@ class _Reading:
                 "start with a digit, and put arithmetic in I(), as in I(age / 10)."
             )
         factor = factor_of(self.source, node)
-        if factor.column not in self.columns:
+        if self.whole and factor.column not in self.columns:
             raise self.source.error(str(no_such("input column", factor.column, self.columns)))
         return [(factor,)]
 

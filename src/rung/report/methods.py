@@ -85,7 +85,7 @@ def _terms(study: Study) -> str:
     """The formulas as given, with what a `.` stood for."""
     texts, names = study.texts, study.scene.fitted.schema.names
     parts = [f"Its formula was “{texts.formula or '.'}”"]
-    if implied := sorted(texts.read(names).implied, key=names.index):
+    if implied := sorted(texts.read(names, whole=False).implied, key=names.index):
         more = f" and {len(implied) - _MOST_NAMED:,} more" * (len(implied) > _MOST_NAMED)
         parts.append(f"where the dot stands for {', '.join(implied[:_MOST_NAMED])}{more}")
     if texts.nominal:

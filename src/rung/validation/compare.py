@@ -89,7 +89,7 @@ def compare(
         models = ["stack", "mars", "gp", *svm, "hme", "linear"] if ordered else ["mars"]
     # All options are checked before any long work.
     named = {
-        name: model_of(each, labels, schema)
+        name: model_of(each, labels, schema, own=False)
         for name, each in CATALOGUE.resolve(models, ordered).items()
     }
     rows = [{"model": BASELINE, **folds.baseline().scores(ordered, prices), "seconds": 0.0}]

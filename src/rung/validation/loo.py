@@ -80,7 +80,7 @@ def leave_one_out(
     data = given.data.merged()
     # A copy, so that a generator given as the seed is left as it was.
     rng = options.generator(deepcopy(model.random_state))
-    method = model_of(model, labels, schema)
+    method = model_of(model, labels, schema, own=False)
     check_memory(type(model).__name__, method, data, labels.ordered)
     with shown(options.progress(model.progress)), parallel.one_blas_thread():
         fit = method.fit(rng, data)

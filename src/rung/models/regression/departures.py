@@ -13,8 +13,9 @@ from scipy.linalg import cho_solve, helmert
 from scipy.special import chdtrc, expit, fdtrc, logit
 
 from rung.core.cumulative import sums_with_offset
-from rung.core.data import Data
+from rung.core.data import Data, effective_size
 from rung.core.links import LOGIT
+from rung.core.loo import MOST_LEVERAGE
 from rung.core.newton import find_mode
 
 # A cut point is examined if it has so many cases on either side, and since the last such one.
@@ -36,24 +37,30 @@ class Evidence(NamedTuple):
     p_value: float
     log_bayes_factor: float
     spread: float
+    spread_sd: float
     widest: int
 
 
 class Departures(NamedTuple):
     """`estimate` is (cut, column), and each covariance is (cut, column, cut, column).
 
-    `clustered` allows for the `n_clusters` independent sets of rows, if there are any.
+    `clustered` allows for the independent sets of rows, if there are any, which are worth
+    `n_clusters` of equal weight.
     """
 
     estimate: np.ndarray
     covariance: np.ndarray
     clustered: np.ndarray | None
-    n_clusters: int
+    n_clusters: float
 
     def evidence(self, columns: np.ndarray) -> Evidence:
         """With clusters it is the weaker of two, since a sandwich of few can be far too small."""
         differences = np.kron(helmert(len(self.estimate)), np.eye(len(columns)))
-        found, size = differences @ self.estimate[:, columns].ravel(), len(differences)
+        estimate = self.estimate[:, columns]
+        found, size = differences @ estimate.ravel(), len(differences)
+        widest, apart = np.ptp(estimate, axis=0).argmax(), np.zeros(estimate.size)
+        ends = np.argsort(estimate[:, widest])[[0, -1]]
+        apart[ends * len(columns) + widest] = -1, 1
         results = []
         for whole in (self.covariance, self.clustered):
             if whole is None:
@@ -68,9 +75,9 @@ class Departures(NamedTuple):
                 p = fdtrc(size, free, statistic * free / size / self.n_clusters) if free > 0 else 1
             kept = _TYPICAL_SD**2 / (_TYPICAL_SD**2 + variances)
             log_factor = np.sum(kept * along**2 / variances + np.log1p(-kept)) / 2
-            shrunk = (axes @ (kept * along) @ differences).reshape(len(self.estimate), -1)
-            spreads = 2 * np.ptp(shrunk, axis=0)
-            results.append(Evidence(p, log_factor, spreads.max(), columns[spreads.argmax()]))
+            error = np.sqrt(max(apart @ own @ apart, 0))
+            spread = 2 * apart @ estimate.ravel()
+            results.append(Evidence(p, log_factor, spread, 2 * error, columns[widest]))
         return max(results)
 
 
@@ -85,14 +92,16 @@ def departures(data: Data, phi: np.ndarray, above: np.ndarray) -> Departures | N
     width = phi.shape[1] + 1
     columns = np.column_stack([-np.ones(len(phi)), phi])
     precisions = np.append(1e-4, np.full(width - 1, _WIDE_SD**-2))
-    estimate, influence, chance = [], [], []
+    estimate, influence, chance, leverage = [], [], [], []
     for cut in cuts:
         offset, higher = logit(np.clip(above[:, cut], 1e-9, 1 - 1e-9)), 1 * (data.y > cut)
         sums = partial(sums_with_offset, LOGIT, np.column_stack([phi, offset]), higher, data.weight)
         mode = find_mode(sums, precisions, np.zeros(width))
         estimate.append(mode.point[1:])
-        influence.append(cho_solve((mode.factor, True), columns.T)[1:] * data.weight)
-        chance.append(expit(columns @ mode.point + offset))
+        pull = cho_solve((mode.factor, True), columns.T) * data.weight
+        influence.append(pull[1:])
+        chance.append(p := expit(columns @ mode.point + offset))
+        leverage.append(np.sum(pull * columns.T, axis=0) * p * (1 - p))
     covariance = np.empty((len(cuts), width - 1) * 2)
     for a, b in product(range(len(cuts)), repeat=2):
         together = np.minimum(chance[a], chance[b]) - chance[a] * chance[b]
@@ -100,15 +109,19 @@ def departures(data: Data, phi: np.ndarray, above: np.ndarray) -> Departures | N
     if data.clusters is None:
         return Departures(np.array(estimate), covariance, None, 0)
     cluster = np.unique(data.clusters, return_inverse=True)[1]
+    # A cluster pulls the fit towards itself, and its residuals are too small by so much.
+    kept = [1 - np.minimum(np.bincount(cluster, each), MOST_LEVERAGE) for each in leverage]
     totals = np.array(
         [
-            np.bincount(cluster, of_column * ((data.y > cut) - p))
-            for cut, p, of_cut in zip(cuts, chance, influence, strict=True)
+            np.bincount(cluster, of_column * ((data.y > cut) - p)) / np.sqrt(share)
+            for cut, p, of_cut, share in zip(cuts, chance, influence, kept, strict=True)
             for of_column in of_cut
         ]
     )
     clustered = (totals @ totals.T).reshape(covariance.shape)
-    return Departures(np.array(estimate), covariance, clustered, totals.shape[1])
+    return Departures(
+        np.array(estimate), covariance, clustered, effective_size(data.weight, cluster)
+    )
 
 
 def _examined_cuts(data: Data) -> list[int]:

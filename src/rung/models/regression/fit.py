@@ -33,7 +33,7 @@ def fit_regression(
     """`terms` has its groupings in order, from few groups to many."""
     data = _with_two_ranks(data)
     seen = data.class_weight > 0
-    rows, survey = _rows(data, terms), None
+    rows, survey = rows_of(data, terms), None
     originals = [np.arange(len(grouping.keys)) for grouping in terms.groupings]
     if data.sampling:
         _check_nested(terms, rows)
@@ -70,7 +70,7 @@ def _with_two_ranks(data: Data) -> Data:
     return more.merged()
 
 
-def _rows(data: Data, terms: Terms) -> Rows:
+def rows_of(data: Data, terms: Terms) -> Rows:
     def columns(design: Design) -> np.ndarray:
         out = np.empty((len(data.y), len(design)), np.float32, order="F")
         for part in blocks(len(out), len(design)):
