@@ -20,6 +20,7 @@ from benchmarks import (
     reading,
     runner,
     startup,
+    studies,
     suites,
 )
 from benchmarks.__main__ import SUITES
@@ -55,6 +56,10 @@ def data(tmp_path_factory):
     cells = pd.MultiIndex.from_product([names, list(suites.TABLE_COLUMNS)], names=["set", "method"])
     (folder / "published").mkdir()
     pd.DataFrame({"error_percent": 50.0}, cells).to_csv(folder / "published/table1.csv")
+    study = {"formula": "y ~ x1", "target": "y", "order": list(map(str, np.unique(split.y_train)))}
+    study |= {"table": "nominal/pima.csv", "rows": N_ROWS, "link": "logit", "weights": "none"}
+    study |= {"fixed_effects": {}, "coefficients": {"x1": 1.0}, "coefficient_se": {"x1": 1.0}}
+    (folder / "published/ordinal-reference.json").write_text(json.dumps({"fits": {"one": study}}))
     return folder
 
 
@@ -75,6 +80,8 @@ def small(monkeypatch):
     monkeypatch.setattr(startup, "N_ROUNDS", 1)
     monkeypatch.setattr(libraries, "N_ROUNDS", 1)
     monkeypatch.setattr(reading, "N_ROUNDS", 1)
+    for name, value in {"N_ROUNDS": 1, "N_SWEEPS": 20, "CROSSED_ROWS": (1500,)}.items():
+        monkeypatch.setattr(studies, name, value)
     monkeypatch.setattr(reading, "SHAPES", {"mixed": (N_ROWS, 5, reading.mixed)})
     monkeypatch.setattr(reading, "STREAMED_ROWS", (N_ROWS,))
 

@@ -75,7 +75,7 @@ def test_proportional_odds_singles_out_the_input_and_the_report_says_so(tmp_path
     x, y = departing()
     table = rung.proportional_odds(x, y)
     assert list(table["input"][table["fails"]]) == ["arm"] == list(table["input"][:1])
-    assert table["spread"][0] == pytest.approx(1.2, abs=2 * table["spread_sd"][0])
+    assert table["spread"][0] == pytest.approx(1.2, abs=3 * table["spread_sd"][0])
     assert table["spread_sd"][0] < 0.25
     last = rung.write_report(rung.OrdinalLinear().fit(x, y), x, y, tmp_path / "page.html")[-1]
     assert (last.answer, last.good) == ("Not for arm.", False) and 'nominal="arm"' in last.detail

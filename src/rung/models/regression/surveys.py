@@ -70,9 +70,9 @@ def stretched(problem: Problem, sample: Sample, found: Samples) -> Samples:
     # Along these, the draws have unit covariance.
     directions, places = root.T @ directions, places @ np.linalg.inv(root.T)
     scores = _cluster_scores(problem, sample.cluster, directions, found.positions)
-    # A cluster pulls the fit towards itself, so its score is taken as if it were left out.
+    # A cluster pulls the fit towards itself, which lowers its score (Kauermann and Carroll, 2001).
     weight = _cluster_weights(problem, sample)
-    scores /= 1 - np.minimum(np.sum(scores**2, axis=1) / weight, MOST_LEVERAGE)[:, None]
+    scores /= np.sqrt(1 - np.minimum(np.sum(scores**2, axis=1) / weight, MOST_LEVERAGE))[:, None]
     of_prior = directions[:, problem.n_cuts : len(problem.precision)]
     of_prior = of_prior * np.sqrt(problem.precision[problem.n_cuts :])
     variances, axes = np.linalg.eigh(scores.T @ scores + of_prior @ of_prior.T)
