@@ -38,7 +38,15 @@ def expecting(*starts):
     return pytest.mark.filterwarnings(*(f"ignore:{start}:rung.RungWarning" for start in starts))
 
 
-SHORT_RUNS = expecting("Not converged. the predicted", "Taken alone", "The tree was chosen by")
+# Tests of all estimators run short chains, on small tables with gaps.
+SHORT_RUNS = expecting(
+    "Not converged. the predicted",
+    "Not converged. the worst",
+    "Taken alone",
+    "The tree was chosen by",
+    "Some cases lack",
+    "The rows do not settle",
+)
 
 
 def evidence(model, x, y, weight=None, groups=None):

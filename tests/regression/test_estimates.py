@@ -233,3 +233,24 @@ def test_it_ends_a_pipeline_but_is_no_member_of_a_stack(tmp_path):
     np.testing.assert_allclose(rung.contrast(pipeline, X, "arm")["estimate"], direct, atol=0.03)
     with pytest.raises(rung.RungError, match="cannot be a member of a stack"):
         rung.OrdinalStack(models=[model]).fit(X, Y)
+
+
+def test_weights_that_differ_within_groups_invent_no_spread():
+    x, y, _ = trials.Trial(300, n_useless=0, group_sd=0.0).draw(np.random.default_rng(4))
+    weight = np.random.default_rng(5).lognormal(0, 1, len(y))
+    with pytest.warns(rung.RungWarning, match="weights differ within groups"):
+        table = table_of(fitted("arm + (1 | patient)", x, y, weight, effort=0.3))
+    assert table["low"]["patient"] < 0.1 and table["high"]["patient"] < 1
+
+
+def test_a_light_group_keeps_its_own_effect():
+    plain = fitted(MIXED).group_effects()
+    weighted = fitted(MIXED, weight=np.where(X["patient"] % 4 < 2, 0.1, 1.9), effort=0.3)
+    assert np.corrcoef(plain["estimate"], weighted.group_effects()["estimate"])[0, 1] > 0.95
+
+
+def test_a_seed_gives_one_result_whatever_the_threads():
+    formula, x, y = "arm + (u0 | patient) + (1 | u1)", X[:36].assign(u1=np.arange(36) % 5), Y[:36]
+    model = rung.OrdinalRegression(formula, scale="arm", n_draws=1000, random_state=0)
+    first, *others = (model.set_params(n_jobs=n).fit(x, y).sample_proba(x) for n in (1, 2, 3, 1))
+    assert all(np.array_equal(first, other) for other in others)

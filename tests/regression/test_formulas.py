@@ -47,8 +47,10 @@ def raw(formula, x=ROWS.data.x):
         ('C(a, ref="v") + factor(dose, 10)', "a[don't], a[u], dose[0], dose[2]"),
         ('C(a, Treatment(reference="don\'t"))', "a[u], a[v]"),
         (". - a - `pain score` + C(dose) + (1 | g)", "b[q], x, dose[2], dose[10]"),
-        ("poly(x, 2) + log(dose+1)", "poly(x, 2)[1], poly(x, 2)[2], log(dose + 1)"),
+        ("poly(x, 2) + log(dose+1)", "poly(x, 2)[z^1], poly(x, 2)[z^2], log(dose + 1)"),
         ("1", ""),
+        (". + I(x^2) - a - g - `pain score`", "b[q], x, dose, I(x ^ 2)"),
+        ("C(b, ref='q') + x + b:x", "b[p], x, b[p]:x"),
     ],
 )
 def test_the_columns_are_those_of_r(formula, names):
@@ -62,6 +64,7 @@ def test_the_columns_are_those_of_r(formula, names):
         ("(x | g) + (1 | a)", [("a", "1"), ("g", "1 x")]),
         ("(1 + x || g)", [("g", "1"), ("g", "x")]),
         ("(0 + b | g)", [("g", "b[p] b[q]")]),
+        ("(b || g)", [("g", "1"), ("g", "b[q]")]),
         ("(x - 1 | g)", [("g", "x")]),
     ],
 )
@@ -77,6 +80,8 @@ def test_the_groupings_are_those_of_lme4(formula, expected):
         ("log1p(sqrt(x))", lambda x: np.log1p(np.sqrt(x))),
         ("I(1 - x^2 / 4)", lambda x: 1 - x**2 / 4),
         ("I(-x ** 2)", lambda x: -(x**2)),
+        ("log(x^(1/2) + 1e-3 + 0)", lambda x: np.log(x**0.5 + 0.001)),
+        ("I(x^2^0.5)", lambda x: x ** (2**0.5)),
         ("I(2 / x)", lambda x: 2 / x),
         ("exp(-abs(x - 5))", lambda x: np.exp(-abs(x - 5))),
         ("scale(x)", lambda x: (x - x.mean()) / x.std(ddof=0)),
@@ -119,6 +124,8 @@ def test_a_spline_holds_its_polynomials_and_is_straight_outside(formula, power):
         ("(" * 3000 + "x" + ")" * 3000, "too deep"),
         ("x + " * 6000 + "x", "over 20,000 characters"),
         ("", "empty"),
+        ("(1 | g) + (x | g)", "the same effect"),
+        ("C(a, ref='u') + x:C(a, ref='v')", "two references"),
     ],
     ids=lambda text: text[:20],
 )

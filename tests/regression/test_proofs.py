@@ -128,7 +128,7 @@ def test_a_wrong_acceptance_ratio_is_caught(exact_moments, monkeypatch):
 
 
 def test_the_truth_has_a_uniform_rank_among_the_draws():
-    """Simulation-based calibration. Tables of one label are left out, which depends only on data."""
+    """Simulation-based calibration. Leaving out tables of one label does not bias it."""
     rng, ranks, given = np.random.default_rng(4), [], tiny_rows(np.zeros(9, int))
     while len(ranks) < 200:
         cut, effect = rng.normal(0, [priors.CUT_SD, priors.EFFECT_SD])

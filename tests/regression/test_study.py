@@ -18,7 +18,6 @@ X, Y, _ = trials.Trial(80, n_useless=1, group_sd=2.5).draw(np.random.default_rng
 
 
 @pytest.mark.parametrize("name", ["regression", "stack", "mars"])
-@expecting("Some cases lack")
 def test_a_contrast_is_the_mean_change_over_all_rows(name):
     x, y = graded_table()
     weight = np.arange(len(x)) % 3
@@ -156,3 +155,19 @@ def test_a_study_on_the_command_line(rung_command):
 def test_a_mistake_in_a_study_exits_with_its_cure(flags, message, rung_command):
     done = rung_command(f"fit grades.csv --target grade --order low,mid,high {flags}")
     assert done.status == 2 and message in done.err
+
+
+@expecting("Column 'patient' looks like")
+def test_the_column_of_the_groups_is_never_a_slope(tmp_path):
+    path, site = tmp_path / "page.html", (X["patient"] % 3).map("s{}".format).rename("site")
+    rung.write_report(rung.OrdinalLinear().fit(X, Y), X, Y, path, groups=X["patient"].to_numpy())
+    assert "SD of group" in (page := path.read_text("utf-8")) and "<td>patient, per" not in page
+    model = rung.OrdinalRegression("site", random_state=0).fit(X.assign(site=site), Y, groups=site)
+    rung.write_report(model, X.assign(site=site), Y, path, groups=site)
+    assert "<td>site[s2]</td>" in (page := path.read_text("utf-8")) and "SD of site" not in page
+
+
+def test_a_few_clusters_are_little_evidence():
+    x, y = departing()
+    table = rung.proportional_odds(x, y, groups=x["arm"] + 2 * (x.index % 4 < 2))
+    assert table["log_bayes_factor"].max() < 5

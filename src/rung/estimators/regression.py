@@ -41,7 +41,8 @@ class OrdinalRegression(BayesianClassifier):
         ``bs(x, df)`` and ``poly(x, degree)``, and ``log``, ``log2``, ``log10``, ``log1p``,
         ``sqrt``, ``exp``, ``abs``, ``center``, ``scale`` and ``I``. Groups are written as
         ``(1 | school / class)``, ``(1 + visit | patient)`` or, without a correlation, with ``||``.
-        Nothing in it is run as code. Only the columns that it names become inputs.
+        ``poly`` gives powers of the standardised column. Nothing in it is run as code.
+        Only the columns that it names become inputs.
     nominal : str, default=None
         Terms with a separate effect at each cut point, in place of proportional odds.
     scale : str, default=None

@@ -106,6 +106,8 @@ def _subsets(X: Any, by: Any) -> list[tuple[dict[str, Any], np.ndarray]]:
         return [({}, np.arange(table.n_rows))]
     columns = dict(zip(table.names_or_places, table.columns, strict=True))
     for name in names:
+        if not isinstance(name, str):
+            raise RungError(f"by takes names of columns of X, and not a {type(name).__name__}.")
         if name not in columns:
             raise no_such("column", name, columns)
         if name in _HEADINGS:

@@ -20,6 +20,7 @@ from rung.formulas.terms import Texts
 from rung.models.regression.priors import EFFECT_SD
 from rung.models.regression.problem import lies_within
 from rung.runtime.chains import RunSettings
+from rung.tables.frames import as_series
 from rung.tables.schema import Column, Schema
 from rung.tables.training import GivenRows
 
@@ -78,7 +79,7 @@ def effects_of(
 
 
 def _study_of(subject: Subject, given: GivenRows, groups: Any) -> Study | None:
-    """`groups` gives only their name. None if there is no such regression, or no need of one."""
+    """None if there is no such regression, or no need of one."""
     fitted, rows = subject.fitted, given.data
     posterior = regression_of(fitted)
     if posterior is None:
@@ -95,7 +96,10 @@ def _study_of(subject: Subject, given: GivenRows, groups: Any) -> Study | None:
         model = own
     name = getattr(groups, "name", None)
     name = name.replace("`", "'") if isinstance(name, str) and name else "group"
-    schema, rows, name = _with_group_column(fitted.schema, rows, name)
+    kept = np.ones(rows.x.shape[1], bool)
+    if posterior is None:
+        kept = ~_names_of_groups(fitted.schema, rows, as_series(groups, "groups")[given.kept])
+    schema, rows, name = _with_group_column(fitted.schema, rows, kept, name)
     quoted = name if name.isidentifier() and name.isascii() else f"`{name}`"
     texts = model.texts._replace(formula=f"{model.texts.formula or '.'} + (1 | {quoted})")
     fit = replace(model, texts=texts, schema=schema).fit(np.random.default_rng(0), rows.merged())
@@ -107,21 +111,25 @@ def _study_of(subject: Subject, given: GivenRows, groups: Any) -> Study | None:
     return Study(Scene(refit, rows.x, rows.weight), texts, refitted=True)
 
 
-def _with_group_column(schema: Schema, rows: Data, name: str) -> tuple[Schema, Data, str]:
-    """Less any input that only names the groups too."""
-    group = rows.group
-    assert group is not None
+def _names_of_groups(schema: Schema, rows: Data, groups: pd.Series) -> np.ndarray:
+    """Which inputs only say what group a row is in."""
+    assert rows.group is not None
+    numbers = pd.to_numeric(groups.astype(object), errors="coerce").to_numpy(float)
+    found = (rows.x == numbers[:, None]).all(axis=0)
+    for source in np.flatnonzero(schema.n_levels):
+        codes = np.unique(rows.x[:, source], return_inverse=True)[1]
+        found[source] = lies_within(codes, rows.group) and lies_within(rows.group, codes)
+    return found
 
-    def names_groups(column: Column, values: np.ndarray) -> bool:
-        if column.kind != "category" and column.name != name:
-            return False
-        codes = np.unique(values, return_inverse=True)[1]
-        return lies_within(codes, group) and lies_within(group, codes)
 
-    kept = [not names_groups(*pair) for pair in zip(schema.columns, rows.x.T, strict=True)]
+def _with_group_column(
+    schema: Schema, rows: Data, kept: np.ndarray, name: str
+) -> tuple[Schema, Data, str]:
+    """The inputs that are `kept`, and then the groups, under a name that none of those has."""
+    assert rows.group is not None
     columns = [column for column, keep in zip(schema.columns, kept, strict=True) if keep]
     while name in (column.name for column in columns):
         name += "_"
     schema = Schema((*columns, Column(name, "number", grouping=True)), named=True)
-    x = np.column_stack([rows.x[:, kept], group])
+    x = np.column_stack([rows.x[:, kept], rows.group])
     return schema, replace(rows, x=x, n_levels=schema.n_levels, n_bands={}), name

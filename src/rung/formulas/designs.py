@@ -51,17 +51,19 @@ class Designer:
         """Without the columns that repeat the cut points, earlier ones or the terms `before`."""
         return self._design([*before, *terms], len(before), intercept=True)
 
-    def varying(self, terms: Sequence[Term]) -> Design:
+    def varying(self, terms: Sequence[Term], beside_intercept: bool) -> Design:
         """For the effects of groups. An intercept among the terms is a column of its own."""
         if terms[0]:
-            return self._design(terms, 0, intercept=False)
+            return self._design(terms, 0, beside_intercept, centred=False)
         slopes = self._design(terms[1:], 0, intercept=True)
         transform = np.eye(len(slopes) + 1)
         transform[0, 1:], transform[1:, 1:] = -slopes.centre @ slopes.transform, slopes.transform
         factors, names = np.pad(slopes.factors, ((1, 0), (0, 0))), (INTERCEPT, *slopes.names)
         return Design(slopes.variables, factors, names, np.zeros(len(names)), transform)
 
-    def _design(self, terms: Sequence[Term], n_before: int, intercept: bool) -> Design:
+    def _design(
+        self, terms: Sequence[Term], n_before: int, intercept: bool, centred: bool = True
+    ) -> Design:
         used = list(dict.fromkeys(factor for term in terms for factor in term))
         widths = [len(self.learnt[factor].names) for factor in used]
         first = dict(zip(used, 1 + np.cumsum(widths, dtype=int) - widths, strict=True))
@@ -76,7 +78,7 @@ class Designer:
         for row, column in zip(factors, columns, strict=True):
             row[: len(column.factors)] = column.factors
         variables = tuple(self.learnt[factor].variable for factor in used)
-        moments = _moments(variables, factors, self.data, intercept)
+        moments = _moments(variables, factors, self.data, centred)
         kept = [k for k in self._independent(columns, moments, start) if k >= start]
         transform = _standardising(columns, moments, kept)
         names = tuple(columns[k].name for k in kept)
@@ -131,7 +133,7 @@ class Designer:
 
     def _independent(self, columns: list[_Column], moments: _Moments, start: int) -> list[int]:
         """With more columns than rows any would repeat the rest, and the prior sorts them out."""
-        covariance, wide = moments.covariance, len(columns) >= len(self.data.y) > 20
+        covariance, wide = moments.covariance, len(columns) >= len(self.data.y)
         root, kept, aliased = np.zeros(covariance.shape), [], []
         basis: list[int] = []
         for k, column in enumerate(columns):

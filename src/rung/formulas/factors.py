@@ -4,11 +4,12 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+import numpy as np
 from formulae import expr
 
 from rung.errors import no_such
 from rung.formulas.syntax import Source, column_of, text_of
-from rung.models.regression.design import Step
+from rung.models.regression.design import OPERATIONS, Step
 from rung.tables.text import as_text
 
 # "center" and "scale" get their constants from the training rows.
@@ -27,9 +28,9 @@ _TRANSFORMS = {
 Shape = Literal["plain", "levels", "powers", "natural", "bspline", "missing"]
 # Each curve's shape, the name of its size, and the least, default and greatest of that.
 _CURVES: dict[str, tuple[Shape, str, int, int, int]] = {
-    "poly": ("powers", "degree", 1, 2, 6),
+    "poly": ("powers", "degree", 1, 1, 6),
     "ns": ("natural", "df", 1, 3, 20),
-    "bs": ("bspline", "df", 3, 4, 20),
+    "bs": ("bspline", "df", 3, 3, 20),
 }
 _CATEGORICAL = ("C", "factor")
 
@@ -105,6 +106,12 @@ def _number(node: Any) -> float | None:
             return _number(node.expression)
         case expr.Unary() if (value := _number(node.right)) is not None:
             return -value if node.operator.kind == "MINUS" else value
+        case expr.Binary() if (left := _number(node.left)) is not None:
+            right = _number(node.right)
+            if right is not None and (step := _with_constant(node.operator.kind, right)):
+                with np.errstate(all="ignore"):
+                    result = float(OPERATIONS[step.operation](np.array(left), step.constant))
+                return result if math.isfinite(result) else None
         case expr.Literal() if type(node.value) in (int, float) and abs(node.value) < 1e300:
             return float(node.value)
     return None
@@ -134,7 +141,7 @@ def _outer_steps(source: Source, node: Any) -> tuple[Any, tuple[Step, ...]]:
         return node.right, (sign,)
     elif isinstance(node, expr.Binary):
         kind, left, right = node.operator.kind, _number(node.left), _number(node.right)
-        if right and (step := _with_constant(kind, right)):
+        if right is not None and (step := _with_constant(kind, right)):
             return node.left, (step,)
         if left is not None and kind in ("PLUS", "MINUS", "STAR", "SLASH"):
             first = {"MINUS": (Step("multiply", -1.0),), "SLASH": (Step("power", -1.0),)}
@@ -151,6 +158,6 @@ def _with_constant(kind: str, constant: float) -> Step | None:
         "PLUS": Step("add", constant),
         "MINUS": Step("add", -constant),
         "STAR": Step("multiply", constant),
-        "SLASH": Step("multiply", 1 / constant),
+        "SLASH": Step("multiply", 1 / constant) if abs(constant) > 1e-300 else None,
         "STAR_STAR": Step("power", constant),
     }.get(kind)

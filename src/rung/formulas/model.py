@@ -12,7 +12,7 @@ from rung.core.model import Fit, Model, SamplingModel
 from rung.errors import RungError, listed
 from rung.formulas.designs import Designer
 from rung.formulas.factors import Factor
-from rung.formulas.terms import Formulas, Texts, Varying
+from rung.formulas.terms import Formulas, Term, Texts, Varying, distinct
 from rung.formulas.variables import MOST_COLUMNS, learn_variable
 from rung.models.prepared.model import with_unseen_levels
 from rung.models.regression.posterior import Grouping, Terms
@@ -53,7 +53,7 @@ class FormulaModel(SamplingModel):
         terms = (*formulas.effects, *formulas.nominal, *formulas.scale)
         width = sum(np.prod([1.0 * f.size * levels[f.column] for f in term]) for term in terms)
         n_varying = sum(len(each.terms) for each in formulas.varying)
-        copies = 4 if data.sampling and n_varying else 1
+        copies = 8 if data.sampling and n_varying else 1
         a_row = 8 * min(width, MOST_COLUMNS) + 200 * n_varying + 16 * self.run.n_chains + 100
         return float(
             copies * len(data.y) * a_row + 3e8 * min(len(data.y) / 1e5, 1) * bool(n_varying)
@@ -70,7 +70,7 @@ def for_columns(model: Model, schema: Schema, whole: bool = True) -> Model:
 
 def learn_terms(formulas: Formulas, schema: Schema, data: Data) -> tuple[Terms, list[str]]:
     """With notices about what was left out, filled in or pooled."""
-    formulas, notices = _with_pooling(formulas, schema)
+    formulas, notices = _with_pooling(_with_one_reference(formulas, schema), schema)
     formulas, gaps = _with_missing(formulas, schema, data)
     designer = Designer({f: learn_variable(f, schema, data) for f in formulas.factors}, data)
     effects = designer.fixed(formulas.effects, before=formulas.nominal)
@@ -91,11 +91,16 @@ def learn_terms(formulas: Formulas, schema: Schema, data: Data) -> tuple[Terms, 
 
 
 def allows_for_groups(terms: Terms, data: Data) -> bool:
-    """Whether each of the groups that came with the rows lies within one of some grouping."""
+    """Whether each of the groups that came with the rows lies within one of some grouping, or
+    has an effect of its own as a category.
+    """
     assert data.group is not None
-    for grouping in terms.groupings:
-        own = np.unique(row_hashes(data.x[:, grouping.sources]), return_inverse=True)[1]
-        if lies_within(data.group, own):
+    categories = [(each.source,) for each in terms.effects.variables if each.basis == "levels"]
+    for sources in [each.sources for each in terms.groupings] + categories:
+        own = np.unique(row_hashes(data.x[:, sources]), return_inverse=True)[1]
+        if lies_within(data.group, own) and (
+            sources not in categories or own.max() == data.group.max()
+        ):
             return True
     return False
 
@@ -110,6 +115,33 @@ def sampling_groups(terms: Terms, x: np.ndarray) -> np.ndarray | None:
     group = len(x) + np.arange(len(x))
     group[known] = np.unique(row_hashes(values[known]), return_inverse=True)[1]
     return np.unique(group, return_inverse=True)[1]
+
+
+def _with_one_reference(formulas: Formulas, schema: Schema) -> Formulas:
+    """Wherever a column's categories are named, they are the same factor."""
+    references: dict[str, str] = {}
+    for each in formulas.factors:
+        if each.reference and references.setdefault(each.column, each.reference) != each.reference:
+            raise RungError(f"The formulas give {each.column!r} two references. Choose one.")
+    categories = {column.name for column in schema.columns if column.kind == "category"}
+
+    def same(each: Factor) -> Factor:
+        if each.needs_numbers or (each.shape != "levels" and each.column not in categories):
+            return each
+        return Factor(
+            each.column, each.column, shape="levels", reference=references.get(each.column)
+        )
+
+    def merged(terms: Sequence[Term]) -> tuple[Term, ...]:
+        return tuple(distinct(tuple(dict.fromkeys(map(same, term))) for term in terms))
+
+    return replace(
+        formulas,
+        effects=merged(formulas.effects),
+        nominal=merged(formulas.nominal),
+        scale=merged(formulas.scale),
+        varying=tuple(Varying(merged(terms), columns) for terms, columns in formulas.varying),
+    )
 
 
 def _with_pooling(formulas: Formulas, schema: Schema) -> tuple[Formulas, list[str]]:
@@ -174,7 +206,13 @@ def _groupings(
                 f"{data.cases[~known].sum():,.0f} cases have no {name!r}. Each is kept, as a group "
                 "of its own."
             )
-        design = designer.varying(terms)
+        alike = [term for each in varying if {*each.columns} == {*columns} for term in each.terms]
+        if len(distinct(alike)) < len(alike):
+            raise RungError(
+                f"Two terms with | give {name!r} the same effect: each has an intercept, unless it "
+                "starts with 0 +. Write them as one, as in (1 + visit | patient)."
+            )
+        design = designer.varying(terms, beside_intercept=() in alike)
         if len(design) > _MOST_VARYING:
             raise RungError(
                 f"{len(design)} effects vary with {name!r}; the limit is {_MOST_VARYING}. For a "

@@ -4,6 +4,7 @@ Only that library's scanner and parser are used. Its evaluator, which would call
 the text names, is not.
 """
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,7 @@ from formulae.scanner import ScanError, Scanner
 from rung.errors import RungError, listed
 
 MOST_CHARACTERS = 20_000
+_SCIENTIFIC = re.compile(r"(\d+\.?\d*|\.\d+)[eE][-+]?\d+")
 _BACKTICKS = "Put a column name with spaces or signs in backticks, as in `pain score`."
 
 
@@ -29,7 +31,7 @@ class Source:
 
 
 class _Scanner(Scanner):  # type: ignore[misc]
-    """Adds R's `^`, `||` and `.`, and records where each token starts."""
+    """Adds R's `^`, `||`, `.` and 1e-6, and records where each token starts."""
 
     def __init__(self, code: str) -> None:
         super().__init__(code)
@@ -46,6 +48,9 @@ class _Scanner(Scanner):  # type: ignore[misc]
         elif self.match("|"):
             self.match("|")
             self.add_token("PIPE")
+        elif number := _SCIENTIFIC.match(self.code, self.current):
+            self.current = number.end()
+            self.add_token("NUMBER", float(number[0]))
         elif self.match("_"):
             self.identifier()
         elif self.peek() in "'\"" and (end := self.code.find(self.peek(), self.current + 1)) > 0:

@@ -73,7 +73,7 @@ class Texts(NamedTuple):
         source = Source("formula", "." if self.formula is None else self.formula)
         # A first reading finds the columns that have a part of their own, and so are not in a `.`.
         named = _Reading(source, columns, (), whole).added_to(others)
-        own = {each.column for each in named.factors if each != Factor(each.column, each.column)}
+        own = {each.column for term in named.effects for each in term if each.shape != "plain"}
         own |= named.grouping_columns | {term[0].column for term in named.nominal if len(term) == 1}
         reading = _Reading(source, columns, [name for name in columns if name not in own], whole)
         found = reading.added_to(others)
@@ -160,7 +160,8 @@ class _Reading:
     def _power(self, node: Any) -> list[Term]:
         """(a + b + c) ** 2 is the terms and their pairs."""
         order = node.right.value if isinstance(node.right, expr.Literal) else None
-        if not isinstance(node.left, expr.Grouping) or order not in range(1, 10):
+        several = isinstance(node.left, expr.Grouping) or column_of(node.left) == "."
+        if not several or order not in range(1, 10):
             raise self.source.error(
                 f"{text_of(node)} is no term. Write I(x ** 2) for a square, and (a + b + c) ** 2 "
                 "for all pairs."
@@ -189,15 +190,21 @@ class _Reading:
         return self._distinct(tuple(dict.fromkeys(a + b)) for a in left for b in right)
 
     def _distinct(self, terms: Iterable[Term]) -> list[Term]:
-        first: dict[frozenset[Factor], Term] = {}
-        for term in terms:
-            first.setdefault(frozenset(term), term)
-        self._check_count(len(first))
-        return list(first.values())
+        found = distinct(terms)
+        self._check_count(len(found))
+        return found
 
     def _check_count(self, n_terms: int) -> None:
         if n_terms > MOST_TERMS:
             raise self.source.error(f"it has over {MOST_TERMS:,} terms. Name fewer.")
+
+
+def distinct(terms: Iterable[Term]) -> list[Term]:
+    """Whatever the order of their factors."""
+    first: dict[frozenset[Factor], Term] = {}
+    for term in terms:
+        first.setdefault(frozenset(term), term)
+    return list(first.values())
 
 
 def _operator(node: Any) -> str | None:

@@ -114,7 +114,9 @@ def _curve(
     values, variable = variable.values(x), replace(variable, source=plain.source)
     numbered = [str(k + 1) for k in range(factor.size)]
     if factor.shape == "powers":
-        return replace(variable, points=np.arange(1.0, factor.size + 1)), numbered
+        return replace(variable, points=np.arange(1.0, factor.size + 1)), [
+            f"z^{k}" for k in numbered
+        ]
     if factor.shape == "plain" or values.min() == values.max():
         return variable, [""]
     n_knots = factor.size + (1 if factor.shape == "natural" else -1)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import cho_solve, helmert
-from scipy.special import chdtrc, expit, fdtrc, logit
+from scipy.special import chdtrc, chdtri, expit, fdtrc, logit
 
 from rung.core.cumulative import sums_with_offset
 from rung.core.data import Data, effective_size
@@ -73,12 +73,15 @@ class Departures(NamedTuple):
                 p = chdtrc(size, statistic)
             else:  # Hotelling's T squared.
                 p = fdtrc(size, free, statistic * free / size / self.n_clusters) if free > 0 else 1
+                # The Bayes factor takes the variances at which a normal test would give this.
+                variances *= max(statistic / max(chdtri(size, max(p, 1e-300)), 1e-9), 1)
             kept = _TYPICAL_SD**2 / (_TYPICAL_SD**2 + variances)
             log_factor = np.sum(kept * along**2 / variances + np.log1p(-kept)) / 2
             error = np.sqrt(max(apart @ own @ apart, 0))
             spread = 2 * apart @ estimate.ravel()
             results.append(Evidence(p, log_factor, spread, 2 * error, columns[widest]))
-        return max(results)
+        least = min(each.log_bayes_factor for each in results)
+        return max(results)._replace(log_bayes_factor=least)
 
 
 def departures(data: Data, phi: np.ndarray, above: np.ndarray) -> Departures | None:

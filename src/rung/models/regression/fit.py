@@ -54,7 +54,10 @@ def fit_regression(
         link, terms, seen, cuts, slopes, groups, found.kept, prior_scale
     )
     n_clusters = None if survey is None else int(survey.cluster.max()) + 1
-    verdict = replace(_verdict(found), notes=tuple(notices(posterior, n_clusters)))
+    verdict = replace(
+        _verdict(found),
+        notes=(*notices(posterior, n_clusters), *(survey.notices if survey else ())),
+    )
     # Stretched draws are no posterior of these rows, and so cannot be reweighted.
     loo = None if data.sampling else partial(sampled_loo, posterior, data)
     return Fit(posterior, with_watched_draws(verdict, posterior, rng, data), loo)

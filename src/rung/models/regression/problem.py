@@ -17,6 +17,7 @@ from rung.models.regression.priors import CUT_SD, GROUP_SD_MEAN, SCALE_SD
 
 LOGISTIC, NORMAL, GUMBEL = range(3)
 ROWS_A_BLOCK = 512
+_ROOM = 64
 _DISTRIBUTIONS = {LOGIT: LOGISTIC, PROBIT: NORMAL, CLOGLOG: GUMBEL}
 
 
@@ -178,6 +179,16 @@ def _parents(member: np.ndarray, loading: np.ndarray, n_effects: int) -> np.ndar
     return parent
 
 
+def spaced(shape: int | tuple[int, ...]) -> np.ndarray:
+    """Zeros with room on either side, for a kernel to write to.
+
+    A compiled loop is not vectorised where it finds two arrays close together in memory, and it
+    then rounds differently. The draws of a seed would depend on the allocator.
+    """
+    size = int(np.prod(shape))
+    return np.zeros(size + 2 * _ROOM)[_ROOM : _ROOM + size].reshape(shape)
+
+
 def work_for(problem: Problem) -> Work:
     square = (len(problem.start), len(problem.start))
     shapes: dict[str, int | tuple[int, int]] = {"gradient": problem.size}
@@ -186,4 +197,4 @@ def work_for(problem: Problem) -> Work:
     shapes |= dict.fromkeys(["row_term", "row_slope"], len(problem.weight))
     of_block = ["upper", "lower", "at_upper", "at_lower", "sharpness", "score"]
     shapes |= dict.fromkeys(of_block, ROWS_A_BLOCK)
-    return Work(*(np.zeros(shapes.get(name, len(problem.information))) for name in Work._fields))
+    return Work(*(spaced(shapes.get(name, len(problem.information))) for name in Work._fields))

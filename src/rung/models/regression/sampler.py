@@ -10,7 +10,7 @@ from rung.core.links import Link
 from rung.core.mixing import rhat_and_ess
 from rung.models.regression.geometry import balanced, curvature_at, find_mode, metric_of
 from rung.models.regression.hamiltonian import MOST_STEPS, Chain, Metric, advance
-from rung.models.regression.problem import Problem, Work, work_for
+from rung.models.regression.problem import Problem, Work, spaced, work_for
 from rung.runtime import parallel, progress
 from rung.runtime.chains import RunSettings
 
@@ -87,11 +87,8 @@ class Team:
         def go(task: tuple[int, np.ndarray]) -> float:
             index, draws = task
             chain, work, rng = self.members[index]
-            momenta, uniforms = (
-                rng.standard_normal((len(draws), n_momenta)),
-                rng.random((len(draws), 3)),
-            )
-            out = np.empty((len(draws), problem.size))
+            momenta = rng.standard_normal(out=spaced((len(draws), n_momenta)))
+            uniforms, out = rng.random((len(draws), 3)), spaced((len(draws), problem.size))
             total = advance(
                 problem, work, metric, chain, momenta, uniforms, self.duration, tuning, out
             )
@@ -153,8 +150,9 @@ def _started(rng: np.random.Generator, problem: Problem, link: Link, run: RunSet
     members = []
     for own in rng.spawn(run.n_chains):
         step = np.array([min(1.2 * problem.size**-0.25, 0.5)])
-        scratch = [np.zeros(size) for size in (len(mode), len(mode), len(problem.information))]
-        members.append((Chain(mode.copy(), step, *scratch), work_for(problem), own))
+        position, *scratch = map(spaced, [len(mode)] * 3 + [len(problem.information)])
+        position[:] = mode
+        members.append((Chain(position, step, *scratch), work_for(problem), own))
     return Team(problem, metric_of(problem, curvature), members, run.n_jobs)
 
 

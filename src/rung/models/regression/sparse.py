@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from rung.models.regression.problem import spaced
 from rung.runtime.compiled import compiled, inner
 
 # Dropping entries can make a pivot negative. It is kept at this share of the diagonal or more.
@@ -92,7 +93,8 @@ def solve(matrix: sparse.csc_array, factor: Factor, vectors: np.ndarray) -> np.n
     solution, residual = np.zeros(vectors.shape), np.array(vectors, order="C")
     direction, before, first = solution, np.ones((len(vectors), 1)), None
     for _ in range(200):
-        smoothed = residual.copy()
+        smoothed = spaced(residual.shape)
+        smoothed[:] = residual
         _solve_each(factor, smoothed)
         size = np.sum(residual * smoothed, axis=1, keepdims=True) + 1e-300
         first = size if first is None else first

@@ -6,6 +6,7 @@ effect (Rabe-Hesketh and Skrondal, 2006). Copies of the group, each with its own
 there.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -16,8 +17,12 @@ from rung.models.regression.notices import FEW_CLUSTERS
 from rung.models.regression.problem import Block, Problem, Rows, lies_within, work_for
 from rung.models.regression.sampler import Samples
 
-# A group of average weight gets so many copies. Rounding then adds under 1% to a variance.
-_COPIES = 4
+# A group of average weight gets from so many copies to so many: enough that nine groups in ten
+# deserve one. Rounding then adds under 1% to a variance.
+_COPIES = (4, 16)
+# Beyond these, a notice is due: the share of weight that is added to give every group a copy, and
+# the SD of the weights within a group.
+_HARMLESS_ADDITION, _HARMLESS_VARIATION = 0.02, 0.2
 _N_POSITIONS = 40
 _NUDGE = 1e-5
 # No variance is put below this share of the model's own or, with few clusters, below all of it.
@@ -35,6 +40,7 @@ class Sample(NamedTuple):
     cluster: np.ndarray
     multiple: float
     originals: list[np.ndarray]
+    notices: tuple[str, ...] = ()
 
 
 def sample_of(rows: Rows, cluster: np.ndarray) -> Sample:
@@ -42,12 +48,14 @@ def sample_of(rows: Rows, cluster: np.ndarray) -> Sample:
     if not rows.blocks:
         return Sample(rows, np.unique(cluster, return_inverse=True)[1], 1.0, [])
     outer = rows.blocks[0].group
-    weight = np.bincount(outer, rows.weight) / np.bincount(outer)
-    order, copies = np.argsort(weight, kind="stable"), np.empty(len(weight), int)
-    copies[order] = np.diff(np.round(np.cumsum(_COPIES * weight[order] / weight.mean())), prepend=0)
-    # A group too light for a copy stays, with next to no weight, so that it has an effect.
-    within = rows.weight / weight[outer] * np.where(copies[outer], 1, 1e-9)
-    times = np.maximum(copies, 1)[outer]
+    total = np.bincount(outer, rows.weight)
+    wanted = total / np.bincount(outer)
+    wanted *= np.clip(wanted.mean() / np.quantile(wanted, 0.1), *_COPIES) / wanted.mean()
+    order, copies = np.argsort(wanted, kind="stable"), np.empty(len(wanted), int)
+    copies[order] = np.diff(np.floor(np.cumsum(np.maximum(wanted[order], 1)) + 0.5), prepend=0)
+    # Scaled to its effective size, a group's rows do not seem to agree more than they do.
+    within = rows.weight * (total / np.bincount(outer, rows.weight**2))[outer]
+    times = copies[outer]
     source = np.repeat(np.arange(len(outer)), times)
     copy = np.arange(len(source)) - (np.cumsum(times) - times)[source]
     copied, blocks, originals = rows._replace(weight=within).take(source), [], []
@@ -57,7 +65,22 @@ def sample_of(rows: Rows, cluster: np.ndarray) -> Sample:
         originals.append(np.flatnonzero(keys % times.max() == 0))
     cluster = np.unique(cluster if lies_within(outer, cluster) else outer, return_inverse=True)[1]
     multiple = float(copies @ copies / copies.sum())
-    return Sample(copied._replace(blocks=blocks), cluster[source], multiple, originals)
+    notices = _notices(rows.weight / (total / np.bincount(outer))[outer], wanted)
+    return Sample(copied._replace(blocks=blocks), cluster[source], multiple, originals, (*notices,))
+
+
+def _notices(within: np.ndarray, copies: np.ndarray) -> Iterator[str]:
+    if within.std() > _HARMLESS_VARIATION:
+        yield (
+            "The sampling weights differ within groups. In small groups that can bias the group "
+            "SDs, and the effects with them, by more than the intervals allow. Compare with a fit "
+            "that gives each group one weight."
+        )
+    if (added := np.maximum(1 - copies, 0).sum() / copies.sum()) > _HARMLESS_ADDITION:
+        yield (
+            f"No group counts for less than 1/{_COPIES[1]} of an average one, which moves "
+            f"{added:.0%} of the sampling weight to the lightest."
+        )
 
 
 def stretched(problem: Problem, sample: Sample, found: Samples) -> Samples:
