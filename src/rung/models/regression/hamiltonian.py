@@ -12,6 +12,9 @@ from rung.runtime.compiled import compiled, inner
 
 TARGET_ACCEPTANCE = 0.8
 MOST_STEPS = 256
+# Steps go in pairs, with a kick of this size at either end and the rest between them. A half would
+# be leapfrog. This value has the least error (McLachlan, 1995), which counts with many groups.
+_OUTER_KICK = 2 * 0.1931833
 
 
 class Metric(NamedTuple):
@@ -88,18 +91,20 @@ def advance(
     _copy(gradient, work.gradient)
     for draw in range(len(out)):
         momentum = momenta[draw]
+        time = min(duration * (0.6 + 0.8 * uniforms[draw, 1]), MOST_STEPS * chain.step[0])
+        n_steps = 2 * int(time / (2 * chain.step[0]) + 1)
         # Some steps are much shorter, to get in and out of narrow places.
-        step = chain.step[0] * min(0.05 + 10 * uniforms[draw, 0], 1.0)
-        n_steps = int(min(duration * (0.6 + 0.8 * uniforms[draw, 1]) / chain.step[0], MOST_STEPS))
+        step = time / n_steps * min(0.05 + 10 * uniforms[draw, 0], 1.0)
         energy = dot(momentum, momentum) / 2 - here
         _copy(trial, position)
-        _kick(metric, gradient, step / 2, momentum, chain.spare)
-        for left in range(n_steps, -1, -1):
+        _kick(metric, gradient, step * _OUTER_KICK, momentum, chain.spare)
+        for left in range(n_steps - 1, -1, -1):
             _drift(metric, momentum, step, trial, chain.spare)
             there = log_density(problem, work, trial, left == 0)
             if there == -np.inf:
                 break
-            _kick(metric, work.gradient, step if left else step / 2, momentum, chain.spare)
+            kick = 2 - 2 * _OUTER_KICK if left % 2 else _OUTER_KICK * (2 if left else 1)
+            _kick(metric, work.gradient, step * kick, momentum, chain.spare)
         log_ratio = energy - (dot(momentum, momentum) / 2 - there)
         chance = np.exp(min(log_ratio, 0.0)) if log_ratio > -np.inf else 0.0
         if uniforms[draw, 2] < chance:

@@ -11,6 +11,7 @@ from rung.core.mixing import rhat_and_ess
 from rung.models.regression.geometry import balanced, curvature_at, find_mode, metric_of
 from rung.models.regression.hamiltonian import MOST_STEPS, Chain, Metric, advance
 from rung.models.regression.problem import Problem, Work, spaced, work_for
+from rung.models.regression.sparse import scatter
 from rung.runtime import parallel, progress
 from rung.runtime.chains import RunSettings
 
@@ -151,7 +152,9 @@ def _started(rng: np.random.Generator, problem: Problem, link: Link, run: RunSet
     for own in rng.spawn(run.n_chains):
         step = np.array([min(1.2 * problem.size**-0.25, 0.5)])
         position, *scratch = map(spaced, [len(mode)] * 3 + [len(problem.information)])
-        position[:] = mode
+        # With every group at its mode, the errors of a step all have one sign, and it must be tiny.
+        scatter(curvature.factor, own.standard_normal(out=position[problem.n_shared :]))
+        position += mode
         members.append((Chain(position, step, *scratch), work_for(problem), own))
     return Team(problem, metric_of(problem, curvature), members, run.n_jobs)
 

@@ -88,6 +88,12 @@ def _solve_each(factor: Factor, vectors: np.ndarray) -> None:
         solve_upper(factor, vectors[k])
 
 
+@compiled
+def scatter(factor: Factor, normals: np.ndarray) -> None:
+    """In place, gives standard normals about the covariance that is the matrix's inverse."""
+    solve_upper(factor, normals)
+
+
 def solve(matrix: sparse.csc_array, factor: Factor, vectors: np.ndarray) -> np.ndarray:
     """To about four digits, for all (vector, entry) at once, by conjugate gradients."""
     solution, residual = np.zeros(vectors.shape), np.array(vectors, order="C")
