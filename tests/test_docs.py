@@ -8,6 +8,7 @@ import matplotlib
 import pytest
 
 from rung.cli import main
+from tests.support import expecting
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -20,6 +21,9 @@ def examples(page):
         yield from [(language, code)] if language == "python" else (("sh", c) for c in commands)
 
 
+# A stack that has converged may say that one member has not. That depends on the draws, which
+# follow the machine's rounding. A fit that has itself not converged is still an error.
+@expecting("Taken alone")
 @pytest.mark.parametrize("page", [p for p in PAGES if any(examples(p))], ids=lambda p: p.name)
 def test_examples_run(page, tmp_path, monkeypatch):
     matplotlib.use("agg")
