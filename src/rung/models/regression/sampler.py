@@ -21,7 +21,7 @@ _WANTED_ESS, _WANTED_OF_MANY = 800, 300
 _MANY_ROWS = 20_000
 _MOST_DRAWS = 8000
 _FREE_WORK, _MOST_FREE = 2e7, 6000
-# Draws are added until they would pass this many rows' gradients, about a minute of one core.
+# Draws are added until they would pass this many rows' gradients, a few minutes of one core.
 _MOST_WORK = 1e10
 # Whole positions are kept for so many draws, or for fewer if they would take more numbers.
 _KEPT_DRAWS, _KEPT_NUMBERS, _FEWEST_KEPT = 1000, 10**7, 200
