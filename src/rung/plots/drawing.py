@@ -87,7 +87,7 @@ def _with_the_rest(ax: Axes, table: pd.DataFrame, noun: str) -> Axes:
         ax.set_xticks([])
     elif n_rest := len(table) - n_shown:
         others = f"{n_rest:,} other {noun}{'s' * (n_rest > 1)}"
-        ax.set_title(f"{others} cannot be told from nothing.", fontsize="small", loc="right")
+        ax.set_title(f"No bar for {others}: not clear enough.", fontsize="small", loc="right")
     ax.set_ylim(max(len(ax.get_yticks()), 3) - 0.4, -0.6)  # One bar alone would fill the axes.
     return ax
 

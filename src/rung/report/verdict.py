@@ -39,7 +39,7 @@ def _drivers(importance: pd.DataFrame, better: bool, grouped: bool) -> Finding:
     question, shown = "What drives it?", importance[importance["clear"]]
     top = shown[shown["importance"] >= shown["importance"].max() / 5][:_MOST_DRIVERS]
     if top.empty:
-        detail = "None has an effect that can be told from nothing."
+        detail = "Allowing for how many are tested, none has an effect that is clear of chance."
         detail += " Inputs that go together can hide each other." * better
         return Finding(question, "No single input stands out.", detail, None)
     moves = ", ".join(f"{row.input}: {100 * row.importance:.1f}" for row in top.itertuples())
