@@ -38,7 +38,7 @@ class SmokeSetup(Setup):
         jobs = [job for job in jobs if job.model != "gpflow"]  # It has an environment of its own.
         for job in jobs:
             if (work, job.model) not in _results:
-                _results[work, job.model] = work(self.data, job)
+                _results[work, job.model] = work(self.data, job) | {"status": "ok"}
         return pd.DataFrame([asdict(job) | _results[work, job.model] for job in jobs])
 
 
