@@ -6,7 +6,8 @@ LOCK := $(BIN)/uv pip compile -q pyproject.toml --universal --python-version 3.1
 SLOW := estimator_checks or test_user_cases or test_docs or test_checkpoints or real_refits \
 	or an_edited_file or test_gate_sampler or (test_proofs and not exact_posterior) \
 	or test_simulations or those_of_the_exact or hme-mars or hme-mcmc or hme-gp or gp-ep \
-	or test_demo or rung.bayes_mars_class
+	or test_demo or rung.bayes_mars_class or a_text_target_without_order \
+	or a_study_on_the_command_line or worker_lost_between_partitions
 
 .PHONY: demo test lint oldest smoke lock
 
