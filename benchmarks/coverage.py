@@ -2,6 +2,7 @@
 
 import warnings
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -47,6 +48,11 @@ def work(data: Path, job: Job) -> Result:
     x, new = rng.random((n_rows, n_inputs)), rng.random((500, n_inputs))
     kind = rung.OrdinalMARS if "ranks" in job.set else rung.MARSClassifier
     model = kind(random_state=0, n_jobs=1).fit(x, rng.multinomial(1, truth(x)).argmax(axis=1))
+    return {"coverage": covered(model, new, truth(new))}
+
+
+def covered(model: Any, new: np.ndarray | pd.DataFrame, truth: np.ndarray) -> float:
+    """The % of the true probabilities of new rows that lie in their 90% intervals."""
     table: pd.DataFrame = model.predict_table(new, interval=0.9)
     low, high = (table.filter(like=end).to_numpy() for end in ("low_", "high_"))
-    return {"coverage": float(100 * np.mean((low <= truth(new)) & (truth(new) <= high)))}
+    return float(100 * np.mean((low <= truth) & (truth <= high)))

@@ -67,6 +67,18 @@ def speed(setup: Setup) -> None:
     show("Rung over the best peer", ratios.rename("ratio").to_frame(), 1)
 
 
+def mixing(setup: Setup) -> None:
+    """Effective draws, R-hat and the gap between seeds of MARS, on easy and hard problems."""
+    from benchmarks import mixing
+
+    problems = setup.run(mixing.jobs(setup.quick), mixing.work, "mixing.jsonl").groupby(
+        "set", sort=False
+    )
+    figures = ["ess_per_s", "worst_ess_per_s", "rhat", "converged", "log_loss", "coverage", "cpu_s"]
+    gaps = problems["proba"].apply(mixing.gaps).unstack()
+    show("Means over the seeds", problems[figures].mean().join(gaps))
+
+
 def timing(setup: Setup) -> None:
     """Wall-clock times of default Friedman fits, and of the first fit after installing."""
     from benchmarks import timing
@@ -129,4 +141,4 @@ def rivals(setup: Setup) -> None:
     )
 
 
-ALL = (core, convergence, speed, timing, coverage, table1, rivals)
+ALL = (core, convergence, speed, mixing, timing, coverage, table1, rivals)
