@@ -22,7 +22,7 @@ if __name__ == "__main__":
     )
     parser.add_argument("--workers", type=int, default=2, help="fits at a time, each on one thread")
     parser.add_argument("--cap", type=float, default=600, help="CPU seconds allowed for one fit")
-    parser.add_argument("--partitions", type=int, help="for table1's slower models, and accuracy")
+    parser.add_argument("--partitions", type=int, help="for table1, accuracy and mixing's seeds")
     parser.add_argument(
         "--store",
         type=Path,

@@ -2,9 +2,12 @@
 
 Each problem is one table, fitted with several seeds. Effective sample sizes and R-hat are those of
 the likeliest class's probability on test rows. A gap is the largest difference, over the classes,
-between two seeds' probabilities for a row.
+between two seeds' probabilities for a row. `said_50` and `said_95` are what the verdict says of it,
+without a second run.
 """
 
+import re
+import tempfile
 import time
 import warnings
 from collections.abc import Callable
@@ -24,6 +27,7 @@ from benchmarks.runner import Job, Result
 from benchmarks.scoring import scores
 
 N_TEST, N_WATCHED = 2000, 200
+_SAID = re.compile(r"by (?:about|under) (\d+(?:\.\d)?)")
 Truth = Callable[[np.ndarray], np.ndarray]
 
 
@@ -77,10 +81,10 @@ QUICK = ("nominal/pima", *list(GENERATED)[:6], "nominal/segment", "nominal/spamb
 LARGE = ("nominal/adult", "friedman 100,000")
 
 
-def jobs(quick: bool) -> list[Job]:
+def jobs(quick: bool, n_seeds: int | None) -> list[Job]:
     """A job's partition is the seed of its fit."""
-    names, n_seeds = (QUICK, 2) if quick else (QUICK + LARGE, 3)
-    return [Job(name, seed, "mars") for name in names for seed in range(n_seeds)]
+    names, usual = (QUICK, 2) if quick else (QUICK + LARGE, 3)
+    return [Job(name, seed, "mars") for seed in range(n_seeds or usual) for name in names]
 
 
 def generate(name: str, table: int = 0) -> Split:
@@ -105,7 +109,10 @@ def work(data: Path, job: Job) -> Result:
     model = build().fit(split.x_train, split.y_train)
     seconds = time.process_time() - start
     new = split.x_test[:N_TEST]
-    p, draws = model.predict_proba(new), model.sample_proba(new[:N_WATCHED])
+    draws = model.sample_proba(new[:N_WATCHED])
+    start = time.process_time()
+    p = model.predict_proba(new)
+    scoring = time.process_time() - start
     draws = draws[:, :, np.arange(draws.shape[2]), p[:N_WATCHED].argmax(axis=1)]
     ess = array_stats.ess(draws, chain_axis=0, draw_axis=1)
     result = {
@@ -115,11 +122,20 @@ def work(data: Path, job: Job) -> Result:
         "converged": model.diagnostics_.converged,
         "log_loss": scores(split.y_test, model.predict_proba(split.x_test))["log_loss"],
         "cpu_s": seconds,
+        "scoring_s": scoring,
+        "file_mb": _megabytes(model),
         "proba": p.round(5).tolist(),
     }
+    result["said_50"], result["said_95"] = map(float, _SAID.findall(model.diagnostics_.verdict))
     if job.set in GENERATED:
         result["coverage"] = coverage.covered(model, new, GENERATED[job.set][2](new.to_numpy()))
     return result
+
+
+def _megabytes(model: rung.MARSClassifier | rung.OrdinalMARS) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        model.save(path := Path(folder) / "model.rung")
+        return path.stat().st_size / 1e6
 
 
 def gaps(probabilities: pd.Series) -> pd.Series:

@@ -71,12 +71,12 @@ def mixing(setup: Setup) -> None:
     """Effective draws, R-hat and the gap between seeds of MARS, on easy and hard problems."""
     from benchmarks import mixing
 
-    problems = setup.run(mixing.jobs(setup.quick), mixing.work, "mixing.jsonl").groupby(
-        "set", sort=False
-    )
+    jobs = mixing.jobs(setup.quick, setup.partitions)
+    problems = setup.run(jobs, mixing.work, "mixing.jsonl").groupby("set", sort=False)
     figures = ["ess_per_s", "worst_ess_per_s", "rhat", "converged", "log_loss", "coverage", "cpu_s"]
+    show("Means over the seeds", problems[[*figures, "scoring_s", "file_mb"]].mean())
     gaps = problems["proba"].apply(mixing.gaps).unstack()
-    show("Means over the seeds", problems[figures].mean().join(gaps))
+    show("Gaps between seeds, in points", gaps.join(problems[["said_50", "said_95"]].mean()), 2)
 
 
 def timing(setup: Setup) -> None:

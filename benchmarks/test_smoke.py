@@ -15,6 +15,7 @@ from benchmarks import (
     contestants,
     datasets,
     libraries,
+    mixing,
     numba_public,
     peers,
     reading,
@@ -77,6 +78,8 @@ def small(monkeypatch):
     quick_ebm = partial(clone, peers.ebm().set_params(outer_bags=1, max_rounds=10))
     monkeypatch.setattr(peers, "ebm", quick_ebm)
     monkeypatch.setitem(peers.ORDERED, "ebm", quick_ebm)
+    for name, (_, *rest) in mixing.GENERATED.items():
+        monkeypatch.setitem(mixing.GENERATED, name, (N_ROWS, *rest))
     monkeypatch.setattr(startup, "N_ROUNDS", 1)
     monkeypatch.setattr(libraries, "N_ROUNDS", 1)
     monkeypatch.setattr(reading, "N_ROUNDS", 1)

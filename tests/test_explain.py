@@ -59,6 +59,16 @@ def test_terms_are_in_original_units():
     assert terms.loc["[job is vet]", "coefficient"] == pytest.approx(2, abs=0.5)
 
 
+def test_useless_inputs_are_seldom_listed_as_terms_of_every_draw():
+    rng = np.random.default_rng(0)
+    x = pd.DataFrame(rng.normal(size=(500, 12)), columns=list("abcdefghijkl"))
+    y = x[list("abcd")].sum(axis=1) + rng.logistic(size=500) > 0
+    terms = rung.mars_terms(rung.MARSClassifier(n_draws=200, random_state=0).fit(x, y), 100)
+    certain = set(terms.loc[terms["inclusion"] == 1, "term"].str.lstrip("(").str[0])
+    # Hinges can stand in for a useful input's slope. A useless one has a chance of one in ten.
+    assert certain & set("abcd") and len(certain - set("abcd")) <= 3
+
+
 def test_gate_tree_confusion_and_calibration():
     model = rung.OrdinalHME(order=ORDER, tree=("low", ("mid", "high"))).fit(X, Y)
     assert rung.gate_tree(model).to_numpy().tolist() == [

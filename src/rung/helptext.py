@@ -48,9 +48,10 @@ _PASSAGES = {
             The most factors in a term. 1 gives an additive model, and "auto" is 3.
         degrees : int, tuple of int or "auto", default="auto"
             The powers that a term may have, from 0 to 5: 0 is a step, and 1 a hinge. "auto" has
-            both, and straight terms with no knot.
+            both, and straight terms with no knot. With this and `max_terms` at "auto", the score
+            also has a linear part.
         coef_prior : {"auto", "laplace", "normal"}, default="auto"
-            The coefficients' prior. "auto" is normal below 2,000 cases, and Laplace from there.
+            The coefficients' prior. "auto" is Laplace below 2,000 cases, and normal from there.
         max_terms : int or "auto", default="auto"
             The limit on terms, over all classes. "auto" is 500 for each score, or fewer on
             tables of over 100,000 rows.
@@ -58,9 +59,11 @@ _PASSAGES = {
             Whether inputs and terms are centred and scaled.
         """,
     "sampling": """
-        sampler : {"surrogate", "holmes"}, default="surrogate"
-            "surrogate" guides its moves by a Gaussian approximation. "holmes" is the random walk
-            of Holmes's program, for which a sweep is a single move. Both have one posterior.
+        sampler : {"auto", "crossing", "surrogate", "holmes"}, default="auto"
+            All have one posterior. "crossing" renews many terms along each Hamiltonian path.
+            "surrogate" guides its moves by a Gaussian approximation. "auto" is the first up to
+            6,000 cases, and the second beyond that, with shared terms or with a low `max_terms`.
+            "holmes" is the random walk of Holmes's program, for which a sweep is a single move.
         step_size : float or "auto", default="auto"
             The step of Holmes's sampler. "auto" tunes it to accept a fifth of the moves.
         n_chains : int, default=4

@@ -1,7 +1,9 @@
 import _thread
 import logging
+import re
 import signal
 import threading
+from itertools import combinations
 
 import arviz_stats
 import numpy as np
@@ -19,7 +21,7 @@ BRIEF = {"n_warmup": 2000, "n_draws": 10_000, "random_state": 0}
 pytestmark = SHORT_RUNS
 
 
-@pytest.mark.parametrize("sampler", ["surrogate", "holmes"])
+@pytest.mark.parametrize("sampler", ["auto", "surrogate", "holmes"])
 @pytest.mark.parametrize(
     "options",
     [
@@ -29,7 +31,7 @@ pytestmark = SHORT_RUNS
     ],
 )
 def test_options_shape_the_terms(sampler, options):
-    length = SHORT if sampler == "surrogate" else BRIEF
+    length = BRIEF if sampler == "holmes" else SHORT
     model = rung.MARSClassifier(**{"random_state": 0} | length | options, sampler=sampler).fit(X, Y)
     draws = fitted_of(model).posterior.stored
     assert model.score(X, Y) > 0.9
@@ -41,7 +43,15 @@ def test_options_shape_the_terms(sampler, options):
         assert draws.coef.shape[1] == (3 if options["shared_terms"] else 1)
 
 
-@pytest.mark.parametrize("option", [{"degrees": ()}, {"n_chains": 0}, {"sampler": "nuts"}])
+@pytest.mark.parametrize(
+    "option",
+    [
+        {"degrees": ()},
+        {"n_chains": 0},
+        {"sampler": "nuts"},
+        {"sampler": "crossing", "shared_terms": True},
+    ],
+)
 def test_a_bad_option_is_named(option):
     with pytest.raises(rung.RungError, match=next(iter(option))):
         rung.MARSClassifier(**option).fit(X, Y)
@@ -124,6 +134,22 @@ def test_by_default_it_samples_until_the_chains_agree():
         verdict.rhat["log_likelihood"], abs=2e-3
     )
     assert arviz_stats.ess(one.to_arviz(x[:2]))["probability"].shape == (2, 3)
+
+
+@pytest.mark.parametrize("n_draws", [10, 200])
+def test_the_verdict_says_how_far_another_seed_moves_predictions(n_draws):
+    x, y = graded_table(600)
+    options = {"order": ORDER, "n_warmup": 50, "n_draws": n_draws}
+    models = [rung.OrdinalMARS(random_state=n, **options).fit(x[:200], y[:200]) for n in range(8)]
+    said = [re.findall(r"by about (\d+(?:\.\d)?)", str(model.diagnostics_)) for model in models]
+    pairs = combinations([model.predict_proba(x[200:]) for model in models], 2)
+    found = np.percentile([100 * np.abs(a - b).max(axis=1) for a, b in pairs], [50, 95])
+    np.testing.assert_allclose(np.array(said, float).mean(axis=0), found, rtol=0.25)
+
+
+def test_a_single_chain_gives_no_figure_for_another_seed():
+    model = rung.MARSClassifier(random_state=0, n_chains=1, n_draws=20).fit(X, Y)
+    assert "Another seed may" in str(model.diagnostics_)
 
 
 def test_the_limits_of_work_and_time_name_their_cures():

@@ -32,13 +32,38 @@ def scaled(problem, column):
     return (column - mean * prior.centred) / (variance + prior.scale_floor) ** prior.scale_power
 
 
-def probabilities(problem, eta, cuts):
-    """`eta` is (..., row, score) and `cuts` is (..., cut)."""
+def probabilities(problem, eta, cuts, noise):
+    """`eta` is (..., row, score), `cuts` is (..., cut) and `noise` is (..., 1)."""
     if problem.rows.family == s.SOFTMAX:
         zeros = np.zeros((*eta.shape[:-1], problem.rows.reference))
-        return special.softmax(np.concatenate([zeros, eta], axis=-1), axis=-1)
-    cdf = special.expit if problem.rows.family == s.ORDINAL_LOGIT else special.ndtr
-    return np.diff(cdf(cuts[..., None, :] - eta), prepend=0, append=1)
+        p = special.softmax(np.concatenate([zeros, eta], axis=-1), axis=-1)
+    else:
+        cdf = special.expit if problem.rows.family == s.ORDINAL_LOGIT else special.ndtr
+        p = np.diff(cdf(cuts[..., None, :] - eta), prepend=0, append=1)
+    return (1 - noise[..., None]) * p + noise[..., None] * problem.prior.noise_shares
+
+
+def scale_of(prior, rate):
+    return {s.NORMAL: rate**-0.5, s.LAPLACE: 1 / rate}[prior.law]
+
+
+def standard_coefficients(prior, uniform):
+    return (stats.norm if prior.law == s.NORMAL else stats.laplace).ppf(uniform)
+
+
+def noise_shares(prior, uniform):
+    return 1 - uniform ** (1 / prior.noise_weight) if prior.noise_weight else 0 * uniform
+
+
+def rate_weight(prior, rate):
+    """What the rate's gamma density is multiplied by."""
+    return np.exp(-prior.scale_penalty * scale_of(prior, rate) ** 2)
+
+
+def linear_columns(problem):
+    """(input, row)"""
+    columns = [scaled(problem, np.nan_to_num(problem.rows.x[i])) for i in problem.linear]
+    return np.reshape(columns, (-1, len(problem.rows.share)))
 
 
 def count_probabilities(prior):
@@ -91,66 +116,81 @@ def draw_from_prior(rng, problem):
     groups = np.split(prior.concentration, np.cumsum([len(prior.knots), problem.max_interaction]))
     choices = [rng.dirichlet(g) if g[0] else np.full(len(g), 1 / len(g)) for g in groups]
     rate = rng.gamma(prior.rate_shape, 1 / prior.rate_rate)
+    while rng.random() > rate_weight(prior, rate):
+        rate = rng.gamma(prior.rate_shape, 1 / prior.rate_rate)
     n_terms = rng.choice(prior.max_terms + 1, p=count_probabilities(prior))
     intercept = rng.normal(0, prior.intercept_precision**-0.5, problem.n_scores)
     eta = np.tile(intercept, (len(problem.rows.share), 1))
+    linear_sd = rng.gamma(prior.linear_shape, 1 / prior.linear_rate) ** -0.5
+    slopes = rng.normal(0, linear_sd, (len(problem.linear), problem.n_scores))
+    eta += linear_columns(problem).T @ slopes
     width, totals, in_first = problem.n_scores // problem.n_blocks, np.zeros(6), 0
     for _ in range(n_terms):
         column, facts = _draw_term(rng, problem, *choices)
         block = rng.integers(problem.n_blocks)
-        coef = (
-            rng.laplace(0, 1 / rate, width) if prior.laplace else rng.normal(0, rate**-0.5, width)
-        )
+        coef = scale_of(prior, rate) * standard_coefficients(prior, rng.random(width))
         eta[:, block * width : (block + 1) * width] += np.outer(column, coef)
         totals, in_first = totals + facts, in_first + (block == 0)
     cuts = np.sort(rng.normal(0, prior.cut_precision**-0.5, n_cuts(problem)))
-    facts = [n_terms, n_terms**2, in_first**2, np.log(rate), *totals, *cuts]
-    return probabilities(problem, eta, cuts), np.array(facts)
+    noise = noise_shares(prior, rng.random(1))
+    facts = [n_terms, n_terms**2, in_first**2, np.log(rate), *noise, *totals, *cuts]
+    return probabilities(problem, eta, cuts, noise), np.array(facts)
 
 
-def facts_of_draws(draws):
-    """Counts of terms, the log rate, totals over terms of their traits, and the cut points."""
+def facts_of_draws(draws, n_linear):
+    """Counts of terms, the log rate, the noise, totals of the terms' traits, and the cut points.
+
+    The first `n_linear` terms of each block are the linear part, and are left out.
+    """
+    count = draws.count - n_linear
+    free = np.concatenate([np.arange(size) >= n_linear for size in draws.count.ravel()])
     used = draws.factors["kind"] != s.UNUSED
     first_input = (used & (draws.factors["input"] == 0)).sum(axis=1)
     traits = [used.sum(axis=1), draws.factors["degree"][:, 0], first_input]
-    n_terms = draws.count.sum(axis=1)
+    n_terms = count.sum(axis=1)
     owner = np.repeat(np.arange(len(draws)), n_terms)
     totals = [
-        np.bincount(owner, trait[draws.term], len(draws))
+        np.bincount(owner, trait[draws.term[free]], len(draws))
         for trait in traits + kind_counts(draws.factors["kind"])
     ]
-    counts = [n_terms, n_terms**2, draws.count[:, 0] ** 2]
-    return np.column_stack([*counts, np.log(draws.trace[:, 1]), *totals, draws.cuts])
+    counts = [n_terms, n_terms**2, count[:, 0] ** 2]
+    return np.column_stack([*counts, np.log(draws.trace[:, 1]), draws.noise, *totals, draws.cuts])
 
 
 def exact_posterior(problem, n_rows, seed):
-    """The probability of each number of terms, and each row's mean probabilities.
+    """The probability of each number of terms, and two moments of each row's probabilities.
 
     For one input and one degree. Every set of terms is listed; the continuous parameters are
     integrated on a scrambled Sobol grid, so that the spread over `seed` gives the error.
     """
     prior, rows = problem.prior, problem.rows
     width = problem.n_scores // problem.n_blocks
-    size = 1 + problem.n_scores + n_cuts(problem) + prior.max_terms * width
-    grid = stats.qmc.Sobol(size, seed=seed).random(2048)
-    rate = stats.gamma.ppf(grid[:, :1], prior.rate_shape) / prior.rate_rate
-    intercept, cuts, coef = np.split(
-        grid[:, 1:], np.cumsum([problem.n_scores, n_cuts(problem)]), axis=1
-    )
+    linear = linear_columns(problem)[:, :n_rows]
+    sizes = [1, 1, 1, problem.n_scores, len(linear) * problem.n_scores, n_cuts(problem)]
+    grid = stats.qmc.Sobol(sum(sizes) + prior.max_terms * width, seed=seed).random(2048)
+    rate, noise, precision, intercept, slopes, cuts, coef = np.split(grid, np.cumsum(sizes), axis=1)
+    rate = stats.gamma.ppf(rate, prior.rate_shape) / prior.rate_rate
+    noise = noise_shares(prior, noise)
+    precision = stats.gamma.ppf(precision, prior.linear_shape) / prior.linear_rate
+    slopes = (special.ndtri(slopes) / np.sqrt(precision)).reshape(len(grid), -1, problem.n_scores)
     intercept = special.ndtri(intercept) * prior.intercept_precision**-0.5
     cuts = np.sort(special.ndtri(cuts)) * prior.cut_precision**-0.5
-    coef = stats.laplace.ppf(coef) / rate if prior.laplace else special.ndtri(coef) / np.sqrt(rate)
+    coef = scale_of(prior, rate) * standard_coefficients(prior, coef)
     mass, mean = np.zeros(prior.max_terms + 1), 0.0
     for terms, prior_mass in _all_sets_of_terms(problem):
-        eta = np.repeat(intercept[:, None], n_rows, axis=1)
+        eta = intercept[:, None] + linear.T @ slopes
         for j, (block, column) in enumerate(terms):
             mine = coef[:, None, j * width : (j + 1) * width]
             eta[:, :, block * width : (block + 1) * width] += column[:n_rows, None] * mine
-        p = probabilities(problem, eta, cuts)
+        p = probabilities(problem, eta, cuts, noise)
         right = p[:, np.arange(n_rows), rows.label[:n_rows].astype(int)]
-        weight = prior_mass * np.prod(right ** rows.weight[:n_rows], axis=1)
+        weight = (
+            prior_mass
+            * rate_weight(prior, rate[:, 0])
+            * np.prod(right ** rows.weight[:n_rows], axis=1)
+        )
         mass[len(terms)] += weight.sum()
-        mean = mean + np.tensordot(weight, p, 1)
+        mean = mean + np.tensordot(weight, np.hstack([p, p**2]), 1)
     return np.concatenate([mass, mean.ravel()]) / mass.sum()
 
 

@@ -9,15 +9,16 @@ from scipy import special, stats
 
 import rung
 from rung.core.data import merged
-from rung.models.mars import likelihood, scales, vector_math
+from rung.models.mars import laws, likelihood, vector_math
 from rung.models.mars.chain import Chain
 from rung.models.mars.draws import pool
-from rung.models.mars.jumps import RIDGE
+from rung.models.mars.guide import RIDGE
 from rung.models.mars.posterior import MarsPosterior
 from rung.models.mars.problem import build_problem
+from rung.models.mars.samplers.choice import SAMPLERS
 from rung.runtime.compiled import USES_INTERNALS
 from tests.mars import reference
-from tests.mars.test_proofs import CASES, NO_STOP, every_case, mixed_inputs
+from tests.mars.test_proofs import CASES, NO_STOP, every_case, every_pair, mixed_inputs
 
 
 def elementwise(function, values):
@@ -36,37 +37,38 @@ def test_vector_functions_are_accurate_to_single_precision():
 @pytest.mark.parametrize("mean", [0.5, 1e12])
 def test_inverse_gaussian_draws(mean):
     rng = np.random.default_rng(0)
-    draws = [scales.inverse_gaussian(rng, mean, 2.0) for _ in range(4000)]
+    draws = [laws.inverse_gaussian(rng, mean, 2.0) for _ in range(4000)]
     law = stats.invgauss(mean / 2, scale=2) if mean < 1 else stats.levy(scale=2)
     assert stats.kstest(draws, law.cdf).pvalue > 1e-3
 
 
-def running_chain(case, sweeps=40):
+def running_chain(case, sampler="surrogate", sweeps=20):
     n_classes, settings = CASES[case]
     rng = np.random.default_rng(0)
-    x = mixed_inputs(rng, 1100)
+    x = mixed_inputs(rng, 1500)
     y = np.argsort(np.argsort(x[:, 0] + rng.normal(size=len(x)))) * n_classes // len(x)
     data = merged(x, y, rng.random(len(x)) + 0.5, np.array([0, 4, 0]), n_classes)
-    chain = Chain(rng, build_problem(data, settings))
+    chain = Chain(rng, build_problem(data, settings), SAMPLERS[sampler])
     chain.advance(sweeps, NO_STOP)
     return data, chain
 
 
 @numba.njit
-def whole_log_likelihood(rows, setup, point, cuts):
-    return likelihood.whole_log_likelihood(rows, setup, point, cuts, 1.0)
+def whole_log_likelihood(rows, prior, setup, point, cuts, noise):
+    return likelihood.whole_log_likelihood(rows, prior, setup, point, cuts, noise)
 
 
 @every_case
 def test_likelihood_and_its_slope(case):
     data, chain = running_chain(case)
-    problem, point, n = chain.problem, chain.space.point, len(data.y)
+    problem, (state, point, _, setup), n = chain.problem, chain.sampler.space, len(data.y)
+    noise = np.array([0.02])
 
     def by_row(eta):
-        p = reference.probabilities(problem, eta, chain.state.cuts)
+        p = reference.probabilities(problem, eta, state.cuts, noise)
         return data.weight * np.log(p[np.arange(n), data.y])
 
-    value = whole_log_likelihood(problem.rows, chain.space.scratch.rows, point, chain.state.cuts)
+    value = whole_log_likelihood(problem.rows, problem.prior, setup, point, state.cuts, noise[0])
     eta = point.eta[:, :n].T.astype(float)
     assert value == pytest.approx(by_row(eta).sum(), abs=2e-3)
     for slope, step in zip(point.slope, 1e-5 * np.eye(problem.n_scores), strict=True):
@@ -74,15 +76,14 @@ def test_likelihood_and_its_slope(case):
         np.testing.assert_allclose(slope[:n], numeric, atol=1e-4)
 
 
-@every_case
-def test_stored_draws_predict_what_the_chain_held(case):
-    data, chain = running_chain(case)
+@every_pair
+def test_stored_draws_predict_what_the_chain_held(case, sampler):
+    data, chain = running_chain(case, sampler)
     problem = chain.problem
-    posterior = MarsPosterior(
-        problem.inputs, pool([chain.draws]), problem.rows.family, data.n_classes, 1
-    )
-    eta = chain.space.point.eta[:, : len(data.y)].T.astype(float)
-    expected = reference.probabilities(problem, eta, chain.state.cuts)
+    form = (problem.rows.family, data.n_classes, 1, problem.prior.noise_shares)
+    posterior = MarsPosterior(problem.inputs, pool([chain.draws]), *form)
+    eta = chain.sampler.space.point.eta[:, : len(data.y)].T.astype(float)
+    expected = reference.probabilities(problem, eta, chain.state.cuts, chain.state.noise)
     np.testing.assert_allclose(posterior.draws(data.x)[0, -1], expected, rtol=1e-3, atol=1e-6)
 
 
@@ -90,19 +91,21 @@ def test_stored_draws_predict_what_the_chain_held(case):
 def test_updates_keep_the_surrogate_exact(case):
     _, chain = running_chain(case)
     chain.end_warmup()
-    chain.advance(45, NO_STOP)
-    k = chain.state.size[-1]
+    chain.advance(25, NO_STOP)
+    k, guide, sketch = chain.state.size[-1], chain.sampler.guide, chain.sampler.sketch
+    assert sketch.row.shape[1] < len(chain.problem.rows.weight)
     columns = chain.state.columns[-1, :k].astype(float)
-    gram = columns * chain.space.guide.curvature[-1] @ columns.T * np.where(np.eye(k), RIDGE, 1)
-    np.testing.assert_allclose(chain.space.guide.gram[-1, :k, :k], gram, rtol=1e-4, atol=1e-3)
-    curvature = chain.space.guide.gram[-1, :k, :k] + np.diag(chain.state.precision[-1, :k])
-    np.testing.assert_allclose(
-        chain.space.guide.covariance[-1, :k, :k] @ curvature, np.eye(k), atol=1e-5
-    )
+    sampled = columns[:, sketch.row[-1]] * sketch.root[-1]
+    gram = sampled @ sampled.T * np.where(np.eye(k), RIDGE, 1)
+    np.testing.assert_allclose(guide.gram[-1, :k, :k], gram, rtol=1e-4, atol=1e-3)
+    np.testing.assert_allclose(guide.pull[-1, :k], columns @ guide.response[-1], atol=1e-2)
+    curvature = guide.gram[-1, :k, :k] + np.diag(guide.precision[-1, :k])
+    np.testing.assert_allclose(guide.covariance[-1, :k, :k] @ curvature, np.eye(k), atol=1e-5)
 
 
-def test_draws_do_not_depend_on_batches():
-    (_, whole), (_, pieces) = running_chain("per-class", 30), running_chain("per-class", 1)
+@pytest.mark.parametrize("sampler", SAMPLERS)
+def test_draws_do_not_depend_on_where_a_run_pauses(sampler):
+    (_, whole), (_, pieces) = (running_chain("per-class", sampler, n) for n in (30, 1))
     for until in (2, 9, 10, 30):
         pieces.advance(until, NO_STOP)
     np.testing.assert_array_equal(whole.draws.coef, pieces.draws.coef)
@@ -115,7 +118,7 @@ def test_loops_over_rows_use_vector_instructions(name):
     function, rows = getattr(likelihood, name), np.ones((8, 64), np.float32)
     sums, row = np.zeros(8), rows[0]
     arguments = {"project": (rows, 8, 0, row, sums), "combine": (rows, sums, 8, 0, row)}.get(
-        name, tuple(rows[:5])
+        name, tuple(rows[:6])
     )
     options = {"pipeline_class": rung.runtime.linking.KernelCompiler} if USES_INTERNALS else {}
     kernel = numba.njit(error_model="numpy", **options)(lambda *given: function(*given))

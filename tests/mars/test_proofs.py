@@ -1,4 +1,4 @@
-"""Both samplers draw from the posterior that docs/mars.md states."""
+"""Every sampler draws from the posterior that docs/mars.md states."""
 
 import itertools
 import os
@@ -19,30 +19,36 @@ from rung.models.mars.chain import Chain
 from rung.models.mars.draws import pool
 from rung.models.mars.posterior import MarsPosterior
 from rung.models.mars.problem import MarsSettings, build_problem
+from rung.models.mars.samplers.choice import SAMPLERS
+from rung.models.mars.state import NORMAL
 from tests.mars import reference
 from tests.support import assert_same_means, mean_and_error
 
 NO_STOP = np.zeros(1, np.uint8)
 CASES = {
-    "binary": (2, MarsSettings(laplace=False)),
-    "binary-laplace": (2, MarsSettings(laplace=True)),
-    "per-class": (3, MarsSettings(shared_terms=False, laplace=True)),
-    "shared": (3, MarsSettings(shared_terms=True, laplace=False)),
-    "logit": (3, MarsSettings(link=LOGIT, laplace=False)),
-    "probit": (4, MarsSettings(link=PROBIT, laplace=True)),
+    "binary": (2, MarsSettings()),
+    "binary-normal": (2, MarsSettings(law=NORMAL)),
+    "per-class": (3, MarsSettings(shared_terms=False)),
+    "shared": (3, MarsSettings(shared_terms=True)),
+    "logit": (3, MarsSettings(link=LOGIT, law=NORMAL)),
+    "probit": (4, MarsSettings(link=PROBIT)),
     "holmes": (3, MarsSettings(holmes=True)),
 }
 every_case = pytest.mark.parametrize("case", CASES)
-both_samplers = pytest.mark.parametrize("holmes", [False, True], ids=["surrogate", "holmes"])
+# Crossing needs a single coefficient for each term.
+PAIRS = [pair for pair in itertools.product(CASES, SAMPLERS) if pair != ("shared", "crossing")]
+every_pair = pytest.mark.parametrize(("case", "sampler"), PAIRS)
 
 
 def narrowed(problem, **more):
     """The same problem with few terms and modest scales, so that short chains can cover it."""
     counts = {} if problem.prior.count_slope == 1 else {"count_base": 2.0, "count_slope": 0.3}
     scales = {"rate_shape": 6.0, "rate_rate": 4.0, "intercept_precision": 1.0, "cut_precision": 0.5}
-    return replace(
-        problem, prior=problem.prior._replace(**counts | scales | {"max_terms": 6} | more)
-    )
+    scales |= {"linear_shape": 3.0, "linear_rate": 1.0}
+    if problem.prior.noise_weight:
+        scales |= {"noise_weight": 6.0, "scale_penalty": 4.0 * bool(problem.prior.scale_penalty)}
+    prior = problem.prior._replace(**counts | scales | {"max_terms": 6} | more)
+    return replace(problem, prior=prior, usual_terms=0)
 
 
 def mixed_inputs(rng, n):
@@ -70,26 +76,29 @@ def summary(p, facts):
     return np.column_stack([first, first**2, first[:, 0] * p[:, 3, -1], facts])
 
 
-def warmed(problem, holmes, seed):
-    chain = Chain(np.random.default_rng(seed), problem, holmes)
+def warmed(problem, sampler, seed):
+    chain = Chain(np.random.default_rng(seed), problem, SAMPLERS[sampler])
     chain.set_thinning(50)
-    chain.advance(5000 if holmes else 200, NO_STOP)
+    chain.advance(5000 if sampler == "holmes" else 200, NO_STOP)
     chain.end_warmup()
     return chain
 
 
 def sample(chain, n_draws):
-    thin = 100 if chain.holmes else 2
+    thin = {"holmes": 100, "surrogate": 2, "crossing": 1}[chain.sampler.name]
     chain.set_thinning(thin)
-    chain.advance(chain.sweeps + n_draws * thin, NO_STOP)
+    for half in filter(None, (n_draws // 2, n_draws - n_draws // 2)):
+        if chain.sampler.name == "surrogate":  # Exact jumps and batches take turns.
+            share = chain.sampler.batch.dials["step"]
+            share[:] = np.where(share < 0.4, 0.5, 0)
+        chain.advance(chain.sweeps + half * thin, NO_STOP)
 
 
 def results(chain, x):
     problem, draws = chain.problem, pool([chain.draws])
-    posterior = MarsPosterior(
-        problem.inputs, draws, problem.rows.family, len(problem.rows.class_weight), 1
-    )
-    return posterior.draws(x)[0], reference.facts_of_draws(draws)
+    shares = problem.prior.noise_shares
+    posterior = MarsPosterior(problem.inputs, draws, problem.rows.family, len(shares), 1, shares)
+    return posterior.draws(x)[0], reference.facts_of_draws(draws, len(problem.linear))
 
 
 def with_own_weights(problem, scale):
@@ -98,26 +107,25 @@ def with_own_weights(problem, scale):
     return replace(problem, rows=rows)
 
 
-@every_case
-@both_samplers
-def test_without_data_the_chain_returns_the_prior(case, holmes):
+@every_pair
+def test_without_data_the_chain_returns_the_prior(case, sampler):
     problem, x, expected = unlabelled(case)
-    chain = warmed(with_own_weights(problem, 0), holmes, seed=3)
+    chain = warmed(with_own_weights(problem, 0), sampler, seed=3)
     sample(chain, 10_000)
     assert_same_means(summary(*results(chain, x)), *expected)
 
 
-@every_case
-@both_samplers
-def test_gewekes_joint_distribution(case, holmes):
+@every_pair
+def test_gewekes_joint_distribution(case, sampler):
     """Drawing labels from the state, and the state given them, must leave the prior alone."""
     problem, x, expected = unlabelled(case)
     problem = with_own_weights(problem, 1)
     rows, n_classes, rng = problem.rows, CASES[case][0], np.random.default_rng(4)
-    chain = warmed(problem, holmes, seed=5)
+    chain = warmed(problem, sampler, seed=5)
     for _ in range(5000):
-        eta = chain.space.point.eta[:, : len(x)].T.astype(float)
-        counts = rng.multinomial(1, reference.probabilities(problem, eta, chain.state.cuts))
+        eta = chain.sampler.space.point.eta[:, : len(x)].T.astype(float)
+        p = reference.probabilities(problem, eta, chain.state.cuts, chain.state.noise)
+        counts = rng.multinomial(1, p)
         rows.weight[: len(x) * n_classes], rows.class_weight[:] = counts.T.ravel(), counts.sum(0)
         sample(chain, 1)
     assert_same_means(summary(*results(chain, x)), *expected)
@@ -131,23 +139,23 @@ def enumerable(case):
     size = 1 if case == "per-class" else 2
     problem = build_problem(data, replace(settings, max_interaction=size, degrees=(1,)))
     knots = np.ascontiguousarray(problem.prior.knots[:, [0, -1]])
-    problem = narrowed(problem, max_terms=2, knots=knots)
+    problem = replace(narrowed(problem, max_terms=2, knots=knots, n_fixed=2), linear=(0,))
     grids = [reference.exact_posterior(problem, len(data.x), seed) for seed in range(10)]
     return problem, data.x, mean_and_error(grids, len(grids))
 
 
-@pytest.mark.parametrize("case", [case for case in CASES if case != "holmes"])
-@both_samplers
-def test_exact_posterior(case, holmes):
+@pytest.mark.parametrize(("case", "sampler"), [pair for pair in PAIRS if pair[0] != "holmes"])
+def test_exact_posterior(case, sampler):
     problem, x, expected = enumerable(case)
-    chain = warmed(problem, holmes, seed=6)
+    chain = warmed(problem, sampler, seed=6)
     sample(chain, 20_000)
     p, facts = results(chain, x)
-    assert_same_means(np.hstack([facts[:, :1] == np.arange(3), p.reshape(len(p), -1)]), *expected)
+    p = p.reshape(len(p), -1)
+    assert_same_means(np.hstack([facts[:, :1] == np.arange(3), p, p**2]), *expected)
 
 
 @every_case
-def test_the_two_samplers_agree(case):
+def test_the_samplers_agree(case):
     n_classes, settings = CASES[case]
     rng = np.random.default_rng(7)
     x = mixed_inputs(rng, 40)
@@ -157,21 +165,31 @@ def test_the_two_samplers_agree(case):
     problem = narrowed(build_problem(data, settings), max_terms=12)
     # Holmes's chains linger in one mode, so batches of a single chain would understate the error.
     # Here each of the fifty batches is a chain of its own.
-    summaries = {False: [], True: []}
-    for holmes, seed in itertools.product(summaries, range(50)):
-        chain = warmed(problem, holmes, seed)
+    summaries = {sampler: [] for name, sampler in PAIRS if name == case}
+    for sampler, seed in itertools.product(summaries, range(50)):
+        chain = warmed(problem, sampler, seed)
         sample(chain, 600)
-        summaries[holmes].append(summary(*results(chain, x))[300:])
-    assert_same_means(np.vstack(summaries[False]), *mean_and_error(np.vstack(summaries[True])))
+        summaries[sampler].append(summary(*results(chain, x))[300:])
+    expected = mean_and_error(np.vstack(summaries.pop("holmes")))
+    for found in summaries.values():
+        assert_same_means(np.vstack(found), *expected)
 
 
-def test_a_wrong_acceptance_ratio_is_caught(tmp_path):
-    """A copy of the package that forgets to undo its screen must fail the exact test."""
+@pytest.mark.parametrize(
+    ("sampler", "file", "right", "wrong"),
+    [
+        ("surrogate", "batches.py", "there - here + guessed", "there - here"),
+        ("crossing", "crossing.py", "dot(path.speed, path.speed, k) / 2", "0.0"),
+    ],
+    ids=["surrogate", "crossing"],
+)
+def test_a_wrong_acceptance_ratio_is_caught(tmp_path, sampler, file, right, wrong):
+    """A copy of the package that leaves a term out of the ratio must fail the exact test."""
     shutil.copytree(Path(rung.__file__).parent, tmp_path / "rung")
-    source = tmp_path / "rung/models/mars/jumps.py"
-    assert source.read_text().count(" + log_screen_ratio") == 1
-    source.write_text(source.read_text().replace(" + log_screen_ratio", ""))
-    code = "from tests.mars.test_proofs import test_exact_posterior as t; t('binary', False)"
+    source = tmp_path / "rung/models/mars/moves" / file
+    assert source.read_text().count(right) == 1
+    source.write_text(source.read_text().replace(right, wrong))
+    code = f"from tests.mars.test_proofs import test_exact_posterior as t; t('binary', {sampler!r})"
     paths = os.pathsep.join([str(tmp_path), str(Path(__file__).parents[2])])
     run = subprocess.run(
         [sys.executable, "-c", code], env=os.environ | {"PYTHONPATH": paths}, capture_output=True

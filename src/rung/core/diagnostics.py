@@ -83,8 +83,38 @@ def probability_mixing(draws: np.ndarray) -> tuple[float, float]:
     return float(np.quantile(rhat, 0.95, method="higher")), float(np.quantile(ess, 0.05))
 
 
-def sampled(traces: Mapping[str, np.ndarray], cure: str) -> Diagnostics:
-    """The verdict on chains. It rests on the probabilities, which are what the user takes away."""
+def seed_gap(draws: np.ndarray) -> tuple[float, float]:
+    """How far a run with another seed would move a typical row, and the worst twentieth of rows.
+
+    `draws` is (chain, draw, row, class), of independent chains. Two chains then differ by the root
+    of their number times as much as two whole runs do, however slowly they mix. A row moves as far
+    as its class that moves most.
+    """
+    means = draws.mean(axis=1)
+    first, second = np.triu_indices(len(means), 1)
+    gaps = np.abs(means[first] - means[second]).max(axis=2) / np.sqrt(len(means))
+    return float(np.median(gaps)), float(np.quantile(gaps, 0.95))
+
+
+def _cost_in_words(draws: np.ndarray) -> str:
+    typical, worst = (100 * gap for gap in seed_gap(draws))
+    return (
+        f"Another seed would move a typical prediction by {_rounded(typical)} points of "
+        f"probability, and the worst twentieth by {_rounded(worst)}."
+    )
+
+
+def _rounded(points: float) -> str:
+    return "under 0.1" if points < 0.05 else f"about {points:.{int(points < 2.95)}f}"
+
+
+def sampled(
+    traces: Mapping[str, np.ndarray], cure: str, draws: np.ndarray | None = None
+) -> Diagnostics:
+    """The verdict on chains. It rests on the probabilities, which are what the user takes away.
+
+    Where the chains are all that a seed changes, give the `draws` that `seed_gap` takes.
+    """
     worst, fewest = probability_mixing(traces["probability"])
     rhat, ess = {"probability": worst}, {"probability": fewest}
     for name, trace in traces.items():
@@ -93,16 +123,17 @@ def sampled(traces: Mapping[str, np.ndarray], cure: str) -> Diagnostics:
     converged = worst <= RHAT_LIMIT and fewest >= ESS_LIMIT
     figures = f"R-hat {worst:.3f} and {fewest:,.0f} effective draws for the worst rows"
     stored = {**traces, "probability": traces["probability"].astype(np.float32)}
+    cost = _cost_in_words(draws) if draws is not None and len(draws) > 1 else ""
     if converged:
         who = "chains" if len(traces["probability"]) > 1 else "two halves of the chain"
-        verdict = f"Converged: the {who} agree on the predicted probabilities ({figures})."
+        verdict = f"Converged: the {who} agree on the predicted probabilities ({figures}). {cost}"
     else:
+        cost = cost or "Another seed may give other probabilities and intervals."
         verdict = (
             f"Not converged: the predicted probabilities have {figures}; at most {RHAT_LIMIT} and "
-            f"at least {ESS_LIMIT} are needed. Another seed may give other probabilities and "
-            f"intervals. {cure}"
+            f"at least {ESS_LIMIT} are needed. {cost} {cure}"
         )
-    return Diagnostics(converged, verdict, rhat=rhat, ess=ess, traces=stored)
+    return Diagnostics(converged, verdict.strip(), rhat=rhat, ess=ess, traces=stored)
 
 
 def watched_rows(rng: np.random.Generator, x: np.ndarray, n_rows: int = 96) -> np.ndarray:

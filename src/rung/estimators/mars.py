@@ -12,7 +12,7 @@ from rung.estimators.bayesian import BayesianClassifier
 from rung.helptext import documented
 from rung.models.mars.model import MarsModel
 from rung.models.mars.problem import MarsSettings
-from rung.models.mars.state import MAX_DEGREE
+from rung.models.mars.state import LAPLACE, MAX_DEGREE, NORMAL
 from rung.runtime.files import PathLike
 from rung.tables.costs import Costs
 from rung.tables.labels import Labels, Order
@@ -44,14 +44,20 @@ class _MARS(BayesianClassifier):
             self._own_settings(),
             max_interaction=options.whole_or_auto("max_interaction", self.max_interaction, 1, 20),
             degrees=_degrees(self.degrees),
-            laplace=None if coef_prior == "auto" else coef_prior == "laplace",
+            law={"laplace": LAPLACE, "normal": NORMAL}.get(coef_prior),
             max_terms=options.whole_or_auto("max_terms", self.max_terms, 1, 100_000),
             standardize=options.one_of("standardize", self.standardize, True, False),
         )
+        sampler = options.one_of("sampler", self.sampler, "auto", "crossing", "surrogate", "holmes")
+        if sampler == "crossing" and settings.shared_terms:
+            raise RungError(
+                'sampler="crossing" needs terms of one class each. Leave sampler at "auto", or '
+                "leave shared_terms out."
+            )
         seconds = self.max_seconds
         run = replace(
             options.run(self),
-            holmes=options.one_of("sampler", self.sampler, "surrogate", "holmes") == "holmes",
+            sampler=sampler,
             step_size=options.positive_or_auto("step_size", self.step_size),
             max_seconds=None if seconds is None else options.positive("max_seconds", seconds),
         )
@@ -113,7 +119,7 @@ class MARSClassifier(_MARS):
         max_terms: int | str = "auto",
         standardize: bool = True,
         prior: str = "auto",
-        sampler: str = "surrogate",
+        sampler: str = "auto",
         step_size: float | str = "auto",
         n_chains: int = 4,
         n_warmup: int | str = "auto",
@@ -234,7 +240,7 @@ class OrdinalMARS(_MARS):
         coef_prior: str = "auto",
         max_terms: int | str = "auto",
         standardize: bool = True,
-        sampler: str = "surrogate",
+        sampler: str = "auto",
         step_size: float | str = "auto",
         n_chains: int = 4,
         n_warmup: int | str = "auto",

@@ -17,6 +17,8 @@ from rung.version import __version__
 
 # These may change between two tries at one fit, since no draw depends on them.
 _INCIDENTAL = ("checkpoint", "costs", "max_seconds", "n_jobs", "progress")
+# Raise this whenever a sampler changes what it saves, so that older checkpoints are not resumed.
+_LAYOUT = 2
 
 
 def fit_resumably(
@@ -54,4 +56,4 @@ def _key(estimator: BaseEstimator, training: Training) -> str:
         data.n_bands,
         training.labels.values,
     )
-    return str(joblib.hash((__version__, type(estimator).__name__, options, rows)))[:16]
+    return str(joblib.hash((__version__, _LAYOUT, type(estimator).__name__, options, rows)))[:16]

@@ -21,7 +21,8 @@ def mars_terms(model: Explainable, n_terms: int = 20) -> pd.DataFrame:
     """The kinds of term that carry most of a MARS model, in the columns' own units.
 
     Terms come and go between draws, so those that differ only in their knots are one kind, shown
-    at its median knots. A stack gives those of its heaviest MARS member. A pipeline's terms are
+    at its median knots. The linear part is in every draw, so a term of it is shown only if 95% of
+    them agree on its sign. A stack gives those of its heaviest MARS member. A pipeline's terms are
     over the columns that its steps make, which a warning says.
 
     Parameters

@@ -76,7 +76,7 @@ _FACTOR_KINDS = {
     5: state.SUBSET,
 }
 # A subset has 48 bits, of which the last stands for all later categories.
-_FACTOR = np.dtype(
+FACTOR = np.dtype(
     [
         ("subset", "<i8"),
         ("input", "<i4"),
@@ -105,7 +105,11 @@ def _copied_factors(factors: np.ndarray, dtype: np.dtype[Any], backwards: bool) 
     return out
 
 
-def _read_factors(factors: np.ndarray) -> np.ndarray:
+def stored_factors(factors: np.ndarray) -> np.ndarray:
+    return _copied_factors(factors, FACTOR, backwards=True)
+
+
+def read_factors(factors: np.ndarray) -> np.ndarray:
     require(np.isin(factors["kind"], list(_FACTOR_KINDS)).all(), "a factor is of no known kind")
     return _copied_factors(factors, state.FACTOR, backwards=False)
 
@@ -142,12 +146,7 @@ _LEVELS = Array(
     to_stored=lambda levels: _recoded(levels, _FEATURE_LEVELS, backwards=True),
     from_stored=lambda levels: _recoded(levels, _FEATURE_LEVELS, backwards=False),
 )
-_FACTORS = Array(
-    _FACTOR,
-    2,
-    to_stored=lambda factors: _copied_factors(factors, _FACTOR, backwards=True),
-    from_stored=_read_factors,
-)
+_FACTORS = Array(FACTOR, 2, to_stored=stored_factors, from_stored=read_factors)
 
 # Estimators and their options
 
@@ -214,12 +213,12 @@ _MARS_INPUTS = (
     }),
     Record("Category", Category, {"source": COUNT, "recode": VECTOR, "shares": VECTOR}),
 )
-_DRAWS = Record("Draws", Draws, {
+DRAWS = Record("Draws", Draws, {
     "factors": _FACTORS, "term": Array("i4", 1), "coef": Array("f4", 2), "count": Array("i4", 2),
     "intercept": MATRIX, "cuts": MATRIX, "trace": MATRIX,
 })
 MARS: Record = Record("MarsPosterior", MarsPosterior, {
-    "inputs": TupleOf(OneOf(lambda: _MARS_INPUTS)), "stored": _DRAWS, "family": _FAMILIES,
+    "inputs": TupleOf(OneOf(lambda: _MARS_INPUTS)), "stored": DRAWS, "family": _FAMILIES,
     "n_classes": COUNT, "n_chains": COUNT,
 })
 
@@ -230,14 +229,14 @@ _BASES = (
     }),
     Record("RawInputs", RawInputs, {}),
 )
-_GATES = (
+GATES = (
     Record("GaussianGate", GaussianWeights, {"mean": VECTOR, "root": MATRIX, "seed": COUNT}),
     Record("SampledGate", SampledWeights, {"weights": MATRIX}),
 )
-_MODEL_GATE = Record("ModelGate", BinaryPosterior, {"model": _POSTERIOR, "n_tree_draws": COUNT},
+MODEL_GATE = Record("ModelGate", BinaryPosterior, {"model": _POSTERIOR, "n_tree_draws": COUNT},
                     renamed={"model": "posterior"})
 TREE: Record = Record("TreePosterior", TreePosterior, {
-    "basis": OneOf(lambda: _BASES), "gates": TupleOf(OneOf(lambda: (*_GATES, _MODEL_GATE))),
+    "basis": OneOf(lambda: _BASES), "gates": TupleOf(OneOf(lambda: (*GATES, MODEL_GATE))),
     "nodes": Array("i8", 2), "share": VECTOR, "holds": Array(bool, 3), "log_evidence": NUMBER,
 })
 

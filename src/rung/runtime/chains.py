@@ -23,7 +23,7 @@ class RunSettings:
     A length of None is chosen by the stopping rule, whose limit of work `effort` multiplies.
     """
 
-    holmes: bool = False
+    sampler: str = "auto"
     step_size: float | None = None
     n_chains: int = 4
     n_warmup: int | None = None

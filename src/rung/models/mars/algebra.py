@@ -109,9 +109,9 @@ def multiply(matrix: np.ndarray, vector: np.ndarray, k: int, out: np.ndarray) ->
 
 @inner
 def factorise(
-    gram: np.ndarray, precision: np.ndarray, boost: float, k: int, lower: np.ndarray
+    gram: np.ndarray, precision: np.ndarray, n_fixed: int, boost: float, k: int, lower: np.ndarray
 ) -> float:
-    """Cholesky factor of gram + diag(precision), the terms' precisions times `boost`.
+    """Cholesky factor of gram + diag(precision), with all but `n_fixed` of those times `boost`.
 
     Returns the log determinant of the factor.
     """
@@ -123,7 +123,7 @@ def factorise(
             for m in range(j):
                 total -= row[m] * other[m]
             row[j] = total / other[j]
-        prior = precision[i] * (boost if i else 1.0)
+        prior = precision[i] * (boost if i >= n_fixed else 1.0)
         row[i] = math.sqrt(prior + max(gram[i, i] - dot(row, row, i), 0.0))
         log_determinant += math.log(row[i])
     return log_determinant

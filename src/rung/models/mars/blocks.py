@@ -13,8 +13,9 @@ def scores_of(count: np.ndarray, coef: np.ndarray, block: int) -> tuple[int, int
 
 
 @inlined
-def total_terms(count: np.ndarray) -> int:
+def total_terms(count: np.ndarray, n_fixed: int) -> int:
+    """In all blocks, without the fixed slots."""
     total = 0
     for block in range(len(count)):
-        total += count[block] - 1
+        total += count[block] - n_fixed
     return total

@@ -5,28 +5,23 @@ from dataclasses import asdict
 
 import numpy as np
 
-from rung.core.data import blocks
 from rung.models.mars import start
 from rung.models.mars import state as s
 from rung.models.mars.columns import restore_columns
 from rung.models.mars.draws import Draws, concatenate
-from rung.models.mars.holmes import run_steps
-from rung.models.mars.jumps import RIDGE
 from rung.models.mars.problem import Problem
 from rung.models.mars.recording import store_draw
-from rung.models.mars.sweep import run_sweeps
-from rung.models.mars.workspace import Workspace, allocate, empty_record
+from rung.models.mars.samplers.base import Sampler
+from rung.models.mars.samplers.choice import SAMPLERS
+from rung.models.mars.workspace import empty_record
 from rung.runtime.checkpoints import Arrays, generator_state, nested, restored_generator, under
 
-_JUMPS_PER_TERM = 1.5
 _MOST_DRAWS_A_CALL = 256
-# How much of the running sums of curvature outlives each rebuilding of the surrogate.
-_MEMORY = 0.3
-_PLAIN_FIELDS = ("holmes", "warming", "next_rebuild", "summed_to", "n_summed")
+_SPARE_SLOTS = 8
 
 
 class Chain:
-    """`holmes` picks the sampler; `step_size` is that of Holmes's, or None to tune it.
+    """`step_size` is that of Holmes's sampler, or None to tune it.
 
     The draws depend on the sweep counts at which `set_thinning` and `end_warmup` are called, but
     not on how `advance` is called in between.
@@ -36,57 +31,50 @@ class Chain:
         self,
         rng: np.random.Generator,
         problem: Problem,
-        holmes: bool = False,
+        kind: type[Sampler],
         step_size: float | None = None,
-        space: Workspace | None = None,
+        earlier: Sampler | None = None,
     ) -> None:
-        self.rng, self.problem, self.holmes = rng, problem, holmes
+        self.rng, self.problem = rng, problem
         self.cursor = np.array([0, 0, 0, 0, 0, 1, 1])
-        self.warming = True
-        self.next_rebuild, self.summed_to, self.n_summed = 1, 0, 1.0
-        self.space = space or start.without_terms(problem)
-        self.tuning = start.first_tuning(problem, self.space, holmes, step_size)
+        self.warming, self.next_adaptation = True, 1
+        carried = None if earlier is None else _carried_over(earlier, problem)
+        self.sampler = carried or kind(problem, problem.prior.n_fixed + _SPARE_SLOTS)
+        if carried is None:
+            start.without_terms(problem, self.sampler.space)
+        self.sampler.begin(rng, step_size)
         self.parts = [Draws(*empty_record(problem, self.cursor, 0, 0)[1:])]
-        if not holmes:
-            self.rebuild_guide()
 
     def on_more_rows(self, problem: Problem) -> "Chain":
         """A chain that begins its warm-up where this one is."""
-        chain = Chain(self.rng, problem, space=start.carried_over(problem, self.space))
-        # The moves that change every score must shrink with the posterior.
-        shrunk = np.sqrt(self.problem.rows.class_weight.sum() / problem.rows.class_weight.sum())
-        chain.tuning.step[:] = self.tuning.step
-        chain.tuning.step[[s.STRETCH, s.CUTS]] *= shrunk
-        return chain
+        return Chain(self.rng, problem, type(self.sampler), earlier=self.sampler)
 
     def snapshot(self) -> Arrays:
-        """Views of all that `restored` needs. Columns are left out: the terms give them again."""
-        space = self.space.arrays()
-        del space["state.columns"]
+        """Views of all that `restored` needs."""
+        plain = [self.sampler.name, self.warming, self.next_adaptation]
         return {
             "rng": generator_state(self.rng),
             "cursor": self.cursor,
-            "plain": np.array(json.dumps({name: getattr(self, name) for name in _PLAIN_FIELDS})),
-            **nested("space", space),
-            **nested("tuning", self.tuning._asdict()),
+            "plain": np.array(json.dumps(plain)),
+            **nested("sampler", self.sampler.arrays()),
             **nested("draws", asdict(self.draws)),
         }
 
     @classmethod
     def restored(cls, problem: Problem, snapshot: Arrays) -> "Chain":
         chain = cls.__new__(cls)
-        vars(chain).update(json.loads(str(snapshot["plain"])))
+        name, chain.warming, chain.next_adaptation = json.loads(str(snapshot["plain"]))
         chain.problem, chain.rng = problem, restored_generator(snapshot["rng"])
-        chain.cursor, chain.tuning = snapshot["cursor"], s.Tuning(**under("tuning", snapshot))
-        chain.parts = [Draws(**under("draws", snapshot))]
-        space = under("space", snapshot)
-        chain.space = allocate(problem, space["state.factors"].shape[1], space)
+        chain.cursor, chain.parts = snapshot["cursor"], [Draws(**under("draws", snapshot))]
+        arrays = under("sampler", snapshot)
+        chain.sampler = SAMPLERS[name](problem, arrays["state.factors"].shape[1])
+        chain.sampler.fill(arrays)
         restore_columns(problem.rows.x, chain.state)
         return chain
 
     @property
     def state(self) -> s.State:
-        return self.space.state
+        return self.sampler.space.state
 
     @property
     def sweeps(self) -> int:
@@ -100,20 +88,18 @@ class Chain:
     def advance(self, until: int, stop: np.ndarray) -> None:
         """Runs to `until` sweeps in all, or until `stop[0]` is set."""
         while True:
-            rebuilding = self.warming and not self.holmes
-            self._run(min(until, self.next_rebuild) if rebuilding else until, stop)
-            if rebuilding and self.sweeps == self.next_rebuild:
-                self.rebuild_guide()
-                self.next_rebuild += 1 + self.next_rebuild // 2
+            self._run(min(until, self.next_adaptation) if self.warming else until, stop)
+            if self.warming and self.sweeps == self.next_adaptation:
+                self.sampler.adapt(self.rng)
+                self.next_adaptation += 1 + self.next_adaptation // 2
             if self.sweeps >= until or stop[0]:
                 return
 
     def end_warmup(self) -> None:
         """Freezes all that adapts, and forgets the draws so far."""
-        if not self.holmes:
-            self.rebuild_guide()
+        self.sampler.adapt(self.rng)
+        self.sampler.freeze()
         self.warming = False
-        self.tuning.gain[:] = self.tuning.outcomes[:] = 0
         self.keep(slice(0))
 
     def set_thinning(self, thin: int) -> None:
@@ -135,55 +121,38 @@ class Chain:
         self.keep(slice(0))
         self.set_thinning(0)
         record = empty_record(self.problem, self.cursor, 1, int(self.state.size.sum()))
-        store_draw(self.state, self.space.point.coef, np.nan, record)
+        store_draw(self.state, self.sampler.space.point.coef, np.nan, record)
         self._collect(record)
 
-    def work_per_sweep(self) -> float:
-        """An estimate in multiply-adds. The constants stand for the costs of calls."""
-        n_rows, k = len(self.problem.rows.weight), self.state.size
-        width = self.problem.n_scores // self.problem.n_blocks
-        if self.holmes:
-            return 8000.0 + n_rows * (12 * width + 10 * self.problem.n_scores)
-        per_jump = 15_000 + 10 * n_rows + width * (n_rows * (k + 5) + 3 * k**2 + 5000)
-        return float(np.sum((self.tuning.n_jumps + 10) * per_jump))
-
-    def rebuild_guide(self) -> None:
-        """Makes the surrogate from the recent mean curvature, and sizes the sweep to the terms."""
-        sums, guide = self.tuning.row_sums, self.space.guide
-        self.n_summed += self.sweeps - self.summed_to
-        guide.curvature[:], guide.response[:] = sums / np.float32(self.n_summed)
-        sums *= _MEMORY
-        self.summed_to, self.n_summed = self.sweeps, self.n_summed * _MEMORY
-        for score, gram in enumerate(guide.gram):
-            block = score * self.problem.n_blocks // self.problem.n_scores
-            k = self.state.size[block]
-            gram[:k, :k] = guide.pull[score, :k] = 0
-            for part in blocks(sums.shape[2], 1, cells=4096):
-                columns = self.state.columns[block, :k, part]
-                weighted = columns * np.sqrt(guide.curvature[score, part])
-                gram[:k, :k] += weighted @ weighted.T
-                guide.pull[score, :k] += columns @ guide.response[score, part]
-            gram[range(k), range(k)] *= RIDGE
-        self.tuning.n_jumps[:] = np.maximum(start.MIN_JUMPS, _JUMPS_PER_TERM * self.state.size)
-
     def _run(self, until: int, stop: np.ndarray) -> None:
-        problem, needed = self.problem, self.state.size + self.tuning.n_jumps
-        if needed.max() >= self.space.slots:
-            self.space = allocate(problem, int(1.25 * needed.max()) + 8, self.space.arrays())
+        needed = self.state.size + self.sampler.growth()
+        if needed.max() >= self.sampler.space.slots:
+            old, k = self.sampler, self.state.size.max()
+            self.sampler = type(old)(self.problem, int(1.25 * needed.max()) + _SPARE_SLOTS)
+            self.sampler.fill(old.arrays())
+            self.state.columns[:, :k] = old.space.state.columns[:, :k]
         n_draws = min(_MOST_DRAWS_A_CALL, 1 + (until - self.sweeps) // self.cursor[s.THIN])
         n_entries = int(n_draws * self.state.size.sum() + needed.sum())
-        record = empty_record(problem, self.cursor, n_draws, n_entries)
-        state, point, trial, guide, scratch = self.space
-        shared = (self.rng, problem.rows, problem.prior, state, point, trial)
-        if self.holmes:
-            run_steps(*shared, scratch, self.tuning, record, until, stop)
-        else:
-            run_sweeps(*shared, guide, scratch, self.tuning, record, until, stop)
+        record = empty_record(self.problem, self.cursor, n_draws, n_entries)
+        self.sampler.run(self.rng, record, until, stop)
         self._collect(record)
 
     def _collect(self, record: s.Record) -> None:
         draws, entries, terms = self.cursor[[s.N_DRAWS, s.N_ENTRIES, s.N_NEW_TERMS]]
-        sizes = (terms, entries, entries, draws, draws, draws, draws)
+        sizes = (terms, entries, entries, *[draws] * 5)
         self.parts.append(Draws(*(a[:n].copy() for a, n in zip(record[1:], sizes, strict=True))))
         self.cursor[s.FIRST_ID] += terms
         self.cursor[[s.N_DRAWS, s.N_ENTRIES, s.N_NEW_TERMS]] = 0
+
+
+def _carried_over(old: Sampler, problem: Problem) -> Sampler | None:
+    """With the terms, coefficients and step sizes reached on fewer rows, if the prior allows."""
+    new = type(old)(problem, old.space.slots)
+    arrays = old.arrays()
+    new.fill({name: a for name, a in arrays.items() if name.startswith(("state.", "point.coef"))})
+    # The moves that change every score must shrink with the posterior.
+    shrunk = np.sqrt(old.problem.rows.class_weight.sum() / problem.rows.class_weight.sum())
+    for mine, theirs in zip(new.dials(), old.dials(), strict=True):
+        shrinks = np.isin(mine["name"], (b"cut_points", b"stretch", b"crossing"))
+        mine["step"] = theirs["step"] * np.where(shrinks, shrunk, 1)
+    return new if start.fill_in(problem, new.space) else None

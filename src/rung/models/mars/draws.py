@@ -1,7 +1,7 @@
 """Sampled terms and coefficients, stored compactly."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 
 import numpy as np
 
@@ -20,6 +20,8 @@ class Draws:
     intercept: np.ndarray  # (draw, score)
     cuts: np.ndarray  # (draw, cut)
     trace: np.ndarray  # (draw, 2): log likelihood and rate.
+    # (draw,): the share of noisy labels. Files of formats 1 to 4 leave it empty.
+    noise: np.ndarray = field(default_factory=lambda: np.empty(0))
 
     def __len__(self) -> int:
         return len(self.count)
@@ -29,8 +31,9 @@ class Draws:
         kept = np.zeros(len(self), dtype=bool)
         kept[which] = True
         entries = np.repeat(kept, self.count.sum(axis=1))
-        per_draw = (array[kept] for array in (self.count, self.intercept, self.cuts, self.trace))
-        return Draws(self.factors, self.term[entries], self.coef[entries], *per_draw)
+        per_draw = (self.count, self.intercept, self.cuts, self.trace, self.noise)
+        taken = (array[kept] for array in per_draw)
+        return Draws(self.factors, self.term[entries], self.coef[entries], *taken)
 
     def used_terms(self) -> np.ndarray:
         used = np.zeros(len(self.factors), dtype=bool)

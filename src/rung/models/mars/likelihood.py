@@ -1,8 +1,8 @@
 """The log likelihood and its slope in the scores, in single precision.
 
-Two arrays of rows set a likelihood up. For ranks they hold each row's lower and upper cut point.
-For one class against the rest they hold each row's sign, and the log-sum-exp of the other scores.
-The joint softmax overwrites them.
+A share of the labels is noise, so a row's probability is `(1 - noise) (p + floor)`. A `Setup`
+holds each row's floor, with its cut points or what the other scores add. Factors that no score
+changes are left to `constant_term`.
 """
 
 import math
@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from rung.models.mars.algebra import CHUNK, combine, fill, project
-from rung.models.mars.state import ORDINAL_LOGIT, SOFTMAX, Point, Rows
+from rung.models.mars.state import ORDINAL_LOGIT, SOFTMAX, Point, Prior, Rows, Setup, State
 from rung.models.mars.vector_math import (
     HALF,
     ONE,
@@ -23,53 +23,62 @@ from rung.models.mars.vector_math import (
 from rung.runtime.compiled import inner
 
 FAR = 1e6
-_TINY = np.float32(1e-30)
+# Even without noise no row is taken as less likely than this, so that its log is safe.
+_LEAST_FLOOR = 1e-16
 _NORMAL_PEAK = np.float32(1 / np.sqrt(2 * np.pi))
 Array = np.ndarray
 
 
 @inner
-def _binary(weight: Array, sign: Array, offset: Array, eta: Array, slope: Array) -> float:
+def _binary(
+    weight: Array, sign: Array, offset: Array, floor: Array, eta: Array, slope: Array
+) -> float:
     total = ZERO
     for i in range(len(weight)):
         margin = sign[i] * (eta[i] - offset[i])
         tail = exp_negative(-abs(margin))
-        total -= weight[i] * (log_positive(ONE + tail) + larger(-margin, ZERO))
-        slope[i] = weight[i] * sign[i] * (tail if margin > ZERO else ONE) / (ONE + tail)
+        larger_side = ONE / (ONE + tail)
+        mass = (ONE if margin > ZERO else tail) * larger_side + floor[i]
+        total += weight[i] * log_positive(mass)
+        slope[i] = weight[i] * sign[i] * tail * larger_side * larger_side / mass
     return float(total)
 
 
 @inner
-def _ordinal_logit(weight: Array, lower: Array, upper: Array, eta: Array, slope: Array) -> float:
-    """F(u) - F(l) = F(u) F(-l) (1 - exp(l - u)). The last factor is left to `gap_term`."""
+def _ordinal_logit(
+    weight: Array, lower: Array, upper: Array, floor: Array, eta: Array, slope: Array
+) -> float:
+    """F(u) - F(l) = F(u) F(-l) (1 - exp(l - u)). The last factor is left to `constant_term`."""
     total = ZERO
     for i in range(len(weight)):
         above, below = eta[i] - lower[i], upper[i] - eta[i]
         a, b = exp_negative(-abs(above)), exp_negative(-abs(below))
-        both = (ONE + a) * (ONE + b)
-        total -= weight[i] * (log_positive(both) + larger(-above, ZERO) + larger(-below, ZERO))
+        both = ONE / ((ONE + a) * (ONE + b))
+        p = (ONE if above > ZERO else a) * (ONE if below > ZERO else b) * both
+        total += weight[i] * log_positive(p + floor[i])
         up = (a if above > ZERO else ONE) * (ONE + b)
         down = (b if below > ZERO else ONE) * (ONE + a)
-        slope[i] = weight[i] * (up - down) / both
+        slope[i] = weight[i] * (up - down) * both * p / (p + floor[i])
     return float(total)
 
 
 @inner
-def _ordinal_probit(weight: Array, lower: Array, upper: Array, eta: Array, slope: Array) -> float:
+def _ordinal_probit(
+    weight: Array, lower: Array, upper: Array, floor: Array, eta: Array, slope: Array
+) -> float:
     total = ZERO
     for i in range(len(weight)):
-        # Reflected, the interval is (-far, near). Where it lies wholly in the tail, the density
-        # at its near end is taken out as a factor.
+        # Reflected, the interval is (-far, near), so that a mass in the tail is not rounded away.
         above, below = eta[i] - lower[i], upper[i] - eta[i]
         near, far = (above, below) if above < below else (below, above)
-        taken_out = HALF * near * near if near < ZERO else ZERO
-        at_near = exp_negative(taken_out - HALF * near * near)
-        at_far = exp_negative(taken_out - HALF * far * far)
+        at_near, at_far = exp_negative(-HALF * near * near), exp_negative(-HALF * far * far)
         near_tail = at_near * scaled_normal_tail(abs(near))
-        mass = (near_tail if near < ZERO else ONE - near_tail) - at_far * scaled_normal_tail(far)
-        mass = larger(mass, _TINY)
-        total += weight[i] * (log_positive(mass) - taken_out)
-        push = weight[i] * _NORMAL_PEAK * (at_near - at_far) / larger(mass, np.float32(1e-7))
+        p = (near_tail if near < ZERO else ONE - near_tail) - at_far * scaled_normal_tail(far)
+        mass = larger(p, ZERO) + floor[i]
+        total += weight[i] * log_positive(mass)
+        push = (
+            weight[i] * _NORMAL_PEAK * (at_near - at_far) / larger(mass, np.float32(1e-7) * at_near)
+        )
         slope[i] = push if above < below else -push
     return float(total)
 
@@ -98,91 +107,121 @@ def _log_sum_exp(
 
 
 @inner
-def _softmax(rows: Rows, setup: Array, point: Point, start: int, stop: int) -> float:
-    weight, label, norm = rows.weight[start:stop], rows.label[start:stop], setup[1, start:stop]
-    own = setup[0, start:stop]
-    _log_sum_exp(point.eta, rows.reference, -1, start, norm, own)
-    fill(own, 0.0, len(own))
+def _own_score(rows: Rows, eta: Array, start: int, out: Array) -> None:
+    """Overwrites `out` with the score of each row's own class, for rows from `start`."""
+    fill(out, 0.0, len(out))
+    label = rows.label[start:]
+    for score in range(len(eta)):
+        values, code = eta[score, start:], np.float32(score + rows.reference)
+        for i in range(len(out)):
+            out[i] += values[i] if label[i] == code else ZERO
+
+
+@inner
+def _softmax(rows: Rows, setup: Setup, point: Point, start: int, stop: int) -> float:
+    """Overwrites the setup's first two arrays."""
+    weight, label, floor = rows.weight[start:stop], rows.label[start:], setup.floor[start:]
+    trust, norm = setup.lower[start:stop], setup.upper[start:stop]
+    _log_sum_exp(point.eta, rows.reference, -1, start, norm, trust)
+    _own_score(rows, point.eta, start, trust)
+    total = ZERO
+    for i in range(len(weight)):
+        p = exp_negative(trust[i] - norm[i])
+        total += weight[i] * log_positive(p + floor[i])
+        trust[i] = weight[i] * p / (p + floor[i])
     for score in range(len(point.eta)):
         eta, slope = point.eta[score, start:], point.slope[score, start:]
         code = np.float32(score + rows.reference)
         for i in range(len(weight)):
             mine = ONE if label[i] == code else ZERO
-            own[i] += mine * eta[i]
-            slope[i] = weight[i] * (mine - exp_negative(eta[i] - norm[i]))
-    total = ZERO
-    for i in range(len(weight)):
-        total += weight[i] * (own[i] - norm[i])
+            slope[i] = trust[i] * (mine - exp_negative(eta[i] - norm[i]))
     return float(total)
 
 
 @inner
 def log_likelihood(
-    rows: Rows, setup: Array, point: Point, first: int, last: int, start: int, stop: int
+    rows: Rows, setup: Setup, point: Point, first: int, last: int, start: int, stop: int
 ) -> float:
     """Of rows `start` to `stop`, as scores `first` to `last` vary. Overwrites their slopes."""
     total = 0.0
     for a in range(start, stop, CHUNK):
         b = min(a + CHUNK, stop)
-        weight, one, two = rows.weight[a:b], setup[0, a:b], setup[1, a:b]
+        weight, floor = rows.weight[a:b], setup.floor[a:b]
+        lower, upper = setup.lower[a:b], setup.upper[a:b]
         eta, slope = point.eta[first, a:b], point.slope[first, a:b]
         if last - first > 1:
             total += _softmax(rows, setup, point, a, b)
         elif rows.family == SOFTMAX:
-            total += _binary(weight, one, two, eta, slope)
+            total += _binary(weight, lower, upper, floor, eta, slope)
         elif rows.family == ORDINAL_LOGIT:
-            total += _ordinal_logit(weight, one, two, eta, slope)
+            total += _ordinal_logit(weight, lower, upper, floor, eta, slope)
         else:
-            total += _ordinal_probit(weight, one, two, eta, slope)
+            total += _ordinal_probit(weight, lower, upper, floor, eta, slope)
     return total
 
 
 @inner
-def against_rest(rows: Rows, setup: Array, eta: Array, score: int) -> None:
-    """Sets the likelihood up for one score, with the others held."""
-    sign, code = setup[0], np.float32(score + rows.reference)
-    _log_sum_exp(eta, rows.reference, score, 0, setup[1], sign)
+def _gap_factor(rows: Rows, cuts: Array, label: int) -> float:
+    between = rows.family == ORDINAL_LOGIT and 0 < label < len(cuts)
+    return -math.expm1(cuts[label - 1] - cuts[label]) if between else 1.0
+
+
+@inner
+def set_up(rows: Rows, prior: Prior, setup: Setup, cuts: Array, noise: float, label: int) -> None:
+    """Sets the likelihood up for the rows of one class."""
+    start, stop = rows.class_start[label], rows.class_start[label + 1]
+    floor = noise / (1 - noise) * prior.noise_shares[label] + _LEAST_FLOOR
+    lower, upper = 2.0 * label - 1, 0.0
+    if rows.family != SOFTMAX:
+        lower, upper = cuts[label - 1] if label else -FAR, cuts[label] if label < len(cuts) else FAR
+    fill(setup.lower[start:], lower, stop - start)
+    fill(setup.upper[start:], upper, stop - start)
+    fill(setup.floor[start:], floor / _gap_factor(rows, cuts, label), stop - start)
+
+
+@inner
+def set_up_block(
+    rows: Rows, prior: Prior, state: State, setup: Setup, point: Point, block: int
+) -> None:
+    """Sets the likelihood up for one block, with any others held. Spoils the block's slope."""
+    for label in range(len(rows.class_weight)):
+        set_up(rows, prior, setup, state.cuts, state.noise[0], label)
+    if len(state.size) == 1:
+        return
+    sign, others, floor, own = setup.lower, setup.upper, setup.floor, point.slope[block]
+    code = np.float32(block + rows.reference)
+    _log_sum_exp(point.eta, rows.reference, block, 0, others, sign)
+    _own_score(rows, point.eta, 0, own)
     for i in range(len(sign)):
-        sign[i] = ONE if rows.label[i] == code else -ONE
+        # A row of another class takes only its own share of what this class leaves.
+        mine = rows.label[i] == code
+        floor[i] /= exp_negative(ZERO if mine else own[i] - others[i])
+        sign[i] = ONE if mine else -ONE
 
 
 @inner
-def place_cut(rows: Rows, setup: Array, cut: int, value: float) -> None:
-    """Sets the likelihood up with cut point `cut` at `value`."""
-    start, middle, stop = (
-        rows.class_start[cut],
-        rows.class_start[cut + 1],
-        rows.class_start[cut + 2],
-    )
-    fill(setup[1, start:], value, middle - start)
-    fill(setup[0, middle:], value, stop - middle)
-
-
-@inner
-def gap_term(rows: Rows, cuts: Array, stretch: float) -> float:
-    """The part of the ordinal logit likelihood that depends on the cut points alone."""
+def constant_term(rows: Rows, cuts: Array, noise: float) -> float:
+    """The part of the log likelihood that depends on the cut points and the noise alone."""
     total = 0.0
-    if rows.family == ORDINAL_LOGIT:
-        for rank in range(1, len(cuts)):
-            gap = stretch * (cuts[rank] - cuts[rank - 1])
-            total += rows.class_weight[rank] * math.log(-math.expm1(-gap))
+    for label in range(len(rows.class_weight)):
+        total += rows.class_weight[label] * math.log((1 - noise) * _gap_factor(rows, cuts, label))
     return total
 
 
 @inner
 def whole_log_likelihood(
-    rows: Rows, setup: Array, point: Point, cuts: Array, stretch: float
+    rows: Rows, prior: Prior, setup: Setup, point: Point, cuts: Array, noise: float
 ) -> float:
-    """Of all rows and scores, with the cut points multiplied by `stretch`."""
-    for cut in range(len(cuts)):
-        place_cut(rows, setup, cut, stretch * cuts[cut])
+    """Of all rows and scores. It leaves the likelihood set up for `cuts` and `noise`."""
+    for label in range(len(rows.class_weight)):
+        set_up(rows, prior, setup, cuts, noise, label)
     total = log_likelihood(rows, setup, point, 0, len(point.eta), 0, len(rows.weight))
-    return total + gap_term(rows, cuts, stretch)
+    return total + constant_term(rows, cuts, noise)
 
 
 @inner
 def evaluate(
-    rows: Rows, setup: Array, columns: Array, k: int, point: Point, first: int, last: int
+    rows: Rows, setup: Setup, columns: Array, k: int, point: Point, first: int, last: int
 ) -> float:
     """The log likelihood of a block's coefficients. Overwrites the rest of `point`."""
     total, n_rows = 0.0, len(rows.weight)

@@ -15,6 +15,7 @@ from rung.models.mars.problem import (
     MarsSettings,
     build_problem,
     expected_terms,
+    linear_inputs,
     most_terms,
 )
 from rung.models.mars.state import FACTOR
@@ -44,7 +45,8 @@ class MarsModel(SamplingModel):
         n_blocks = 1 if settings.shared_terms else n_scores
         most = settings.max_terms / n_blocks if settings.max_terms else most_terms(data)
         k = min(2 * expected_terms(data, n_inputs), most)
-        chain = 4 * n_rows * (n_blocks * k + 8 * n_scores + 3) + 32 * n_scores * (2.5 * k) ** 2
+        k += len(linear_inputs(data.n_levels, n_rows, settings))
+        chain = 4 * n_rows * (n_blocks * k + 10 * n_scores + 3) + 32 * n_scores * (2.5 * k) ** 2
         n_draws: float = MOST_DRAWS
         # Beside max_seconds, a vast n_draws only means "until the time is up".
         if run.n_draws and run.thin and not run.max_seconds:

@@ -1,6 +1,6 @@
 """The sampled posterior of a MARS model."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -31,13 +31,14 @@ class Places(NamedTuple):
 
 @dataclass(frozen=True)
 class MarsPosterior(Posterior):
-    """`stored` holds the chains one after another."""
+    """`stored` holds the chains one after another. A noisy label is drawn by `noise_shares`."""
 
     inputs: tuple[Input, ...]
     stored: Draws
     family: int
     n_classes: int
     n_chains: int
+    noise_shares: np.ndarray = field(default_factory=lambda: np.empty(0))
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -82,6 +83,9 @@ class MarsPosterior(Posterior):
         check_array("the intercepts", d.intercept, (n_draws, n_scores))
         check_rising("the cut points", d.cuts, (n_draws, 0 if unordered else n_classes - 1))
         check_shape("the trace", d.trace, (n_draws, 2))
+        if len(d.noise) or len(self.noise_shares):
+            check_array("the shares of noisy labels", d.noise, (n_draws,), 0, 1)
+            check_array("the classes of noisy labels", self.noise_shares, (n_classes,), 1e-300, 1)
 
     def _check_factors(self) -> None:
         factors = self.stored.factors
@@ -109,13 +113,17 @@ class MarsPosterior(Posterior):
         values = transform(self.inputs, x, _ROW_MULTIPLE)
         n_places = int(places.place.max(initial=0)) + 1
         stored = (d.factors, d.term, np.ascontiguousarray(d.coef.T), d.count, d.intercept, d.cuts)
+        noise = d.noise if len(d.noise) else np.zeros(len(d))
+        shares = self.noise_shares if len(d.noise) else np.zeros(self.n_classes)
+        floors = np.outer(noise.reshape(n_out, -1).sum(axis=1), shares)[:, :, None]
+        trust = (1 - noise).astype(np.float32)
         for part in blocks(len(x), 1, cells=_TILE):
             tile = np.ascontiguousarray(values[:, part.start : part.start + _TILE])
             size = tile.shape[1]
             columns = aligned(n_places, size)
             work = aligned(self.n_classes + 2, size)
-            sums = np.zeros((n_out, self.n_classes, size))
-            replay(tile, *stored, self.family, *places, columns, work, sums)
+            sums = np.repeat(floors, size, axis=2)
+            replay(tile, *stored, trust, self.family, *places, columns, work, sums)
             sums = sums[:, :, : part.stop - part.start]
             sums /= sums.sum(axis=1, keepdims=True)
             out[:, part] = sums.transpose(0, 2, 1)

@@ -50,6 +50,7 @@ def replay(
     count: np.ndarray,
     intercept: np.ndarray,
     cuts: np.ndarray,
+    trust: np.ndarray,
     family: int,
     place: np.ndarray,
     fresh: np.ndarray,
@@ -59,6 +60,7 @@ def replay(
 ) -> None:
     """Adds each draw's probabilities to `out`, which is (draw, class, row) or (1, class, row).
 
+    Each draw's are multiplied by its `trust`, the share of labels that are not noise.
     `coef` is (score of the block, entry). `place` and `fresh` are from `place_terms`.
     """
     width, n_classes, entry = len(coef), out.shape[1], 0
@@ -77,9 +79,9 @@ def replay(
             entry += k
         target = out[draw if len(out) > 1 else 0]
         if family == SOFTMAX:
-            _add_softmax(work, n_scores, target)
+            _add_softmax(work, n_scores, trust[draw], target)
         else:
-            _add_ordinal(work, cuts[draw], family == ORDINAL_PROBIT, target)
+            _add_ordinal(work, cuts[draw], family == ORDINAL_PROBIT, trust[draw], target)
 
 
 @inner
@@ -99,7 +101,7 @@ def _add_columns(
 
 
 @inner
-def _add_softmax(work: np.ndarray, n_scores: int, out: np.ndarray) -> None:
+def _add_softmax(work: np.ndarray, n_scores: int, trust: np.float32, out: np.ndarray) -> None:
     n_classes, size = out.shape
     top, total = work[n_classes], work[n_classes + 1]
     if n_scores < n_classes:
@@ -116,11 +118,13 @@ def _add_softmax(work: np.ndarray, n_scores: int, out: np.ndarray) -> None:
             total[i] += values[i]
     for c in range(n_classes):
         for i in range(size):
-            out[c, i] += work[c, i] / total[i]
+            out[c, i] += trust * work[c, i] / total[i]
 
 
 @inner
-def _add_ordinal(work: np.ndarray, cuts: np.ndarray, probit: bool, out: np.ndarray) -> None:
+def _add_ordinal(
+    work: np.ndarray, cuts: np.ndarray, probit: bool, trust: np.float32, out: np.ndarray
+) -> None:
     """Each cumulative probability is split into 0 or 1 and a small tail, so neither end rounds."""
     n_classes, size = out.shape
     eta, tail = work[n_classes - 1], work[0]
@@ -141,5 +145,6 @@ def _add_ordinal(work: np.ndarray, cuts: np.ndarray, probit: bool, out: np.ndarr
         for i in range(size):
             whole, signed = (ONE, -tail[i]) if cut > eta[i] else (ZERO, tail[i])
             between = signed - tail_before[i]
-            target[i] += larger(between + ONE if whole > whole_before[i] else between, _LEAST)
+            between += ONE if whole > whole_before[i] else ZERO
+            target[i] += trust * larger(between, _LEAST)
             whole_before[i], tail_before[i] = whole, signed

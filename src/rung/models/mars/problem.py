@@ -8,7 +8,16 @@ import numpy as np
 from rung.core.data import Data
 from rung.core.links import LOGIT, PROBIT, Link
 from rung.models.mars.inputs import Input, knot_table, learn_inputs, transform
-from rung.models.mars.state import ORDINAL_LOGIT, ORDINAL_PROBIT, SOFTMAX, STRAIGHT, Prior, Rows
+from rung.models.mars.state import (
+    LAPLACE,
+    NORMAL,
+    ORDINAL_LOGIT,
+    ORDINAL_PROBIT,
+    SOFTMAX,
+    STRAIGHT,
+    Prior,
+    Rows,
+)
 
 FAMILIES: dict[Link | None, int] = {None: SOFTMAX, LOGIT: ORDINAL_LOGIT, PROBIT: ORDINAL_PROBIT}
 # Whole vector registers, four at a time, so that no loop over rows has a slow remainder.
@@ -17,9 +26,22 @@ MAX_INTERACTION = 3
 # Dirichlet concentrations: of one factor, two, and so on; of each degree; and of all inputs.
 _SIZE_WEIGHTS = (6.0, 6.0, 2.0)
 _DEGREE_WEIGHTS = {STRAIGHT: 2.0, 0: 3.0, 1: 5.0}
-_INPUT_WEIGHT, _LEAST_INPUT_WEIGHT = 15.0, 0.5
-# A normal prior mixes faster. From this many rows on, heavier tails predict enough better to pay.
-_LAPLACE_FROM_ROWS = 2000
+_INPUT_WEIGHT, _LEAST_INPUT_WEIGHT = 5.0, 0.5
+# The probabilities drift ever more slowly as terms outnumber these weights, so the weights grow
+# with the expected terms. Those of the inputs start late, since small tables gain most by them.
+_TERMS_PER_FORM_WEIGHT, _FIRM_INPUTS_FROM, _INPUT_WEIGHT_PER_TERM = 35, 70, 0.7
+# A large table rejects terms in useless inputs, so firm weights would leave it few and strong ones.
+_LARGE_TABLE, _INPUT_WEIGHT_PER_TERM_IF_LARGE = 10_000, 0.2
+_TERMS_FACTOR, _COUNT_SHAPE = 3.5, 50
+# The root of the summed squares of a score's coefficients seldom lies outside these. Many cases can
+# push through the ceiling, so theirs is lower.
+_LEAST_SIZE, _MOST_SIZE_OF_FEW, _MOST_SIZE_OF_MANY = 0.1, 8.0, 4.0
+# Rows times columns, beyond which memory bounds the expected terms and rules out a linear part.
+_USUAL_CELLS = 5e6
+_MOST_LINEAR_INPUTS = 100
+_LINEAR_SHAPE, _LINEAR_VARIANCE = 1.0, 0.5
+_NOISE_WEIGHT = 300.0
+_MANY_CASES = 2000
 
 
 @dataclass(frozen=True)
@@ -27,13 +49,15 @@ class MarsSettings:
     """The form of the model and its prior. Without a `link`, the classes are unordered.
 
     Any other None is filled in from the default prior, or with `holmes` from Holmes's program.
+    A `plain` model has no label noise, and no penalty on large coefficients.
     """
 
     link: Link | None = None
     holmes: bool = False
     max_interaction: int | None = None
     degrees: tuple[int, ...] | None = None
-    laplace: bool | None = None
+    law: int | None = None
+    plain: bool = False
     shared_terms: bool = False
     max_terms: int | None = None
     standardize: bool = True
@@ -49,7 +73,12 @@ class Problem:
     n_scores: int
     n_blocks: int
     max_interaction: int
-    first_rate: float
+    usual_terms: int  # In a block, by the prior.
+    linear: tuple[int, ...]  # The inputs of the linear part.
+
+    @property
+    def n_cuts(self) -> int:
+        return 0 if self.rows.family == SOFTMAX else len(self.rows.class_weight) - 1
 
     def on_every(self, stride: int) -> "Problem":
         """With every `stride`-th row of each class. Their order within a class is random."""
@@ -75,19 +104,24 @@ def build_problem(data: Data, settings: MarsSettings) -> Problem:
     if holmes:
         max_interaction = max(1, min(max_interaction, len(inputs)))
     degrees = settings.degrees or ((1,) if holmes else tuple(_DEGREE_WEIGHTS))
-    laplace = settings.laplace
-    if laplace is None:
-        laplace = holmes or bool(data.weight.sum() >= _LAPLACE_FROM_ROWS)
+    n_levels = np.array([each.n_levels for each in inputs], int)
+    linear = linear_inputs(n_levels, len(data.y), settings)
     n_choices = len(inputs) + max_interaction + len(degrees)
     prior = Prior(
         knots=knot_table(inputs, rows.x, data.weight, at_rows=holmes),
-        n_levels=np.array([each.n_levels for each in inputs], int),
+        n_levels=n_levels,
         has_missing=np.isnan(rows.x).any(axis=1),
         degrees=np.array(degrees),
         concentration=np.zeros(n_choices),
-        laplace=laplace,
+        law=LAPLACE if settings.law is None else settings.law,
         rate_shape=0.1,
         rate_rate=0.001,
+        scale_penalty=0.0,
+        n_fixed=1 + len(linear),
+        linear_shape=_LINEAR_SHAPE,
+        linear_rate=_LINEAR_SHAPE * _LINEAR_VARIANCE / max(len(linear), 1),
+        noise_weight=0.0,
+        noise_shares=(data.class_weight + 0.5) / (data.class_weight + 0.5).sum(),
         count_base=1.0,
         count_slope=1.0,
         max_terms=(settings.max_terms or 500) if inputs else 0,
@@ -100,14 +134,23 @@ def build_problem(data: Data, settings: MarsSettings) -> Problem:
     )
     if not holmes:
         prior = _default_prior(prior, settings, data, n_blocks, max_interaction)
-    first_rate = 10.0 if holmes else 3.0
-    return Problem(inputs, rows, prior, n_scores, n_blocks, max_interaction, first_rate)
+    usual = int(min(expected_terms(data, len(inputs)), prior.max_terms // n_blocks))
+    return Problem(inputs, rows, prior, n_scores, n_blocks, max_interaction, usual, linear)
+
+
+def linear_inputs(n_levels: np.ndarray, n_rows: int, settings: MarsSettings) -> tuple[int, ...]:
+    """None where an option says which terms there may be or how many, or where it is too big."""
+    numbers = tuple(np.flatnonzero(n_levels == 0).tolist())
+    shaped = settings.holmes or settings.degrees or settings.max_terms or not settings.standardize
+    return (
+        () if shaped or len(numbers) > min(_MOST_LINEAR_INPUTS, _USUAL_CELLS / n_rows) else numbers
+    )
 
 
 def expected_terms(data: Data, n_inputs: int) -> float:
     """The prior mean for one score. Many small terms mix best, but their columns take memory."""
-    wanted = 2.2 * (min(data.weight.sum(), 10_000) * min(n_inputs, 100)) ** (1 / 3)
-    return float(np.clip(wanted, 12, max(40, 5e6 / len(data.y))))
+    wanted = _TERMS_FACTOR * (min(data.weight.sum(), 10_000) * min(n_inputs, 100)) ** (1 / 3)
+    return float(np.clip(wanted, 12, max(40, _USUAL_CELLS / len(data.y))))
 
 
 def most_terms(data: Data) -> int:
@@ -119,17 +162,21 @@ def _default_prior(
     prior: Prior, settings: MarsSettings, data: Data, n_blocks: int, max_interaction: int
 ) -> Prior:
     n_inputs = len(prior.knots)
-    expected, shape = n_blocks * expected_terms(data, n_inputs), 50 * n_blocks
+    expected, shape = n_blocks * expected_terms(data, n_inputs), _COUNT_SHAPE * n_blocks
     slope = expected / (expected + shape)
-    concentration = [
-        *[max(_LEAST_INPUT_WEIGHT, _INPUT_WEIGHT / max(n_inputs, 1))] * n_inputs,
-        *(*_SIZE_WEIGHTS, *[1.0] * max_interaction)[:max_interaction],
-        *(_DEGREE_WEIGHTS.get(degree, 2.0) for degree in prior.degrees),
-    ]
+    n_terms = min(expected, settings.max_terms or expected)
+    few = data.weight.sum() < _MANY_CASES
+    if settings.law is None:
+        # Heavy tails predict better from few cases. With many, they only make chains stick.
+        prior = prior._replace(law=LAPLACE if few else NORMAL)
+    if settings.plain:
+        prior = prior._replace(rate_shape=2.0, rate_rate=0.5)
+    else:
+        most = _MOST_SIZE_OF_FEW if few else _MOST_SIZE_OF_MANY
+        prior = _with_scale_prior(prior, n_terms / n_blocks, most)
+        prior = prior._replace(noise_weight=_NOISE_WEIGHT)
     return prior._replace(
-        concentration=np.array(concentration),
-        rate_shape=2.0,
-        rate_rate=0.5,
+        concentration=_concentration(prior, max_interaction, n_terms, data.weight.sum()),
         count_base=float(shape * slope),
         count_slope=float(slope),
         max_terms=(settings.max_terms or most_terms(data) * n_blocks) if n_inputs else 0,
@@ -137,6 +184,29 @@ def _default_prior(
         strict_terms=False,
         scale_power=0.25 * settings.standardize,
         scale_floor=1e-3,
+    )
+
+
+def _concentration(
+    prior: Prior, max_interaction: int, n_terms: float, n_cases: float
+) -> np.ndarray:
+    n_inputs = len(prior.knots)
+    per_term = _INPUT_WEIGHT_PER_TERM if n_cases < _LARGE_TABLE else _INPUT_WEIGHT_PER_TERM_IF_LARGE
+    of_inputs = max(_INPUT_WEIGHT, per_term * (n_terms - _FIRM_INPUTS_FROM))
+    inputs = np.full(n_inputs, max(_LEAST_INPUT_WEIGHT, of_inputs / max(n_inputs, 1)))
+    sizes = (*_SIZE_WEIGHTS, *[1.0] * max_interaction)[:max_interaction]
+    degrees = [_DEGREE_WEIGHTS.get(degree, 2.0) for degree in prior.degrees]
+    return np.append(inputs, max(1, n_terms / _TERMS_PER_FORM_WEIGHT) * np.append(sizes, degrees))
+
+
+def _with_scale_prior(prior: Prior, n_terms: float, most_size: float) -> Prior:
+    """Nearly flat in the log of the coefficients' total size, between its least and its most."""
+    variance, power = (1, 2) if prior.law == NORMAL else (2, 1)
+    size_at_one = np.sqrt(variance * n_terms)
+    return prior._replace(
+        rate_shape=0.2 / power,
+        rate_rate=float((_LEAST_SIZE / size_at_one) ** power),
+        scale_penalty=float((size_at_one / most_size) ** 2 / 2),
     )
 
 

@@ -13,8 +13,10 @@ from rung.models.mars.state import (
     SWEEPS,
     THIN,
     Point,
+    Prior,
     Record,
     Rows,
+    Setup,
     State,
 )
 from rung.runtime.compiled import inner
@@ -35,13 +37,15 @@ def has_room(state: State, growth: np.ndarray, record: Record) -> bool:
 
 
 @inner
-def end_sweep(rows: Rows, state: State, point: Point, setup: np.ndarray, record: Record) -> None:
+def end_sweep(
+    rows: Rows, prior: Prior, state: State, point: Point, setup: Setup, record: Record
+) -> None:
     """Counts a sweep, and stores a draw if one is due."""
     cursor = record.cursor
     cursor[SWEEPS] += 1
     if cursor[SWEEPS] >= cursor[NEXT_DRAW]:
         cursor[NEXT_DRAW] = cursor[SWEEPS] + cursor[THIN]
-        log_likelihood = whole_log_likelihood(rows, setup, point, state.cuts, 1.0)
+        log_likelihood = whole_log_likelihood(rows, prior, setup, point, state.cuts, state.noise[0])
         store_draw(state, point.coef, log_likelihood, record)
 
 
@@ -53,6 +57,7 @@ def store_draw(state: State, coefs: np.ndarray, log_likelihood: float, record: R
     cursor[N_DRAWS] += 1
     record.trace[draw, 0] = log_likelihood
     record.trace[draw, 1] = state.rate[0]
+    record.noise[draw] = state.noise[0]
     for cut in range(len(state.cuts)):
         record.cuts[draw, cut] = state.cuts[cut]
     for score in range(len(coefs)):

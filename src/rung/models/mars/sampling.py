@@ -11,10 +11,11 @@ from rung.core import diagnostics
 from rung.core.diagnostics import Diagnostics
 from rung.core.mixing import rhat_and_ess
 from rung.core.model import Fit
+from rung.models.mars.dials import acceptance_rates
 from rung.models.mars.draws import MOST_DRAWS, pool
 from rung.models.mars.posterior import MarsPosterior, with_unknown_categories
 from rung.models.mars.problem import Problem
-from rung.models.mars.state import MOVES
+from rung.models.mars.samplers.choice import choose_sampler
 from rung.models.mars.team import Team
 from rung.runtime import progress
 from rung.runtime.chains import OutOfTime, RunSettings
@@ -27,12 +28,10 @@ _FIRST_WARMUP, _FIRST_SWEEPS, _FEWEST_SWEEPS, _MOST_SWEEPS = 60, 300, 16, 20_000
 _GOAL_RHAT, _GOAL_ESS = 1.022, 150
 # A run that would have to be at most this many times longer may go on to twice the limit.
 _WITHIN_REACH = 3
-# A step of Holmes's sampler is one move, where a sweep of the default sampler is about this many.
-_STEPS_PER_SWEEP = 100
 # On a large table, chains first find their terms on a part of the rows. Each stride between those
 # rows has its number of sweeps.
-_PILOTS = {512: 160, 64: 120, 8: 40}
-_FEWEST_PILOT_ROWS = 6000
+_PILOTS = {512: 160, 64: 120, 8: 120}
+_FEWEST_PILOT_ROWS = 4000
 
 
 @dataclass
@@ -55,13 +54,14 @@ class Sampling:
         self, rng: np.random.Generator, problem: Problem, watched: np.ndarray, run: RunSettings
     ) -> None:
         self.problem, self.watched, self.run = problem, watched, run
-        self.unit = _STEPS_PER_SWEEP if run.holmes else 1
+        kind = choose_sampler(run.sampler, problem)
+        self.unit = kind.unit
         self.checked: Fit | None = None
         self.checkpoint = Checkpoint.of_run(rng)
         enough = len(problem.rows.weight) / _FEWEST_PILOT_ROWS
-        piloted = run.n_warmup is None and not run.holmes
+        piloted = run.n_warmup is None and run.sampler != "holmes"
         self.plan = Plan(max((s for s in _PILOTS if piloted and s <= enough), default=1))
-        self.team = Team(rng, self._present_problem(), run)
+        self.team = Team(rng, self._present_problem(), kind, run)
         if (saved := self.checkpoint.read()) is None:
             self._begin_warmup()
         else:
@@ -90,7 +90,7 @@ class Sampling:
 
     def _allowed(self) -> int:
         """How many sweeps, warm-up included, the work limit buys at the present number of terms."""
-        cost = sum(chain.work_per_sweep() for chain in self.team.chains)
+        cost = sum(chain.sampler.work_per_sweep() for chain in self.team.chains)
         most = max(_MOST_SWEEPS * self.run.effort, 2 * _FIRST_SWEEPS) * self.unit
         return int(
             max(min(WORK_LIMIT * self.run.effort / cost, most), 3 * _FEWEST_SWEEPS * self.unit)
@@ -137,10 +137,10 @@ class Sampling:
             self._begin_sampling()
 
     def _settled(self) -> bool:
-        """Whether the chains' log likelihoods and rates agree, over their later halves."""
+        """Whether the chains' log likelihoods agree, over their later halves."""
         if self.team.sweeps < _FIRST_WARMUP * self.unit:
             return False
-        traces = np.array([chain.draws.trace for chain in self.team.chains])
+        traces = np.array([chain.draws.trace[:, :1] for chain in self.team.chains])
         return bool(rhat_and_ess(traces[:, traces.shape[1] // 2 :])[0].max() < 1.25)
 
     def _begin_sampling(self) -> None:
@@ -169,7 +169,7 @@ class Sampling:
             plan.most = plan.overtime
         if shortfall <= 1 or length >= plan.most:
             return False
-        self._aim_at(int(length * np.clip(1.2 * shortfall, 1.4, 4)))
+        self._aim_at(int(length * np.clip(1.2 * shortfall, 1.4, 2.5)))
         return True
 
     def _aim_at(self, length: int) -> None:
@@ -201,16 +201,18 @@ class Sampling:
         problem, chains, n_chains = self.problem, self.team.chains, self.run.n_chains
         draws = with_unknown_categories(pool([chain.draws for chain in chains]), problem.inputs)
         n_classes = len(problem.rows.class_weight)
-        posterior = MarsPosterior(problem.inputs, draws, problem.rows.family, n_classes, n_chains)
+        form = (problem.rows.family, n_classes, n_chains, problem.prior.noise_shares)
+        posterior = MarsPosterior(problem.inputs, draws, *form)
+        watched = posterior.draws(self.watched)
         traces = {
-            "probability": diagnostics.likeliest(posterior.draws(self.watched)),
+            "probability": diagnostics.likeliest(watched),
             "log_likelihood": draws.trace[:, 0].reshape(n_chains, -1),
             "n_terms": draws.count.sum(axis=1).reshape(n_chains, -1),
         }
-        tried, accepted = np.sum([chain.tuning.outcomes for chain in chains], axis=0).T
+        dials = np.concatenate([each for chain in chains for each in chain.sampler.dials()])
         verdict = replace(
-            diagnostics.sampled(traces, self._cure()),
-            acceptance={MOVES[m]: float(accepted[m] / tried[m]) for m in np.flatnonzero(tried)},
+            diagnostics.sampled(traces, self._cure(), watched),
+            acceptance=acceptance_rates(dials),
             n_warmup=self.plan.n_warmup,
             n_sweeps=self.team.sweeps - self.plan.n_warmup,
         )

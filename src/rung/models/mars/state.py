@@ -1,8 +1,8 @@
 """The records that the kernels work on.
 
 A *score* is one latent function. A *block* is a set of terms with the scores that they feed:
-one block per score, or a single block when terms are shared. Slot 0 of a block is the intercept,
-and the slot after the last term holds the term being proposed.
+one block per score, or a single block when terms are shared. A block's first slots are *fixed*:
+the intercept, and then any linear part. The slot after the last term holds the term being proposed.
 """
 
 from typing import NamedTuple
@@ -31,11 +31,8 @@ FACTOR = np.dtype(
     ]
 )
 
-MOVES = (
-    *("birth", "death", "replace", "nudge", "redraw_factor", "add_factor", "drop_factor"),
-    *("coefficients", "rescale", "stretch", "cut_points"),
-)
-BIRTH, DEATH, REPLACE, NUDGE, REDRAW, GROW, SHRINK, COEFFICIENTS, RESCALE, STRETCH, CUTS = range(11)
+# The priors of a term's coefficient. See laws.py.
+NORMAL, LAPLACE = range(2)
 
 
 class Rows(NamedTuple):
@@ -59,9 +56,15 @@ class Prior(NamedTuple):
     has_missing: np.ndarray
     degrees: np.ndarray
     concentration: np.ndarray  # Of each option in `State.choices`.
-    laplace: bool
+    law: int
     rate_shape: float
     rate_rate: float
+    scale_penalty: float  # The rate's gamma density is multiplied by exp(-scale_penalty scale^2).
+    n_fixed: int
+    linear_shape: float  # Of the gamma prior on the linear part's precision.
+    linear_rate: float
+    noise_weight: float  # The share of noisy labels is Beta(1, noise_weight), or 0 if that is 0.
+    noise_shares: np.ndarray  # The classes' probabilities for a noisy label.
     count_base: float  # p(K + 1) / p(K) = (count_base + count_slope K) / (K + 1)
     count_slope: float
     max_terms: int
@@ -76,13 +79,14 @@ class Prior(NamedTuple):
 class State(NamedTuple):
     """The terms and the hyperparameters."""
 
-    size: np.ndarray  # (block,), the intercept included.
+    size: np.ndarray  # (block,), the fixed slots included.
     factors: np.ndarray  # (block, slot, factor)
     columns: np.ndarray  # (block, slot, row), centred and scaled.
     shift_scale: np.ndarray  # (block, slot, 2)
     term_id: np.ndarray  # (block, slot); -1 until a draw holds the term.
-    precision: np.ndarray  # (score, slot)
     rate: np.ndarray  # (1,)
+    linear_precision: np.ndarray  # (1,)
+    noise: np.ndarray  # (1,)
     cuts: np.ndarray
     choices: np.ndarray  # Cumulative probabilities of inputs, then of sizes, then of degrees.
 
@@ -96,33 +100,12 @@ class Point(NamedTuple):
     gradient: np.ndarray  # (score, slot), of the log likelihood in coef.
 
 
-class Guide(NamedTuple):
-    """The Gaussian surrogate. Its row arrays are frozen after warm-up."""
+class Setup(NamedTuple):
+    """What the likelihood needs for each row beside its score. See likelihood.py."""
 
-    curvature: np.ndarray  # (score, row): W.
-    response: np.ndarray  # (score, row): W eta + slope.
-    gram: np.ndarray  # (score, slot, slot): B'WB.
-    pull: np.ndarray  # (score, slot): B' response.
-    covariance: np.ndarray  # (score, slot, slot): the inverse of gram + diag(precision).
-    factor: np.ndarray  # (2, score, slot, slot): Cholesky factors, current and proposed.
-
-
-class Scratch(NamedTuple):
-    rows: np.ndarray  # (3, row); the first two set up the likelihood, see likelihood.py.
-    slots: np.ndarray  # (3, score, slot)
-    plans: np.ndarray  # (score, 4)
-    tally: np.ndarray  # As `State.choices`.
-
-
-class Tuning(NamedTuple):
-    """What warm-up adapts, and the counts behind the acceptance rates."""
-
-    step: np.ndarray  # (move, block or cut point)
-    n_jumps: np.ndarray  # (block,), in a sweep.
-    jump_kinds: np.ndarray  # Cumulative probabilities.
-    gain: np.ndarray  # (1,), of adaptation; 0 after warm-up.
-    row_sums: np.ndarray  # (2, score, row): running sums of curvature and response.
-    outcomes: np.ndarray  # (move, 2): tried and accepted.
+    lower: np.ndarray  # The cut point below a rank. Without ranks, 1 in the class and -1 outside.
+    upper: np.ndarray  # The cut point above. Without ranks, the log-sum-exp of the other scores.
+    floor: np.ndarray  # What label noise adds to the row's probability.
 
 
 class Record(NamedTuple):
@@ -136,6 +119,7 @@ class Record(NamedTuple):
     intercept: np.ndarray  # (draw, score)
     cuts: np.ndarray  # (draw, cut)
     trace: np.ndarray  # (draw, 2): log likelihood and rate.
+    noise: np.ndarray  # (draw,)
 
 
 N_DRAWS, N_ENTRIES, N_NEW_TERMS, FIRST_ID, SWEEPS, NEXT_DRAW, THIN = range(7)

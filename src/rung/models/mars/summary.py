@@ -11,6 +11,7 @@ from rung.models.mars.draws import Draws
 from rung.models.mars.inputs import Category, Input, Number
 
 _MOST_KINDS = 100
+_CLEAR_SIGN = 0.95
 # Ranks are standardised. Without ties, one unit of them is this many percentage points.
 _PERCENTILES_A_UNIT = 100 / 12**0.5
 
@@ -35,7 +36,8 @@ def term_kinds(draws: Draws, inputs: tuple[Input, ...], n_classes: int) -> list[
     groups = entries.groupby(["kind", "block"])
     n_holding = groups["draw"].nunique()
     totals = groups[list(range(width))].sum()
-    sizes = totals.abs().mul(n_holding / len(draws) ** 2, axis=0).stack().nlargest(_MOST_KINDS)
+    sizes = totals.abs().mul(n_holding / len(draws) ** 2, axis=0).stack()
+    sizes = sizes.drop(_unclear_slopes(entries, factors, len(draws))).nlargest(_MOST_KINDS)
     first_class = n_classes - draws.intercept.shape[1]
 
     kinds = []
@@ -53,6 +55,19 @@ def term_kinds(draws: Draws, inputs: tuple[Input, ...], n_classes: int) -> list[
         score = first_class + in_block * width + member
         kinds.append(TermKind(score, tuple(described), coefficient, n_draws / len(draws), size))
     return kinds
+
+
+def _unclear_slopes(entries: pd.DataFrame, factors: np.ndarray, n_draws: int) -> pd.Index:
+    """The (kind, block, member) of the linear part's terms whose sign is in doubt.
+
+    Every draw holds them, so a useless input would look certain to matter.
+    """
+    alone = (factors["kind"] != state.UNUSED).sum(axis=1) == 1
+    linear = alone & (factors["degree"] == state.STRAIGHT).any(axis=1)
+    slopes = entries[linear[entries["term"]]].drop(columns="term")
+    rising = (slopes.groupby(["kind", "block", "draw"]).sum() > 0).groupby(["kind", "block"])
+    shares = rising.mean()[rising.size() == n_draws].stack()
+    return shares.index[shares.between(1 - _CLEAR_SIGN, _CLEAR_SIGN, "neither")]
 
 
 def _canonical(factors: np.ndarray) -> np.ndarray:

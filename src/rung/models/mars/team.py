@@ -9,6 +9,7 @@ import numpy as np
 
 from rung.models.mars.chain import Chain
 from rung.models.mars.problem import Problem
+from rung.models.mars.samplers.base import Sampler
 from rung.runtime import cluster
 from rung.runtime.chains import OutOfTime, RunSettings, run_chains
 from rung.runtime.checkpoints import Arrays, nested, under
@@ -18,10 +19,12 @@ BLOCK_SECONDS = 5.0
 
 
 class Team:
-    def __init__(self, rng: np.random.Generator, problem: Problem, run: RunSettings) -> None:
+    def __init__(
+        self, rng: np.random.Generator, problem: Problem, kind: type[Sampler], run: RunSettings
+    ) -> None:
         self.problem, self.n_jobs = problem, run.n_jobs
         self.chains = [
-            Chain(each, problem, run.holmes, run.step_size) for each in rng.spawn(run.n_chains)
+            Chain(each, problem, kind, run.step_size) for each in rng.spawn(run.n_chains)
         ]
         self.client = cluster.active_client()
         self.remote: cluster.Remote | None = None

@@ -6,15 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
+from rung.models.mars.blocks import total_terms
 from rung.models.mars.columns import build_column, size_of
 from rung.models.mars.state import (
     ABOVE,
     BELOW,
-    GROW,
     KNOWN,
     LEVEL,
-    NUDGE,
-    REDRAW,
     SUBSET,
     SUBSET_BITS,
     UNUSED,
@@ -26,6 +24,10 @@ from rung.runtime.compiled import inlined, inner
 
 MISSINGNESS_SHARE = 0.2
 _MAX_REDRAWS = 1000
+# The ways to change a block's terms. Those after REPLACE alter one factor.
+CHANGES = ("birth", "death", "replace", "nudge", "redraw_factor", "add_factor", "drop_factor")
+BIRTH, DEATH, REPLACE, NUDGE, REDRAW, GROW, SHRINK = range(len(CHANGES))
+NUDGE_TARGET = 0.5
 
 
 @inlined
@@ -77,8 +79,11 @@ def _draw_factor(
 
 
 @inner
-def _nudge(rng: Generator, prior: Prior, factor: Any) -> None:
-    """A small change that is as likely as its reverse, between factors of equal prior."""
+def _nudge(rng: Generator, prior: Prior, factor: Any, reach: float) -> None:
+    """A small change that is as likely as its reverse, between factors of equal prior.
+
+    A knot moves by at most the share `reach` of the positions.
+    """
     source, kind, uniform = factor["input"], factor["kind"], rng.random()
     n_positions = prior.knots.shape[1]
     if kind == SUBSET:
@@ -93,7 +98,7 @@ def _nudge(rng: Generator, prior: Prior, factor: Any) -> None:
     elif prior.has_missing[source] and uniform < 0.3:
         factor["if_missing"] = 1 - factor["if_missing"]
     else:
-        distance = 1 + below(rng, int(n_positions * 0.5 * math.exp(-2.5 * rng.random())))
+        distance = 1 + below(rng, int(n_positions * reach * math.exp(-3 * rng.random())))
         position = factor["position"] + (distance if rng.random() < 0.5 else -distance)
         # A step past either end is reflected back, which keeps the walk symmetric.
         position = -1 - position if position < 0 else min(position, 2 * n_positions - 1 - position)
@@ -101,10 +106,29 @@ def _nudge(rng: Generator, prior: Prior, factor: Any) -> None:
 
 
 @inner
-def propose_new(rng: Generator, rows: Rows, prior: Prior, state: State, block: int) -> bool:
-    """Draws a term from the prior into the block's free slot."""
-    slot, n_inputs = state.size[block], len(prior.knots)
-    term = state.factors[block, slot]
+def _redraw(
+    rng: Generator, prior: Prior, choices: np.ndarray, term: np.ndarray, index: int
+) -> None:
+    """Draws a factor's test from the prior, or its input, or both."""
+    factor, uniform = term[index], rng.random()
+    if uniform < 0.25:
+        _draw_test(rng, prior, factor)
+    elif uniform < 0.6 or prior.strict_terms:
+        _draw_factor(rng, prior, choices, term, index)
+    else:
+        # The knot keeps its percentile, so that a rule can pass between nearly equal inputs.
+        old, new = factor["input"], pick(rng, choices[: len(prior.knots)])
+        numbers = prior.n_levels[old] + prior.n_levels[new] == 0 and factor["kind"] != KNOWN
+        if numbers and prior.has_missing[old] == prior.has_missing[new]:
+            factor["input"], factor["knot"] = new, prior.knots[new, factor["position"]]
+
+
+@inner
+def draw_term(
+    rng: Generator, rows: Rows, prior: Prior, state: State, block: int, slot: int
+) -> bool:
+    """Draws a term from the prior into `slot`. False if the prior excluded every try."""
+    term, n_inputs = state.factors[block, slot], len(prior.knots)
     for _ in range(_MAX_REDRAWS):
         size = 1 + pick(rng, state.choices[n_inputs : n_inputs + len(term)])
         degree = prior.degrees[pick(rng, state.choices[n_inputs + len(term) :])]
@@ -118,24 +142,56 @@ def propose_new(rng: Generator, rows: Rows, prior: Prior, state: State, block: i
 
 
 @inner
-def propose_altered(
-    rng: Generator, rows: Rows, prior: Prior, state: State, block: int, old: int, move: int
+def propose(
+    rng: Generator,
+    rows: Rows,
+    prior: Prior,
+    state: State,
+    block: int,
+    old: int,
+    move: int,
+    reach: float,
 ) -> float:
-    """Puts an altered copy of term `old` in the free slot.
+    """Fills the free slot for one of the `CHANGES`, in which term `old` would leave.
 
-    Returns the log of its prior and proposal ratio, which is -inf for an impossible move.
+    Returns the log prior and proposal ratio of the terms alone, or -inf for an impossible move.
+    Births must be tried as often as deaths, and a death must take any term with equal chance.
     """
+    n_terms, n_here = total_terms(state.size, prior.n_fixed), state.size[block] - prior.n_fixed
+    if move == DEATH:
+        return -_log_birth_ratio(prior, n_terms - 1, n_here - 1, len(state.size))
+    if move > REPLACE:
+        return _alter(rng, rows, prior, state, block, old, move, min(reach, 0.7))
+    full = move == BIRTH and n_terms >= prior.max_terms
+    if full or not draw_term(rng, rows, prior, state, block, state.size[block]):
+        return -np.inf
+    return _log_birth_ratio(prior, n_terms, n_here, len(state.size)) if move == BIRTH else 0.0
+
+
+@inlined
+def _log_birth_ratio(prior: Prior, n_terms: int, n_here: int, n_blocks: int) -> float:
+    return math.log((prior.count_base + prior.count_slope * n_terms) / (n_blocks * (n_here + 1)))
+
+
+@inner
+def _alter(
+    rng: Generator,
+    rows: Rows,
+    prior: Prior,
+    state: State,
+    block: int,
+    old: int,
+    move: int,
+    reach: float,
+) -> float:
     term = state.factors[block, state.size[block]]
-    for index in range(len(term)):
-        term[index] = state.factors[block, old, index]
+    copy_factors(state.factors[block, old], term)
     size = new_size = size_of(term)
     index = below(rng, size)
     if move == NUDGE:
-        _nudge(rng, prior, term[index])
-    elif move == REDRAW and rng.random() < 0.3:
-        _draw_test(rng, prior, term[index])
+        _nudge(rng, prior, term[index], reach)
     elif move == REDRAW:
-        _draw_factor(rng, prior, state.choices, term, index)
+        _redraw(rng, prior, state.choices, term, index)
     else:
         new_size = size + 1 if move == GROW else size - 1
         if not 1 <= new_size <= len(term):
@@ -157,9 +213,14 @@ def _probability(cumulative: np.ndarray, index: int) -> float:
 
 
 @inner
+def copy_factors(source: np.ndarray, target: np.ndarray) -> None:
+    for index in range(len(source)):
+        target[index] = source[index]
+
+
+@inner
 def move_term(state: State, block: int, source: int, target: int) -> None:
-    for index in range(state.factors.shape[2]):
-        state.factors[block, target, index] = state.factors[block, source, index]
+    copy_factors(state.factors[block, source], state.factors[block, target])
     old, new = state.columns[block, source], state.columns[block, target]
     for i in range(len(new)):
         new[i] = old[i]

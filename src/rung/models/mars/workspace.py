@@ -1,4 +1,4 @@
-"""The memory of one chain."""
+"""The memory that every chain has, whatever its sampler."""
 
 from typing import NamedTuple
 
@@ -6,73 +6,44 @@ import numpy as np
 
 from rung.models.mars import state as s
 from rung.models.mars.problem import Problem
-from rung.runtime.checkpoints import Arrays, nested
 
 
 class Workspace(NamedTuple):
     state: s.State
     point: s.Point
     trial: s.Point
-    guide: s.Guide
-    scratch: s.Scratch
+    setup: s.Setup
+
+    @classmethod
+    def of(cls, problem: Problem, slots: int) -> "Workspace":
+        """Slots that no term reaches are never touched, and so take no real memory."""
+        n_blocks, n_rows = problem.n_blocks, len(problem.rows.weight)
+        by_slot, by_row = (problem.n_scores, slots), (problem.n_scores, n_rows)
+        state = s.State(
+            size=np.full(n_blocks, problem.prior.n_fixed),
+            factors=np.zeros((n_blocks, slots, problem.max_interaction), s.FACTOR),
+            columns=aligned(n_blocks, slots, n_rows),
+            shift_scale=np.zeros((n_blocks, slots, 2)),
+            term_id=np.full((n_blocks, slots), -1),
+            rate=np.zeros(1),
+            linear_precision=np.zeros(1),
+            noise=np.zeros(1),
+            cuts=np.zeros(problem.n_cuts),
+            choices=np.zeros(len(problem.prior.concentration)),
+        )
+        state.columns[:, 0] = 1
+        point, trial = (
+            s.Point(np.zeros(by_slot), aligned(*by_row), aligned(*by_row), np.zeros(by_slot))
+            for _ in range(2)
+        )
+        return cls(state, point, trial, s.Setup(*aligned(3, n_rows)))
 
     @property
     def slots(self) -> int:
         return int(self.state.factors.shape[1])
 
-    def arrays(self) -> Arrays:
-        """Every array by name, with only the columns that are in use."""
-        found: Arrays = {}
-        for name, record in self._asdict().items():
-            found |= nested(name, record._asdict())
-        return found | {"state.columns": self.state.columns[:, : self.state.size.max()]}
-
-
-def allocate(problem: Problem, slots: int, content: Arrays) -> Workspace:
-    """Zeros, but for `content`, which may be of fewer slots.
-
-    Slots that no term reaches are never touched, and so take no real memory.
-    """
-    rows = problem.rows
-    n_blocks, n_scores, n_rows = problem.n_blocks, problem.n_scores, len(rows.weight)
-    n_choices = len(problem.prior.concentration)
-    by_slot, by_row, square = (n_scores, slots), (n_scores, n_rows), (n_scores, slots, slots)
-    state = s.State(
-        np.ones(n_blocks, int),
-        np.zeros((n_blocks, slots, problem.max_interaction), s.FACTOR),
-        aligned(n_blocks, slots, n_rows),
-        np.zeros((n_blocks, slots, 2)),
-        np.full((n_blocks, slots), -1),
-        np.zeros(by_slot),
-        np.zeros(1),
-        np.zeros(0 if rows.family == s.SOFTMAX else len(rows.class_weight) - 1),
-        np.zeros(n_choices),
-    )
-    point, trial = (
-        s.Point(np.zeros(by_slot), aligned(*by_row), aligned(*by_row), np.zeros(by_slot))
-        for _ in range(2)
-    )
-    guide = s.Guide(
-        aligned(*by_row),
-        aligned(*by_row),
-        np.zeros(square),
-        np.zeros(by_slot),
-        np.zeros(square),
-        np.zeros((2, *square)),
-    )
-    scratch = s.Scratch(
-        aligned(3, n_rows), np.zeros((3, *by_slot)), np.zeros((n_scores, 4)), np.zeros(n_choices)
-    )
-    space = Workspace(state, point, trial, guide, scratch)
-    for name, source in content.items():
-        record, field = name.split(".")
-        getattr(getattr(space, record), field)[tuple(map(slice, source.shape))] = source
-    state.columns[:, 0] = 1
-    return space
-
 
 def empty_record(problem: Problem, cursor: np.ndarray, n_draws: int, n_entries: int) -> s.Record:
-    n_cuts = 0 if problem.rows.family == s.SOFTMAX else len(problem.rows.class_weight) - 1
     return s.Record(
         cursor,
         np.empty((n_entries, problem.max_interaction), s.FACTOR),
@@ -80,8 +51,9 @@ def empty_record(problem: Problem, cursor: np.ndarray, n_draws: int, n_entries: 
         np.empty((n_entries, problem.n_scores // problem.n_blocks), np.float32),
         np.empty((n_draws, problem.n_blocks), np.int32),
         np.empty((n_draws, problem.n_scores)),
-        np.empty((n_draws, n_cuts)),
+        np.empty((n_draws, problem.n_cuts)),
         np.empty((n_draws, 2)),
+        np.empty(n_draws),
     )
 
 

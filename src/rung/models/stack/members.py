@@ -10,6 +10,7 @@ from rung.models.gp.model import GPModel
 from rung.models.linear.model import LinearModel
 from rung.models.mars.model import MarsModel
 from rung.models.mars.problem import MarsSettings
+from rung.models.mars.state import LAPLACE
 from rung.models.stack.neighbours import NeighbourModel
 from rung.models.tree.laplace_gates import RadialGate
 from rung.models.tree.model import TreeModel
@@ -26,7 +27,7 @@ _MOST_ROWS = {
     "gp": 100_000,
     "hme-mars": 100_000,
 }
-_RULES = MarsSettings(LOGIT, degrees=(0,), max_terms=8, max_interaction=2, laplace=True)
+_RULES = MarsSettings(LOGIT, degrees=(0,), max_terms=8, max_interaction=2, law=LAPLACE, plain=True)
 
 
 def default_members(data: Data) -> dict[str, Model]:
@@ -42,7 +43,8 @@ def default_members(data: Data) -> dict[str, Model]:
         inference = propagate if fits["ep"] else laplace
         members["gp"] = GPModel(inference, n_inducing=None if fits["exact gp"] else 300)
     if fits["rules"]:
-        members["rules"] = MarsModel(RunSettings(effort=0.05), _RULES)
+        # So few rows make no term strong, and a second sampler would have to be compiled.
+        members["rules"] = MarsModel(RunSettings("crossing", effort=0.2), _RULES)
     if gates:
         members["hme-rbf"] = TreeModel(RunSettings(), RadialGate())
     members["linear"] = LinearModel()
