@@ -24,7 +24,8 @@ def test_leave_one_out_against_real_refits(name, monkeypatch):
     model = make(name, ORDER, **longer)
     weight = np.where(np.arange(len(Y)) % 5, 1, 2)
     loo = rung.leave_one_out(model, NOISY, Y, weight)
-    assert "fold" not in loo.method
+    # MARS can fit a row or two so closely that their weights fail, and those are refitted.
+    assert loo.method.startswith("importance") if "mars" in name else "fold" not in loo.method
 
     def own_score(row, weight):
         p = model.fit(NOISY, Y, weight).predict_table(NOISY[row : row + 1])

@@ -140,7 +140,7 @@ def test_by_default_it_samples_until_the_chains_agree():
 def test_the_verdict_says_how_far_another_seed_moves_predictions(n_draws):
     x, y = graded_table(600)
     options = {"order": ORDER, "n_warmup": 50, "n_draws": n_draws}
-    models = [rung.OrdinalMARS(random_state=n, **options).fit(x[:200], y[:200]) for n in range(8)]
+    models = [rung.OrdinalMARS(random_state=n, **options).fit(x[:200], y[:200]) for n in range(24)]
     said = [re.findall(r"by about (\d+(?:\.\d)?)", str(model.diagnostics_)) for model in models]
     pairs = combinations([model.predict_proba(x[200:]) for model in models], 2)
     found = np.percentile([100 * np.abs(a - b).max(axis=1) for a, b in pairs], [50, 95])
