@@ -76,10 +76,14 @@ def run_chains(
             if chain.sweeps < until and time.monotonic() < pause:
                 waiting.append((chain, max(1, int(batch * growth))))
 
-    threads = min(n_threads(n_jobs), len(chains))
-    with ThreadPoolExecutor(threads) as pool:
+    def work_holding(own: threading.Lock) -> None:
+        with own:
+            work()
+
+    busy = [threading.Lock() for _ in range(min(n_threads(n_jobs), len(chains)))]
+    with ThreadPoolExecutor(len(busy)) as pool:
         try:
-            running = {pool.submit(work) for _ in range(threads)}
+            running = {pool.submit(work_holding, own) for own in busy}
             while running:
                 done, running = wait(running, _BATCH_SECONDS, FIRST_EXCEPTION)
                 for future in done:
@@ -89,3 +93,7 @@ def run_chains(
                     raise OutOfTime
         finally:
             stop[0] = 1
+            # The pool does not wait for a thread that it was still starting at Ctrl-C.
+            for own in busy:
+                own.acquire()
+                own.release()
