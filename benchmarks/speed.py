@@ -25,6 +25,7 @@ from benchmarks.scoring import scores
 SETS = ("nominal/pima", "friedman", "nominal/spambase")
 N_CHAINS = 4
 HOLMES_STEPS = (0.025, 0.05, 0.1, 0.2)
+HOLMES_LENGTHS = 100_000 * 2 ** np.arange(6)
 
 # Fits, and returns a function from inputs to (chain, draw, row) probabilities of class 1.
 Contestant = Callable[[np.ndarray, np.ndarray, int], Callable[[np.ndarray], np.ndarray]]
@@ -91,7 +92,7 @@ def _holmes(split: Split, step: float) -> Result:
     """The default posterior, sampled for twice as long each time until R-hat is 1.05."""
     options = {"sampler": "holmes", "step_size": step}
     ours(split.x_train.to_numpy(), split.y_train, 0, n_warmup=1, n_draws=10, **options)
-    for steps in 100_000 * 2 ** np.arange(6):
+    for steps in HOLMES_LENGTHS:
         contestant = partial(ours, n_warmup=int(steps) // 10, n_draws=int(steps), **options)
         result = _measure(contestant, split, 0)
         if result["rhat"] <= 1.05:

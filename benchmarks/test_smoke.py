@@ -20,6 +20,7 @@ from benchmarks import (
     peers,
     reading,
     runner,
+    speed,
     startup,
     studies,
     suites,
@@ -80,6 +81,7 @@ def small(monkeypatch):
     monkeypatch.setitem(peers.ORDERED, "ebm", quick_ebm)
     for name, (_, *rest) in mixing.GENERATED.items():
         monkeypatch.setitem(mixing.GENERATED, name, (N_ROWS, *rest))
+    monkeypatch.setattr(speed, "HOLMES_LENGTHS", [1000])
     monkeypatch.setattr(startup, "N_ROUNDS", 1)
     monkeypatch.setattr(libraries, "N_ROUNDS", 1)
     monkeypatch.setattr(reading, "N_ROUNDS", 1)
