@@ -121,6 +121,7 @@ def work(data: Path, job: Job) -> Result:
         "rhat": float(np.quantile(array_stats.rhat(draws, chain_axis=0, draw_axis=1), 0.95)),
         "converged": model.diagnostics_.converged,
         "log_loss": scores(split.y_test, model.predict_proba(split.x_test))["log_loss"],
+        "coverage": np.nan,  # Only generated tables have a known truth.
         "cpu_s": seconds,
         "scoring_s": scoring,
         "file_mb": _megabytes(model),
