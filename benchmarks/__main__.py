@@ -3,10 +3,18 @@
 import argparse
 from pathlib import Path
 
-from benchmarks import accuracy, overheads, scale, studies, suites, truth
+from benchmarks import accuracy, large, overheads, scale, studies, suites, truth
 from benchmarks.setup import Setup
 
-_ALL = (*suites.ALL, accuracy.accuracy, truth.truth, studies.studies, *scale.ALL, *overheads.ALL)
+_ALL = (
+    *suites.ALL,
+    *accuracy.ALL,
+    truth.truth,
+    studies.studies,
+    *scale.ALL,
+    *overheads.ALL,
+    *large.ALL,
+)
 SUITES = {suite.__name__: suite for suite in _ALL}
 
 if __name__ == "__main__":
@@ -22,7 +30,7 @@ if __name__ == "__main__":
     )
     parser.add_argument("--workers", type=int, default=2, help="fits at a time, each on one thread")
     parser.add_argument("--cap", type=float, default=600, help="CPU seconds allowed for one fit")
-    parser.add_argument("--partitions", type=int, help="for table1, accuracy and mixing's seeds")
+    parser.add_argument("--partitions", type=int, help="how many of a set, or how many seeds")
     parser.add_argument(
         "--store",
         type=Path,

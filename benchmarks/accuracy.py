@@ -9,30 +9,38 @@ from benchmarks import datasets, peers, runner, scoring
 from benchmarks.setup import Setup, show
 
 PEER_SCORES = Path(__file__).with_name("peer_scores.jsonl").resolve()
-PEER_CAP = 180
+PEER_CAP = 600
 FIGURES = ["error", "mae", "log_loss", "rps", "seconds"]
 _SLOWEST = ("nominal/letter", "nominal/adult", "nominal/satellite")
 
 
 def accuracy(setup: Setup) -> None:
-    """OrdinalStack and MARSClassifier against the peers, whose stored scores are reused."""
+    """OrdinalStack against the peers, whose stored scores are reused."""
     ordered = _results(
         setup, datasets.names(setup.data, "chu", "ordinal"), "stack", list(peers.ORDERED)
     )
     _report("Ordered labels", ordered, "stack", FIGURES)
-    paper = setup.run(
+
+
+def paper(setup: Setup) -> None:
+    """OrdinalStack's error on the sets of Paquet, Holden and Naish-Guzman (2005)."""
+    results = setup.run(
         setup.jobs([s for s in datasets.PAPER_SETS if s != "chu/diabetes10"], ["stack"], 20)
     )
     errors = (
-        paper.groupby("set")["error"]
+        results.groupby("set")["error"]
         .agg(["mean", "size"])
         .set_axis(["error", "partitions"], axis=1)
     )
     show("The stack on the paper's sets", errors, 1)
     print(f"\nMean error: {errors['error'].mean():.2f}%")
+
+
+def unordered(setup: Setup) -> None:
+    """StackClassifier against the peers, whose stored scores are reused."""
     sets = [s for s in datasets.names(setup.data, "nominal") if not (setup.quick and s in _SLOWEST)]
-    unordered = _results(setup, sets, "mars", list(peers.UNORDERED))
-    _report("Unordered labels", unordered, "mars", ["error", "log_loss", "seconds"])
+    results = _results(setup, sets, "unordered-stack", list(peers.UNORDERED))
+    _report("Unordered labels", results, "unordered-stack", ["error", "log_loss", "seconds"])
 
 
 def _results(setup: Setup, sets: list[str], ours: str, others: list[str]) -> pd.DataFrame:
@@ -74,10 +82,17 @@ def _report(title: str, results: pd.DataFrame, ours: str, figures: list[str]) ->
             "which": others.idxmin(axis=1),
         }
     )
+    table["ratio"] = table[ours] / table["best peer"]
     gap = table[ours] - table["best peer"]
     table["result"] = "win"
     table.loc[gap >= 0, "result"] = "loss"
     table.loc[(gap > 0.02) & (gap > 0.1 * table["best peer"]), "result"] = "**heavy loss**"
     show(f"{title}: log loss by set", table)
+    weights = results.query("model == @ours").set_index("set")["weights"].apply(pd.Series)
+    weights = weights.fillna(0).groupby("set").mean()
+    show(f"{title}: the members' weights", weights.agg(["mean", "max"]), 2)
     for role, rows in (("all", table), *table.groupby("role")):
         print(f"\nWins on {role} sets: {(rows['result'] == 'win').sum()} of {len(rows)}.")
+
+
+ALL = (accuracy, paper, unordered)

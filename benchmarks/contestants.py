@@ -29,11 +29,12 @@ ORDERED: dict[str, Callable[..., Any]] = {
     "stack": rung.OrdinalStack,
     "ordinal-mars": rung.OrdinalMARS,
 }
+UNORDERED = {"mars": rung.MARSClassifier, "unordered-stack": rung.StackClassifier}
 
 
 def build(name: str, n_classes: int, seed: int) -> Any:
-    if name == "mars":
-        return rung.MARSClassifier(random_state=seed, n_jobs=1)
+    if name in UNORDERED:
+        return UNORDERED[name](random_state=seed, n_jobs=1)
     return ORDERED[name](order=list(range(n_classes)), random_state=seed, n_jobs=1)
 
 
@@ -58,7 +59,7 @@ def score_ours(data: Path, job: Job) -> Result:
     result = {"seconds": time.process_time() - start, "converged": model.diagnostics_.converged}
     table = model.predict_table(split.x_test)
     p = table.reindex(columns=[f"p_{c}" for c in range(split.n_classes)], fill_value=0).to_numpy()
-    result |= scores(split.y_test, p)
+    result |= scores(split.y_test, p) | {"weights": getattr(model, "weights_", None)}
     result["error"] = float(100 * np.mean(table["prediction"].to_numpy() != split.y_test))
     if job.model in ("mars", "ordinal-mars"):
         result["rhat"] = _test_rhat(model, split.x_test)

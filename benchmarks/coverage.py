@@ -40,13 +40,19 @@ PROBLEMS = {
     "five ranks": (800, 10, lambda x: _ranks(1.7 * friedman_score(x))),
 }
 
+# For unordered labels, and for ranks.
+KINDS = {
+    "mars": (rung.MARSClassifier, rung.OrdinalMARS),
+    "stack": (rung.StackClassifier, rung.OrdinalStack),
+}
+
 
 def work(data: Path, job: Job) -> Result:
     warnings.simplefilter("ignore")
     n_rows, n_inputs, truth = PROBLEMS[job.set]
     rng = np.random.default_rng(job.partition)
     x, new = rng.random((n_rows, n_inputs)), rng.random((500, n_inputs))
-    kind = rung.OrdinalMARS if "ranks" in job.set else rung.MARSClassifier
+    kind = KINDS[job.model]["ranks" in job.set]
     model = kind(random_state=0, n_jobs=1).fit(x, rng.multinomial(1, truth(x)).argmax(axis=1))
     return {"coverage": covered(model, new, truth(new))}
 

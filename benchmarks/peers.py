@@ -43,7 +43,10 @@ class Statsmodels(ClassifierMixin, BaseEstimator):
 
 
 class TunedLightGBM(ClassifierMixin, BaseEstimator):
-    """Leaves, leaf size and the number of trees chosen by five-fold log loss."""
+    """Leaves, leaf size and the number of trees chosen by log loss on some of five folds."""
+
+    def __init__(self, n_folds: int = 5, n_threads: int = 1) -> None:
+        self.n_folds, self.n_threads = n_folds, n_threads
 
     def fit(self, x: Any, y: np.ndarray) -> "TunedLightGBM":
         import lightgbm as lgb
@@ -51,8 +54,9 @@ class TunedLightGBM(ClassifierMixin, BaseEstimator):
         self.classes_ = np.unique(y)
         n_classes = len(self.classes_)
         task = {"objective": "multiclass", "num_class": n_classes} if n_classes > 2 else {}
-        base = {"objective": "binary", "learning_rate": 0.05, "verbose": -1, "num_threads": 1}
-        folds = list(KFold(5, shuffle=True, random_state=0).split(x))
+        base = {"objective": "binary", "learning_rate": 0.05, "verbose": -1}
+        base["num_threads"] = self.n_threads
+        folds = list(KFold(5, shuffle=True, random_state=0).split(x))[: self.n_folds]
         trials = []
         for leaves, leaf_rows, share in ((4, 5, 0.5), (4, 20, 1), (16, 5, 0.5), (31, 20, 1)):
             options = base | task | {"num_leaves": leaves, "min_data_in_leaf": leaf_rows}
@@ -68,6 +72,24 @@ class TunedLightGBM(ClassifierMixin, BaseEstimator):
     def predict_proba(self, x: Any) -> np.ndarray:
         p = self.booster_.predict(x)
         return p if p.ndim == 2 else np.column_stack([1 - p, p])
+
+
+class CatBoost(ClassifierMixin, BaseEstimator):
+    """Its defaults, with text columns declared as categories."""
+
+    def fit(self, x: Any, y: np.ndarray) -> "CatBoost":
+        from catboost import CatBoostClassifier
+
+        self.text_ = list(x.select_dtypes(exclude="number"))
+        self.booster_ = CatBoostClassifier(thread_count=1, verbose=False, allow_writing_files=False)
+        self.booster_.fit(self._plain(x), y, cat_features=self.text_)
+        return self
+
+    def predict_proba(self, x: Any) -> np.ndarray:
+        return self.booster_.predict_proba(self._plain(x), thread_count=1)
+
+    def _plain(self, x: Any) -> Any:
+        return x.assign(**{name: x[name].cat.codes for name in self.text_})
 
 
 def lightgbm(n_jobs: int = 1) -> Any:
@@ -119,6 +141,7 @@ UNORDERED: dict[str, Callable[[], Any]] = {
     "forest": forest,
     "lightgbm": lightgbm,
     "lightgbm-tuned": TunedLightGBM,
+    "catboost": CatBoost,
     "ebm": ebm,
 }
 ORDERED: dict[str, Callable[[], Any]] = {

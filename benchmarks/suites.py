@@ -91,10 +91,10 @@ def coverage(setup: Setup) -> None:
     """How often 90% intervals hold the true probability, on generated problems."""
     from benchmarks import coverage
 
-    seeds = range(1 if setup.quick else 5)
-    jobs = [Job(name, seed, "mars") for name in coverage.PROBLEMS for seed in seeds]
+    seeds = range(1 if setup.quick else setup.partitions or 5)
+    jobs = [Job(p, seed, m) for seed in seeds for p in coverage.PROBLEMS for m in coverage.KINDS]
     results = setup.run(jobs, coverage.work, "coverage.jsonl")
-    show("Coverage, %", results.groupby("set", sort=False)[["coverage"]].mean())
+    show("Coverage, %", results.pivot_table("coverage", "model", "set"))
 
 
 def table1(setup: Setup) -> None:

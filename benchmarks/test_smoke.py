@@ -14,6 +14,7 @@ from sklearn.base import clone
 from benchmarks import (
     contestants,
     datasets,
+    large,
     libraries,
     mixing,
     numba_public,
@@ -62,6 +63,9 @@ def data(tmp_path_factory):
     study |= {"table": "nominal/pima.csv", "rows": N_ROWS, "link": "logit", "weights": "none"}
     study |= {"fixed_effects": {}, "coefficients": {"x1": 1.0}, "coefficient_se": {"x1": 1.0}}
     (folder / "published/ordinal-reference.json").write_text(json.dumps({"fits": {"one": study}}))
+    (folder / "raw").mkdir()
+    cuts = np.take(large.CUTS, np.arange(N_ROWS) % 5)
+    split.x_train.assign(cut=cuts).to_csv(folder / "raw/diamonds.csv", index=False)
     return folder
 
 
@@ -81,6 +85,11 @@ def small(monkeypatch):
     monkeypatch.setitem(peers.ORDERED, "ebm", quick_ebm)
     for name, (_, *rest) in mixing.GENERATED.items():
         monkeypatch.setitem(mixing.GENERATED, name, (N_ROWS, *rest))
+    monkeypatch.setattr(large, "BUDGETS", ())
+    monkeypatch.setattr(large, "WARM_UPS", ())
+    for name, kind in large.STACKS.items():
+        monkeypatch.setitem(large.STACKS, name, partial(kind, models=["linear"]))
+    monkeypatch.setattr(large, "FIT", [*large.FIT, "--model", "linear"])
     monkeypatch.setattr(speed, "HOLMES_LENGTHS", [1000])
     monkeypatch.setattr(startup, "N_ROUNDS", 1)
     monkeypatch.setattr(libraries, "N_ROUNDS", 1)

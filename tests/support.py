@@ -29,6 +29,8 @@ ESTIMATORS = {
         {"models": ["linear", "gp", rung.OrdinalMARS(**SHORT | {"n_draws": 150})]},
     ),
     "mars": (rung.MARSClassifier, SHORT),
+    "multinomial": (rung.LinearClassifier, {}),
+    "stack-unordered": (rung.StackClassifier, {"models": ["linear"]}),
     "ordinal-mars": (rung.OrdinalMARS, SHORT),
 }
 
@@ -57,7 +59,7 @@ def evidence(model, x, y, weight=None, groups=None):
 
 def make(name, order=None, **options):
     kind, fixed = ESTIMATORS[name]
-    ordered = {} if kind is rung.MARSClassifier else {"order": order}
+    ordered = {"order": order} if "order" in kind().get_params() else {}
     return kind(**{"random_state": 0} | ordered | fixed | options)
 
 

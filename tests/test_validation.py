@@ -6,7 +6,7 @@ from scipy import stats
 
 import rung
 from rung.core.loo import by_importance
-from rung.models.stack.model import mixing_weights
+from rung.models.stack.mixture import mixing_weights
 from rung.models.tree.laplace_gates import RadialGate
 from rung.tables.training import learn_rows
 from rung.validation.folds import make_folds
@@ -17,7 +17,9 @@ NOISY = X.assign(size=X["size"] + np.random.default_rng(5).normal(size=len(X)) *
 pytestmark = SHORT_RUNS
 
 
-@pytest.mark.parametrize("name", [name for name in ESTIMATORS if name not in ("svm", "stack")])
+@pytest.mark.parametrize(
+    "name", [name for name in ESTIMATORS if name != "svm" and "stack" not in name]
+)
 def test_leave_one_out_against_real_refits(name, monkeypatch):
     monkeypatch.setattr(RadialGate, "can_leave_out", lambda *_: True)
     longer = {"n_warmup": 100, "n_draws": 600} if "n_draws" in ESTIMATORS[name][1] else {}
@@ -25,7 +27,11 @@ def test_leave_one_out_against_real_refits(name, monkeypatch):
     weight = np.where(np.arange(len(Y)) % 5, 1, 2)
     loo = rung.leave_one_out(model, NOISY, Y, weight)
     # MARS can fit a row or two so closely that their weights fail, and those are refitted.
-    assert loo.method.startswith("importance") if "mars" in name else "fold" not in loo.method
+    assert (
+        loo.method.startswith("importance")
+        if "mars" in name or name == "multinomial"
+        else "fold" not in loo.method
+    )
 
     def own_score(row, weight):
         p = model.fit(NOISY, Y, weight).predict_table(NOISY[row : row + 1])
@@ -63,10 +69,12 @@ def test_rbf_centres_do_not_give_labels_away_on_a_wide_table():
 
 def test_mixing_weights_recover_a_mixture_and_shrink_on_few_rows():
     log_scores = np.log([[0.9, 0.1], [0.1, 0.9]])
-    assert mixing_weights(log_scores, np.array([7400.0, 2600]))[0] == pytest.approx(0.8, abs=0.01)
+    assert mixing_weights(log_scores, np.array([7400.0, 2600]), 0.5)[0] == pytest.approx(
+        0.8, abs=0.01
+    )
     w = np.linspace(0.001, 0.999, 999)
     height = 3.7 * np.log(0.1 + 0.8 * w) + 1.3 * np.log(0.9 - 0.8 * w) + np.log(w * (1 - w)) / 2
-    shrunk = mixing_weights(log_scores, np.array([3.7, 1.3]))[0]
+    shrunk = mixing_weights(log_scores, np.array([3.7, 1.3]), 0.5)[0]
     assert shrunk == pytest.approx(w[height.argmax()], abs=1e-3) and shrunk < 0.8
 
 

@@ -1,6 +1,6 @@
 """Bayesian prediction of categories, above all ordered ones, from tables.
 
-Start with `OrdinalStack` for ordered labels and `MARSClassifier` for unordered ones. Every model
+Start with `OrdinalStack` for ordered labels and `StackClassifier` for unordered ones. Every model
 is a scikit-learn classifier. `read_table` opens a CSV, Excel or Parquet file, `compare` scores
 several models, and `write_report` writes a page about one. Scores are in `rung.metrics`, and
 plots in `rung.plots`.

@@ -5,6 +5,7 @@ from .errors import RungError as RungError
 from .errors import RungWarning as RungWarning
 from .estimators.gp import OrdinalGP as OrdinalGP
 from .estimators.hme import OrdinalHME as OrdinalHME
+from .estimators.linear import LinearClassifier as LinearClassifier
 from .estimators.linear import OrdinalLinear as OrdinalLinear
 from .estimators.loading import load as load
 from .estimators.mars import MARSClassifier as MARSClassifier
@@ -12,6 +13,7 @@ from .estimators.mars import OrdinalMARS as OrdinalMARS
 from .estimators.matlab import bayes_mars_class as bayes_mars_class
 from .estimators.regression import OrdinalRegression as OrdinalRegression
 from .estimators.stack import OrdinalStack as OrdinalStack
+from .estimators.stack import StackClassifier as StackClassifier
 from .estimators.svm import OrdinalSVM as OrdinalSVM
 from .explain.checks import calibration as calibration
 from .explain.checks import confusion as confusion

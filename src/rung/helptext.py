@@ -43,6 +43,31 @@ _PASSAGES = {
         checkpoint : path, default=None
             A folder where sampling is saved as it goes. The same fit, run again, resumes from it.
         """,
+    "stacking": """
+        effort : float, default=1.0
+            Multiplies the limit of work of the members that sample.
+        max_seconds : float, default=None
+            A budget for `fit` by the clock, apart from compiling. Members are stopped early, given
+            fewer rows or left out to keep to it, and a warning says which. The result then depends
+            on the machine and its load.
+        $checkpoint
+        """,
+    "members": """
+        members_ : pandas.DataFrame
+            Each member's `name`, `weight`, left-out `log_loss` with its `log_loss_se` and `method`,
+            and whether it `converged`.
+        weights_ : dict of str to float
+            Each member's weight, by name.
+        """,
+    "stack_references": """
+        Yao, Vehtari, Simpson and Gelman (2018). Using stacking to average Bayesian predictive
+        distributions.
+        """,
+    "prior_scale": """
+        prior_scale : float or "auto", default="auto"
+            The prior standard deviation of the slope of a standardised input. "auto" takes it from
+            the evidence, and a large one gives the maximum-likelihood fit.
+        """,
     "terms": """
         max_interaction : int or "auto", default="auto"
             The most factors in a term. 1 gives an additive model, and "auto" is 3.

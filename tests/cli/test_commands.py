@@ -26,6 +26,10 @@ def test_fit_then_predict_equals_the_library(rung_command):
 def test_a_text_target_without_order_is_unordered(rung_command):
     fit = rung_command("fit grades.csv --target grade --set n_draws=50 --set degrees=0,1")
     assert "unordered" in fit.err and isinstance(rung.load("grades.rung"), rung.MARSClassifier)
+    fit = rung_command("fit grades.csv --target grade --max-seconds 1e-9")
+    assert isinstance(rung.load("grades.rung"), rung.StackClassifier) and "left out mars" in fit.err
+    rung_command("fit grades.csv --target grade --model linear")
+    assert isinstance(rung.load("grades.rung"), rung.LinearClassifier)
 
 
 def test_weights_numeric_labels_and_a_cost_matrix(rung_command):
@@ -49,6 +53,8 @@ def test_weights_numeric_labels_and_a_cost_matrix(rung_command):
         (f"{FIT} --unordered", "contradict"),
         (f"{FIT} --model hme --set gat=rbf", "Did you mean 'gate'"),
         (f"{FIT} --model hme --set gate=cubic", "'linear'"),
+        (f"{FIT} --model gp --max-seconds 5", "no time budget"),
+        (f"{FIT} --max-seconds 0", "above 0"),
         (f"{FIT} --costs top=3", "'top'"),
         (f"{FIT} --out no/m.rung", "does not exist"),
         (f"{FIT} --out grades.csv", "overwrite"),

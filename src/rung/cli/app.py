@@ -112,8 +112,8 @@ def fit(
         str,
         text_flag(
             "NAME",
-            "auto, linear, hme, mars, gp, svm or regression. auto is a stack of several, mars "
-            "for unordered labels, or regression given a formula.",
+            "auto, linear, hme, mars, gp, svm or regression. auto is a stack of several, or "
+            "regression given a formula.",
         ),
     ] = "auto",
     formula: flags.Formula = None,
@@ -138,6 +138,10 @@ def fit(
     checkpoint: Annotated[
         Path | None, text_flag("FOLDER", "Save sampling here, so that the same command resumes it.")
     ] = None,
+    max_seconds: Annotated[
+        float | None,
+        text_flag("N", "A time budget for the fit, apart from reading and the report."),
+    ] = None,
     scheduler: flags.Scheduler = None,
     sheet: flags.Sheet = None,
     header_row: flags.HeaderRow = None,
@@ -155,7 +159,8 @@ def fit(
     command = shlex.join(["rung", *context.obj])
     with _cluster(scheduler):
         outputs = fit.Outputs(out, report, interval, contrast)
-        fit.run(_request(context), model, settings or [], outputs, checkpoint, command)
+        own_flags = {"checkpoint": checkpoint, "max_seconds": max_seconds}
+        fit.run(_request(context), model, settings or [], outputs, own_flags, command)
 
 
 @app.command()

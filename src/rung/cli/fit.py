@@ -3,7 +3,7 @@
 import time
 from itertools import count
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import typer
 
@@ -17,10 +17,15 @@ from rung.cli.arguments import (
 from rung.cli.cases import Request, load_cases
 from rung.cli.messages import show, show_members, tell
 from rung.errors import RungError
-from rung.estimators.base import fitted_of, record_command
+from rung.estimators.base import Classifier, fitted_of, record_command
 from rung.estimators.stack import CATALOGUE
 from rung.estimators.summaries import regression_of
 from rung.reading.packing import STANDARD_INPUT, unpacked_name
+
+_LACKS = {
+    "checkpoint": "keeps no checkpoints.",
+    "max_seconds": "takes no time budget; the stack and MARS do.",
+}
 
 
 class Outputs(NamedTuple):
@@ -37,9 +42,10 @@ def run(
     model_name: str,
     settings: list[str],
     outputs: Outputs,
-    checkpoint: Path | None,
+    flags: dict[str, Any],
     command: str,
 ) -> None:
+    """`flags` are the model's options that have a flag of their own, and None if not given."""
     out, page, interval, contrast = outputs
     stem = "model" if request.data == STANDARD_INPUT else unpacked_name(request.data).stem
     out, inputs = out or Path(f"{stem}.rung"), (request.data, costs_file(request.costs))
@@ -56,16 +62,7 @@ def run(
         model_name = "regression"
     cases, options = load_cases(request)
     asked = parse_contrast(contrast, list(cases.x))
-    model = CATALOGUE.by_name(model_name, "order" in options).set_params(
-        **options, **request.formulas
-    )
-    model.set_params(**model_options(settings, model.get_params(deep=False)))
-    if checkpoint is not None:
-        if "checkpoint" not in model.get_params(deep=False):
-            raise RungError(
-                f"The model {model_name!r} keeps no checkpoints. Leave --checkpoint out."
-            )
-        model.set_params(checkpoint=checkpoint)
+    model = _model(model_name, {**options, **request.formulas}, settings, flags)
     start = time.monotonic()
     model.fit(cases.x, cases.y, sample_weight=cases.weight, groups=cases.groups)
     record_command(model, command, request.group)
@@ -94,3 +91,25 @@ def run(
         from rung.cli import report  # Only now, since Matplotlib is slow to import.
 
         report.write(model, cases, page, interval, asked)
+
+
+def _model(
+    name: str, options: dict[str, Any], settings: list[str], flags: dict[str, Any]
+) -> Classifier:
+    model = CATALOGUE.by_name(name, "order" in options)
+    if name == "auto" and "order" not in options:
+        mars = CATALOGUE.by_name("mars", ordered=False)
+        given = model_options(settings, model.get_params(deep=False) | mars.get_params())
+        if own := [each for each in given if each not in model.get_params(deep=False)]:
+            tell(f"{own[0]} is an option of MARS, so the model is MARS alone, and not the stack.")
+            model = mars
+    known = model.get_params(deep=False)
+    model.set_params(**options | model_options(settings, known))
+    for option, lack in _LACKS.items():
+        if flags[option] is not None:
+            if option not in known:
+                raise RungError(
+                    f"The model {name!r} {lack} Leave --{option.replace('_', '-')} out."
+                )
+            model.set_params(**{option: flags[option]})
+    return model

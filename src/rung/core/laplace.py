@@ -72,8 +72,27 @@ def fit_laplace(
         step = _secant_step(log_alpha, gap, previous)
         previous = (log_alpha, gap)
         log_alpha = float(np.clip(log_alpha + step, *np.log(_PRECISION_RANGE)))
-    log_evidence = mode.log_posterior + np.log(precisions).sum() / 2 - mode.log_determinant / 2
-    return LaplaceFit(mode, root, alpha, float(log_evidence), mode.converged and abs(gap) < 1e-3)
+    converged = mode.converged and abs(gap) < 1e-3
+    return LaplaceFit(mode, root, alpha, _log_evidence(mode, precisions), converged)
+
+
+def fit_at_scale(
+    sums: Callable[[np.ndarray], Expansion],
+    prior: PrecisionPrior,
+    start: np.ndarray,
+    scale: float | None,
+) -> LaplaceFit:
+    """`scale` is the shared weights' prior standard deviation. None takes it from the evidence."""
+    if scale is None:
+        return fit_laplace(sums, len(start), prior, start=start)
+    precisions = prior.precisions(scale**-2.0, len(start))
+    mode = find_mode(sums, precisions, start)
+    root = dtrtri(mode.factor, lower=True)[0].T
+    return LaplaceFit(mode, root, scale**-2.0, _log_evidence(mode, precisions), mode.converged)
+
+
+def _log_evidence(mode: Mode, precisions: np.ndarray) -> float:
+    return float(mode.log_posterior + np.log(precisions).sum() / 2 - mode.log_determinant / 2)
 
 
 def _updated_precision(

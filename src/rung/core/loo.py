@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from rung.core.data import blocks
+from rung.runtime import deadline
 
 MOST_PARETO_SHAPE = 0.7
 # Above this leverage, a row has so much say in its own fit that `cavity` is not accurate.
@@ -47,6 +48,7 @@ def by_importance(own_proba: Callable[[slice], np.ndarray], unit: np.ndarray, wi
     """
     log_score, reliable = np.empty(len(unit)), np.empty(len(unit), dtype=bool)
     for part in blocks(len(unit), width):
+        deadline.check()
         log_p = np.log(np.maximum(own_proba(part).T, 1e-300), order="C")
         log_p.sort(axis=1)
         raw_ratio = -unit[part, None] * log_p

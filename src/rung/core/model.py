@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Protocol, Self
+from typing import ClassVar, Protocol, Self
 
 import numpy as np
 
@@ -51,9 +51,12 @@ class Partitioned(Protocol):
 class Model(ABC):
     """A method with its settings. It is frozen, so fitting it changes nothing in it."""
 
+    # Whether a deadline ends its fit with a result, and not with `OutOfTime`.
+    stops_early: ClassVar[bool] = False
+
     @abstractmethod
     def fit(self, rng: np.random.Generator, data: Data) -> Fit:
-        """The result depends on `rng` and `data`, and not on the threads or the machine's load."""
+        """The result depends on `rng` and `data`, and on the clock only under a deadline."""
 
     @abstractmethod
     def memory(self, data: Data) -> float:

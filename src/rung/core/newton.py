@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dpotrs
 
+from rung.runtime import deadline
+
 _MAX_STEPS = 100
 _MAX_HALVINGS = 40
 
@@ -70,6 +72,7 @@ def find_mode(
     here = at_point or expand(point)
     height = here.value - precisions @ point**2 / 2
     for _ in range(_MAX_STEPS):
+        deadline.check()
         factor = cholesky(here.curvature + np.diag(precisions))
         gradient = here.gradient - precisions * point
         step = dpotrs(factor, gradient, lower=True)[0]

@@ -49,6 +49,13 @@ class Change(NamedTuple):
     spread: float = 1.0
 
 
+class Pair(NamedTuple):
+    """Two unordered classes. An effect is on the log odds of `label` against `reference`."""
+
+    label: int
+    reference: int
+
+
 @dataclass(frozen=True)
 class Coefficients:
     """The slopes of a linear score in the inputs' own units, one for each of `changes`.
@@ -58,6 +65,7 @@ class Coefficients:
 
     `draws` gives (draw, change) slopes and (draw, cut) cut points: those behind the posterior's
     draws of probabilities. The score is 0 where numbers are 0 and categories are the reference.
+    For a `Pair`, the one cut point is minus the intercept.
     """
 
     link: Link

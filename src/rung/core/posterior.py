@@ -11,7 +11,7 @@ from rung.core.data import Data
 from rung.core.diagnostics import Diagnostics, likeliest, watched_rows
 from rung.core.links import LOGIT, Link
 from rung.core.loo import Loo, by_importance
-from rung.core.parts import Coefficients, Node, Standing, Terms
+from rung.core.parts import Coefficients, Node, Pair, Standing, Terms
 
 # From encoded rows to draws of their probabilities.
 Drawer = Callable[[np.ndarray], np.ndarray]
@@ -58,8 +58,8 @@ class Posterior(ABC):
         """The link on whose scale a model of ordered labels adds up its inputs' effects."""
         return LOGIT
 
-    def describe_coefficients(self) -> Coefficients | None:
-        """Those of a linear model."""
+    def describe_coefficients(self, pair: Pair | None = None) -> Coefficients | None:
+        """Those of a linear model. One of unordered labels has them only for a `pair`."""
         return None
 
     def describe_members(self) -> tuple[Standing, ...]:
@@ -85,6 +85,21 @@ def spread_drawer(posterior: Posterior, which: np.ndarray, n_all: int, own: bool
         return draws.reshape(n_own, *draws.shape[2:])[which * n_own // n_all]
 
     return chosen
+
+
+def with_mean(draws: np.ndarray, mean: np.ndarray, n_rounds: int) -> np.ndarray:
+    """Scales (chain, draw, row, class) so that their mean comes near the (row, class) `mean`.
+
+    Each round scales the classes to that mean, and then each draw to a sum of 1.
+    """
+    n_draws = draws.shape[0] * draws.shape[1]
+    table = np.maximum(draws.reshape(n_draws, *mean.shape).transpose(1, 2, 0), 1e-16, order="C")
+    totals, by_draw = n_draws * np.maximum(mean, 1e-16)[:, None], np.ones((len(mean), 1, n_draws))
+    for _ in range(n_rounds):
+        by_class = totals / (by_draw @ table.transpose(0, 2, 1))
+        by_draw = 1 / (by_class @ table)
+    table *= by_draw * by_class.transpose(0, 2, 1)
+    return table.transpose(2, 0, 1).reshape(draws.shape)
 
 
 def sampled_loo(posterior: Posterior, data: Data) -> Loo:

@@ -52,7 +52,8 @@ class BayesianClassifier(Classifier):
         -------
         xarray.DataTree
             Its `posterior` has the traces of `diagnostics_`, and for `OrdinalLinear` each
-            `coefficient` and `cut_point` in the inputs' own units. `OrdinalRegression` adds
+            `coefficient` and `cut_point` in the inputs' own units. `LinearClassifier` has each
+            label's `coefficient` and `intercept` against the first. `OrdinalRegression` adds
             the other kinds of its `summary`. Without `X`, `probability` is
             that of the likeliest class on the eight watched rows that mixed worst. With `X`
             alone, it is that of every class on those rows. With `y` too, those go to the group

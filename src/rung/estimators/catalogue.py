@@ -8,7 +8,7 @@ from rung.errors import RungError, no_such
 from rung.estimators.base import Classifier, is_ordinal, unfitted
 from rung.estimators.gp import OrdinalGP
 from rung.estimators.hme import OrdinalHME
-from rung.estimators.linear import OrdinalLinear
+from rung.estimators.linear import LinearClassifier, OrdinalLinear
 from rung.estimators.mars import MARSClassifier, OrdinalMARS
 from rung.estimators.regression import OrdinalRegression
 from rung.estimators.svm import OrdinalSVM
@@ -16,11 +16,13 @@ from rung.modelfile.saved import Recipe
 
 
 class Catalogue:
-    """The `stack` is passed in, since it is both in the catalogue and a user of it."""
+    """The stacks are passed in, since they are both in the catalogue and users of it."""
 
-    def __init__(self, stack: type[Classifier]) -> None:
+    def __init__(self, stack: type[Classifier], unordered_stack: type[Classifier]) -> None:
         kinds = (
             stack,
+            unordered_stack,
+            LinearClassifier,
             MARSClassifier,
             OrdinalGP,
             OrdinalHME,
@@ -44,7 +46,9 @@ class Catalogue:
             "regression": OrdinalRegression,
         }
         self.unordered: dict[str, Callable[[], Classifier]] = {
-            "auto": MARSClassifier,
+            "auto": unordered_stack,
+            "stack": unordered_stack,
+            "linear": LinearClassifier,
             "mars": MARSClassifier,
         }
 
@@ -54,7 +58,7 @@ class Catalogue:
         if not ordered and name not in self.unordered:
             raise RungError(
                 f"The model {name!r} needs ordered labels. List them from low to high with "
-                "--order (order= in Python), or use the model 'mars'."
+                "--order (order= in Python), or use 'stack', 'mars' or 'linear'."
             )
         return (self.ordered if ordered else self.unordered)[name]()
 

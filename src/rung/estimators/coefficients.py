@@ -1,14 +1,25 @@
 """A linear model's coefficients under the user's column names."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from rung.core.parts import Change, Coefficients
+from rung.core.parts import Change, Coefficients, Pair
+from rung.fitted import Fitted
 from rung.tables.schema import Schema
 
 # Where the draws' mean is this many standard deviations from the mode, they give the interval.
 _MOST_SKEW = 0.5
+
+
+def by_class(fitted: Fitted, reference: int = 0) -> list[tuple[Any, Coefficients]]:
+    """Each other label with its coefficients against the reference, if the model has such."""
+    others = [] if fitted.labels.ordered else enumerate(fitted.labels.values)
+    describe = fitted.posterior.describe_coefficients
+    found = [(label, describe(Pair(i, reference))) for i, label in others if i != reference]
+    return [(label, each) for label, each in found if each is not None]
 
 
 def coefficient_table(schema: Schema, coefficients: Coefficients, interval: float) -> pd.DataFrame:

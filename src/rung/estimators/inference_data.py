@@ -10,8 +10,9 @@ import numpy as np
 import xarray
 
 from rung.core.mixing import rhat_and_ess
+from rung.core.parts import Coefficients
 from rung.errors import RungError
-from rung.estimators.coefficients import change_in_words
+from rung.estimators.coefficients import by_class, change_in_words
 from rung.estimators.older_arviz import tree_class
 from rung.estimators.summaries import named_parameters, regression_of
 from rung.fitted import Fitted
@@ -74,17 +75,37 @@ def _traces(fitted: Fitted) -> dict[str, xarray.DataArray]:
 def _coefficients(fitted: Fitted) -> dict[str, xarray.DataArray]:
     coefficients = fitted.posterior.describe_coefficients()
     if coefficients is None:
-        return {}
-    terms = []
-    for change in coefficients.changes:
-        name, words = change_in_words(fitted.schema, change)
-        terms.append(name if change.kind == "unit" else f"{name}: {words}")
+        return _class_coefficients(fitted)
+    terms = _terms(fitted, coefficients)
     between = ["|".join(map(as_text, pair)) for pair in pairwise(fitted.labels.values)]
     slopes, cuts = coefficients.draws()
     found = {"cut_point": xarray.DataArray(cuts[None], {"cut": between}, (*_DRAWS, "cut"))}
     if terms:
         found["coefficient"] = xarray.DataArray(slopes[None], {"term": terms}, (*_DRAWS, "term"))
     return found
+
+
+def _class_coefficients(fitted: Fitted) -> dict[str, xarray.DataArray]:
+    """Those of each label against the first."""
+    if not (found := by_class(fitted)):
+        return {}
+    labels, terms = {"label": [as_text(label) for label, _ in found]}, _terms(fitted, found[0][1])
+    slopes, cuts = np.split(
+        np.stack([np.hstack(each.draws()) for _, each in found], axis=1)[None], [len(terms)], axis=3
+    )
+    out = {"intercept": xarray.DataArray(-cuts[..., 0], labels, (*_DRAWS, "label"))}
+    if terms:
+        axes = (*_DRAWS, "label", "term")
+        out["coefficient"] = xarray.DataArray(slopes, labels | {"term": terms}, axes)
+    return out
+
+
+def _terms(fitted: Fitted, coefficients: Coefficients) -> list[str]:
+    terms = []
+    for change in coefficients.changes:
+        name, words = change_in_words(fitted.schema, change)
+        terms.append(name if change.kind == "unit" else f"{name}: {words}")
+    return terms
 
 
 def _parameters(fitted: Fitted) -> dict[str, xarray.DataArray]:

@@ -1,15 +1,20 @@
-"""The proportional-odds model as an estimator."""
+"""The linear models as estimators."""
 
+from typing import Any
+
+import numpy as np
 import pandas as pd
 from sklearn.utils import Tags
 
 from rung.core.links import LINKS
+from rung.errors import RungError, listed
 from rung.estimators import options
 from rung.estimators.base import fitted_of
 from rung.estimators.bayesian import BayesianClassifier
-from rung.estimators.coefficients import coefficient_table
+from rung.estimators.coefficients import by_class, coefficient_table
 from rung.helptext import documented
 from rung.models.linear.model import LinearModel
+from rung.models.linear.multinomial import MultinomialModel
 from rung.tables.costs import Costs
 from rung.tables.labels import Labels, Order
 
@@ -26,9 +31,7 @@ class OrdinalLinear(BayesianClassifier):
     $order
     link : {"logit", "probit", "cloglog"}, default="logit"
         F is the logistic distribution, the normal one, or 1 - exp(-exp(z)).
-    prior_scale : float or "auto", default="auto"
-        The prior standard deviation of the slope of a standardised input. "auto" takes it from
-        the evidence, and a large one gives the maximum-likelihood fit.
+    $prior_scale
     $common
 
     Attributes
@@ -117,3 +120,96 @@ class OrdinalLinear(BayesianClassifier):
 
     def _fits_partitions(self) -> bool:
         return True
+
+
+@documented
+class LinearClassifier(BayesianClassifier):
+    """Bayesian multinomial regression: the log odds of any two classes are linear in the inputs.
+
+    It fits quickly and gives odds ratios. The prior treats all classes alike, so no prediction
+    depends on a reference class. The posterior is the Laplace approximation where that is accurate.
+    Otherwise, as on small or nearly separable tables, it is sampled.
+
+    Parameters
+    ----------
+    $prior_scale
+    $common
+
+    Attributes
+    ----------
+    $attributes
+
+    References
+    ----------
+    MacKay (1992). The evidence framework applied to classification networks.
+
+    Examples
+    --------
+    $data
+    $new
+    >>> rung.LinearClassifier().fit(X, y).predict(new).tolist()
+    ['low', 'high']
+    """
+
+    _ordered = False
+
+    def __init__(
+        self,
+        *,
+        prior_scale: float | str = "auto",
+        weighting: str = "auto",
+        costs: Costs = None,
+        random_state: options.Seed = None,
+        n_jobs: int | None = None,
+        progress: bool | str = "auto",
+    ) -> None:
+        self.prior_scale = prior_scale
+        self.weighting = weighting
+        self.costs = costs
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.progress = progress
+
+    @documented
+    def odds_ratios(self, interval: float = 0.9, reference: Any = None) -> pd.DataFrame:
+        """How each input moves the odds of each class against another, with credible intervals.
+
+        A number's figure is for one more of its own units, and a category's is against the first
+        category of its column. The default prior shrinks them towards no effect, so to report an
+        effect, fit with a wide prior such as ``prior_scale=10``.
+
+        Parameters
+        ----------
+        $interval
+        reference : label, default=None
+            The class that the others are set against. None is the first of `classes_`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Each `label` and its `reference`, then the columns of `OrdinalLinear.odds_ratios`.
+
+        Examples
+        --------
+        $data
+        >>> table = rung.LinearClassifier().fit(X, y).odds_ratios(reference="low")
+        >>> table.loc[table["low"] > 2, ["label", "reference", "input"]]
+          label reference input
+        0  high       low  debt
+        2   mid       low  debt
+        """
+        fitted, share = fitted_of(self), options.share("interval", interval)
+        fitted.warn_if_unconverged()
+        labels = list(fitted.labels.values)
+        if reference is not None and (np.ndim(reference) or reference not in labels):
+            raise RungError(f"reference cannot be {reference!r}. Choose from {listed(labels)}.")
+        against = 0 if reference is None else labels.index(reference)
+        tables = []
+        for label, coefficients in by_class(fitted, against):
+            tables.append(coefficient_table(fitted.schema, coefficients, share))
+            tables[-1].insert(0, "reference", labels[against])
+            tables[-1].insert(0, "label", label)
+        return pd.concat(tables, ignore_index=True)
+
+    def _model(self, labels: Labels) -> MultinomialModel:
+        return MultinomialModel(options.positive_or_auto("prior_scale", self.prior_scale))

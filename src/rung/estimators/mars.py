@@ -54,12 +54,11 @@ class _MARS(BayesianClassifier):
                 'sampler="crossing" needs terms of one class each. Leave sampler at "auto", or '
                 "leave shared_terms out."
             )
-        seconds = self.max_seconds
         run = replace(
             options.run(self),
             sampler=sampler,
             step_size=options.positive_or_auto("step_size", self.step_size),
-            max_seconds=None if seconds is None else options.positive("max_seconds", seconds),
+            max_seconds=options.seconds(self.max_seconds),
         )
         return MarsModel(run, settings)
 
@@ -75,7 +74,7 @@ def _degrees(degrees: Any) -> tuple[int, ...] | None:
 
 @documented
 class MARSClassifier(_MARS):
-    """Bayesian MARS for binary and unordered classes, and the default choice for them.
+    """Bayesian MARS for binary and unordered classes.
 
     Each class's score is a sum of terms, and each term is a product of steps and hinges in the
     inputs. Reversible-jump MCMC averages over how many terms there are, and which.

@@ -54,6 +54,10 @@ def positive_or_auto(name: str, value: Any) -> float | None:
     return None if is_auto(value) else positive(name, value)
 
 
+def seconds(value: Any) -> float | None:
+    return None if value is None else positive("max_seconds", value)
+
+
 def share(name: str, value: Any) -> float:
     if positive(name, value) >= 1:
         raise RungError(f"{name} cannot be {value!r}. Give a share below 1, such as 0.9.")

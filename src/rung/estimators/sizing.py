@@ -5,6 +5,7 @@ from rung.core.links import LOGIT
 from rung.core.model import Model
 from rung.errors import RungError
 from rung.models.linear.model import LinearModel
+from rung.models.linear.multinomial import MultinomialModel
 from rung.models.mars.model import MarsModel
 from rung.models.mars.problem import MarsSettings
 from rung.models.tree.laplace_gates import LinearGate
@@ -21,7 +22,8 @@ _ORDERED: dict[str, Model] = {
 _UNORDERED: dict[str, Model] = {
     "MARSClassifier(n_chains=1, shared_terms=True)": MarsModel(
         RunSettings(n_chains=1), MarsSettings(shared_terms=True)
-    )
+    ),
+    "LinearClassifier (--model linear)": MultinomialModel(),
 }
 
 

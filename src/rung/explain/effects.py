@@ -1,6 +1,7 @@
 """How the probabilities follow one input. Any model that gives probabilities will do."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from rung.estimators.pipelines import Explainable
 from rung.explain.averaging import Pool, with_value
 from rung.explain.scene import MISSING, ROWS_FOR_GRID, Scene, bounds, decoded, grid, typical
 from rung.helptext import documented
+from rung.runtime import parallel
 from rung.tables.frames import summary_like
 
 _ROWS_FOR_DRAWS = 256
@@ -88,7 +90,8 @@ def _effect_table(
     if np.isnan(seen).any():
         values = np.append(values, np.nan)
     pool = pool.sorted_by_prediction(fitted, index, typical(column, seen))
-    p, low, high = np.stack([_average(scene, pool, index, v, interval) for v in values], axis=1)
+    average = partial(_average, scene, pool, index, interval)
+    p, low, high = np.stack(parallel.each(average, list(values), fitted.n_jobs), axis=1)
     table = {
         "input": column.name,
         "value": np.repeat(decoded(column, values), len(levels)),
@@ -101,7 +104,7 @@ def _effect_table(
     return pd.DataFrame(table)
 
 
-def _average(scene: Scene, pool: Pool, index: int, value: float, interval: float) -> np.ndarray:
+def _average(scene: Scene, pool: Pool, index: int, interval: float, value: float) -> np.ndarray:
     """(3, level): the mean probability with one input set to `value`, and the ends of its band."""
     fitted = scene.fitted
     rows, share = pool.some(_ROWS_FOR_DRAWS)

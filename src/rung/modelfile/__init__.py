@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from rung.core.soundness import Unsound
 from rung.errors import RungError
-from rung.modelfile import archive, format_1, format_2, format_3, format_4, format_5
+from rung.modelfile import archive, format_1, format_2, format_3, format_4, format_5, format_6
 from rung.modelfile.codecs import Codec
 from rung.modelfile.saved import Saved
 from rung.runtime.files import PathLike
@@ -16,6 +16,7 @@ FORMATS: Mapping[int, Codec] = {
     3: format_3.CONTENT,
     4: format_4.CONTENT,
     5: format_5.CONTENT,
+    6: format_6.CONTENT,
 }
 
 

@@ -9,6 +9,7 @@ from rung.core.posterior import Posterior
 from rung.core.soundness import require
 from rung.fitted import Fitted
 from rung.models.gp.posterior import GPPosterior
+from rung.models.linear.multinomial import MultinomialPosterior
 from rung.models.linear.posterior import LinearPosterior
 from rung.models.mars.posterior import MarsPosterior
 from rung.models.regression.posterior import RegressionPosterior
@@ -21,6 +22,7 @@ from rung.tables.schema import Schema
 
 # For each estimator, its posterior and whether its labels are ordered.
 _ESTIMATORS: Mapping[str, tuple[type[Posterior], bool]] = {
+    "LinearClassifier": (MultinomialPosterior, False),
     "MARSClassifier": (MarsPosterior, False),
     "OrdinalGP": (GPPosterior, True),
     "OrdinalHME": (TreePosterior, True),
@@ -29,6 +31,7 @@ _ESTIMATORS: Mapping[str, tuple[type[Posterior], bool]] = {
     "OrdinalRegression": (RegressionPosterior, True),
     "OrdinalSVM": (SVMPredictor, True),
     "OrdinalStack": (StackPosterior, True),
+    "StackClassifier": (StackPosterior, False),
 }
 
 

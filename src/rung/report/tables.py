@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from rung.core.parts import Change, Coefficients
-from rung.estimators.coefficients import coefficient_table
+from rung.estimators.coefficients import by_class, coefficient_table
 from rung.explain.structure import term_table
 from rung.fitted import Fitted
 from rung.report.calibration import label_counts
@@ -17,6 +17,7 @@ from rung.tables.schema import Column
 from rung.tables.text import as_text
 
 _MOST_COEFFICIENTS = 200
+_MOST_CLASSES = 8
 _MOST_TERMS = 12
 _WIDE_PRIOR = 10
 _SCORE_NAMES = {
@@ -71,7 +72,10 @@ def insides(fitted: Fitted, interval: float, with_effects: bool) -> Iterator[Tab
         members = pd.DataFrame(map(asdict, standings))[list(_MEMBER_HEADINGS)]
         yield Table("The members of the stack", members.round(3).rename(columns=_MEMBER_HEADINGS))
     if with_effects and (coefficients := fitted.posterior.describe_coefficients()):
-        yield _effects(fitted, coefficients, interval)
+        yield _effects(fitted, coefficients, interval, "a higher level")
+    for label, coefficients in by_class(fitted)[:_MOST_CLASSES] if with_effects else ():
+        odds = f"{as_text(label)} against {as_text(fitted.labels.values[0])}"
+        yield _effects(fitted, coefficients, interval, odds)
     terms = term_table(fitted, _MOST_TERMS)
     if len(terms):
         headings = {"score": "in the score of", "inclusion": "share of draws"}
@@ -79,7 +83,7 @@ def insides(fitted: Fitted, interval: float, with_effects: bool) -> Iterator[Tab
         yield Table("The main MARS terms", terms, "Square brackets are 1 when true and 0 when not.")
 
 
-def _effects(fitted: Fitted, coefficients: Coefficients, interval: float) -> Table:
+def _effects(fitted: Fitted, coefficients: Coefficients, interval: float, on: str) -> Table:
     """Each number's effect is for a round step near its standard deviation."""
     table = coefficient_table(fitted.schema, coefficients, interval)
     on_odds, rows = coefficients.link.on_log_odds, []
@@ -93,7 +97,8 @@ def _effects(fitted: Fitted, coefficients: Coefficients, interval: float) -> Tab
     note = (
         "The prior shrinks these towards no effect. That helps prediction, but a large effect is "
         "understated, and its interval can miss the truth. To quote an effect, fit "
-        f"OrdinalRegression (--formula), or this model with prior_scale={_WIDE_PRIOR}."
+        f"{'OrdinalRegression (--formula), or ' * fitted.labels.ordered}this model with "
+        f"prior_scale={_WIDE_PRIOR}."
     )
     if coefficients.prior_scale >= _WIDE_PRIOR - 1e-9:
         note = "The prior is wide, so these are hardly shrunk towards no effect."
@@ -101,7 +106,9 @@ def _effects(fitted: Fitted, coefficients: Coefficients, interval: float) -> Tab
         note += " Categories set against a typical one are shrunk towards it, whatever the prior."
     if len(table) > len(rows):
         note += f" These are the first {len(rows)} of {len(table):,}; odds_ratios() gives all."
-    title = f"Effects on a higher level, with {100 * interval:g}% intervals"
+    if not fitted.labels.ordered and len(fitted.labels.values) > _MOST_CLASSES + 1:
+        note += " odds_ratios() gives the labels that are not shown."
+    title = f"Effects on {on}, with {100 * interval:g}% intervals"
     return Table(title, pd.DataFrame(rows, columns=["input", "change", name, "low", "high"]), note)
 
 

@@ -11,6 +11,7 @@ from typing import Protocol
 
 import numpy as np
 
+from rung.runtime.deadline import OutOfTime
 from rung.runtime.parallel import n_threads
 
 _BATCH_SECONDS = 0.1
@@ -40,10 +41,6 @@ class Runnable(Protocol):
 
     def advance(self, until: int, stop: np.ndarray) -> None:
         """Runs to `until` sweeps in all, or until `stop[0]` is set."""
-
-
-class OutOfTime(Exception):
-    """The deadline passed."""
 
 
 def run_chains(

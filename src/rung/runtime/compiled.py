@@ -16,7 +16,7 @@ import numba
 from numba.core import event
 from numba.extending import register_jitable
 
-from rung.runtime import progress
+from rung.runtime import deadline, progress
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -73,14 +73,15 @@ def _cache_suffix() -> str:
 
 
 class _CompilingNotice(event.Listener):
-    """Says why the first fit is slow."""
+    """Says why the first fit is slow, and keeps that time out of any budget."""
 
     def on_start(self, happening: Any) -> None:
+        deadline.CLOCK.stop()
         if happening.data["dispatcher"].py_func.__qualname__.endswith(_cache_suffix()):
             progress.notice("Compiling for this machine. It happens once, and may take a minute.")
 
     def on_end(self, happening: Any) -> None:
-        pass
+        deadline.CLOCK.resume()
 
 
 event.register("numba:compile", _CompilingNotice())

@@ -86,7 +86,7 @@ def compare(
     del given  # The folds have their own copy of the rows.
     if options.is_auto(models):
         svm = ["svm"] if len(folds.data.y) <= _MOST_SVM_ROWS else []
-        models = ["stack", "mars", "gp", *svm, "hme", "linear"] if ordered else ["mars"]
+        models = ["stack", "mars", *(["gp", *svm, "hme"] if ordered else []), "linear"]
     # All options are checked before any long work.
     named = {
         name: model_of(each, labels, schema, own=False)

@@ -9,6 +9,7 @@ from rung.core.cumulative import Interval, by_cut, interval
 from rung.core.links import PROBIT
 from rung.core.loo import cavity
 from rung.models.gp.solvers import Solver
+from rung.runtime import deadline
 
 _MAX_STEPS = 200
 
@@ -56,6 +57,7 @@ def laplace(
         a = solver.weights(weight * start.shift)
     f, rows, height = climb(a)
     for _ in range(_MAX_STEPS):
+        deadline.check()
         slope, curvature = _moments(rows)
         sites = Sites(curvature, curvature * f + slope)
         solver.condition(weight * curvature)
@@ -101,6 +103,7 @@ def propagate(
     sites = start or laplace(solver, y, weight, cuts, None).sites
     damping, last_change = 0.9, np.inf
     for step in range(_MAX_STEPS):
+        deadline.check()
         solver.condition(weight * sites.precision)
         a = solver.weights(weight * sites.shift)
         mean, variance = solver.times(a), solver.variance()

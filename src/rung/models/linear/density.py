@@ -1,5 +1,6 @@
-"""The exact log posterior of a cumulative model, at many points at once."""
+"""The exact log posterior of a linear model, at many points at once."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,10 +11,9 @@ from rung.core.links import Link
 
 
 @dataclass(frozen=True)
-class Density:
-    """A point is the cut points and then the slopes. Their prior is normal, with `precisions`."""
+class Density(ABC):
+    """The parameters' prior is normal, with `precisions`."""
 
-    link: Link
     phi: np.ndarray
     y: np.ndarray
     weight: np.ndarray
@@ -21,10 +21,43 @@ class Density:
 
     @property
     def n_cuts(self) -> int:
-        return len(self.precisions) - self.phi.shape[1]
+        """How many of the first parameters must stay in order."""
+        return 0
 
+    @abstractmethod
     def __call__(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each of (point, parameter), the log density and its gradient."""
+
+    @abstractmethod
+    def probabilities(self, point: np.ndarray) -> np.ndarray:
+        """Those that `point` gives the training rows."""
+
+    def normal_error(self, mode: np.ndarray, root: np.ndarray) -> float:
+        """About the most by which the Laplace approximation misses a training row's probability.
+
+        Skew moves the mean off the mode by half the covariance times the third derivatives, summed
+        along the axes in `root` (Tierney and Kadane, 1986).
+        """
+        step = 0.01
+        _, gradient = self(np.vstack([mode, mode + step * root.T, mode - step * root.T]))
+        shift = root @ (root.T @ np.sum(gradient[1:] - gradient[0], axis=0)) / (2 * step**2)
+        return float(np.abs(self.probabilities(mode + shift) - self.probabilities(mode)).max())
+
+
+@dataclass(frozen=True)
+class CumulativeDensity(Density):
+    """A point is the cut points and then the slopes."""
+
+    link: Link
+
+    @property
+    def n_cuts(self) -> int:
+        return len(self.precisions) - self.phi.shape[1]
+
+    def probabilities(self, point: np.ndarray) -> np.ndarray:
+        return self.link.cdf(point[: self.n_cuts] - (self.phi @ point[self.n_cuts :])[:, None])
+
+    def __call__(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         n_cuts = self.n_cuts
         gradient = -points * self.precisions
         value = np.sum(gradient * points, axis=1) / 2
@@ -38,18 +71,3 @@ class Density:
             gradient[:, :n_cuts] += upper @ by_rank[:, :-1] - lower @ by_rank[:, 1:]
             gradient[:, n_cuts:] += ((lower - upper) * weight) @ phi
         return value, gradient
-
-    def normal_error(self, mode: np.ndarray, root: np.ndarray) -> float:
-        """About the most by which the Laplace approximation misses a training row's probability.
-
-        Skew moves the mean off the mode by half the covariance times the third derivatives, summed
-        along the axes in `root` (Tierney and Kadane, 1986).
-        """
-        step, n_cuts = 0.01, self.n_cuts
-        _, gradient = self(np.vstack([mode, mode + step * root.T, mode - step * root.T]))
-        shift = root @ (root.T @ np.sum(gradient[1:] - gradient[0], axis=0)) / (2 * step**2)
-        before, after = (
-            self.link.cdf(point[:n_cuts] - (self.phi @ point[n_cuts:])[:, None])
-            for point in (mode, mode + shift)
-        )
-        return float(np.abs(after - before).max())

@@ -6,31 +6,24 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg.lapack import dtrtri
 
 from rung.core.cumulative import cumulative_sums, first_cuts, with_unseen_levels
 from rung.core.data import Data
 from rung.core.diagnostics import Diagnostics, optimised
 from rung.core.features import Features, features_of, learn_features, n_features
-from rung.core.laplace import fit_laplace, weak_prior
+from rung.core.laplace import fit_at_scale, weak_prior
 from rung.core.links import LOGIT, Link
 from rung.core.model import Fit, Model, Partitioned
-from rung.core.newton import Expansion, find_mode, pass_bytes
+from rung.core.newton import Expansion, pass_bytes
 from rung.core.passes import shown_passes
 from rung.core.posterior import with_watched_draws
-from rung.models.linear.density import Density
+from rung.models.linear.checking import checked, unchecked
+from rung.models.linear.density import CumulativeDensity, Density
 from rung.models.linear.loo import gradient_spread, linear_loo
 from rung.models.linear.posterior import LinearPosterior
-from rung.models.linear.sampler import sample
 from rung.runtime.parallel import one_blas_thread
 
 _CUT_SCALE = 20.0
-# The Laplace approximation is kept where it is about as near as a thousand draws would come.
-_HARMLESS_ERROR = 0.01
-# Sampling takes seconds at these sizes, and is not tried beyond them.
-_MOST_SAMPLED_ROWS = 10_000
-_MOST_SAMPLED_PARAMETERS = 300
-_UNCHECKED = "The table is too large to check the normal approximation around them."
 
 
 class _Laplace(NamedTuple):
@@ -51,7 +44,8 @@ class LinearModel(Model):
             features = learn_features(data)
             rows = with_unseen_levels(features(data.x), data.y, data.weight, data.n_classes)
             laplace = self._laplace(rng, data, features, partial(cumulative_sums, self.link, *rows))
-            posterior, verdict = _checked(laplace, Density(self.link, *rows, laplace.precisions))
+            density = CumulativeDensity(*rows, laplace.precisions, self.link)
+            posterior, verdict = _checked(laplace, density)
             if data.sampling:
                 spread = gradient_spread(laplace.posterior, data)
                 posterior = posterior.sandwiched(spread + np.diag(laplace.precisions))
@@ -74,9 +68,10 @@ class LinearModel(Model):
 
             laplace = self._laplace(rng, sample, features, sums)
             normal = laplace.posterior
-            posterior, verdict = normal, _said(laplace.verdict, _UNCHECKED)
+            posterior, verdict = normal, unchecked(laplace.verdict)
             if table.sample_is_whole:
-                posterior, verdict = _checked(laplace, Density(link, *rows, laplace.precisions))
+                density = CumulativeDensity(*rows, laplace.precisions, link)
+                posterior, verdict = _checked(laplace, density)
             if sample.sampling:
                 (spread,) = summed(
                     lambda d: [Expansion(0.0, np.zeros(0), gradient_spread(normal, d))]
@@ -101,12 +96,7 @@ class LinearModel(Model):
         start = np.append(first_cuts(self.link, sample.class_weight), np.zeros(n_slopes))
         cut_precision = max(_CUT_SCALE, self.prior_scale or 0) ** -2.0
         prior = weak_prior(n_slopes + 1)._replace(constant=cut_precision, n_constants=n_cuts)
-        if self.prior_scale is None:
-            mode, root, alpha, _, converged = fit_laplace(sums, len(start), prior, start=start)
-        else:
-            alpha = self.prior_scale**-2.0
-            mode = find_mode(sums, prior.precisions(alpha, len(start)), start)
-            root, converged = dtrtri(mode.factor, lower=True)[0].T, mode.converged
+        mode, root, alpha, _, converged = fit_at_scale(sums, prior, start, self.prior_scale)
         seed = int(rng.integers(2**32))
         posterior = LinearPosterior(features, self.link, mode.point, root, seed, alpha**-0.5)
         verdict = optimised(converged, "the slopes and cut points")
@@ -114,27 +104,6 @@ class LinearModel(Model):
 
 
 def _checked(laplace: _Laplace, density: Density) -> tuple[LinearPosterior, Diagnostics]:
-    """The Laplace approximation if it is near the exact posterior, and otherwise draws of that."""
-    normal, _, verdict = laplace
-    if not verdict.converged:
-        return normal, verdict
-    if len(density.y) > _MOST_SAMPLED_ROWS or len(normal.mean) > _MOST_SAMPLED_PARAMETERS:
-        return normal, _said(verdict, _UNCHECKED)
-    if density.normal_error(normal.mean, normal.root) <= _HARMLESS_ERROR:
-        return normal, _said(verdict, "The posterior around them is nearly normal.")
-    draws, agreed = sample(density, normal.mean, normal.root)
-    if agreed:
-        verdict = _said(
-            verdict, "The posterior is skewed, so it was sampled, and that settled too."
-        )
-    else:
-        verdict = Diagnostics(
-            False,
-            "Not converged: the draws of the slopes and cut points did not settle, as happens "
-            "when the inputs separate the labels and the prior is wide. Lower prior_scale.",
-        )
+    normal = laplace.posterior
+    draws, verdict = checked(density, normal.mean, normal.root, laplace.verdict)
     return replace(normal, sampled=draws), verdict
-
-
-def _said(verdict: Diagnostics, more: str) -> Diagnostics:
-    return replace(verdict, verdict=f"{verdict.verdict} {more}")

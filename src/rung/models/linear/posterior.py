@@ -1,24 +1,34 @@
 """The posterior of a cumulative model's cut points and slopes."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from rung.core.cumulative import gap_spread, in_order, level_proba, surest_cut
 from rung.core.data import blocks
-from rung.core.features import MISSING, NUMBER, STEP, Features
+from rung.core.features import Features
 from rung.core.links import Link
 from rung.core.newton import cholesky
-from rung.core.parts import Change, Coefficients
+from rung.core.parts import Coefficients, Pair
 from rung.core.posterior import Drawer, Posterior
 from rung.core.soundness import LARGE, check_array, check_range, check_rising
+from rung.models.linear.changes import changes_of, reference_row
 
 N_DRAWS = 1000
 # Quadrature is exact only up to this variance of a score, and while the gaps between the cut
 # points are so many standard deviations wide. Otherwise the draws are averaged.
 _MOST_VARIANCE = 4.0
 _SURE_GAP = 1.5
+
+
+def sandwich(
+    mean: np.ndarray, root: np.ndarray, draws: np.ndarray, spread: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The root of C `spread` C in place of that of the covariance C, and draws stretched to it."""
+    wider = root @ cholesky(root.T @ spread @ root)
+    if not len(draws):
+        return wider, draws
+    return wider, mean + (wider @ np.linalg.solve(root, (draws - mean).T)).T
 
 
 @dataclass(frozen=True)
@@ -61,11 +71,8 @@ class LinearPosterior(Posterior):
         return level_proba(below)
 
     def sandwiched(self, spread: np.ndarray) -> "LinearPosterior":
-        """With the covariance C `spread` C in place of its own C, and any draws stretched to it."""
-        root = self.root @ cholesky(self.root.T @ spread @ self.root)
-        if not len(self.sampled):
-            return replace(self, root=root)
-        draws = self.mean + (root @ np.linalg.solve(self.root, (self.sampled - self.mean).T)).T
+        """See `sandwich`."""
+        root, draws = sandwich(self.mean, self.root, self.sampled, spread)
         draws[:, : self.n_cuts].sort(axis=1)
         return replace(self, root=root, sampled=draws)
 
@@ -96,18 +103,17 @@ class LinearPosterior(Posterior):
                 "the drawn cut points", self.sampled[:, : self.n_cuts], (N_DRAWS, self.n_cuts)
             )
 
-    def describe_coefficients(self) -> Coefficients:
+    def describe_coefficients(self, pair: Pair | None = None) -> Coefficients:
         features = self.features
-        found = list(_contrasts(features))
-        contrasts = np.reshape([contrast for _, contrast in found], (len(found), len(features)))
+        changes, contrasts = changes_of(features)
 
         def draws() -> tuple[np.ndarray, np.ndarray]:
             slopes, cuts = self._drawn_parameters()
-            return slopes @ contrasts.T, cuts - (slopes @ _reference_row(features))[:, None]
+            return slopes @ contrasts.T, cuts - (slopes @ reference_row(features))[:, None]
 
         return Coefficients(
             self.link,
-            tuple(change for change, _ in found),
+            changes,
             contrasts @ self.mean[self.n_cuts :],
             np.linalg.norm(contrasts @ self.root[self.n_cuts :], axis=1),
             draws,
@@ -150,40 +156,3 @@ class SharedSpreadPosterior(LinearPosterior):
         loadings = phi @ self.root[n_cuts:] - self.root[surest_cut(self.root[:n_cuts])]
         ends = self.mean[:n_cuts] - (phi @ self.mean[n_cuts:])[:, None]
         return level_proba(self.link.mean_cdf(ends, np.sum(loadings**2, axis=1, keepdims=True)))
-
-
-def _reference_of(features: Features, source: int) -> int:
-    """The feature that marks an input's first category."""
-    return int(np.argmax((features.source == source) & (features.level >= 0)))
-
-
-def _contrasts(features: Features) -> Iterator[tuple[Change, np.ndarray]]:
-    """Each change of one input, and what it adds to the features."""
-    pairs = zip(features.source.tolist(), features.level.tolist(), strict=True)
-    for index, (source, level) in enumerate(pairs):
-        contrast = np.zeros(len(features))
-        contrast[index] = 1 / features.scale[index]
-        steps = np.flatnonzero((features.source == source) & (features.level == STEP))
-        if level == NUMBER and len(steps):
-            # Each ordered category differs from the first by the trend, and by the steps below it.
-            for band in range(1, len(steps) + 1):
-                total = band * contrast
-                total[steps[:band]] = 1 / features.scale[steps[:band]]
-                yield Change(source, "category", band), total
-        elif level == NUMBER:
-            yield Change(source, "unit", spread=float(features.scale[index])), contrast
-        elif level == MISSING:
-            yield Change(source, "missing"), contrast
-        elif level >= 0 and index != (reference := _reference_of(features, source)):
-            contrast[reference] = -1
-            yield Change(source, "category", level, int(features.level[reference])), contrast
-
-
-def _reference_row(features: Features) -> np.ndarray:
-    """The features, unbounded, where every number is 0 and every category is its first."""
-    values = np.zeros(len(features))
-    for source in np.unique(features.source[features.level >= 0]):
-        values[_reference_of(features, source)] = 1
-    return np.where(
-        features.level == STEP, features.low, (values - features.centre) / features.scale
-    )

@@ -1,4 +1,4 @@
-"""Draws from a cumulative model's exact posterior, by Hamiltonian Monte Carlo (Neal, 2011).
+"""Draws from a linear model's exact posterior, by Hamiltonian Monte Carlo (Neal, 2011).
 
 Many short chains run in step. They start from the Laplace approximation, and learn the
 posterior's shape from each other during warm-up.
@@ -12,6 +12,7 @@ from rung.core.mixing import rhat_and_ess
 from rung.core.newton import cholesky
 from rung.models.linear.density import Density
 from rung.models.linear.posterior import N_DRAWS
+from rung.runtime import deadline
 
 _N_CHAINS = 20
 _WARMUP_SWEEPS = 12
@@ -30,7 +31,7 @@ class FreeCuts:
     """
 
     def __init__(self, n_cuts: int, root: np.ndarray) -> None:
-        anchor = surest_cut(root[:n_cuts])
+        anchor = surest_cut(root[:n_cuts]) if n_cuts else 0
         self.gaps = np.flatnonzero(np.arange(n_cuts) != anchor)
         outward = np.sign(self.gaps - anchor)
         self.to_gaps = np.eye(len(root))
@@ -79,6 +80,7 @@ class Chains:
 
     def sweep(self) -> float:
         """Moves every chain once, and gives the mean chance of acceptance."""
+        deadline.check()
         position, gradient = self.position, self.gradient
         momentum = self.rng.standard_normal(position.shape)
         before = self.height - np.sum(momentum**2, axis=1) / 2

@@ -25,6 +25,8 @@ from rung.runtime.parallel import one_blas_thread
 
 @dataclass(frozen=True)
 class MarsModel(SamplingModel):
+    stops_early = True
+
     settings: MarsSettings
 
     def fit(self, rng: np.random.Generator, data: Data) -> Fit:

@@ -17,8 +17,8 @@ from rung.models.mars.posterior import MarsPosterior, with_unknown_categories
 from rung.models.mars.problem import Problem
 from rung.models.mars.samplers.choice import choose_sampler
 from rung.models.mars.team import Team
-from rung.runtime import progress
-from rung.runtime.chains import OutOfTime, RunSettings
+from rung.runtime import deadline, progress
+from rung.runtime.chains import RunSettings
 from rung.runtime.checkpoints import Arrays, Checkpoint
 
 # Work is counted in multiply-adds, all chains together. A core does about 1e10 of them a second.
@@ -76,7 +76,8 @@ class Sampling:
                     self._extend_warmup()
                 elif not self._extend_sampling():
                     break
-        except (KeyboardInterrupt, OutOfTime) as reason:
+        except (KeyboardInterrupt, deadline.OutOfTime) as reason:
+            deadline.note_cut()
             return self._cut_short(isinstance(reason, KeyboardInterrupt))
         # Saved though finished, since a fit of several runs may be killed during a later one.
         self.checkpoint.write(self._snapshot)

@@ -10,8 +10,8 @@ import numpy as np
 from rung.models.mars.chain import Chain
 from rung.models.mars.problem import Problem
 from rung.models.mars.samplers.base import Sampler
-from rung.runtime import cluster
-from rung.runtime.chains import OutOfTime, RunSettings, run_chains
+from rung.runtime import cluster, deadline
+from rung.runtime.chains import RunSettings, run_chains
 from rung.runtime.checkpoints import Arrays, nested, under
 
 # Chains return from a cluster this often, so Ctrl-C or a lost worker loses no more work than this.
@@ -31,7 +31,7 @@ class Team:
         if self.client is None:
             # Compiling here, not in a worker thread, leaves Ctrl-C free to abort it.
             self.chains[0].advance(0, np.zeros(1, dtype=np.uint8))
-        self.deadline = time.monotonic() + (run.max_seconds or math.inf)
+        self.deadline = time.monotonic() + min(run.max_seconds or math.inf, deadline.left())
 
     @property
     def sweeps(self) -> int:
@@ -49,7 +49,7 @@ class Team:
         for i, snapshot in zip(behind, self.remote.each(tasks, lambda _: report()), strict=True):
             self.chains[i] = Chain.restored(self.problem, snapshot)
         if time.monotonic() > self.deadline:
-            raise OutOfTime
+            raise deadline.OutOfTime
 
     def move_to(self, problem: Problem) -> None:
         """Goes on with more of the rows."""

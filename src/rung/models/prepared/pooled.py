@@ -8,8 +8,8 @@ import numpy as np
 from scipy.special import expit, logit, softmax
 
 from rung.core.cumulative import level_proba
-from rung.core.parts import Change, Coefficients, Factor, TermKind, Terms
-from rung.core.posterior import Drawer
+from rung.core.parts import Change, Coefficients, Factor, Pair, TermKind, Terms
+from rung.core.posterior import Drawer, with_mean
 from rung.core.soundness import check_array, check_range, require
 from rung.models.prepared.wrapper import Wrapper
 
@@ -98,38 +98,36 @@ class PooledPosterior(Wrapper):
             check_array("the spread of the categories' effects", each.sd, shape, 0)
         self.inner.check(levels_with_effects(n_levels, sources, self.n_scores), n_classes)
 
-    def describe_coefficients(self) -> Coefficients | None:
-        """The slope of an input's effects becomes a coefficient for each of its categories."""
-        inner = self.inner.describe_coefficients()
+    def describe_coefficients(self, pair: Pair | None = None) -> Coefficients | None:
+        """The slopes of an input's effects become a coefficient for each of its categories."""
+        inner = self.inner.describe_coefficients(pair)
         if inner is None:
             return None
-        pooled = {each.source: each for each in self.inputs}
-        rows = [
-            (change, index, 1.0, 0.0)
-            for index, change in enumerate(inner.changes)
-            if change.source not in pooled
-        ]
-        for index, change in enumerate(inner.changes):
-            if each := pooled.get(change.source):
-                for level, (effect, sd) in enumerate(
-                    zip(each.effect[:-1, 0], each.sd[:-1, 0], strict=True)
-                ):
-                    rows.append((Change(each.source, "pooled", level), index, effect, sd))
-        which, times, own_sd = np.reshape([row[1:] for row in rows], (-1, 3)).T
-        which = which.astype(int)
+        places = [self._source_and_score(change.source) for change in inner.changes]
+        plain = [index for index, (_, score) in enumerate(places) if score is None]
+        changes, own_sd = [inner.changes[index] for index in plain], [np.zeros(len(plain))]
+        parts = [np.eye(len(places))[plain]]
+        for each in self.inputs:
+            part = np.zeros((len(each.effect) - 1, len(places)))
+            for index, (source, score) in enumerate(places):
+                if source == each.source:
+                    part[:, index] = each.effect[:-1, score]
+            if any(source == each.source for source, _ in places):
+                scores = list(pair) if pair and self.n_scores > 1 else [0]
+                changes += [Change(each.source, "pooled", level) for level in range(len(part))]
+                own_sd.append(np.linalg.norm(each.sd[:-1, scores], axis=1))
+                parts.append(part)
+        times, sd = np.concatenate(parts), np.concatenate(own_sd)
+        slopes, cuts = inner.draws()
+        correlation = np.atleast_2d(np.corrcoef(slopes.T)) if places else np.empty((0, 0))
+        variance = np.sum(times * inner.sd @ correlation * (times * inner.sd), axis=1)
 
         def draws() -> tuple[np.ndarray, np.ndarray]:
-            slopes, cuts = inner.draws()
-            noise = np.random.default_rng(0).standard_normal((len(slopes), len(which)))
-            return slopes[:, which] * times + own_sd * noise, cuts
+            noise = np.random.default_rng(0).standard_normal((len(slopes), len(times)))
+            return slopes @ times.T + sd * noise, cuts
 
-        return replace(
-            inner,
-            changes=tuple(row[0] for row in rows),
-            mean=inner.mean[which] * times,
-            sd=np.hypot(inner.sd[which] * times, own_sd),
-            draws=draws,
-        )
+        mean, total_sd = times @ inner.mean, np.sqrt(variance + sd**2)
+        return replace(inner, changes=tuple(changes), mean=mean, sd=total_sd, draws=draws)
 
     def describe_terms(self) -> list[Terms]:
         terms = self.inner.describe_terms()
@@ -140,12 +138,18 @@ class PooledPosterior(Wrapper):
 
     def _factor(self, factor: Factor) -> Factor:
         """In terms of the inputs as they were before `with_effects`."""
-        if factor.source >= self.n_inputs:
-            index, score = divmod(factor.source - self.n_inputs, self.n_scores - 1)
-            return replace(factor, source=self.inputs[index].source, pooled_for=score + 1)
-        if any(factor.source == each.source for each in self.inputs):
-            return replace(factor, pooled_for=0 if self.n_scores > 1 else self.n_classes - 1)
-        return factor
+        source, score = self._source_and_score(factor.source)
+        if score is None:
+            return factor
+        pooled_for = score if self.n_scores > 1 else self.n_classes - 1
+        return replace(factor, source=source, pooled_for=pooled_for)
+
+    def _source_and_score(self, column: int) -> tuple[int, int | None]:
+        """The input behind a column of `with_effects` and, if it is pooled, which of its scores."""
+        if column >= self.n_inputs:
+            index, score = divmod(column - self.n_inputs, self.n_scores - 1)
+            return self.inputs[index].source, score + 1
+        return column, 0 if any(column == each.source for each in self.inputs) else None
 
     def _codes(self, x: np.ndarray) -> list[np.ndarray]:
         return [codes_of(x[:, each.source], len(each.effect) - 1) for each in self.inputs]
@@ -163,9 +167,5 @@ def _shifted(draws: np.ndarray, shift: np.ndarray) -> np.ndarray:
         below = np.minimum(np.cumsum(draws[..., :-1], axis=-1), 1)
         out = level_proba(expit(logit(below) - shift))
     else:
-        out = np.maximum(softmax(np.log(np.maximum(draws, 1e-300)) + shift, axis=-1), 1e-16)
-    mean = np.maximum(draws.mean(axis=(0, 1)), 1e-16)
-    for _ in range(4):
-        out *= mean / out.mean(axis=(0, 1))
-        out /= out.sum(axis=-1, keepdims=True)
-    return out
+        out = softmax(np.log(np.maximum(draws, 1e-300)) + shift, axis=-1)
+    return with_mean(out, draws.mean(axis=(0, 1)), n_rounds=4)

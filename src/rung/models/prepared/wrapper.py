@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from rung.core.links import Link
-from rung.core.parts import Coefficients, Node, Standing, Terms
+from rung.core.parts import Coefficients, Node, Pair, Standing, Terms
 from rung.core.posterior import Posterior
 
 
@@ -25,8 +25,8 @@ class Wrapper(Posterior):
     def latent_link(self) -> Link:
         return self.inner.latent_link()
 
-    def describe_coefficients(self) -> Coefficients | None:
-        return self.inner.describe_coefficients()
+    def describe_coefficients(self, pair: Pair | None = None) -> Coefficients | None:
+        return self.inner.describe_coefficients(pair)
 
     def describe_members(self) -> tuple[Standing, ...]:
         return self.inner.describe_members()

@@ -1,13 +1,23 @@
-"""The members of the default stack."""
+"""The members of the default stacks."""
+
+import math
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from rung.core.data import Data
+from rung.core.features import learn_features
 from rung.core.links import LOGIT
 from rung.core.model import Model
+from rung.models.committees.boosted import BoostedModel
+from rung.models.committees.booster import can_be_read
+from rung.models.committees.forest import ForestModel
+from rung.models.committees.kernel import KernelModel
 from rung.models.gp.inference import laplace, propagate
 from rung.models.gp.model import GPModel
 from rung.models.linear.model import LinearModel
+from rung.models.linear.multinomial import MultinomialModel, n_parameters
 from rung.models.mars.model import MarsModel
 from rung.models.mars.problem import MarsSettings
 from rung.models.mars.state import LAPLACE
@@ -19,35 +29,77 @@ from rung.runtime.chains import RunSettings
 
 # With fewer cases than this for each level, a tree's deep gates score better than they predict.
 _CASES_PER_LEVEL_FOR_GATES = 25
-_MOST_ROWS = {
-    "rules": 150,
-    "ep": 400,
-    "exact gp": 700,
-    "neighbours": 3000,
-    "gp": 100_000,
-    "hme-mars": 100_000,
-}
+_UP_TO_ROWS = {"rules": 150, "ep": 400, "exact gp": 700, "neighbours": 3000}
+_MOST_LINEAR_PARAMETERS = 1000
 _RULES = MarsSettings(LOGIT, degrees=(0,), max_terms=8, max_interaction=2, law=LAPLACE, plain=True)
+_CHEAPEST_FIRST = (
+    *("forest", "linear", "neighbours", "hme", "hme-rbf", "kernel", "gp", "boosted"),
+    *("rules", "hme-mars", "mars"),
+)
 
 
-def default_members(data: Data) -> dict[str, Model]:
-    """Those that suit the table's size. The slowest come first, so that threads finish together."""
-    fits = {name: len(data.y) <= most for name, most in _MOST_ROWS.items()}
-    gates = data.weight.sum() >= _CASES_PER_LEVEL_FOR_GATES * data.n_classes
+class Member(NamedTuple):
+    """On a large table, it gets at most `most_rows`, and if `on_trial` must first show promise.
+
+    Before any row is scored, it has the `credit` of so many, which evens the weights on few rows.
+    MARS has more: on small tables, others beat its scores more often than its predictions.
+    """
+
+    model: Model
+    most_rows: float = math.inf
+    on_trial: bool = False
+    credit: float = 0.5
+
+
+def cheapest_first(names: Iterable[str]) -> dict[str, float]:
+    """With equal claims on a budget. A member of another name is taken to be slow."""
+    places = {name: place for place, name in enumerate(_CHEAPEST_FIRST)}
+    return dict.fromkeys(sorted(names, key=lambda name: places.get(name, len(places))), 1.0)
+
+
+def default_members(data: Data, ordered: bool, large: bool) -> dict[str, Member]:
+    """Those that suit the table's size."""
+    n_rows, n_scores = len(data.y), 1 if data.n_classes == 2 else data.n_classes
     # A mixture needs less of each sampler than a sampler alone does.
-    effort = float(np.clip(len(data.y) / 2e4, 0.2, 1))
-    members: dict[str, Model] = {"mars": MarsModel(RunSettings(effort=effort), MarsSettings(LOGIT))}
-    if gates and fits["hme-mars"] and data.n_classes > 2:
-        members["hme-mars"] = TreeModel(RunSettings(effort=effort / 4), MarsGate())
-    if fits["gp"]:
-        inference = propagate if fits["ep"] else laplace
-        members["gp"] = GPModel(inference, n_inducing=None if fits["exact gp"] else 300)
+    effort = float(np.clip(n_rows / 2e4, 0.2, 1))
+    members = dict(
+        _ordinal(data, effort, large) if ordered else _multinomial(data, effort, n_scores)
+    )
+    if ordered and n_rows <= _UP_TO_ROWS["neighbours"]:
+        members["neighbours"] = Member(NeighbourModel())
+    if len(learn_features(data.take(slice(None, None, 1 + n_rows // 10_000)))):
+        members["forest"] = Member(ForestModel(ordered), 30_000, on_trial=True)
+        if not ordered:
+            members["kernel"] = Member(KernelModel(), 30_000, on_trial=True)
+        if can_be_read():
+            # It gains more from rows than any other, so a trial says too little of it.
+            members["boosted"] = Member(BoostedModel(), min(5e5, 1e6 / n_scores))
+    return members
+
+
+def _ordinal(data: Data, effort: float, large: bool) -> Iterator[tuple[str, Member]]:
+    fits = {name: len(data.y) <= most for name, most in _UP_TO_ROWS.items()}
+    gates = data.weight.sum() >= _CASES_PER_LEVEL_FOR_GATES * data.n_classes
+    mars = MarsModel(RunSettings(effort=effort), MarsSettings(LOGIT))
+    yield "mars", Member(mars, 300_000, on_trial=True, credit=3)
+    if gates and data.n_classes > 2:
+        # On a large table every gate makes its shortest run, so only fewer chains save time.
+        run = (
+            RunSettings(n_chains=2, effort=effort / 8) if large else RunSettings(effort=effort / 4)
+        )
+        yield "hme-mars", Member(TreeModel(run, MarsGate()), 30_000, on_trial=True)
+    gp = GPModel(propagate if fits["ep"] else laplace, n_inducing=None if fits["exact gp"] else 300)
+    yield "gp", Member(gp, 100_000, on_trial=True)
     if fits["rules"]:
         # So few rows make no term strong, and a second sampler would have to be compiled.
-        members["rules"] = MarsModel(RunSettings("crossing", effort=0.2), _RULES)
+        yield "rules", Member(MarsModel(RunSettings("crossing", effort=0.2), _RULES))
     if gates:
-        members["hme-rbf"] = TreeModel(RunSettings(), RadialGate())
-    members["linear"] = LinearModel()
-    if fits["neighbours"]:
-        members["neighbours"] = NeighbourModel()
-    return members
+        yield "hme-rbf", Member(TreeModel(RunSettings(), RadialGate()), 100_000, on_trial=True)
+    yield "linear", Member(LinearModel(), on_trial=True)
+
+
+def _multinomial(data: Data, effort: float, n_scores: int) -> Iterator[tuple[str, Member]]:
+    mars = MarsModel(RunSettings(effort=effort), MarsSettings())
+    yield "mars", Member(mars, max(300_000 / n_scores, 20_000), on_trial=True, credit=8)
+    if n_parameters(data) <= _MOST_LINEAR_PARAMETERS:
+        yield "linear", Member(MultinomialModel(), on_trial=True)

@@ -7,6 +7,7 @@ from rung.core.folds import deal_folds
 from rung.core.loo import Loo
 from rung.core.model import Fit, Model
 from rung.core.summaries import mean_proba
+from rung.runtime import deadline
 
 N_FOLDS = 5
 # Of fewer cases, a fit without a fifth is clearly worse than the whole, so there are more folds.
@@ -29,10 +30,12 @@ def checked_loo(rng: np.random.Generator, data: Data, fit: Fit, model: Model) ->
         return own
     n_folds = N_FOLDS if data.cases.sum() >= _FEW_CASES else 2 * N_FOLDS
     total, folds = np.zeros(n_rows), deal_folds(rng, data, n_folds, stratified=False)
-    for held in folds:
+    for index, held in enumerate(folds):
         rows = np.flatnonzero((held > 0) & ~own.reliable)
         if len(rows):
-            refit = model.fit(rng, data.reweighted(data.weight - held))
+            deadline.check()
+            with deadline.share(1 / (len(folds) - index + 1)):
+                refit = model.fit(rng, data.reweighted(data.weight - held))
             if refit.diagnostics.interrupted:
                 raise KeyboardInterrupt
             p = mean_proba(refit.posterior, data.x[rows], 1)[np.arange(len(rows)), data.y[rows]]

@@ -16,7 +16,7 @@ from rung.core.newton import find_mode
 from rung.models.svm.machine import Machine
 from rung.models.svm.posterior import SVMPredictor
 from rung.models.svm.settings import COSTS, GAMMAS, MOST_TUNING_ROWS, SVMSettings
-from rung.runtime import parallel
+from rung.runtime import deadline, parallel
 
 _MOST_TUNING_SCANS = 3000
 
@@ -88,6 +88,7 @@ def _try_costs(
     weight = np.concatenate([held[held > 0] for held in folds])
     trials: list[Trial] = []
     for cost in [settings.cost] if settings.cost else COSTS:
+        deadline.check()
         solved = [machine.solve(cost, _MOST_TUNING_SCANS) for machine in machines]
         parts = [m.centred_scores(x[held > 0]) for m, held in zip(machines, folds, strict=True)]
         loss, calibration = _calibrate(np.concatenate(parts), y, weight, data.n_classes)

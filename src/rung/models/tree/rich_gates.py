@@ -28,7 +28,7 @@ from rung.models.tree.gate_posteriors import BinaryPosterior, SampledWeights
 from rung.models.tree.gate_sampler import GateSampler, logistic, sample_gate
 from rung.models.tree.laplace_gates import N_DRAWS, LaplaceFits, LaplaceGate, RadialGate
 from rung.models.tree.logistic import rows_under
-from rung.runtime import cluster, parallel
+from rung.runtime import cluster, deadline, parallel
 from rung.runtime.chains import RunSettings
 
 _N_WARMUP = 150
@@ -118,7 +118,8 @@ class ModelGate(RichGate):
     ) -> FittedGates:
         model = self.model(replace(run, effort=run.effort / len(nodes)))
         tasks = list(zip(nodes, rng.spawn(len(nodes)), strict=True))
-        work = partial(_fit_sides, model, found.data)
+        seconds = deadline.left() / -(-len(nodes) // self.gates_at_once(run))
+        work = partial(_fit_sides, model, found.data, seconds)
         fits = cluster.spread(work, tasks, self.gates_at_once(run), "Fitting gates")
         shape = min(fit.posterior.shape for fit in fits)
         gates = [BinaryPosterior(fit.posterior, shape[0] * shape[1]) for fit in fits]
@@ -151,7 +152,9 @@ class MarsGate(ModelGate):
         return judge_of_chains(data, cure)
 
 
-def _fit_sides(model: Model, data: Data, task: tuple[Node, np.random.Generator]) -> Fit:
+def _fit_sides(
+    model: Model, data: Data, seconds: float, task: tuple[Node, np.random.Generator]
+) -> Fit:
     """Fits the rows under a node, with left as class 0 and right as class 1."""
     (low, split, high), rng = task
     under = data.take(slice(data.class_start[low], data.class_start[high]))
@@ -159,7 +162,8 @@ def _fit_sides(model: Model, data: Data, task: tuple[Node, np.random.Generator])
         under = replace(
             data.take(slice(1)), y=np.array([low]), weight=np.array([_NEGLIGIBLE_WEIGHT])
         )
-    fit = model.fit(rng, replace(under, y=(under.y >= split).astype(int), n_classes=2))
+    with deadline.within(seconds):
+        fit = model.fit(rng, replace(under, y=(under.y >= split).astype(int), n_classes=2))
     if fit.diagnostics.interrupted:  # The other gates have no draws, so there is no tree to keep.
         raise KeyboardInterrupt
     return fit

@@ -1,0 +1,110 @@
+"""Fitting and scoring a stack's members side by side, in the time there is."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from rung.core.data import Data
+from rung.core.loo import Loo
+from rung.core.model import Fit, Model
+from rung.errors import RungError
+from rung.models.stack.scores import checked_loo
+from rung.runtime import cluster, deadline, parallel
+
+# K-fold refits give only mean probabilities, which need far less sampling than intervals do.
+_REFIT_EFFORT = 0.1
+# Of a member's time, the rest is for its left-out scores.
+_FITTING_SHARE = 0.65
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A member's fit and left-out scores, and what a budget cost it."""
+
+    fit: Fit
+    loo: Loo
+    cut_short: bool = False
+    fewer_rows: bool = False
+
+
+@dataclass(frozen=True)
+class Results:
+    """The entries' scores are of the rows of `scored`.
+
+    Those that were `dropped` after a trial get no weight. Those `left_out` did not finish in time.
+    """
+
+    entries: Mapping[str, Entry]
+    scored: Data
+    left_out: list[str]
+    dropped: Collection[str] = ()
+
+    @classmethod
+    def of(
+        cls,
+        names: Collection[str],
+        found: Mapping[str, Entry],
+        scored: Data,
+        dropped: Collection[str] = (),
+    ) -> "Results":
+        if not found:
+            raise RungError(
+                "No member of the stack finished within max_seconds. Raise it, or leave models at "
+                '"auto", which has a member that always does.'
+            )
+        entries = {name: found[name] for name in names if name in found}
+        return cls(entries, scored, [name for name in names if name not in found], dropped)
+
+
+def fitted(member: Model, rng: np.random.Generator, data: Data) -> Fit:
+    fit = member.fit(rng, data)
+    if fit.diagnostics.interrupted:
+        raise KeyboardInterrupt
+    return fit
+
+
+def scored_on_every_row(data: Data, member: Model, rng: np.random.Generator) -> Entry:
+    with deadline.share(_FITTING_SHARE):
+        fit = fitted(member, rng, data)
+    loo = checked_loo(rng, data, fit, member.quicker(_REFIT_EFFORT))
+    return Entry(replace(fit, loo=None), loo)
+
+
+def enter(
+    work: Callable[[parallel.Item], Entry],
+    tasks: Mapping[str, parallel.Item],
+    claims: Mapping[str, float],
+    n_jobs: int | None,
+    title: str,
+) -> dict[str, Entry]:
+    """The entries that finish. Under a deadline they start in the order of `claims`.
+
+    Each may then take its claim's share of the time left, and at least half. Without a deadline
+    they start in reverse, so that the slow ones come first and the threads finish together.
+    """
+    names, threads = list(claims), parallel.n_threads(n_jobs)
+    if not deadline.is_set():
+        entries = cluster.spread(work, [tasks[name] for name in names[::-1]], n_jobs, title)
+        return dict(zip(names, entries[::-1], strict=True))
+    turns = []
+    for place, name in enumerate(names):
+        waiting = sum(claims[later] for later in names[place + threads :]) / threads
+        turns.append((tasks[name], place, max(claims[name] / (claims[name] + waiting), 0.5)))
+    found = parallel.each(partial(_in_time, work), turns, n_jobs, title)
+    return {name: entry for name, entry in zip(names, found, strict=True) if entry}
+
+
+def _in_time(
+    work: Callable[[parallel.Item], Entry], turn: tuple[parallel.Item, int, float]
+) -> Entry | None:
+    task, place, share = turn
+    with deadline.share(share), deadline.watched() as cut:
+        try:
+            if place:  # The first is tried even if no time is left, since it may be the only one.
+                deadline.check()
+            entry = work(task)
+        except deadline.OutOfTime:
+            return None
+    return replace(entry, cut_short=cut.is_set())

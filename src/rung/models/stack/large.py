@@ -1,0 +1,141 @@
+"""A stack on a large table: one held-out part scores the members, and a trial picks them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from rung.core.data import Data, mean_and_error
+from rung.core.folds import subsample
+from rung.core.loo import Loo
+from rung.core.summaries import mean_proba
+from rung.models.stack.entries import Entry, Results, enter, fitted
+from rung.models.stack.members import Member, cheapest_first
+from rung.models.stack.mixture import mixing_weights, scores_of
+from rung.runtime import deadline
+
+_FEWEST_ROWS, _FEWEST_GROUPS = 10_000, 200
+# A tenth is held out, or as little as holds so many rows, and so many without the commonest label.
+_MOST_HELD, _ENOUGH_HELD = 0.1, (5000, 500)
+_TRIAL_ROWS, _TRIAL_EFFORT, _TRIAL_SHARE = 2500, 0.03, 0.4
+# A member goes on from the trial if its loss is this near to the best, or if without it the
+# mixture's would be this much higher.
+_NEAR, _MISSED = 0.02, 0.01
+_CREDIT, _LEAST_CLAIM = 0.5, 0.1
+_FITTING_SHARE = 0.85
+# A member that can stop early gets this many times the rows that its pace in the trial allows.
+_SLACK = 8
+
+
+def is_large(data: Data) -> bool:
+    enough_groups = data.group is None or len(np.unique(data.group)) >= _FEWEST_GROUPS
+    return len(data.y) >= _FEWEST_ROWS and enough_groups
+
+
+def held_part(rng: np.random.Generator, data: Data) -> np.ndarray:
+    """The weight of each row that is held out. No class loses all its cases."""
+    n_rows = len(data.y)
+    sizes = np.array([n_rows, max(n_rows - np.bincount(data.y).max(), 1)])
+    share = min(_MOST_HELD, np.max(_ENOUGH_HELD / sizes))
+    unit = np.arange(n_rows) if data.group is None else data.group
+    if data.group is None and not data.sampling:
+        cases = np.ceil(data.weight)
+        held = rng.binomial(cases.astype(np.int64), share) / cases * data.weight
+    else:
+        units = np.unique(unit)
+        size = int(max(share * len(units), _MOST_HELD * _FEWEST_GROUPS))
+        held = data.weight * np.isin(unit, rng.choice(units, size, replace=False))
+    lost = np.bincount(data.y, data.weight - held)[data.y] <= 0
+    return held * ~np.isin(unit, unit[lost])
+
+
+@dataclass(frozen=True)
+class _Timed(Entry):
+    rows_a_second: float = 0.0
+
+
+@dataclass(frozen=True)
+class _Task:
+    """`trial` is the member's entry there, whose pace says how many rows a deadline allows."""
+
+    member: Member
+    rng: np.random.Generator
+    trial: Entry | None = None
+
+
+@dataclass(frozen=True)
+class _Split:
+    kept: Data
+    held: Data
+
+    def entry(self, task: _Task) -> Entry:
+        model, start = task.member.model, deadline.CLOCK.now()
+        n_rows = wanted = min(task.member.most_rows, len(self.kept.y))
+        if isinstance(task.trial, _Timed):
+            pace = task.trial.rows_a_second * (_SLACK if model.stops_early else _FITTING_SHARE)
+            n_rows = min(wanted, pace * deadline.left())
+            if n_rows < min(wanted, 1.5 * _TRIAL_ROWS):
+                raise deadline.OutOfTime
+        rows = subsample(task.rng, self.kept, int(n_rows))
+        with deadline.share(_FITTING_SHARE):
+            fit = fitted(model, task.rng, rows)
+        y = self.held.y
+        p = mean_proba(fit.posterior, self.held.x, 1)[np.arange(len(y)), y]
+        method = f"{len(y):,} held-out rows, after a fit to {len(rows.y):,}"
+        loo = Loo(np.log(np.maximum(p, 1e-300)), np.ones(len(y), dtype=bool), method)
+        pace = len(rows.y) / max(deadline.CLOCK.now() - start, 1e-6)
+        return _Timed(replace(fit, loo=None), loo, fewer_rows=n_rows < wanted, rows_a_second=pace)
+
+    def loss(self, entry: Entry) -> float:
+        return mean_and_error(-entry.loo.log_score, self.held.weight)[0]
+
+
+def results_on_large_table(
+    rng: np.random.Generator, data: Data, members: Mapping[str, Member], n_jobs: int | None
+) -> Results:
+    held = held_part(rng, data)
+    split = _Split(data.reweighted(data.weight - held), data.reweighted(held))
+    rngs = {name: rng.spawn(2) for name in members}
+    trials: dict[str, Entry] = {}
+    if deadline.is_set() or any(member.on_trial for member in members.values()):
+        small = {
+            name: _Task(Member(member.model.quicker(_TRIAL_EFFORT), _TRIAL_ROWS), rngs[name][0])
+            for name, member in members.items()
+        }
+        with deadline.share(_TRIAL_SHARE):
+            trials = enter(split.entry, small, cheapest_first(small), n_jobs, "Trying the members")
+    promise = _promise(split, trials)
+    # Nothing is known of a member whose trial ran out of time, so it does not go on.
+    going_on = [name for name in members if name in promise or not members[name].on_trial]
+    going_on = [name for name in going_on if name in trials or not deadline.is_set()]
+    claims = cheapest_first(going_on)
+    if deadline.is_set():
+        best_first = sorted(claims, key=lambda name: -promise.get(name, 0))
+        claims = {name: max(promise.get(name, 0), _LEAST_CLAIM) for name in best_first}
+    tasks = {name: _Task(members[name], rngs[name][1], trials.get(name)) for name in going_on}
+    found = trials | enter(split.entry, tasks, claims, n_jobs, "Fitting the members")
+    for name in going_on if deadline.is_set() else ():
+        final, trial = found[name], trials[name]
+        if final is trial or (final.cut_short and split.loss(trial) < split.loss(final)):
+            found[name] = replace(trial, fewer_rows=True)
+    return Results.of(members, found, split.held, trials.keys() - going_on)
+
+
+def _promise(split: _Split, trials: Mapping[str, Entry]) -> dict[str, float]:
+    """The weights in the trial of the members that are worth fitting to more rows."""
+    if not trials:
+        return {}
+    log_scores, weight = scores_of(trials), split.held.weight
+
+    def loss_of_mixture(columns: np.ndarray) -> float:
+        log_shares = np.log(mixing_weights(log_scores[:, columns], weight, _CREDIT))
+        return -float(weight @ np.logaddexp.reduce(log_scores[:, columns] + log_shares, axis=1))
+
+    losses, every = -weight @ log_scores, np.arange(len(trials))
+    shares, whole = mixing_weights(log_scores, weight, _CREDIT), loss_of_mixture(every)
+    return {
+        name: float(shares[i])
+        for i, name in enumerate(trials)
+        if losses[i] <= (1 + _NEAR) * losses.min()
+        or loss_of_mixture(np.delete(every, i)) > (1 + _MISSED) * whole
+    }

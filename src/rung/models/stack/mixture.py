@@ -1,0 +1,87 @@
+"""Weighing the members of a stack."""
+
+from collections.abc import Mapping
+from functools import partial
+
+import numpy as np
+
+from rung.core.data import Data, mean_and_error
+from rung.core.folds import deal_folds
+from rung.core.loo import Loo
+from rung.core.model import Fit
+from rung.core.parts import Standing
+from rung.models.stack.entries import Entry, Results
+from rung.models.stack.members import Member
+from rung.models.stack.posterior import StackPosterior
+from rung.models.stack.verdict import verdict_on
+from rung.runtime.parallel import one_blas_thread
+
+SHAPE = (4, 250)
+_NEGLIGIBLE = 0.01
+_N_WEIGHT_FOLDS = 10
+
+
+def mixing_weights(
+    log_scores: np.ndarray, weight: np.ndarray, credit: np.ndarray | float
+) -> np.ndarray:
+    """The shares that maximise the mixture's log score, for (row, member) scores, by EM.
+
+    Each member also has `credit` rows that only it explains.
+    """
+    p = np.exp(log_scores - log_scores.max(axis=1, keepdims=True))
+    shares = np.full(p.shape[1], 1 / p.shape[1])
+    for _ in range(2000):
+        counts = shares * ((weight / (p @ shares)) @ p) + credit
+        shares, before = counts / counts.sum(), shares
+        if np.abs(shares - before).max() < 1e-6:
+            break
+    return shares
+
+
+def scores_of(entries: Mapping[str, Entry]) -> np.ndarray:
+    """(row, member)."""
+    return np.column_stack([entry.loo.log_score for entry in entries.values()])
+
+
+def mixed(
+    rng: np.random.Generator, data: Data, results: Results, members: Mapping[str, Member]
+) -> Fit:
+    scored = results.scored
+    entries = {name: e for name, e in results.entries.items() if name not in results.dropped}
+    log_scores = scores_of(entries)
+    credit = np.array([members[name].credit for name in entries])
+    shares = mixing_weights(log_scores, scored.weight, credit)
+    shares[shares < min(_NEGLIGIBLE, shares.max())] = 0
+    shares /= shares.sum()
+    weights = dict(zip(entries, shares.tolist(), strict=True))
+    standings = tuple(
+        Standing(
+            name,
+            weights.get(name, 0.0),
+            *mean_and_error(-entry.loo.log_score, scored.weight, scored.clusters),
+            entry.loo.method,
+            entry.fit.diagnostics.converged,
+        )
+        for name, entry in results.entries.items()
+    )
+    used = {name: entry for name, entry in entries.items() if weights[name]}
+    size = SHAPE[0] * SHAPE[1]
+    source = np.searchsorted(np.cumsum(shares[shares > 0]), (np.arange(size) + 0.5) / size)
+    posteriors = tuple(entry.fit.posterior for entry in used.values())
+    posterior = StackPosterior(standings, posteriors, rng.permutation(source).reshape(SHAPE))
+    with one_blas_thread():
+        verdict = verdict_on(rng, data, posterior, results)
+    if scored is not data:
+        return Fit(posterior, verdict)
+    reliable = np.all([entry.loo.reliable for entry in used.values()], axis=0)
+    loo = partial(_mixed_loo, data, log_scores, credit, reliable)
+    return Fit(posterior, verdict, loo, leaves_groups_out=True)
+
+
+def _mixed_loo(data: Data, log_scores: np.ndarray, credit: np.ndarray, reliable: np.ndarray) -> Loo:
+    """Each fold of the rows is mixed by weights that were chosen on the others."""
+    total = np.zeros(len(data.y))
+    for held in deal_folds(np.random.default_rng(0), data, _N_WEIGHT_FOLDS):
+        shares = mixing_weights(log_scores, data.weight - held, credit)
+        total += held * np.logaddexp.reduce(log_scores + np.log(shares), axis=1)
+    return Loo(total / data.weight, reliable, "the members' scores, mixed")
