@@ -10,19 +10,24 @@ from rung.models.linear.sampler import sample
 
 # The Laplace approximation is kept where it is about as near as a thousand draws would come.
 _HARMLESS_ERROR = 0.01
-# Sampling takes seconds at these sizes, and is not tried beyond them.
+# Sampling takes seconds to minutes at these sizes, and is not tried beyond them.
 _MOST_SAMPLED_ROWS = 10_000
 _MOST_SAMPLED_PARAMETERS = 300
 
 
 def checked(
-    density: Density, mode: np.ndarray, root: np.ndarray, verdict: Diagnostics
+    density: Density,
+    mode: np.ndarray,
+    root: np.ndarray,
+    verdict: Diagnostics,
+    may_sample: bool = True,
 ) -> tuple[np.ndarray, Diagnostics]:
     """(draw, parameter) of the exact posterior, or no draws, and the whole verdict."""
     none = np.empty((0, 0))
     if not verdict.converged:
         return none, verdict
-    if len(density.y) > _MOST_SAMPLED_ROWS or len(mode) > _MOST_SAMPLED_PARAMETERS:
+    too_large = len(density.y) > _MOST_SAMPLED_ROWS or len(mode) > _MOST_SAMPLED_PARAMETERS
+    if too_large or not may_sample:
         return none, unchecked(verdict)
     if density.normal_error(mode, root) <= _HARMLESS_ERROR:
         return none, _said(verdict, "The posterior around them is nearly normal.")

@@ -104,9 +104,13 @@ class MultinomialPosterior(Posterior):
 
 @dataclass(frozen=True)
 class MultinomialModel(Model):
-    """`prior_scale` is that of a slope between any two classes. None takes it from the evidence."""
+    """`prior_scale` is that of a slope between any two classes. None takes it from the evidence.
+
+    Unless it `may_sample`, it keeps the Laplace approximation unchecked.
+    """
 
     prior_scale: float | None = None
+    may_sample: bool = True
 
     def memory(self, data: Data) -> float:
         return 8.0 * (len(data.y) * (n_features(data) + 1) + 10 * n_parameters(data) ** 2 + 2**22)
@@ -123,7 +127,8 @@ class MultinomialModel(Model):
             mode, root, alpha, _, converged = fit_at_scale(sums, prior, start, self.prior_scale)
             precisions = prior.precisions(alpha, len(start))
             verdict = optimised(converged, "the slopes and intercepts")
-            draws, verdict = checked(SoftmaxDensity(*rows, precisions), mode.point, root, verdict)
+            density = SoftmaxDensity(*rows, precisions)
+            draws, verdict = checked(density, mode.point, root, verdict, self.may_sample)
             posterior = own = MultinomialPosterior(features, mode.point, root, alpha**-0.5, draws)
             if data.sampling:
                 spread = gradient_spread(*rows, mode.point, root) + np.diag(precisions)

@@ -31,6 +31,8 @@ from rung.runtime.chains import RunSettings
 _CASES_PER_LEVEL_FOR_GATES = 25
 _UP_TO_ROWS = {"rules": 150, "ep": 400, "exact gp": 700, "neighbours": 3000}
 _MOST_LINEAR_PARAMETERS = 1000
+# Rows times classes. Beyond that, sampling a table that nearly separates can take minutes.
+_MOST_SAMPLED_LINEAR_CELLS = 3000
 _RULES = MarsSettings(LOGIT, degrees=(0,), max_terms=8, max_interaction=2, law=LAPLACE, plain=True)
 _CHEAPEST_FIRST = (
     *("forest", "linear", "neighbours", "hme", "hme-rbf", "kernel", "gp", "boosted"),
@@ -102,4 +104,5 @@ def _multinomial(data: Data, effort: float, n_scores: int) -> Iterator[tuple[str
     mars = MarsModel(RunSettings(effort=effort), MarsSettings())
     yield "mars", Member(mars, max(300_000 / n_scores, 20_000), on_trial=True, credit=8)
     if n_parameters(data) <= _MOST_LINEAR_PARAMETERS:
-        yield "linear", Member(MultinomialModel(), on_trial=True)
+        may_sample = len(data.y) * data.n_classes <= _MOST_SAMPLED_LINEAR_CELLS
+        yield "linear", Member(MultinomialModel(may_sample=may_sample), on_trial=True)
