@@ -52,9 +52,10 @@ class Team:
             raise deadline.OutOfTime
 
     def move_to(self, problem: Problem) -> None:
-        """Goes on with more of the rows."""
+        """Goes on with more of the rows. Each old chain is freed before the next one is made."""
         self.problem, self.remote = problem, None
-        self.chains = [chain.on_more_rows(problem) for chain in self.chains]
+        for i in range(len(self.chains)):
+            self.chains[i] = self.chains[i].on_more_rows(problem)
 
     def snapshot(self) -> Arrays:
         parts = (nested(i, chain.snapshot()) for i, chain in enumerate(self.chains))
