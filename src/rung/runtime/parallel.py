@@ -80,20 +80,17 @@ def each(
 ) -> list[Result]:
     """`function` of every item, in order. With a `title`, progress is shown."""
     threads = min(n_threads(n_jobs), len(items)) if len(items) > 1 else 1
-    results = []
-    with one_blas_thread(), progress.task(title) if title else _no_task() as update:
-        pool = ThreadPoolExecutor(threads) if threads > 1 else None
+    with one_blas_thread(), progress.parts(title, len(items)) as part:
+
+        def work(index: int) -> Result:
+            with part(index):
+                return function(items[index])
+
+        if threads == 1:
+            return [work(index) for index in range(len(items))]
+        pool = ThreadPoolExecutor(threads)
         try:
-            futures = [pool.submit(copy_context().run, function, i) for i in items] if pool else []
-            for index, item in enumerate(items):
-                results.append(futures[index].result() if pool else function(item))
-                update((index + 1) / len(items))
+            futures = [pool.submit(copy_context().run, work, i) for i in range(len(items))]
+            return [future.result() for future in futures]
         finally:
-            if pool:
-                pool.shutdown(wait=False, cancel_futures=True)
-    return results
-
-
-@contextmanager
-def _no_task() -> Iterator[progress.Update]:
-    yield lambda share: None
+            pool.shutdown(wait=False, cancel_futures=True)

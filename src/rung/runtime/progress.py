@@ -5,14 +5,16 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
+from functools import partial
 
 Update = Callable[[float], None]
 _SECONDS_BETWEEN_LINES = 10.0
 
 _shown: ContextVar[bool | None] = ContextVar("shown", default=None)
-_in_task: ContextVar[bool] = ContextVar("in_task", default=False)
+# While a task is on display, this is where the tasks inside it report.
+_outer: ContextVar[Update | None] = ContextVar("outer", default=None)
 _said: set[str] = set()
 
 
@@ -40,15 +42,51 @@ def notice(message: str) -> None:
 @contextmanager
 def task(title: str) -> Iterator[Update]:
     """Yields a function that takes the share done. A task inside another is not shown."""
-    if not _shown.get() or _in_task.get():
-        yield lambda share: None
+    if not _may_display():
+        with _reporting_to(_ignore) if (outer := _outer.get()) else nullcontext():
+            yield outer or _ignore
         return
-    token = _in_task.set(True)
+    with _reporting_to(_ignore), (_bar if _on_terminal() else _lines)(title) as update:
+        yield update
+
+
+@contextmanager
+def parts(title: str, n_parts: int) -> Iterator[Callable[[int], AbstractContextManager[None]]]:
+    """A task of equal parts, which may run side by side. Yields the context for a part's work.
+
+    A part is as far along as the task inside it. Without a `title`, nothing is shown.
+    """
+    shares = [0.0] * n_parts
+    with task(title) if title and _may_display() else nullcontext(_ignore) as update:
+
+        def report(index: int, share: float) -> None:
+            shares[index] = min(share, 1)
+            update(sum(shares) / n_parts)
+
+        @contextmanager
+        def part(index: int) -> Iterator[None]:
+            with _reporting_to(partial(report, index)) if _outer.get() else nullcontext():
+                yield
+            report(index, 1)
+
+        yield part
+
+
+def _may_display() -> bool:
+    return bool(_shown.get()) and _outer.get() is None
+
+
+@contextmanager
+def _reporting_to(update: Update) -> Iterator[None]:
+    token = _outer.set(update)
     try:
-        with (_bar if _on_terminal() else _lines)(title) as update:
-            yield update
+        yield
     finally:
-        _in_task.reset(token)
+        _outer.reset(token)
+
+
+def _ignore(share: float) -> None:
+    pass
 
 
 def _on_terminal() -> bool:
