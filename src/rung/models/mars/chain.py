@@ -128,9 +128,10 @@ class Chain:
         needed = self.state.size + self.sampler.growth()
         if needed.max() >= self.sampler.space.slots:
             old, k = self.sampler, self.state.size.max()
-            self.sampler = type(old)(self.problem, int(1.25 * needed.max()) + _SPARE_SLOTS)
-            self.sampler.fill(old.arrays())
-            self.state.columns[:, :k] = old.space.state.columns[:, :k]
+            new = type(old)(self.problem, int(1.25 * needed.max()) + _SPARE_SLOTS)
+            new.fill(old.arrays())
+            new.space.state.columns[:, :k] = old.space.state.columns[:, :k]
+            self.sampler = new  # Only now, since another thread reads it to show progress.
         n_draws = min(_MOST_DRAWS_A_CALL, 1 + (until - self.sweeps) // self.cursor[s.THIN])
         n_entries = int(n_draws * self.state.size.sum() + needed.sum())
         record = empty_record(self.problem, self.cursor, n_draws, n_entries)

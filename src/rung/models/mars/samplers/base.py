@@ -45,7 +45,7 @@ class Sampler(ABC):
 
     @abstractmethod
     def work_per_sweep(self) -> float:
-        """An estimate in multiply-adds."""
+        """An estimate in multiply-adds. It changes nothing, since it is asked during a run."""
 
     def freeze(self) -> None:
         """Ends all adaptation, and starts the counts of moves again."""

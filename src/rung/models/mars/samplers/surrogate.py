@@ -65,8 +65,9 @@ class SurrogateSampler(Sampler):
         """The constants stand for the costs of calls, and of a row's likelihood."""
         n_rows, total = len(self.problem.rows.weight), 0.0
         width = self.problem.n_scores // self.problem.n_blocks
+        batch = self.batch._replace(dials=self.batch.dials.copy())  # `schedule` turns them.
         for block, k in enumerate(self.space.state.size):
-            n_exact, n_batches, length = schedule(self.batch, block, self.jumps.number[block])
+            n_exact, n_batches, length = schedule(batch, block, self.jumps.number[block])
             screen = 15_000 + 10 * n_rows + width * (self.sketch.row.shape[1] * k + 3 * k**2)
             passes = 10 + n_exact + n_batches
             total += (n_exact + n_batches * length) * screen + passes * width * n_rows * (k + 12)
