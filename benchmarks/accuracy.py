@@ -27,13 +27,12 @@ def paper(setup: Setup) -> None:
     results = setup.run(
         setup.jobs([s for s in datasets.PAPER_SETS if s != "chu/diabetes10"], ["stack"], 20)
     )
-    errors = (
-        results.groupby("set")["error"]
-        .agg(["mean", "size"])
-        .set_axis(["error", "partitions"], axis=1)
-    )
-    show("The stack on the paper's sets", errors, 1)
-    print(f"\nMean error: {errors['error'].mean():.2f}%")
+    by_set = results.groupby("set")
+    means = by_set[["error", "mae", "log_loss", "seconds"]].mean()
+    means.loc["mean"] = means.mean()
+    show("The stack on the paper's sets", means.assign(partitions=by_set.size()))
+    by_partition = results.groupby("partition")["error"].mean()
+    print(f"\nMean error: {by_partition.mean():.2f}%, standard error {by_partition.sem():.2f}.")
 
 
 def unordered(setup: Setup) -> None:
