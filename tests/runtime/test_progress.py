@@ -59,10 +59,10 @@ def test_a_part_counts_while_an_earlier_one_goes_on(displayed):
     def work(item):
         if item == 0:
             assert last_begun.wait(60)
+        seen = list(displayed["Fitting"])
         if item == 2:
-            seen = list(displayed["Fitting"])
             last_begun.set()
-            return seen
+        return seen
 
     assert parallel.each(work, range(3), 2, "Fitting")[2] == [1 / 3]
 

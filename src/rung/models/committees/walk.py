@@ -39,7 +39,7 @@ def add_leaves(
                     node = np.uint32(node + 1 + high * (right[node] - node - 1))
                     at[own], moving[n_still] = node, own
                     n_still += np.uint64(feature[node] >= 0)
-                n_moving = np.int64(n_still)
+                n_moving = np.int64(n_still)  # type: ignore[assignment]
             for row in range(len(rows)):
                 for entry in range(first[at[row]], first[at[row] + 1]):
                     sums[row, np.uint32(label[entry])] += value[entry]
