@@ -39,6 +39,13 @@ _PASSAGES = {
             A seed gives one result, whatever `n_jobs` or the order of the rows.
         $jobs
         """,
+    "monotone": """
+        monotone : dict, default=None
+            Inputs that may move the label only one way, as in ``{"debt": 1, "income": -1}``. With
+            1, more of the input never lowers the probability of any rank or higher, in any row or
+            draw. Of two unordered labels, the higher is the second of `classes_`. Give numbers or
+            ordered categories, by name or place. A warning says if the data plainly disagree.
+        """,
     "checkpoint": """
         checkpoint : path, default=None
             A folder where sampling is saved as it goes. The same fit, run again, resumes from it.

@@ -17,6 +17,9 @@ class Data:
 
     Weights are counts of cases unless `sampling`, where each row is one case whatever its weight.
     Rows of one `group` are not independent, and so are left out together.
+
+    `directions` has 1 for an input that may only raise the class, and -1 for one that may only
+    lower it. A model that cannot keep to them must not be given any.
     """
 
     x: np.ndarray
@@ -27,6 +30,7 @@ class Data:
     sampling: bool = False
     group: np.ndarray | None = None
     n_bands: Mapping[int, int] = field(default_factory=dict)
+    directions: Mapping[int, int] = field(default_factory=dict)
 
     @property
     def class_start(self) -> np.ndarray:

@@ -54,6 +54,11 @@ class Model(ABC):
     # Whether a deadline ends its fit with a result, and not with `OutOfTime`.
     stops_early: ClassVar[bool] = False
 
+    @property
+    def keeps_directions(self) -> bool:
+        """Whether every draw is monotone in the inputs that `Data.directions` names."""
+        return False
+
     @abstractmethod
     def fit(self, rng: np.random.Generator, data: Data) -> Fit:
         """The result depends on `rng` and `data`, and on the clock only under a deadline."""

@@ -29,6 +29,7 @@ from rung.models.prepared.model import PreparedModel
 from rung.runtime import progress
 from rung.runtime.files import PathLike
 from rung.tables.costs import Costs, cost_matrix
+from rung.tables.directions import Monotone, directions_of
 from rung.tables.frames import frame_like, is_dask, warn_if_out_of_step
 from rung.tables.labels import Labels, Order
 from rung.tables.scan import scan
@@ -331,7 +332,8 @@ def model_of(estimator: Classifier, labels: Labels, schema: Schema, own: bool = 
     model = member_of(estimator, labels)
     if isinstance(model, FormulaModel):  # It pools categories itself.
         return for_columns(model, schema, whole=not own)
-    return PreparedModel(model, labels.ordered)
+    directions = directions_of(monotone_of(estimator), schema, labels)
+    return PreparedModel(model, labels.ordered, directions)
 
 
 def member_of(estimator: Classifier, labels: Labels) -> Model:
@@ -341,6 +343,10 @@ def member_of(estimator: Classifier, labels: Labels) -> Model:
 
 def is_ordinal(estimator: Classifier) -> bool:
     return estimator._ordered
+
+
+def monotone_of(estimator: Classifier) -> Monotone:
+    return getattr(estimator, "monotone", None)
 
 
 def order_of(estimator: Classifier) -> Order:

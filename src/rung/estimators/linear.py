@@ -16,6 +16,7 @@ from rung.helptext import documented
 from rung.models.linear.model import LinearModel
 from rung.models.linear.multinomial import MultinomialModel
 from rung.tables.costs import Costs
+from rung.tables.directions import Monotone
 from rung.tables.labels import Labels, Order
 
 
@@ -32,6 +33,7 @@ class OrdinalLinear(BayesianClassifier):
     link : {"logit", "probit", "cloglog"}, default="logit"
         F is the logistic distribution, the normal one, or 1 - exp(-exp(z)).
     $prior_scale
+    $monotone
     $common
 
     Attributes
@@ -58,6 +60,7 @@ class OrdinalLinear(BayesianClassifier):
         order: Order = None,
         link: str = "logit",
         prior_scale: float | str = "auto",
+        monotone: Monotone = None,
         weighting: str = "auto",
         costs: Costs = None,
         random_state: options.Seed = None,
@@ -67,6 +70,7 @@ class OrdinalLinear(BayesianClassifier):
         self.order = order
         self.link = link
         self.prior_scale = prior_scale
+        self.monotone = monotone
         self.weighting = weighting
         self.costs = costs
         self.random_state = random_state
@@ -133,6 +137,7 @@ class LinearClassifier(BayesianClassifier):
     Parameters
     ----------
     $prior_scale
+    $monotone
     $common
 
     Attributes
@@ -157,6 +162,7 @@ class LinearClassifier(BayesianClassifier):
         self,
         *,
         prior_scale: float | str = "auto",
+        monotone: Monotone = None,
         weighting: str = "auto",
         costs: Costs = None,
         random_state: options.Seed = None,
@@ -164,6 +170,7 @@ class LinearClassifier(BayesianClassifier):
         progress: bool | str = "auto",
     ) -> None:
         self.prior_scale = prior_scale
+        self.monotone = monotone
         self.weighting = weighting
         self.costs = costs
         self.random_state = random_state

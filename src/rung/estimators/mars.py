@@ -15,6 +15,7 @@ from rung.models.mars.problem import MarsSettings
 from rung.models.mars.state import LAPLACE, MAX_DEGREE, NORMAL
 from rung.runtime.files import PathLike
 from rung.tables.costs import Costs
+from rung.tables.directions import Monotone
 from rung.tables.labels import Labels, Order
 
 
@@ -33,6 +34,7 @@ class _MARS(BayesianClassifier):
     thin: int | str
     effort: float
     max_seconds: float | None
+    monotone: Monotone
 
     def _own_settings(self) -> MarsSettings:
         """From the options that only the subclass has."""
@@ -54,6 +56,9 @@ class _MARS(BayesianClassifier):
                 'sampler="crossing" needs terms of one class each. Leave sampler at "auto", or '
                 "leave shared_terms out."
             )
+        if self.monotone and (settings.holmes or sampler == "surrogate"):
+            option = 'prior="holmes"' if settings.holmes else 'sampler="surrogate"'
+            raise RungError(f'{option} cannot keep to monotone. Leave it at "auto".')
         run = replace(
             options.run(self),
             sampler=sampler,
@@ -88,6 +93,7 @@ class MARSClassifier(_MARS):
         "holmes" is the model of Holmes's program. It has its own meanings of "auto" above: two
         factors, hinges alone, a Laplace prior and 500 terms.
     $sampling
+    $monotone
     $common
 
     Attributes
@@ -127,6 +133,7 @@ class MARSClassifier(_MARS):
         effort: float = 1.0,
         max_seconds: float | None = None,
         checkpoint: PathLike | None = None,
+        monotone: Monotone = None,
         weighting: str = "auto",
         costs: Costs = None,
         random_state: options.Seed = None,
@@ -149,6 +156,7 @@ class MARSClassifier(_MARS):
         self.effort = effort
         self.max_seconds = max_seconds
         self.checkpoint = checkpoint
+        self.monotone = monotone
         self.weighting = weighting
         self.costs = costs
         self.random_state = random_state
@@ -211,6 +219,7 @@ class OrdinalMARS(_MARS):
         P(y <= r) is the logistic or the normal distribution function of cut_r - score.
     $terms
     $sampling
+    $monotone
     $common
 
     Attributes
@@ -248,6 +257,7 @@ class OrdinalMARS(_MARS):
         effort: float = 1.0,
         max_seconds: float | None = None,
         checkpoint: PathLike | None = None,
+        monotone: Monotone = None,
         weighting: str = "auto",
         costs: Costs = None,
         random_state: options.Seed = None,
@@ -270,6 +280,7 @@ class OrdinalMARS(_MARS):
         self.effort = effort
         self.max_seconds = max_seconds
         self.checkpoint = checkpoint
+        self.monotone = monotone
         self.weighting = weighting
         self.costs = costs
         self.random_state = random_state

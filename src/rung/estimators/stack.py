@@ -9,7 +9,7 @@ import pandas as pd
 from rung.core.model import Fit
 from rung.errors import RungError
 from rung.estimators import options
-from rung.estimators.base import member_of
+from rung.estimators.base import member_of, monotone_of
 from rung.estimators.bayesian import BayesianClassifier
 from rung.estimators.catalogue import Catalogue
 from rung.estimators.recipes import converted
@@ -21,6 +21,7 @@ from rung.models.stack.model import StackModel
 from rung.runtime import deadline
 from rung.runtime.files import PathLike
 from rung.tables.costs import Costs
+from rung.tables.directions import Monotone
 from rung.tables.labels import Labels, Order
 from rung.tables.training import Training
 
@@ -30,6 +31,7 @@ class _Stack(BayesianClassifier):
     models: Any
     effort: float
     max_seconds: float | None
+    monotone: Monotone
 
     def _fit_rows(
         self, rng: np.random.Generator, X: Any, y: Any, weight: Any, groups: Any
@@ -49,7 +51,19 @@ class _Stack(BayesianClassifier):
                 "OrdinalRegression cannot be a member of a stack, which prepares the columns in "
                 "its own way. Use 'linear' there, or set the two side by side with rung.compare."
             )
-        return replace(stack, members={name: member_of(e, labels) for name, e in members.items()})
+        models = {name: member_of(each, labels) for name, each in members.items()}
+        for name, each in members.items():
+            if monotone_of(each) and monotone_of(each) != self.monotone:
+                raise RungError(
+                    f"The member {name!r} has a monotone of its own, which the other members would "
+                    "undo. Give monotone to the stack, which passes it on."
+                )
+            if self.monotone and not models[name].keeps_directions:
+                raise RungError(
+                    f"The member {name!r} cannot keep to monotone. Leave it out, or leave models "
+                    "at \"auto\". 'linear', 'mars' and 'hme-mars' can."
+                )
+        return replace(stack, members=models)
 
     @classmethod
     def _from_options(cls, stored: dict[str, Any]) -> Self:
@@ -77,6 +91,7 @@ class OrdinalStack(_Stack):
         names "linear", "hme", "hme-rbf", "hme-gp", "hme-mars", "mars", "gp" and "svm". To name
         them yourself, give (name, estimator) pairs or a dictionary.
     $stacking
+    $monotone
     $common
 
     Attributes
@@ -105,6 +120,7 @@ class OrdinalStack(_Stack):
         effort: float = 1.0,
         max_seconds: float | None = None,
         checkpoint: PathLike | None = None,
+        monotone: Monotone = None,
         weighting: str = "auto",
         costs: Costs = None,
         random_state: options.Seed = None,
@@ -116,6 +132,7 @@ class OrdinalStack(_Stack):
         self.effort = effort
         self.max_seconds = max_seconds
         self.checkpoint = checkpoint
+        self.monotone = monotone
         self.weighting = weighting
         self.costs = costs
         self.random_state = random_state
@@ -137,6 +154,7 @@ class StackClassifier(_Stack):
         they suit the table. Otherwise give Rung estimators of unordered labels, or the names
         "linear" and "mars". To name them yourself, give (name, estimator) pairs or a dictionary.
     $stacking
+    $monotone
     $common
 
     Attributes
@@ -166,6 +184,7 @@ class StackClassifier(_Stack):
         effort: float = 1.0,
         max_seconds: float | None = None,
         checkpoint: PathLike | None = None,
+        monotone: Monotone = None,
         weighting: str = "auto",
         costs: Costs = None,
         random_state: options.Seed = None,
@@ -176,6 +195,7 @@ class StackClassifier(_Stack):
         self.effort = effort
         self.max_seconds = max_seconds
         self.checkpoint = checkpoint
+        self.monotone = monotone
         self.weighting = weighting
         self.costs = costs
         self.random_state = random_state

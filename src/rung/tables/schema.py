@@ -114,7 +114,9 @@ class Column:
         return " to ".join(map(self.in_words, self.span)) + unit
 
     def in_words(self, encoded: float) -> str:
-        """A number or a date."""
+        """A value that is not missing."""
+        if self.kind == "category":
+            return self.categories[int(encoded)]
         return str(np.datetime64(int(encoded), "D")) if self.kind == "date" else f"{encoded:.6g}"
 
     def warn_if_unlike_training(self, values: pd.Series, encoded: np.ndarray) -> None:

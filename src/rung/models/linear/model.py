@@ -1,6 +1,6 @@
 """Fitting the cumulative model with a linear score."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -17,9 +17,10 @@ from rung.core.model import Fit, Model, Partitioned
 from rung.core.newton import Expansion, pass_bytes
 from rung.core.passes import shown_passes
 from rung.core.posterior import with_watched_draws
-from rung.models.linear.checking import checked, unchecked
+from rung.models.linear.checking import checked
 from rung.models.linear.density import CumulativeDensity, Density
 from rung.models.linear.loo import gradient_spread, linear_loo
+from rung.models.linear.monotone import Signs, confined
 from rung.models.linear.posterior import LinearPosterior
 from rung.runtime.parallel import one_blas_thread
 
@@ -39,18 +40,22 @@ class LinearModel(Model):
     link: Link = LOGIT
     prior_scale: float | None = None
 
+    @property
+    def keeps_directions(self) -> bool:
+        return True
+
     def fit(self, rng: np.random.Generator, data: Data) -> Fit:
         with one_blas_thread():
             features = learn_features(data)
             rows = with_unseen_levels(features(data.x), data.y, data.weight, data.n_classes)
-            laplace = self._laplace(rng, data, features, partial(cumulative_sums, self.link, *rows))
+            sums = partial(cumulative_sums, self.link, *rows)
+            laplace = self._laplace(rng, data, features, sums)
             density = CumulativeDensity(*rows, laplace.precisions, self.link)
-            posterior, verdict = _checked(laplace, density)
-            if data.sampling:
-                spread = gradient_spread(laplace.posterior, data)
-                posterior = posterior.sandwiched(spread + np.diag(laplace.precisions))
+            spread = gradient_spread(laplace.posterior, data) if data.sampling else None
+            posterior, verdict = _finished(laplace, sums, density, data.directions, spread)
             verdict = with_watched_draws(verdict, posterior, rng, data)
-        return Fit(posterior, verdict, partial(linear_loo, laplace.posterior, data))
+        normal = posterior if data.directions else laplace.posterior
+        return Fit(posterior, verdict, partial(linear_loo, normal, data))
 
     def fit_partitions(self, rng: np.random.Generator, table: Partitioned) -> Fit:
         link, sample, features = self.link, table.sample, features_of(table.summaries)
@@ -67,16 +72,16 @@ class LinearModel(Model):
                 return total.plus(cumulative_sums(link, phi, y, weight, point))
 
             laplace = self._laplace(rng, sample, features, sums)
-            normal = laplace.posterior
-            posterior, verdict = normal, unchecked(laplace.verdict)
-            if table.sample_is_whole:
-                density = CumulativeDensity(*rows, laplace.precisions, link)
-                posterior, verdict = _checked(laplace, density)
+            normal, spread = laplace.posterior, None
             if sample.sampling:
-                (spread,) = summed(
+                (total,) = summed(
                     lambda d: [Expansion(0.0, np.zeros(0), gradient_spread(normal, d))]
                 )
-                posterior = posterior.sandwiched(spread.curvature + np.diag(laplace.precisions))
+                spread = total.curvature
+            density = CumulativeDensity(*rows, laplace.precisions, link)
+            posterior, verdict = _finished(
+                laplace, sums, density, sample.directions, spread, table.sample_is_whole
+            )
             return Fit(posterior, with_watched_draws(verdict, posterior, rng, sample))
 
     def memory(self, data: Data) -> float:
@@ -103,7 +108,23 @@ class LinearModel(Model):
         return _Laplace(posterior, prior.precisions(alpha, len(start)), verdict)
 
 
-def _checked(laplace: _Laplace, density: Density) -> tuple[LinearPosterior, Diagnostics]:
+def _finished(
+    laplace: _Laplace,
+    sums: Callable[[np.ndarray], Expansion],
+    density: Density,
+    directions: Mapping[int, int],
+    spread: np.ndarray | None,
+    has_every_row: bool = True,
+) -> tuple[LinearPosterior, Diagnostics]:
+    """Samples where that is needed, and widens for sampling weights. See `confined`."""
     normal = laplace.posterior
-    draws, verdict = checked(density, normal.mean, normal.root, laplace.verdict)
-    return replace(normal, sampled=draws), verdict
+    if directions:
+        signs = Signs.of(normal.features, directions, normal.n_cuts)
+        free = (normal.mean, normal.root)
+        draws, root, verdict = confined(sums, density, free, signs, spread, has_every_row)
+        return replace(normal, mean=draws.mean(axis=0), root=root, sampled=draws), verdict
+    draws, verdict = checked(density, normal.mean, normal.root, laplace.verdict, has_every_row)
+    posterior = replace(normal, sampled=draws)
+    if spread is not None:
+        posterior = posterior.sandwiched(spread + np.diag(laplace.precisions))
+    return posterior, verdict

@@ -16,6 +16,7 @@ from rung.core.posterior import Drawer, Posterior, sampled_loo, with_watched_dra
 from rung.core.soundness import check_array, check_range
 from rung.models.linear.changes import changes_of, reference_row
 from rung.models.linear.checking import checked
+from rung.models.linear.monotone import Signs, confined
 from rung.models.linear.posterior import N_DRAWS, sandwich
 from rung.models.linear.softmax import (
     SoftmaxDensity,
@@ -112,6 +113,10 @@ class MultinomialModel(Model):
     prior_scale: float | None = None
     may_sample: bool = True
 
+    @property
+    def keeps_directions(self) -> bool:
+        return True
+
     def memory(self, data: Data) -> float:
         return 8.0 * (len(data.y) * (n_features(data) + 1) + 10 * n_parameters(data) ** 2 + 2**22)
 
@@ -128,11 +133,19 @@ class MultinomialModel(Model):
             precisions = prior.precisions(alpha, len(start))
             verdict = optimised(converged, "the slopes and intercepts")
             density = SoftmaxDensity(*rows, precisions)
-            draws, verdict = checked(density, mode.point, root, verdict, self.may_sample)
-            posterior = own = MultinomialPosterior(features, mode.point, root, alpha**-0.5, draws)
-            if data.sampling:
-                spread = gradient_spread(*rows, mode.point, root) + np.diag(precisions)
-                root, draws = sandwich(mode.point, root, draws, spread)
+            mean = mode.point
+            spread = gradient_spread(*rows, mean, root) if data.sampling else None
+            if data.directions:
+                # Two classes have one axis, which points from the second to the first.
+                signs = Signs.of(features, {i: -way for i, way in data.directions.items()}, 1)
+                given = (sums, density, (mean, root), signs, spread, self.may_sample)
+                draws, root, verdict = confined(*given)
+                mean = draws.mean(axis=0)
+            else:
+                draws, verdict = checked(density, mean, root, verdict, self.may_sample)
+            posterior = own = MultinomialPosterior(features, mean, root, alpha**-0.5, draws)
+            if spread is not None and not data.directions:
+                root, draws = sandwich(mean, root, draws, spread + np.diag(precisions))
                 posterior = replace(own, root=root, sampled=draws)
             verdict = with_watched_draws(verdict, posterior, rng, data)
         return Fit(posterior, verdict, partial(sampled_loo, own, data))

@@ -4,13 +4,14 @@ Many short chains run in step. They start from the Laplace approximation, and le
 posterior's shape from each other during warm-up.
 """
 
+from typing import Protocol
+
 import numpy as np
 from scipy.special import expit, log_expit
 
 from rung.core.cumulative import surest_cut
 from rung.core.mixing import rhat_and_ess
 from rung.core.newton import cholesky
-from rung.models.linear.density import Density
 from rung.models.linear.posterior import N_DRAWS
 from rung.runtime import deadline
 
@@ -23,20 +24,33 @@ _MOST_LEAPS = 24
 _MOST_RHAT = 1.05
 
 
-class FreeCuts:
-    """Coordinates in which any point has its cut points in order.
+class Target(Protocol):
+    """What the sampler needs of a `Density`."""
+
+    @property
+    def n_cuts(self) -> int: ...
+
+    def __call__(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]: ...
+
+
+class FreeCoordinates:
+    """Coordinates in which any point has its cut points in order, and its slopes of the right sign.
 
     The surest cut point stays as it is. Each other one is replaced by the gap to its inner
-    neighbour, through a softplus that is straight until the gap comes near 0.
+    neighbour, through a softplus that is straight until the gap comes near 0. A slope with a
+    `sign` is treated as a gap too.
     """
 
-    def __init__(self, n_cuts: int, root: np.ndarray) -> None:
+    def __init__(self, n_cuts: int, root: np.ndarray, sign: np.ndarray) -> None:
         anchor = surest_cut(root[:n_cuts]) if n_cuts else 0
         self.gaps = np.flatnonzero(np.arange(n_cuts) != anchor)
         outward = np.sign(self.gaps - anchor)
         self.to_gaps = np.eye(len(root))
         self.to_gaps[self.gaps, self.gaps] = outward
         self.to_gaps[self.gaps, self.gaps - outward] = -outward
+        signed = np.flatnonzero(sign)
+        self.to_gaps[signed, signed] = sign[signed]
+        self.gaps = np.append(self.gaps, signed)
         self.from_gaps = np.linalg.inv(self.to_gaps)
         self.softness = np.linalg.norm((self.to_gaps @ root)[self.gaps], axis=1)
 
@@ -45,7 +59,7 @@ class FreeCuts:
         gaps[:, self.gaps] = self.softness * np.logaddexp(0, free[:, self.gaps] / self.softness)
         return gaps @ self.from_gaps.T
 
-    def height(self, density: Density, free: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def height(self, density: Target, free: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The log density in these coordinates, and its gradient."""
         value, gradient = density(self.points(free))
         gradient = gradient @ self.from_gaps
@@ -56,10 +70,15 @@ class FreeCuts:
 
 class Chains:
     def __init__(
-        self, rng: np.random.Generator, density: Density, mode: np.ndarray, root: np.ndarray
+        self,
+        rng: np.random.Generator,
+        density: Target,
+        mode: np.ndarray,
+        root: np.ndarray,
+        sign: np.ndarray,
     ) -> None:
         self.rng, self.density = rng, density
-        self.coordinates = FreeCuts(density.n_cuts, root)
+        self.coordinates = FreeCoordinates(density.n_cuts, root, sign)
         self.axes = self.coordinates.to_gaps @ root
         noise = rng.standard_normal((_N_CHAINS, len(mode)))
         self.position = self.coordinates.to_gaps @ mode + noise @ self.axes.T / 2
@@ -110,12 +129,14 @@ class Chains:
         return np.stack(kept, axis=1)
 
 
-def sample(density: Density, mode: np.ndarray, root: np.ndarray) -> tuple[np.ndarray, bool]:
-    """(draw, parameter), and whether the chains agree on them.
+def sample(
+    density: Target, mode: np.ndarray, root: np.ndarray, sign: np.ndarray
+) -> tuple[np.ndarray, bool]:
+    """(draw, parameter), and whether the chains agree on them. A `sign` of 0 leaves one free.
 
     The seed is fixed, so that a linear model's probabilities depend on its table alone.
     """
-    chains = Chains(np.random.default_rng(0), density, mode, root)
+    chains = Chains(np.random.default_rng(0), density, mode, root, sign)
     for thin in _THINNINGS:
         chains.warm_up(_WARMUP_SWEEPS * thin, reshape=True)
         chains.warm_up(_WARMUP_SWEEPS * thin // 2, reshape=False)

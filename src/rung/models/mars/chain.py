@@ -121,7 +121,7 @@ class Chain:
         self.keep(slice(0))
         self.set_thinning(0)
         record = empty_record(self.problem, self.cursor, 1, int(self.state.size.sum()))
-        store_draw(self.state, self.sampler.space.point.coef, np.nan, record)
+        store_draw(self.problem.prior, self.state, self.sampler.space.point.coef, np.nan, record)
         self._collect(record)
 
     def _run(self, until: int, stop: np.ndarray) -> None:

@@ -39,6 +39,19 @@ def draw_coefficient(rng: Generator, law: int, rate: float) -> float:
 
 
 @inner
+def draw_sign(rng: Generator, prior: Prior) -> float:
+    """That of a new term's coefficient, or 0 if the prior does not need it before the term."""
+    return (1.0 if rng.random() < 0.5 else -1.0) if prior.monotone else 0.0
+
+
+@inner
+def draw_with_sign(rng: Generator, law: int, rate: float, sign: float) -> float:
+    """`sign` is from `draw_sign`."""
+    coef = draw_coefficient(rng, law, rate)
+    return sign * abs(coef) if sign else coef
+
+
+@inner
 def log_density(law: int, rate: float, coef: float) -> float:
     """Up to a term in the rate alone."""
     return -rate * (coef * coef / 2 if law == NORMAL else abs(coef))
@@ -48,6 +61,12 @@ def log_density(law: int, rate: float, coef: float) -> float:
 def fixed_precision(prior: Prior, state: State, slot: int) -> float:
     """The fixed slots have normal priors."""
     return state.linear_precision[0] if slot else prior.intercept_precision
+
+
+@inlined
+def counts(prior: Prior, slot: int, coef: float) -> bool:
+    """False for a slope of the linear part that goes against its input's direction."""
+    return slot >= prior.n_fixed or prior.fixed_signs[slot] * coef >= 0
 
 
 @inner

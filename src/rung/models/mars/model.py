@@ -29,6 +29,10 @@ class MarsModel(SamplingModel):
 
     settings: MarsSettings
 
+    @property
+    def keeps_directions(self) -> bool:
+        return not self.settings.holmes and self.run.sampler != "surrogate"
+
     def fit(self, rng: np.random.Generator, data: Data) -> Fit:
         from rung.models.mars.sampling import Sampling  # Only now, since it imports Numba.
 

@@ -105,12 +105,17 @@ def build_problem(data: Data, settings: MarsSettings) -> Problem:
         max_interaction = max(1, min(max_interaction, len(inputs)))
     degrees = settings.degrees or ((1,) if holmes else tuple(_DEGREE_WEIGHTS))
     n_levels = np.array([each.n_levels for each in inputs], int)
+    directions = np.array([data.directions.get(each.source, 0) for each in inputs], int)
+    if directions.any():  # A straight factor changes sign, and would turn its partners round.
+        degrees = tuple(degree for degree in degrees if degree != STRAIGHT)
     linear = linear_inputs(n_levels, len(data.y), settings)
     n_choices = len(inputs) + max_interaction + len(degrees)
     prior = Prior(
         knots=knot_table(inputs, rows.x, data.weight, at_rows=holmes),
         n_levels=n_levels,
         has_missing=np.isnan(rows.x).any(axis=1),
+        directions=directions,
+        monotone=bool(directions.any()),
         degrees=np.array(degrees),
         concentration=np.zeros(n_choices),
         law=LAPLACE if settings.law is None else settings.law,
@@ -118,6 +123,7 @@ def build_problem(data: Data, settings: MarsSettings) -> Problem:
         rate_rate=0.001,
         scale_penalty=0.0,
         n_fixed=1 + len(linear),
+        fixed_signs=np.append(0, directions[list(linear)]),
         linear_shape=_LINEAR_SHAPE,
         linear_rate=_LINEAR_SHAPE * _LINEAR_VARIANCE / max(len(linear), 1),
         noise_weight=0.0,

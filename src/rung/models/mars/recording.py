@@ -3,6 +3,7 @@
 import numpy as np
 
 from rung.models.mars.blocks import scores_of
+from rung.models.mars.laws import counts
 from rung.models.mars.likelihood import whole_log_likelihood
 from rung.models.mars.state import (
     FIRST_ID,
@@ -46,11 +47,13 @@ def end_sweep(
     if cursor[SWEEPS] >= cursor[NEXT_DRAW]:
         cursor[NEXT_DRAW] = cursor[SWEEPS] + cursor[THIN]
         log_likelihood = whole_log_likelihood(rows, prior, setup, point, state.cuts, state.noise[0])
-        store_draw(state, point.coef, log_likelihood, record)
+        store_draw(prior, state, point.coef, log_likelihood, record)
 
 
 @inner
-def store_draw(state: State, coefs: np.ndarray, log_likelihood: float, record: Record) -> None:
+def store_draw(
+    prior: Prior, state: State, coefs: np.ndarray, log_likelihood: float, record: Record
+) -> None:
     """Appends the state to `record`. A term is stored the first time that a draw holds it."""
     cursor = record.cursor
     draw = cursor[N_DRAWS]
@@ -74,6 +77,7 @@ def store_draw(state: State, coefs: np.ndarray, log_likelihood: float, record: R
             record.term[cursor[N_ENTRIES]] = state.term_id[block, slot]
             for score in range(first, last):
                 coef = coefs[score, slot] * state.shift_scale[block, slot, 1]
+                coef *= counts(prior, slot, coef)
                 record.coef[cursor[N_ENTRIES], score - first] = coef
                 record.intercept[draw, score] -= coef * state.shift_scale[block, slot, 0]
             cursor[N_ENTRIES] += 1

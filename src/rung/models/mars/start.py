@@ -38,6 +38,7 @@ def fill_in(problem: Problem, space: Workspace) -> bool:
     allowed = build_columns(problem.rows, problem.prior, state)
     for score, coef in enumerate(space.point.coef.astype(np.float32)):
         block = score * problem.n_blocks // problem.n_scores
-        k = state.size[block]
+        k, fixed = state.size[block], coef[: problem.prior.n_fixed]
+        fixed[fixed * problem.prior.fixed_signs < 0] = 0
         space.point.eta[score] = space.trial.eta[score] = coef[:k] @ state.columns[block, :k]
     return allowed

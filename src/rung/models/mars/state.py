@@ -54,6 +54,8 @@ class Prior(NamedTuple):
     knots: np.ndarray  # (input, position); every position is equally probable.
     n_levels: np.ndarray
     has_missing: np.ndarray
+    directions: np.ndarray  # Of each input: 1 or -1 if it may move the score only so, else 0.
+    monotone: bool  # Whether any input has a direction.
     degrees: np.ndarray
     concentration: np.ndarray  # Of each option in `State.choices`.
     law: int
@@ -61,6 +63,7 @@ class Prior(NamedTuple):
     rate_rate: float
     scale_penalty: float  # The rate's gamma density is multiplied by exp(-scale_penalty scale^2).
     n_fixed: int
+    fixed_signs: np.ndarray  # (fixed slot,). A coefficient of the opposite sign counts as 0.
     linear_shape: float  # Of the gamma prior on the linear part's precision.
     linear_rate: float
     noise_weight: float  # The share of noisy labels is Beta(1, noise_weight), or 0 if that is 0.

@@ -1,4 +1,7 @@
-"""Terms: drawing them from the prior, and altering them."""
+"""Terms: drawing them from the prior, and altering them.
+
+Under a monotone prior, a term depends on the `sign` of its coefficient: see `_orient`.
+"""
 
 import math
 from typing import Any
@@ -119,13 +122,40 @@ def _redraw(
         # The knot keeps its percentile, so that a rule can pass between nearly equal inputs.
         old, new = factor["input"], pick(rng, choices[: len(prior.knots)])
         numbers = prior.n_levels[old] + prior.n_levels[new] == 0 and factor["kind"] != KNOWN
-        if numbers and prior.has_missing[old] == prior.has_missing[new]:
+        both_free_or_not = abs(prior.directions[old]) == abs(prior.directions[new])
+        if numbers and both_free_or_not and prior.has_missing[old] == prior.has_missing[new]:
             factor["input"], factor["knot"] = new, prior.knots[new, factor["position"]]
 
 
 @inner
+def _orient(prior: Prior, term: np.ndarray, sign: float) -> None:
+    """Turns each factor on a monotone input so that, times `sign`, it goes the declared way.
+
+    No factor is negative, so the whole term then does, whatever the other inputs are.
+    """
+    for index in range(size_of(term) if prior.monotone else 0):
+        factor = term[index]
+        if _is_oriented(prior, factor):
+            factor["kind"] = ABOVE if sign * prior.directions[factor["input"]] > 0 else BELOW
+
+
+@inlined
+def _is_oriented(prior: Prior, factor: Any) -> bool:
+    return factor["kind"] <= BELOW and prior.directions[factor["input"]] != 0
+
+
+@inner
+def holds_its_sign(prior: Prior, term: np.ndarray) -> bool:
+    """Whether the prior allows this term only with a coefficient of its present sign."""
+    holds = False
+    for index in range(size_of(term) if prior.monotone else 0):
+        holds |= _is_oriented(prior, term[index])
+    return holds
+
+
+@inner
 def draw_term(
-    rng: Generator, rows: Rows, prior: Prior, state: State, block: int, slot: int
+    rng: Generator, rows: Rows, prior: Prior, state: State, block: int, slot: int, sign: float
 ) -> bool:
     """Draws a term from the prior into `slot`. False if the prior excluded every try."""
     term, n_inputs = state.factors[block, slot], len(prior.knots)
@@ -136,6 +166,7 @@ def draw_term(
             term[index]["kind"], term[index]["degree"] = UNUSED, degree
         for index in range(size):
             _draw_factor(rng, prior, state.choices, term, index)
+        _orient(prior, term, sign)
         if build_column(rows, prior, state, block, slot):
             return True
     return False
@@ -151,6 +182,7 @@ def propose(
     old: int,
     move: int,
     reach: float,
+    sign: float,
 ) -> float:
     """Fills the free slot for one of the `CHANGES`, in which term `old` would leave.
 
@@ -161,9 +193,9 @@ def propose(
     if move == DEATH:
         return -_log_birth_ratio(prior, n_terms - 1, n_here - 1, len(state.size))
     if move > REPLACE:
-        return _alter(rng, rows, prior, state, block, old, move, min(reach, 0.7))
+        return _alter(rng, rows, prior, state, block, old, move, min(reach, 0.7), sign)
     full = move == BIRTH and n_terms >= prior.max_terms
-    if full or not draw_term(rng, rows, prior, state, block, state.size[block]):
+    if full or not draw_term(rng, rows, prior, state, block, state.size[block], sign):
         return -np.inf
     return _log_birth_ratio(prior, n_terms, n_here, len(state.size)) if move == BIRTH else 0.0
 
@@ -183,6 +215,7 @@ def _alter(
     old: int,
     move: int,
     reach: float,
+    sign: float,
 ) -> float:
     term = state.factors[block, state.size[block]]
     copy_factors(state.factors[block, old], term)
@@ -201,6 +234,7 @@ def _alter(
         else:
             term[index] = term[new_size]
             term[new_size]["kind"] = UNUSED
+    _orient(prior, term, sign)
     if not build_column(rows, prior, state, block, state.size[block]):
         return -np.inf
     sizes = state.choices[len(prior.knots) :]

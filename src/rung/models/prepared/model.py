@@ -1,6 +1,7 @@
 """Fitting any model with many categories pooled, and unseen levels given a share."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Self
 
@@ -27,12 +28,17 @@ _N_FOLDS = 10
 
 @dataclass(frozen=True)
 class PreparedModel(Model):
-    """On a table with neither many categories nor unseen levels, it is just `model`."""
+    """On a table with neither many categories nor unseen levels, it is just `model`.
+
+    It gives the rows its `directions`, which are as in `Data`.
+    """
 
     model: Model
     ordered: bool
+    directions: Mapping[int, int] = field(default_factory=dict)
 
     def fit(self, rng: np.random.Generator, data: Data) -> Fit:
+        data = replace(data, directions=self.directions)
         fit = self._fit_pooled(rng, data) if _pooled_sources(data) else self.model.fit(rng, data)
         return self._with_unseen_levels(fit, data)
 

@@ -60,13 +60,15 @@ def cheapest_first(names: Iterable[str]) -> dict[str, float]:
 
 
 def default_members(data: Data, ordered: bool, large: bool) -> dict[str, Member]:
-    """Those that suit the table's size."""
+    """Those that suit the table's size, and can keep to its directions."""
     n_rows, n_scores = len(data.y), 1 if data.n_classes == 2 else data.n_classes
     # A mixture needs less of each sampler than a sampler alone does.
     effort = float(np.clip(n_rows / 2e4, 0.2, 1))
     members = dict(
         _ordinal(data, effort, large) if ordered else _multinomial(data, effort, n_scores)
     )
+    if data.directions:
+        return {name: each for name, each in members.items() if each.model.keeps_directions}
     if ordered and n_rows <= _UP_TO_ROWS["neighbours"]:
         members["neighbours"] = Member(NeighbourModel())
     if len(learn_features(data.take(slice(None, None, 1 + n_rows // 10_000)))):

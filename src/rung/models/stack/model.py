@@ -26,6 +26,10 @@ class StackModel(Model):
     max_seconds: float | None = None
     n_jobs: int | None = None
 
+    @property
+    def keeps_directions(self) -> bool:
+        return all(member.keeps_directions for member in (self.members or {}).values())
+
     def fit(self, rng: np.random.Generator, data: Data) -> Fit:
         with deadline.within(self.max_seconds):
             members = self._members(data)

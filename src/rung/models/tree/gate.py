@@ -50,6 +50,7 @@ class Gate(ABC):
     # A gate is finished only if it is in this share of the probable trees.
     least_share: ClassVar[float]
     fits_partitions: ClassVar[bool] = False
+    keeps_directions: ClassVar[bool] = False
 
     @property
     def stand_in(self) -> str | None:

@@ -26,6 +26,11 @@ class TreeModel(SamplingModel):
     gate: Gate
     tree: str | Sequence[Node] = "average"
 
+    @property
+    def keeps_directions(self) -> bool:
+        """Going right raises the rank, so a tree is monotone if each of its gates is."""
+        return self.gate.keeps_directions
+
     def fit(self, rng: np.random.Generator, data: Data) -> Fit:
         with one_blas_thread():
             candidates = self.gate.candidates(rng, data, self._nodes(data.n_classes), self.run)

@@ -141,6 +141,8 @@ class GPGate(ModelGate):
 
 
 class MarsGate(ModelGate):
+    keeps_directions = True
+
     def model(self, run: RunSettings) -> Model:
         return MarsModel(run, MarsSettings())
 

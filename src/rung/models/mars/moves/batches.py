@@ -17,7 +17,7 @@ from rung.models.mars.moves.undo import Undo, remember, restore
 from rung.models.mars.problem import Problem
 from rung.models.mars.sketch import Sketch, gather
 from rung.models.mars.state import Point, Prior, Rows, Setup, State
-from rung.runtime.compiled import inner
+from rung.runtime.compiled import inlined, inner
 
 _TARGET = 0.65
 # Shorter batches gain nothing over exact jumps, whose screen knows the true gradient.
@@ -46,12 +46,17 @@ class Batch(NamedTuple):
         return cls(own, np.zeros(1, int), *np.zeros((3, *by_slot)), *np.zeros((2, *by_slot, slots)))
 
 
+@inlined
+def usable_share(batch: Batch, block: int, n_jumps: int) -> float:
+    """A batch's share of a sweep's jumps: its dial's step, within bounds."""
+    return min(max(batch.dials[block]["step"], _SHORTEST / 2 / n_jumps), 1.0)
+
+
 @inner
 def schedule(batch: Batch, block: int, n_jumps: int) -> tuple[int, int, int]:
     """A sweep's number of exact jumps, its number of batches, and their length."""
     dial = batch.dials[block]
-    dial["step"] = min(max(dial["step"], _SHORTEST / 2 / n_jumps), 1.0)
-    length = int(dial["step"] * n_jumps)
+    length = int(usable_share(batch, block, n_jumps) * n_jumps)
     if length < _SHORTEST:  # In warm-up, one batch goes on finding out whether they would pay.
         return int(_ALL_EXACT_SHARE * n_jumps), 1 if dial["gain"] else 0, length
     return 1 + int(_EXACT_SHARE * n_jumps), (n_jumps + length // 2) // length, length

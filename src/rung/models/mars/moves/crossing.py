@@ -11,7 +11,7 @@ from numpy.random import Generator
 
 from rung.models.mars.algebra import add_scaled, combine, dot, fill, project
 from rung.models.mars.dials import decide, dials
-from rung.models.mars.laws import fixed_precision, scale_of
+from rung.models.mars.laws import counts, fixed_precision, scale_of
 from rung.models.mars.likelihood import adopt, evaluate
 from rung.models.mars.moves.undo import Undo, remember, restore
 from rung.models.mars.problem import Problem
@@ -30,6 +30,7 @@ class Path(NamedTuple):
     speed: np.ndarray  # (slot,)
     force: np.ndarray  # (slot,)
     overlap: np.ndarray  # (slot,), between the terms and the fixed slots.
+    aside: np.ndarray  # (fixed slot,)
     on_sketch: np.ndarray  # (sampled row,)
     projector: np.ndarray  # (block, fixed slot, sampled row): regresses on the fixed slots.
     spread: np.ndarray  # (block, fixed slot, fixed slot): R, where R'R is their covariance.
@@ -43,6 +44,7 @@ class Path(NamedTuple):
             speed=np.zeros(slots),
             force=np.zeros(slots),
             overlap=np.zeros(slots),
+            aside=np.zeros(n_fixed),
             on_sketch=aligned(n_sampled),
             projector=aligned(n_blocks, n_fixed, n_sampled),
             spread=np.zeros((n_blocks, n_fixed, n_fixed)),
@@ -84,7 +86,7 @@ def cross(
     scale = scale_of(prior.law, state.rate[0])
     dial["step"] = min(dial["step"], 0.7)
     last, step = n_leaps(dial["step"]), dial["step"] * (0.6 + 0.6 * rng.random())
-    here = there = evaluate(rows, setup, columns, k, point, block, block + 1)
+    here = there = _evaluate(rows, prior, setup, columns, k, point, block, path.aside)
     remember(state, undo, block)
     for j in range(k):
         moved[j], trial.gradient[block, j] = point.coef[block, j], point.gradient[block, j]
@@ -106,7 +108,7 @@ def cross(
             moved[j] = scale * place[j]
             if before * place[j] < 0:
                 undo.changed[j] = True
-                if not draw_term(rng, rows, prior, state, block, j):
+                if not draw_term(rng, rows, prior, state, block, j, place[j]):
                     log_accept = -np.inf
                 gather(sketch, block, j, columns[j])
         for j in range(n_fixed):
@@ -114,7 +116,7 @@ def cross(
         _find_overlap(sketch, path, moved, block, k)
         for j in range(n_fixed):
             moved[j] = place[j] - path.overlap[j]
-        there = evaluate(rows, setup, columns, k, trial, block, block + 1)
+        there = _evaluate(rows, prior, setup, columns, k, trial, block, path.aside)
         if stop[0]:
             log_accept = -np.inf
             break
@@ -124,6 +126,29 @@ def cross(
         return there
     restore(rows, prior, state, undo, block)
     return here
+
+
+@inner
+def _evaluate(
+    rows: Rows,
+    prior: Prior,
+    setup: Setup,
+    columns: np.ndarray,
+    k: int,
+    point: Point,
+    block: int,
+    aside: np.ndarray,
+) -> float:
+    """`evaluate`, with the slopes that do not count set `aside`."""
+    coef = point.coef[block]
+    for j in range(prior.n_fixed):
+        aside[j] = coef[j]
+        coef[j] *= counts(prior, j, coef[j])
+    total = evaluate(rows, setup, columns, k, point, block, block + 1)
+    for j in range(prior.n_fixed):
+        coef[j] = aside[j]
+        point.gradient[block, j] *= counts(prior, j, coef[j])
+    return total
 
 
 @inner

@@ -8,7 +8,7 @@ from numpy.random import Generator
 from rung.models.mars.algebra import copy
 from rung.models.mars.columns import size_of
 from rung.models.mars.dials import passes
-from rung.models.mars.laws import log_rate_prior
+from rung.models.mars.laws import counts, log_rate_prior
 from rung.models.mars.state import LAPLACE, NORMAL, Prior, State
 from rung.runtime.compiled import inner
 
@@ -37,9 +37,13 @@ def draw_rate(rng: Generator, prior: Prior, state: State, coef: np.ndarray) -> N
 
 @inner
 def draw_linear_precision(rng: Generator, prior: Prior, state: State, coef: np.ndarray) -> None:
+    """A slope that does not count is first drawn afresh, since only its prior bears on it."""
     shape, rate = prior.linear_shape, prior.linear_rate
     for score in range(len(coef)):
         for j in range(1, prior.n_fixed):
+            if not counts(prior, j, coef[score, j]):
+                size = abs(rng.standard_normal()) / math.sqrt(state.linear_precision[0])
+                coef[score, j] = -prior.fixed_signs[j] * size
             shape += 0.5
             rate += coef[score, j] ** 2 / 2
     state.linear_precision[0] = rng.standard_gamma(shape) / rate

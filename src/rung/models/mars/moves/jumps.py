@@ -74,7 +74,7 @@ def jump(
         return here
     old = 0 if move == BIRTH else prior.n_fixed + below(rng, k - prior.n_fixed)
     adds, dial = move != DEATH, jumps.dials[move]
-    log_term_ratio = propose(rng, rows, prior, state, block, old, move, dial["step"])
+    log_term_ratio = propose(rng, rows, prior, state, block, old, move, dial["step"], 0.0)
     if log_term_ratio == -np.inf:
         return here
 

@@ -11,7 +11,7 @@ from numpy.random import Generator
 
 from rung.models.mars.algebra import copy, row_dot
 from rung.models.mars.dials import decide, dials
-from rung.models.mars.laws import draw_coefficient
+from rung.models.mars.laws import draw_sign, draw_with_sign
 from rung.models.mars.likelihood import log_likelihood
 from rung.models.mars.problem import Problem
 from rung.models.mars.sketch import Means
@@ -81,11 +81,12 @@ def tweak_terms(
         if stop[0] or (move != BIRTH and k == n_fixed):
             continue
         old = n_fixed + (below(rng, k - n_fixed) if resizing else pick(rng, sizes))
-        log_ratio = propose(rng, rows, prior, state, block, old, move, dial["step"])
+        sign = draw_sign(rng, prior) if move == BIRTH else coef[old]
+        log_ratio = propose(rng, rows, prior, state, block, old, move, dial["step"], sign)
         if log_ratio == -np.inf:
             continue
         if move == BIRTH:
-            coef[k] = draw_coefficient(rng, prior.law, state.rate[0])
+            coef[k] = draw_with_sign(rng, prior.law, state.rate[0], sign)
         leaving = 0.0 if move == BIRTH else coef[old]
         entering = 0.0 if move == DEATH else coef[old]
         if move == BIRTH:

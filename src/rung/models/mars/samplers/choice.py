@@ -16,6 +16,8 @@ _MOST_ROWS_FOR_CROSSING = 6000
 def choose_sampler(name: str, problem: Problem) -> type[Sampler]:
     if name != "auto":
         return SAMPLERS[name]
+    if problem.prior.monotone:  # The surrogate's Gaussian moves would change coefficients' signs.
+        return CrossingSampler
     size = max(problem.rows.class_weight.sum(), len(problem.rows.weight))
     shared = problem.n_blocks < problem.n_scores
     # Where a limit leaves only strong terms, none comes near zero.

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.random import Generator
 
 from rung.models.mars.blocks import total_terms
-from rung.models.mars.laws import draw_coefficient
+from rung.models.mars.laws import draw_sign, draw_with_sign
 from rung.models.mars.likelihood import set_up_block
 from rung.models.mars.moves.chores import do_chores
 from rung.models.mars.moves.crossing import Path, cross, n_leaps
@@ -120,6 +120,7 @@ def _populate(
     """Starts each block with terms from the prior, since births alone would take long."""
     for block in range(len(state.size)):
         for _ in range(n_terms):
-            if draw_term(rng, rows, prior, state, block, state.size[block]):
-                coef[block, state.size[block]] = draw_coefficient(rng, prior.law, state.rate[0])
+            slot, sign = state.size[block], draw_sign(rng, prior)
+            if draw_term(rng, rows, prior, state, block, slot, sign):
+                coef[block, slot] = draw_with_sign(rng, prior.law, state.rate[0], sign)
                 state.size[block] += 1

@@ -12,7 +12,7 @@ from numpy.random import Generator
 from rung.models.mars.algebra import combine, copy
 from rung.models.mars.blocks import scores_of, total_terms
 from rung.models.mars.dials import decide, dials
-from rung.models.mars.laws import draw_coefficient, fixed_precision, log_density
+from rung.models.mars.laws import counts, draw_sign, draw_with_sign, fixed_precision, log_density
 from rung.models.mars.likelihood import whole_log_likelihood
 from rung.models.mars.moves.hyperparameters import draw_choices, draw_linear_precision, draw_rate
 from rung.models.mars.moves.link import Link, move_cuts, move_noise
@@ -20,7 +20,7 @@ from rung.models.mars.problem import Problem
 from rung.models.mars.recording import end_sweep, has_room
 from rung.models.mars.samplers.base import Sampler
 from rung.models.mars.state import SWEEPS, Point, Prior, Record, Rows, Setup, State
-from rung.models.mars.terms import BIRTH, CHANGES, DEATH, REPLACE, below, draw_term, move_term
+from rung.models.mars.terms import BIRTH, CHANGES, DEATH, REPLACE, below, draw_term, holds_its_sign, move_term
 from rung.runtime.compiled import compiled, inner
 
 _UPDATE = REPLACE + 1
@@ -87,7 +87,7 @@ def _run(
     while record.cursor[SWEEPS] < until and not stop[0] and has_room(state, growth, record):
         count = record.cursor[SWEEPS]
         if count % _CHORES_EVERY == 0:
-            _refresh_scores(state, point, trial)
+            _refresh_scores(prior, state, point, trial)
             # These parameters are not in Holmes's own model.
             draw_choices(rng, prior, state, tally)
             draw_linear_precision(rng, prior, state, point.coef)
@@ -100,11 +100,13 @@ def _run(
 
 
 @inner
-def _refresh_scores(state: State, point: Point, trial: Point) -> None:
+def _refresh_scores(prior: Prior, state: State, point: Point, trial: Point) -> None:
     for score in range(len(point.coef)):
         block = score * len(state.size) // len(point.coef)
-        eta = point.eta[score]
-        combine(state.columns[block], point.coef[score], state.size[block], 0, eta)
+        eta, coef, counted = point.eta[score], point.coef[score], trial.coef[score]
+        for j in range(state.size[block]):
+            counted[j] = coef[j] * counts(prior, j, coef[j])
+        combine(state.columns[block], counted, state.size[block], 0, eta)
         copy(eta, trial.eta[score], len(eta))
 
 
@@ -137,10 +139,11 @@ def _step(
     """One move. `trial.eta` equals `point.eta` before and after."""
     move, block, old = _choose(rng, prior, state.size)
     adds = move in (BIRTH, REPLACE)
-    if adds and not draw_term(rng, rows, prior, state, block, state.size[block]):
-        return log_likelihood
     k, step, others = state.size[block], walk.dials[_UPDATE]["step"], walk.others
     first, last = scores_of(state.size, point.coef, block)
+    sign = draw_sign(rng, prior) if move == BIRTH else point.coef[first, old]
+    if adds and not draw_term(rng, rows, prior, state, block, k, sign):
+        return log_likelihood
     log_prior_ratio = 0.0
     if move in (BIRTH, DEATH):
         fewer = total_terms(state.size, prior.n_fixed) - (move == DEATH)
@@ -154,15 +157,19 @@ def _step(
         for index in range(n_others):
             j = others[index]
             moved[j] += step * rng.standard_normal()
-            log_prior_ratio += _log_prior_ratio(prior, state, j, moved[j], coef[j])
-            _add_column(moved[j] - coef[j], state.columns[block, j], eta)
+            log_prior_ratio += _log_prior_ratio(prior, state, block, j, moved[j], coef[j])
+            change = moved[j] * counts(prior, j, moved[j]) - coef[j] * counts(prior, j, coef[j])
+            _add_column(change, state.columns[block, j], eta)
         if old:
             _add_column(-coef[old], state.columns[block, old], eta)
         if move == BIRTH:
-            moved[k] = draw_coefficient(rng, prior.law, state.rate[0])
+            moved[k] = draw_with_sign(rng, prior.law, state.rate[0], sign)
         elif move == REPLACE:
             moved[k] = coef[old] + step * rng.standard_normal()
-            log_prior_ratio += _log_prior_ratio(prior, state, k, moved[k], coef[old])
+            log_prior_ratio += _log_prior_ratio(prior, state, block, k, moved[k], coef[old])
+            # The reverse move could not bring the old term back under the other sign.
+            if moved[k] * coef[old] < 0 and holds_its_sign(prior, state.factors[block, old]):
+                log_prior_ratio = -np.inf
         if adds:
             _add_column(moved[k], state.columns[block, k], eta)
     new_log_likelihood = whole_log_likelihood(rows, prior, setup, trial, state.cuts, state.noise[0])
@@ -205,9 +212,11 @@ def _pick_others(rng: Generator, k: int, old: int, slots: np.ndarray) -> int:
 
 
 @inner
-def _log_prior_ratio(prior: Prior, state: State, slot: int, new: float, old: float) -> float:
+def _log_prior_ratio(prior: Prior, state: State, block: int, slot: int, new: float, old: float) -> float:
     if slot < prior.n_fixed:
         return fixed_precision(prior, state, slot) * (old * old - new * new) / 2
+    if new * old < 0 and holds_its_sign(prior, state.factors[block, slot]):
+        return -np.inf
     return log_density(prior.law, state.rate[0], new) - log_density(prior.law, state.rate[0], old)
 
 

@@ -8,7 +8,7 @@ from rung.models.mars.blocks import scores_of
 from rung.models.mars.guide import Guide
 from rung.models.mars.laws import draw_precision, fixed_precision
 from rung.models.mars.likelihood import evaluate, set_up_block
-from rung.models.mars.moves.batches import Batch, close_batch, open_batch, schedule
+from rung.models.mars.moves.batches import Batch, close_batch, open_batch, schedule, usable_share
 from rung.models.mars.moves.chores import do_chores
 from rung.models.mars.moves.coefficients import Motion, hamiltonian, rescale
 from rung.models.mars.moves.jumps import Jumps, jump
@@ -65,9 +65,8 @@ class SurrogateSampler(Sampler):
         """The constants stand for the costs of calls, and of a row's likelihood."""
         n_rows, total = len(self.problem.rows.weight), 0.0
         width = self.problem.n_scores // self.problem.n_blocks
-        batch = self.batch._replace(dials=self.batch.dials.copy())  # `schedule` turns them.
         for block, k in enumerate(self.space.state.size):
-            n_exact, n_batches, length = schedule(batch, block, self.jumps.number[block])
+            n_exact, n_batches, length = schedule(self.batch, block, self.jumps.number[block])
             screen = 15_000 + 10 * n_rows + width * (self.sketch.row.shape[1] * k + 3 * k**2)
             passes = 10 + n_exact + n_batches
             total += (n_exact + n_batches * length) * screen + passes * width * n_rows * (k + 12)
@@ -111,6 +110,7 @@ def _run(
             here = hamiltonian(rng, rows, state, point, trial, setup, guide, motion, block, here)
             for score in range(first, last):
                 add_to_means(rows, setup, point, trial, means, score)
+            batch.dials[block]["step"] = usable_share(batch, block, jumps.number[block])
             n_exact, n_batches, length = schedule(batch, block, jumps.number[block])
             # The exact jumps come first, while the true gradient is at hand.
             for turn in range(1 + n_batches):
