@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from benchmarks import accuracy, large, overheads, scale, studies, suites, truth
+from benchmarks import accuracy, decisions, large, overheads, scale, studies, suites, truth
 from benchmarks.setup import Setup
 
 _ALL = (
@@ -14,6 +14,7 @@ _ALL = (
     *scale.ALL,
     *overheads.ALL,
     *large.ALL,
+    *decisions.ALL,
 )
 SUITES = {suite.__name__: suite for suite in _ALL}
 

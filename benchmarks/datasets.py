@@ -39,6 +39,10 @@ def names(data: Path, *folders: str) -> list[str]:
     return [f"{file.parent.name}/{file.stem}" for file in files]
 
 
+def n_rows(data: Path, name: str) -> int:
+    return len((data / f"{name}.csv").read_text().splitlines()) - 1
+
+
 def role(name: str) -> str:
     """Whether a set was used to choose defaults."""
     return "tuning" if name.split("/")[1].rstrip("0123456789") in TUNING_FAMILIES else "final"

@@ -24,7 +24,9 @@ def _straight(x: np.ndarray) -> np.ndarray:
 def _bent(x: np.ndarray) -> np.ndarray:
     """The fifth input is declared, and has no effect."""
     a, b, c, d, _, free = x.T[:6]
-    return 2 * np.tanh(2 * a) - 1.5 * np.maximum(b, 0) + 1.2 * (c > 0.5) - 0.3 * d + np.cos(2 * free)
+    return (
+        2 * np.tanh(2 * a) - 1.5 * np.maximum(b, 0) + 1.2 * (c > 0.5) - 0.3 * d + np.cos(2 * free)
+    )
 
 
 def _joint(x: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.impute import SimpleImputer
-from sklearn.model_selection import GridSearchCV, KFold
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
@@ -45,10 +45,10 @@ class Statsmodels(ClassifierMixin, BaseEstimator):
 class TunedLightGBM(ClassifierMixin, BaseEstimator):
     """Leaves, leaf size and the number of trees chosen by log loss on some of five folds."""
 
-    def __init__(self, n_folds: int = 5, n_threads: int = 1) -> None:
-        self.n_folds, self.n_threads = n_folds, n_threads
+    def __init__(self, n_folds: int = 5, n_threads: int = 1, monotone: Any = None) -> None:
+        self.n_folds, self.n_threads, self.monotone = n_folds, n_threads, monotone
 
-    def fit(self, x: Any, y: np.ndarray) -> "TunedLightGBM":
+    def fit(self, x: Any, y: np.ndarray, groups: Any = None) -> "TunedLightGBM":
         import lightgbm as lgb
 
         self.classes_ = np.unique(y)
@@ -56,7 +56,11 @@ class TunedLightGBM(ClassifierMixin, BaseEstimator):
         task = {"objective": "multiclass", "num_class": n_classes} if n_classes > 2 else {}
         base = {"objective": "binary", "learning_rate": 0.05, "verbose": -1}
         base["num_threads"] = self.n_threads
-        folds = list(KFold(5, shuffle=True, random_state=0).split(x))[: self.n_folds]
+        if self.monotone:
+            base |= {"monotone_constraints": self.monotone}
+            base |= {"monotone_constraints_method": "intermediate"}
+        splitter = KFold(5, shuffle=True, random_state=0) if groups is None else GroupKFold(5)
+        folds = list(splitter.split(x, groups=groups))[: self.n_folds]
         trials = []
         for leaves, leaf_rows, share in ((4, 5, 0.5), (4, 20, 1), (16, 5, 0.5), (31, 20, 1)):
             options = base | task | {"num_leaves": leaves, "min_data_in_leaf": leaf_rows}
@@ -72,6 +76,9 @@ class TunedLightGBM(ClassifierMixin, BaseEstimator):
     def predict_proba(self, x: Any) -> np.ndarray:
         p = self.booster_.predict(x)
         return p if p.ndim == 2 else np.column_stack([1 - p, p])
+
+    def predict(self, x: Any) -> np.ndarray:
+        return self.classes_[self.predict_proba(x).argmax(axis=1)]
 
 
 class CatBoost(ClassifierMixin, BaseEstimator):

@@ -35,7 +35,11 @@ def convergence(setup: Setup) -> None:
     """Whether default MARS fits converge, and whether they warn when they do not."""
     jobs = []
     for folder, model in (("nominal", "mars"), ("ordinal", "ordinal-mars")):
-        sets = [name for name in datasets.names(setup.data, folder) if _n_rows(setup, name) <= 5000]
+        sets = [
+            name
+            for name in datasets.names(setup.data, folder)
+            if datasets.n_rows(setup.data, name) <= 5000
+        ]
         jobs += setup.jobs(sets, [model], 1)
     results = setup.run(jobs).set_index("set")
     results = results.assign(
@@ -45,10 +49,6 @@ def convergence(setup: Setup) -> None:
     late = results["rhat"] > 1.05
     print(f"\nAt most 1.05 on {(~late).sum()} of {len(late)} sets.", end=" ")
     print(f"Warned on {results['warned'][late].sum()} of the other {late.sum()}.")
-
-
-def _n_rows(setup: Setup, name: str) -> int:
-    return len((setup.data / f"{name}.csv").read_text().splitlines()) - 1
 
 
 def speed(setup: Setup) -> None:

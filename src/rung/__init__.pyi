@@ -18,10 +18,12 @@ from .estimators.svm import OrdinalSVM as OrdinalSVM
 from .explain.checks import calibration as calibration
 from .explain.checks import confusion as confusion
 from .explain.contrasts import contrast as contrast
+from .explain.drift import drift as drift
 from .explain.effects import effects as effects
 from .explain.importance import importance as importance
 from .explain.importance import interactions as interactions
 from .explain.proportional import proportional_odds as proportional_odds
+from .explain.reasons import reasons as reasons
 from .explain.structure import gate_tree as gate_tree
 from .explain.structure import mars_terms as mars_terms
 from .report.page import write_report as write_report

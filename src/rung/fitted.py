@@ -8,8 +8,10 @@ import numpy as np
 from rung.core import summaries
 from rung.core.diagnostics import Diagnostics
 from rung.core.posterior import Posterior
+from rung.core.reference import Reference
 from rung.core.scoring import median
-from rung.errors import ConvergenceWarning, warn
+from rung.core.sets import label_sets
+from rung.errors import ConvergenceWarning, RungError, warn
 from rung.tables.costs import Costs, cost_matrix
 from rung.tables.frames import as_table
 from rung.tables.labels import Labels
@@ -32,6 +34,7 @@ class Fitted:
     posterior: Posterior
     diagnostics: Diagnostics
     origin: Origin
+    reference: Reference | None = None  # Files of formats 1 to 6 have none.
     costs: Costs = None
     n_jobs: int | None = None
 
@@ -89,6 +92,31 @@ class Fitted:
             columns["expected_rank"] = p @ np.arange(1, p.shape[1] + 1)
         return columns
 
+    def reference_for(self, purpose: str, other_cure: str = "") -> Reference:
+        if self.reference is None:
+            raise RungError(
+                f"This model was saved by an earlier version of Rung, which kept nothing for "
+                f"{purpose}. Fit it again{other_cure}."
+            )
+        return self.reference
+
+    def set_threshold(self, coverage: float) -> float:
+        left_out = self.reference_for("prediction sets: they need left-out scores").left_out
+        if left_out is None:
+            raise RungError(
+                "Prediction sets need left-out scores, and this fit has none: it was interrupted "
+                "or reached max_seconds, or a fold of its table could not be fitted. Fit it again, "
+                "with more time or more rows."
+            )
+        return left_out.threshold(coverage)
+
+    def sets(self, p: np.ndarray, threshold: float) -> np.ndarray:
+        """(row, level). A level that was never seen is in none."""
+        seen, inside = np.sort(self.labels.class_codes), np.zeros(p.shape, dtype=bool)
+        own = p[:, seen] / p[:, seen].sum(axis=1, keepdims=True)
+        inside[:, seen] = label_sets(own, threshold, self.labels.ordered)
+        return inside
+
     def check(self) -> None:
         """Raises `Unsound` unless every part is sound, and fits the others."""
         n_classes = len(self.labels.values)
@@ -97,3 +125,5 @@ class Fitted:
         self.origin.check(n_classes)
         self.posterior.check(self.schema.n_levels, n_classes)
         self.diagnostics.check(self.posterior.shape)
+        if self.reference is not None:
+            self.reference.check(self.schema.n_levels, n_classes)

@@ -164,6 +164,17 @@ _PASSAGES = {
         groups : array-like of shape (n_rows,), default=None
             Rows that share a value, such as one patient's visits, are held out together.
         """,
+    "time": """
+        time : array-like of shape (n_rows,), default=None
+            When each row is from: dates, numbers or ordered categories. The rows are cut into
+            periods of like size, and each but the first is scored by a fit to all earlier ones.
+            Any `groups` then serve the standard errors, and may have rows on both sides.
+        """,
+    "background": """
+        background : array or DataFrame, default=None
+            The rows to compare with. None takes the 32 typical training rows that the model keeps.
+            Of more than 100, a typical 100 are used. A pipeline needs it.
+        """,
     "interval": """
         interval : float, default=0.9
             The probability of each central credible interval.

@@ -49,6 +49,8 @@ def _request(context: typer.Context) -> "Request":
         Path(given["data"]),
         _reading(context),
         drop=as_lists(given["drop"]),
+        time=given["time"],
+        monotone=as_lists(given["monotone"]),
         formulas={name: given[name] for name in _FORMULAS if given.get(name) is not None},
         **{name: given[name] for name in names},
     )
@@ -128,6 +130,8 @@ def fit(
     weight: flags.Weight = None,
     weighting: flags.Weighting = None,
     group: flags.Group = None,
+    time: flags.Time = None,
+    monotone: flags.Monotone = None,
     costs: flags.Costs = None,
     seed: flags.Seed = 0,
     out: Annotated[
@@ -181,6 +185,12 @@ def predict(
         bool, Option("--line-numbers", help="Add a column with each row's line in DATA.")
     ] = False,
     interval: flags.Interval = 0.9,
+    reasons: Annotated[
+        int, Option(metavar="N", min=0, max=100, help="Add each row's N strongest reasons.")
+    ] = 0,
+    coverage: Annotated[
+        float | None, text_flag("SHARE", "Add the labels that hold the truth so often, as in 0.9.")
+    ] = None,
     target: flags.OtherTarget = None,
     sheet: flags.Sheet = None,
     header_row: flags.HeaderRow = None,
@@ -195,7 +205,8 @@ def predict(
     with _uncollected():
         from rung.cli import predict
 
-    predict.run(model, data, _reading(context), out, as_lists(keep), interval, target, line_numbers)
+    wanted = predict.Wanted(as_lists(keep), line_numbers, interval, reasons, coverage)
+    predict.run(model, data, _reading(context), out, wanted, target)
 
 
 @app.command()
@@ -213,6 +224,8 @@ def compare(
     weight: flags.Weight = None,
     weighting: flags.Weighting = None,
     group: flags.Group = None,
+    time: flags.Time = None,
+    monotone: flags.Monotone = None,
     costs: flags.Costs = None,
     seed: flags.Seed = 0,
     out: Annotated[
@@ -248,6 +261,7 @@ def report(
     weight: flags.Weight = None,
     weighting: flags.Weighting = None,
     group: flags.Group = None,
+    time: flags.Time = None,
     scheduler: flags.Scheduler = None,
     sheet: flags.Sheet = None,
     header_row: flags.HeaderRow = None,
@@ -262,5 +276,5 @@ def report(
     from rung.cli import report
 
     with _cluster(scheduler):
-        columns = report.Columns(target, weight, weighting, group, contrast)
+        columns = report.Columns(target, weight, weighting, group, time, contrast)
         report.run(model, data, _reading(context), out, interval, columns)

@@ -17,6 +17,8 @@ from rung.runtime.files import check_writable, is_stream
 from rung.tables.text import as_text, clean
 from rung.tables.weights import Weighting
 
+_SIGNS = {"+": 1, "+1": 1, "1": 1, "-": -1, "-1": -1, "\N{MINUS SIGN}": -1}
+
 
 def model_options(settings: Iterable[str], known: Iterable[str]) -> dict[str, Any]:
     options, known = {}, list(known)
@@ -79,6 +81,20 @@ def parse_contrast(text: str | None, inputs: list[str]) -> dict[str, list[str] |
     return {found: as_list(values) if equals else None}
 
 
+def parse_monotone(items: Iterable[str], inputs: list[str]) -> dict[str, int]:
+    """Each is COLUMN=+ or COLUMN=-."""
+    names, directions = Names(inputs, {}), dict[str, int]()
+    for item in items:
+        name, _, sign = (part.strip() for part in item.rpartition("="))
+        if not name or sign not in _SIGNS:
+            raise RungError(f"--monotone has {item!r}. Write each as COLUMN=+ or COLUMN=-.")
+        if (found := names.find(name)) is None:
+            raise no_such("input for --monotone called", name, inputs)
+        if directions.setdefault(found, _SIGNS[sign]) != _SIGNS[sign]:
+            raise RungError(f"--monotone gives {found!r} both directions. Choose one.")
+    return directions
+
+
 def costs_file(text: str | None) -> Path | None:
     return Path(text) if text and os.path.isfile(text) else None  # noqa: PTH113  Prices may be too long for a path.
 
@@ -106,9 +122,9 @@ def _is_same(out: Path, other: Path) -> bool:
         return other != STANDARD_INPUT and out.resolve() == other.resolve()
 
 
-def check_interval(interval: float) -> None:
-    if not 0 < interval < 1:
-        raise RungError(f"--interval cannot be {interval}. Give a share below 1, such as 0.9.")
+def check_share(share: float, flag: str = "--interval") -> None:
+    if not 0 < share < 1:
+        raise RungError(f"{flag} cannot be {share}. Give a share below 1, such as 0.9.")
 
 
 def check_weighting(weighting: str | None, weight: str | None) -> None:

@@ -1,7 +1,7 @@
 """From a file and the flags that describe it, to inputs, labels and weights."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rung.cli.arguments import check_weighting, parse_costs
+from rung.cli.arguments import check_weighting, parse_costs, parse_monotone
 from rung.cli.lists import as_list
 from rung.cli.messages import tell
 from rung.errors import RungError, listed
@@ -23,6 +23,7 @@ from rung.reading.reader import Reader
 from rung.tables import no_answers
 from rung.tables.labels import Labels, learn_labels
 from rung.tables.text import as_text
+from rung.tables.times import time_order
 
 _BARE_NUMBER = re.compile(r"[-+]?(0|[1-9]\d*)?([.,]\d+)?")
 
@@ -40,6 +41,8 @@ class Request:
     group: str | None
     costs: str | None
     seed: int
+    time: str | None = None
+    monotone: Sequence[str] = ()
     formulas: Mapping[str, str] = field(default_factory=dict)
 
 
@@ -52,6 +55,7 @@ class FileCases:
     weight: pd.Series | None
     groups: pd.Series | None
     notes: list[str]
+    time: pd.Series | None = None
 
 
 def load_cases(request: Request) -> tuple[FileCases, dict[str, Any]]:
@@ -66,9 +70,10 @@ def load_cases(request: Request) -> tuple[FileCases, dict[str, Any]]:
     reader = Reader(request.data, request.reading, [request.target, *request.drop])
     raw = reader.whole()
     target = reader.names.need(request.target)
-    weight, group = (column_named(name, None, reader) for name in (request.weight, request.group))
+    parts = (request.weight, request.group, request.time)
+    weight, group, time = (column_named(name, None, reader) for name in parts)
     dropped = [each for name in request.drop for each in reader.names.every(name)]
-    others = {target, weight, group, *dropped, *reader.context.declared.index}
+    others = {target, weight, group, time, *dropped, *reader.context.declared.index}
     inputs = [name for name in raw if name not in others]
     as_labels: list[str] = []
     if request.formulas:
@@ -88,7 +93,7 @@ def load_cases(request: Request) -> tuple[FileCases, dict[str, Any]]:
         order = declared
     reader.take_as_labels(as_labels)
     x = _with_categories(reader.typed(raw.where(y.notna()).only(inputs)), reader)
-    cases = labelled(reader, raw, x, y, weight, group)
+    cases = labelled(reader, raw, x, y, weight, group, time)
     for part in (cases.x, cases.y, cases.weight):
         if part is not None:
             part.attrs = reader.attrs(inputs if part is cases.x else [part.name])
@@ -98,12 +103,27 @@ def load_cases(request: Request) -> tuple[FileCases, dict[str, Any]]:
         tell(f"{target!r} is ordered: {' < '.join(map(as_text, labels.values))}.")
     else:
         tell(f"{target!r} is unordered: {listed(labels.values)}. To rank the labels, give --order.")
-    options = {
+    options: dict[str, Any] = {
         "costs": costs,
         "random_state": request.seed,
         "weighting": request.weighting or "auto",
     }
+    if request.monotone:
+        options["monotone"] = parse_monotone(request.monotone, inputs)
+        if ordered or len(labels.values) == 2:
+            tell(_in_words(options["monotone"], labels))
     return cases, options | ({"order": list(labels.values)} if ordered else {})
+
+
+def _in_words(monotone: Mapping[str, int], labels: Labels) -> str:
+    """Says which end is up, since a sign is easily given the wrong way round."""
+    ends = {way: listed([labels.values[end]]) for way, end in ((1, -1), (-1, 0))}
+    names = {way: [name for name in monotone if monotone[name] == way] for way in ends}
+    return " ".join(
+        f"More of {listed(names[way])} may only move the label towards {end}."
+        for way, end in ends.items()
+        if names[way]
+    )
 
 
 def _in_formulas(
@@ -153,6 +173,7 @@ def labelled(
     y: pd.Series,
     weight: str | None,
     group: str | None,
+    time: str | None,
 ) -> FileCases:
     """Keeps the rows that have a label, as `x` already does, and says so."""
     lines = y.index[y.isna()]
@@ -172,12 +193,13 @@ def labelled(
     groups = None
     if group is not None:
         groups = pd.Series(reader.cells(used, group).labels(), y.index, name=group)
+    times = None if time is None else _read_times(reader, used, time)
     notes = [f"{account}.", *reader.notes]
     if weights is not None and not weights.all():
         notes.append(f"{(weights == 0).sum():,} rows have weight 0, and count for nothing.")
     for note in notes:
         tell(note)
-    return FileCases(x, y, weights, groups, notes)
+    return FileCases(x, y, weights, groups, notes, times)
 
 
 def read_weights(reader: Reader, raw: Raw, name: str) -> pd.Series:
@@ -189,6 +211,17 @@ def read_weights(reader: Reader, raw: Raw, name: str) -> pd.Series:
             "Give each row a number, 0 or more."
         )
     return weights
+
+
+def _read_times(reader: Reader, raw: Raw, name: str) -> pd.Series:
+    times = reader.with_declared_orders(reader.typed(raw.only([name])))[name]
+    if times.isna().any():
+        raise RungError(
+            f"Line {times.index[times.isna()][0]} has no {name!r}, so it cannot be placed in time. "
+            "Fill it in, or leave such rows out."
+        )
+    time_order(times, np.ones(len(times), dtype=bool))  # A mistake is found before any long work.
+    return times
 
 
 def _with_categories(x: pd.DataFrame, reader: Reader) -> pd.DataFrame:

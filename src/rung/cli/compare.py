@@ -22,6 +22,7 @@ def run(request: Request, models: list[str], n_folds: int, out: Path | None) -> 
         models=models or "auto",
         cv=n_folds,
         groups=cases.groups,
+        time=cases.time,
         sample_weight=cases.weight,
         unordered="order" not in options,
         **options,
@@ -31,6 +32,10 @@ def run(request: Request, models: list[str], n_folds: int, out: Path | None) -> 
         kind = Totals.of(cases.weight[cases.weight > 0].to_numpy(float)).kind(options["weighting"])
         tell(f"The weights were taken as {'counts' if kind == 'counts' else 'sampling weights'}.")
     show("\nHeld-out means with standard errors; lower is better. The baseline ignores the inputs.")
+    if cases.time is not None:
+        show(
+            f"Each period of {cases.time.name!r} but the first was scored by fits to earlier rows."
+        )
     if out is not None:
         with table_output(out) as write:
             write(table, pd.DataFrame())

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import typer
 
 from rung.cli.arguments import (
-    check_interval,
     check_output,
+    check_share,
     costs_file,
     model_options,
     parse_contrast,
@@ -49,7 +49,7 @@ def run(
     out, page, interval, contrast = outputs
     stem = "model" if request.data == STANDARD_INPUT else unpacked_name(request.data).stem
     out, inputs = out or Path(f"{stem}.rung"), (request.data, costs_file(request.costs))
-    check_interval(interval)
+    check_share(interval)
     check_output(out, *inputs)
     if page is not None:
         check_output(page, *inputs, out)
@@ -65,7 +65,7 @@ def run(
     model = _model(model_name, {**options, **request.formulas}, settings, flags)
     start = time.monotonic()
     model.fit(cases.x, cases.y, sample_weight=cases.weight, groups=cases.groups)
-    record_command(model, command, request.group)
+    record_command(model, command, request.group, request.time)
     if model.diagnostics_.interrupted and out.exists():
         tell(f"The fit was interrupted, so {out} is left as it was.")
         names = (out.with_stem(f"{out.stem}-interrupted-{number}") for number in count(1))
@@ -104,6 +104,10 @@ def _model(
             tell(f"{own[0]} is an option of MARS, so the model is MARS alone, and not the stack.")
             model = mars
     known = model.get_params(deep=False)
+    if "monotone" in options and "monotone" not in known:
+        raise RungError(
+            f"The model {name!r} cannot keep to --monotone. Use 'linear', 'mars' or the default."
+        )
     model.set_params(**options | model_options(settings, known))
     for option, lack in _LACKS.items():
         if flags[option] is not None:

@@ -43,6 +43,14 @@ Group = Annotated[
         "Rows that share its value are held out together, and a report's effects allow for them.",
     ),
 ]
+Time = Annotated[
+    str | None,
+    text_flag("COLUMN", "Held-out scores come from fits to earlier rows alone, by this column."),
+]
+Monotone = Annotated[
+    list[str] | None,
+    text_flag("A=+,B=-", "Inputs that may only raise (+) or only lower (-) the label."),
+]
 Costs = Annotated[
     str | None,
     text_flag(

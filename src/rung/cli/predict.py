@@ -4,36 +4,40 @@ It works on the `Fitted` in the model file, and not on an estimator, since impor
 would take longer than all the rest for a small file.
 """
 
-from contextlib import closing
-from dataclasses import dataclass, field, replace
+from contextlib import closing, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from rung import modelfile
-from rung.cli.arguments import check_interval, check_output
-from rung.cli.cases import column_named, read_weights, true_labels
+from rung.cli.arguments import check_output, check_share
+from rung.cli.cases import column_named, read_weights
 from rung.cli.messages import tell
+from rung.cli.tally import Tally
 from rung.cli.writing import table_output
-from rung.core import scoring
-from rung.errors import RungError, listed
+from rung.decisions.drift import Watch
+from rung.decisions.reasons import Reasoner
+from rung.errors import RungError, listed, warn
 from rung.fitted import Fitted
 from rung.reading.options import ReadOptions
 from rung.reading.packing import STANDARD_INPUT
 from rung.reading.raw import Raw
 from rung.reading.reader import Reader
 from rung.runtime import progress
-from rung.tables.origin import Overlap
+from rung.tables.frames import as_table
 from rung.tables.text import as_text
 
-_NAMES = {
-    "error": "error",
-    "log_loss": "log loss",
-    "mae": "mean absolute error",
-    "rps": "ranked probability score",
-    "cost": "cost",
-}
+
+class Wanted(NamedTuple):
+    """What the output has beside the predictions."""
+
+    keep: list[str]
+    line_numbers: bool
+    interval: float
+    n_reasons: int
+    coverage: float | None
 
 
 def run(
@@ -41,16 +45,20 @@ def run(
     data: Path,
     reading: ReadOptions,
     out: Path | None,
-    keep: list[str],
-    interval: float,
+    wanted: Wanted,
     target: str | None,
-    line_numbers: bool,
 ) -> None:
+    keep, line_numbers, interval, n_reasons, coverage = wanted
     out = None if out == STANDARD_INPUT else out
     if out is not None:
         check_output(out, data, model_path, table=True)
-    check_interval(interval)
+    check_share(interval)
     fitted = modelfile.read(model_path).fitted
+    if coverage is not None:
+        check_share(coverage, "--coverage")
+    threshold = None if coverage is None else fitted.set_threshold(coverage)
+    reasoner = Reasoner(fitted) if n_reasons else None
+    watch = None if fitted.reference is None else Watch(fitted)
     reader = Reader(data, reading, schema=fitted.schema, others=fitted.origin.written)
     tally = Tally(fitted)
     groupings = [column.grouping for column in fitted.schema.columns]
@@ -63,10 +71,17 @@ def run(
         for raw in chunks:
             truth = column_named(target, fitted.origin.target, reader)
             kept = _kept(reader, raw, keep)
-            x = fitted.encode(reader.inputs_of(fitted.schema, raw, besides=[truth, *kept]))
+            inputs = as_table(reader.inputs_of(fitted.schema, raw, besides=[truth, *kept]))
+            x = fitted.encode(inputs)
             p = fitted.proba(x)
-            lines = {"line": raw.lines} if line_numbers else {}
-            table = pd.DataFrame(lines | fitted.table(x, p, interval), copy=False)
+            columns = ({"line": raw.lines} if line_numbers else {}) | fitted.table(x, p, interval)
+            if threshold is not None:
+                columns |= _set_columns(fitted, fitted.sets(p, threshold))
+            if reasoner is not None:
+                columns |= reasoner.words(x, p, fitted.schema.new_categories(inputs, x), n_reasons)
+            if watch is not None:
+                watch.add(inputs, x, p, _counts(fitted, reader, raw))
+            table = pd.DataFrame(columns, copy=False)
             if clash := set(kept) & set(table):
                 raise RungError(f"--keep names {listed(clash)}, as the output does too. Rename it.")
             write(table, kept)
@@ -80,12 +95,17 @@ def run(
     if not line_numbers and any(note.startswith("Skipped") for note in reader.notes):
         tell("To match each prediction to its line of the file, give --line-numbers.")
     tell(f"Scored {n_rows:,} rows{'' if out is None else f' into {out}'}.")
+    if n_reasons and fitted.labels.ordered:
+        top = listed(fitted.labels.values[-1:])
+        tell(f"Reasons are in levels, against typical training rows. To raise is towards {top}.")
     if n_in_new_groups:
         tell(
             f"For {n_in_new_groups:,} of these rows the group is new or missing, so they get the "
             "average over groups. The others get their group's own effect."
         )
     tally.tell(n_rows)
+    if watch is not None and (drifted := watch.warning()):
+        warn(drifted)
 
 
 def _kept(reader: Reader, raw: Raw, keep: list[str]) -> pd.DataFrame:
@@ -98,66 +118,21 @@ def _kept(reader: Reader, raw: Raw, keep: list[str]) -> pd.DataFrame:
     return pd.DataFrame(kept)
 
 
-@dataclass
-class Tally:
-    """Running totals of the losses, for a file that holds the target."""
+def _counts(fitted: Fitted, reader: Reader, raw: Raw) -> np.ndarray:
+    """How many cases each row is, for drift. A file without usable counts has one in each."""
+    if fitted.origin.weighting == "counts":
+        with suppress(RungError):
+            if name := column_named(None, fitted.origin.weight, reader):
+                return read_weights(reader.aside(), raw, name).to_numpy(float)
+    return np.ones(len(raw))
 
-    fitted: Fitted
-    n_rows: int = 0
-    n_unknown: int = 0
-    weight: float = 0.0
-    trouble: str = ""
-    reader: Reader | None = None
-    totals: dict[str, float] = field(default_factory=dict)
 
-    def __post_init__(self) -> None:
-        self.overlap = Overlap(self.fitted.origin)
-
-    def add(self, reader: Reader, raw: Raw, truth: str, x: np.ndarray, p: np.ndarray) -> None:
-        """`x` has the rows of `raw`, encoded, and `p` their probabilities."""
-        labels = self.fitted.labels
-        reader = self.reader = self.reader or reader.aside()
-        try:
-            weight = column_named(None, self.fitted.origin.weight, reader)
-            y = true_labels(labels, reader, raw, truth)
-            known = y.isin(labels.values).to_numpy()
-            weights = (
-                np.ones(known.sum())
-                if weight is None
-                else read_weights(reader, raw.where(known), weight)
-            )
-        except RungError as error:  # The predictions do not depend on these columns.
-            self.trouble = str(error)
-            return
-        self.n_rows += known.sum()
-        self.n_unknown += (y.notna() & ~known).sum()
-        if not np.any(weights):
-            return
-        codes, sampling = labels.encode(y[known]), self.fitted.origin.weighting == "sampling"
-        rows = self.fitted.schema.data(x[known], codes, np.asarray(weights, float), p.shape[1])
-        self.overlap.add(replace(rows, sampling=sampling).take(rows.weight > 0))
-        self.weight += rows.weight.sum()
-        scores = scoring.row_scores(rows.y, p[known], labels.ordered, self.fitted.prices)
-        for name, losses in scores.items():
-            self.totals[name] = self.totals.get(name, 0.0) + float(rows.weight @ losses)
-
-    def tell(self, n_all: int) -> None:
-        if self.trouble:
-            tell(f"No scores are given. {self.trouble}")
-        elif self.n_unknown and not self.totals:
-            tell("No scores are given, since none of the true labels is one that the model knows.")
-        elif self.totals:
-            scores = ", ".join(
-                f"{_NAMES[name]} {total / self.weight:.3f}" for name, total in self.totals.items()
-            )
-            others = (
-                f" (the other {n_all - self.n_rows:,} have none that the model knows)"
-                if n_all > self.n_rows
-                else ""
-            )
-            tell(f"On the {self.n_rows:,} rows with a true label{others}: {scores}.")
-            if self.overlap.holds_training_rows:
-                tell(
-                    "These include training rows, so the scores flatter the "
-                    "model. `rung report` gives held-out ones."
-                )
+def _set_columns(fitted: Fitted, inside: np.ndarray) -> dict[str, np.ndarray]:
+    """The ends of each row's range of ranks, or its labels between bars."""
+    levels = fitted.labels.levels
+    if fitted.labels.ordered:
+        last = inside.shape[1] - 1 - inside[:, ::-1].argmax(axis=1)
+        return {"set_low": levels[inside.argmax(axis=1)], "set_high": levels[last]}
+    distinct, which = np.unique(inside, axis=0, return_inverse=True)
+    texts = np.array([" | ".join(map(as_text, levels[each])) for each in distinct], dtype=object)
+    return {"set": texts[which.ravel()]}

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rung.cli.arguments import check_interval, check_output, check_weighting, parse_contrast
+from rung.cli.arguments import check_output, check_share, check_weighting, parse_contrast
 from rung.cli.cases import FileCases, column_named, labelled, true_labels
 from rung.cli.messages import show
 from rung.errors import RungError, listed
@@ -21,6 +21,7 @@ class Columns(NamedTuple):
     weight: str | None
     weighting: str | None
     group: str | None
+    time: str | None
     contrast: str | None
 
 
@@ -32,8 +33,8 @@ def run(
     interval: float,
     columns: Columns,
 ) -> None:
-    target, weight, weighting, group, contrast = columns
-    check_interval(interval)
+    target, weight, weighting, group, time, contrast = columns
+    check_share(interval)
     check_output(out, data, model_path)
     model = load(model_path)
     fitted = fitted_of(model)
@@ -47,6 +48,7 @@ def run(
         )
     weight = column_named(weight, origin.weight, reader)
     group = column_named(group, origin.group, reader)
+    time = column_named(time, origin.time, reader)
     check_weighting(weighting, weight)
     if weighting is not None:
         model.set_params(weighting=weighting)
@@ -58,8 +60,8 @@ def run(
             f"not know; it has {listed(fitted.labels.values)}. Correct it, mark it as missing with "
             "--missing, or fit again with it."
         )
-    x = reader.inputs_of(fitted.schema, raw.where(y.notna()), besides=[target, weight, group])
-    cases = labelled(reader, raw, x, y, weight, group)
+    x = reader.inputs_of(fitted.schema, raw.where(y.notna()), besides=[target, weight, group, time])
+    cases = labelled(reader, raw, x, y, weight, group, time)
     write(model, cases, out, interval, parse_contrast(contrast, fitted.schema.names))
 
 
@@ -74,6 +76,7 @@ def write(
         out,
         sample_weight=cases.weight,
         groups=cases.groups,
+        time=cases.time,
         notes=cases.notes,
         interval=interval,
         contrast=contrast,

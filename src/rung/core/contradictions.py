@@ -61,7 +61,8 @@ def _columns(data: Data) -> tuple[dict[int, np.ndarray], np.ndarray]:
     """
     n_pieces = int(np.clip(data.weight.sum() / _CASES_A_PIECE, 1, _MOST_PIECES))
     numbers = np.flatnonzero(data.n_levels == 0).tolist()
-    knots, ramps = {}, [np.empty((len(data.y), 0))]
+    knots: dict[int, np.ndarray] = {}
+    ramps = [np.empty((len(data.y), 0))]
     for source in sorted(numbers, key=lambda each: each not in data.directions):
         values = data.x[:, source]
         known = ~np.isnan(values)
@@ -105,7 +106,9 @@ def _fit(data: Data, phi: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.nda
     upper, lower = rows.at_upper[:, None], rows.at_lower[:, None]
     of_cuts = upper * (y[:, None] == ranks) - lower * (y[:, None] == ranks + 1)
     pulls = np.zeros((data.clusters.max() + 1, len(start)))
-    np.add.at(pulls, data.clusters, np.hstack([of_cuts, (lower - upper) * phi]) * data.weight[:, None])
+    np.add.at(
+        pulls, data.clusters, np.hstack([of_cuts, (lower - upper) * phi]) * data.weight[:, None]
+    )
     moves = pulls @ covariance.T
     # With few clusters for each slope, the sandwich alone is too small.
     return slopes, covariance[:, n_cuts:] + moves.T @ moves

@@ -1,5 +1,7 @@
 """Folds and subsamples that never split a case, or a group."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from rung.core.data import Data
@@ -67,3 +69,17 @@ def subsample(rng: np.random.Generator, data: Data, n_rows: int) -> Data:
         rows = start + rng.choice(stop - start, size, replace=False)
         weight[rows] = data.weight[rows]
     return data.reweighted(weight)
+
+
+def representative(data: Data, size: int) -> Data:
+    """All the rows if they are few, or else `size` counted cases, taken evenly by weight."""
+    if len(data.y) <= size:
+        return data
+    counts = np.bincount(evenly(data.weight, size), minlength=len(data.y))
+    return replace(data, sampling=False).reweighted(1.0 * counts)
+
+
+def evenly(weight: np.ndarray, size: int) -> np.ndarray:
+    """The places of a systematic sample, in which a row can come up in proportion to its weight."""
+    total = np.cumsum(weight / weight.max())
+    return np.searchsorted(total, (np.arange(size) + 0.5) / size * total[-1])

@@ -13,6 +13,7 @@ from rung.core.features import Summary
 from rung.core.loo import Loo
 from rung.core.newton import Expansion
 from rung.core.posterior import Posterior
+from rung.core.sets import LeftOutScores
 from rung.runtime.chains import RunSettings
 
 
@@ -21,12 +22,15 @@ class Fit:
     """`loo` computes the training rows' leave-one-out scores, where the model has a way to.
 
     They leave out one case, and not the rest of its group, unless `leaves_groups_out`.
+    `left_out` computes those that calibrate sets. A model need give it only if it has a better way
+    than `scores_for_sets`.
     """
 
     posterior: Posterior
     diagnostics: Diagnostics
     loo: Callable[[], Loo] | None = None
     leaves_groups_out: bool = False
+    left_out: Callable[[], LeftOutScores] | None = None
 
 
 class Partitioned(Protocol):

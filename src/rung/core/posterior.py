@@ -50,6 +50,13 @@ class Posterior(ABC):
     def check(self, n_levels: np.ndarray, n_classes: int) -> None:
         """Raises `Unsound` unless it can predict so many classes from inputs as in `Data`."""
 
+    def portion(self, index: int, n_portions: int) -> "Posterior":
+        """One with a share of the draws, if that is quicker. It need give only `proba`.
+
+        The portions' probabilities average to about those of the whole.
+        """
+        return self
+
     def unwrapped(self) -> "Posterior":
         """The method's own posterior, without any that only prepare its inputs or results."""
         return self
@@ -73,6 +80,11 @@ class Posterior(ABC):
     def describe_tree(self) -> dict[Node, float]:
         """The gates of the most probable tree, parents first, with each split's probability."""
         return {}
+
+
+def portion_of(n_draws: int, index: int, n_portions: int) -> slice:
+    """The draws of `Posterior.portion`. It has at least one."""
+    return slice(index % n_draws, None, n_portions)
 
 
 def spread_drawer(posterior: Posterior, which: np.ndarray, n_all: int, own: bool = False) -> Drawer:

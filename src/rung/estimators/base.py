@@ -9,15 +9,15 @@ from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted
 
 from rung import modelfile
-from rung.core.model import Fit, Model
+from rung.core.model import Model
 from rung.core.posterior import Posterior
 from rung.errors import ConvergenceWarning, RungError, warn
-from rung.estimators import lazy, options
+from rung.estimators import options
+from rung.estimators.outcome import Outcome, outcome
+from rung.estimators.predictor import Predictor
 from rung.estimators.recipes import recipe_of, released_class
 from rung.estimators.resuming import fit_resumably
 from rung.estimators.sizing import check_memory
@@ -28,9 +28,9 @@ from rung.modelfile.saved import Saved
 from rung.models.prepared.model import PreparedModel
 from rung.runtime import progress
 from rung.runtime.files import PathLike
-from rung.tables.costs import Costs, cost_matrix
-from rung.tables.directions import Monotone, directions_of
-from rung.tables.frames import frame_like, is_dask, warn_if_out_of_step
+from rung.tables.costs import cost_matrix
+from rung.tables.directions import Monotone, against_directions, directions_of
+from rung.tables.frames import is_dask, warn_if_out_of_step
 from rung.tables.labels import Labels, Order
 from rung.tables.scan import scan
 from rung.tables.schema import Schema
@@ -40,7 +40,7 @@ Kind = TypeVar("Kind", bound=Posterior)
 Estimator = TypeVar("Estimator", bound="Classifier")
 
 
-class Classifier(ClassifierMixin, BaseEstimator):
+class Classifier(Predictor):
     """A subclass takes its options in `__init__`, and checks them in `_model`."""
 
     _ordered: ClassVar[bool] = True
@@ -50,9 +50,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
     order: Order  # If `_ordered`.
     checkpoint: PathLike | None  # If `_resumable`.
     weighting: str
-    costs: Costs
     random_state: options.Seed
-    n_jobs: int | None
     progress: bool | str
 
     def _model(self, labels: Labels) -> Model:
@@ -94,7 +92,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         rng = options.generator(self.random_state)
         with progress.shown(options.progress(self.progress)):
             fit_table = self._fit_partitions if is_dask(X) else self._fit_rows
-            training, fit = fit_table(rng, X, y, sample_weight, groups)
+            training, fit, reference = fit_table(rng, X, y, sample_weight, groups)
         verdict = fit.diagnostics
         notes = (*verdict.notes, *filter(None, [training.origin.weights_in_words]))
         name = type(self).__name__
@@ -106,6 +104,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
                 fit.posterior,
                 replace(verdict, notes=notes),
                 training.origin,
+                reference,
             )
         )
         if not verdict.converged:
@@ -115,95 +114,11 @@ class Classifier(ClassifierMixin, BaseEstimator):
         return self
 
     @documented
-    def predict_proba(self, X: Any) -> Any:
-        """Each class's probability, averaged over the posterior.
-
-        Parameters
-        ----------
-        $X
-
-        Returns
-        -------
-        ndarray of shape (n_rows, n_classes)
-            The columns are in the order of `classes_`, which is sorted and so need not be the
-            order of the ranks. For a Dask DataFrame it is a Dask array.
-
-        Examples
-        --------
-        $fitted
-        $new
-        >>> model.classes_.tolist(), model.predict_proba(new).round(1).tolist()
-        (['high', 'low', 'mid'], [[0.0, 1.0, 0.0], [1.0, 0.0, 0.0]])
-        """
-        fitted = fitted_of(self)
-        if is_dask(X):
-            return lazy.predict_proba(fitted, X)
-        return fitted.by_class(fitted.proba(fitted.encode(X)))
-
-    @documented
-    def predict(self, X: Any) -> Any:
-        """The most probable of `classes_` or, given `costs`, the one of least expected cost.
-
-        Parameters
-        ----------
-        $X
-
-        Returns
-        -------
-        ndarray of shape (n_rows,)
-            The labels. For a Dask DataFrame it is a Dask Series.
-
-        Examples
-        --------
-        $fitted
-        $new
-        >>> model.predict(new).tolist()
-        ['low', 'high']
-        """
-        fitted = fitted_of(self)
-        if is_dask(X):
-            return lazy.predict(fitted, X)
-        return fitted.labels.levels[fitted.decide(fitted.proba(fitted.encode(X)))]
-
-    @documented
-    def predict_table(self, X: Any, interval: float = 0.9) -> Any:
-        """Predictions, and each level's probability with its credible interval.
-
-        Parameters
-        ----------
-        $X
-        $interval
-
-        Returns
-        -------
-        DataFrame
-            The same kind of frame as `X`, or pandas for an array. Its columns are `prediction`,
-            then `p_<label>`, `low_<label>` and `high_<label>` for each level in rank order.
-            Ordinal models add `median` and `expected_rank`, which counts from 1. The SVM has no
-            intervals.
-
-        Examples
-        --------
-        $fitted
-        $new
-        >>> model.predict_table(new)[["prediction", "p_high", "expected_rank"]].round(1)
-          prediction  p_high  expected_rank
-        0        low     0.0            1.0
-        1       high     1.0            3.0
-        """
-        options.share("interval", interval)
-        fitted = fitted_of(self)
-        if is_dask(X):
-            return lazy.predict_table(fitted, X, interval)
-        x = fitted.encode(X)
-        return frame_like(X, fitted.table(x, fitted.proba(x), interval))
-
-    @documented
     def save(self, path: PathLike) -> None:
         """Writes the fitted model to one file, which every later release of Rung can open.
 
-        The file is written whole or not at all, and holds no pickle. That of a GP, an SVM or a
-        stack contains training rows.
+        The file is written whole or not at all, and holds no pickle. It contains 32 training
+        rows without their labels, for `rung.reasons`. That of a GP, an SVM or a stack has more.
 
         Parameters
         ----------
@@ -259,18 +174,20 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     def _fit_rows(
         self, rng: np.random.Generator, X: Any, y: Any, weight: Any, groups: Any
-    ) -> tuple[Training, Fit]:
+    ) -> Outcome:
         warn_if_out_of_step(X, y=y, sample_weight=weight, groups=groups)
         training = self._checked(self._encoded(X, y, weight, groups))
         model = model_of(self, training.labels, training.schema)
         check_memory(type(self).__name__, model, training.data, training.labels.ordered)
+        seconds = getattr(self, "max_seconds", None)
         if not self._resumable or self.checkpoint is None:
-            return training, model.fit(rng, training.data)
-        return training, fit_resumably(self, self.checkpoint, model, rng, training)
+            return outcome(training, model.fit(rng, training.data), seconds)
+        with fit_resumably(self, self.checkpoint, model, rng, training) as fit:
+            return outcome(training, fit, seconds)
 
     def _fit_partitions(
         self, rng: np.random.Generator, X: Any, y: Any, weight: Any, groups: Any
-    ) -> tuple[Training, Fit]:
+    ) -> Outcome:
         """These models leave no rows out while they fit, so `groups` change nothing."""
         if not self._fits_partitions():
             raise RungError(
@@ -280,7 +197,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         table = scan(X, y, weight, self.order, options.weighting(self.weighting))
         training = self._checked(table.training)
         model = model_of(self, training.labels, training.schema)
-        return training, model.fit_partitions(rng, table)
+        return outcome(training, model.fit_partitions(rng, table), None)
 
     def _encoded(self, X: Any, y: Any, weight: Any, groups: Any) -> Training:
         weighting = options.weighting(self.weighting)
@@ -288,9 +205,10 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     def _checked(self, training: Training) -> Training:
         cost_matrix(self.costs, training.labels)
-        for notice in training.origin.notices:
+        notices = training.origin.notices + against_directions(monotone_of(self), training)
+        for notice in notices:
             warn(notice)
-        return training
+        return replace(training, origin=replace(training.origin, notices=notices))
 
     @classmethod
     def _from_options(cls, stored: dict[str, Any]) -> Self:
@@ -319,9 +237,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
 
 def fitted_of(estimator: Classifier) -> Fitted:
-    """The fitted model, with the options that may be changed after fitting as they are now."""
-    check_is_fitted(estimator)
-    return replace(estimator._fitted, costs=estimator.costs, n_jobs=options.jobs(estimator.n_jobs))
+    return estimator._as_set_now()
 
 
 def model_of(estimator: Classifier, labels: Labels, schema: Schema, own: bool = True) -> Model:
@@ -364,7 +280,9 @@ def restored(kind: type[Estimator], saved: Saved) -> Estimator:
     return estimator
 
 
-def record_command(estimator: Classifier, command: str, group: str | None) -> None:
-    """Makes a fitted model remember the command line that fitted it, and its `--group`."""
-    origin = replace(estimator._fitted.origin, command=command, group=group)
+def record_command(
+    estimator: Classifier, command: str, group: str | None, time: str | None
+) -> None:
+    """Makes a fitted model remember the command line that fitted it, `--group` and `--time`."""
+    origin = replace(estimator._fitted.origin, command=command, group=group, time=time)
     estimator._fitted = replace(estimator._fitted, origin=origin)

@@ -22,6 +22,10 @@ def predict_proba(fitted: Fitted, X: Any) -> Any:
     return _mapped(_proba, fitted, X).to_dask_array()
 
 
+def predict_set(fitted: Fitted, X: Any, threshold: float) -> Any:
+    return _mapped(_sets, fitted, X, threshold).to_dask_array()
+
+
 def _mapped(function: Callable[..., Any], fitted: Fitted, X: Any, *more: Any) -> Any:
     import dask
     from dask.dataframe.utils import make_meta
@@ -45,6 +49,11 @@ def _prediction(part: pd.DataFrame, fitted: Fitted) -> pd.Series:
 
 def _proba(part: pd.DataFrame, fitted: Fitted) -> pd.DataFrame:
     return pd.DataFrame(fitted.by_class(fitted.proba(fitted.encode(part))), part.index)
+
+
+def _sets(part: pd.DataFrame, fitted: Fitted, threshold: float) -> pd.DataFrame:
+    inside = fitted.sets(fitted.proba(fitted.encode(part)), threshold)
+    return pd.DataFrame(inside[:, fitted.labels.class_codes], part.index)
 
 
 def _typed(values: np.ndarray) -> Any:

@@ -10,10 +10,11 @@ from rung.core.data import Data
 from rung.core.model import Model
 from rung.errors import RungError
 from rung.estimators import options
-from rung.estimators.base import Classifier, fitted_of, model_of
+from rung.estimators.base import Classifier, fitted_of, model_of, monotone_of
 from rung.estimators.steps import AfterSteps, ModelAfterSteps, Steps
 from rung.fitted import Fitted
 from rung.tables.decoding import Decoder, table_like
+from rung.tables.directions import directions_of
 from rung.tables.frames import as_table, warn_if_out_of_step
 from rung.tables.origin import row_marks
 from rung.tables.schema import learn_schema
@@ -99,7 +100,10 @@ class Subject:
         # Folds deal out the rows' numbers, so that the steps get the user's rows as they are.
         numbers = np.flatnonzero(rows.kept)[:, None].astype(float)
         numbered = replace(rows.data, x=numbers, n_levels=np.zeros(1, int), n_bands={})
-        whole = ModelAfterSteps(rows_numbered, self.steps, self.fitted.labels, model)
+        schema, labels = self.fitted.schema, self.fitted.labels
+        directions = directions_of(monotone_of(self.estimator), schema, labels)
+        by_name = {schema.names[source]: way for source, way in directions.items()}
+        whole = ModelAfterSteps(rows_numbered, self.steps, labels, model, by_name)
         return Refit(whole, replace(rows, data=numbered), _treats_rows_alike(whole, numbered))
 
 

@@ -1,6 +1,8 @@
 """The `checkpoint` option."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from numbers import Integral
 from pathlib import Path
 
@@ -18,25 +20,29 @@ from rung.version import __version__
 # These may change between two tries at one fit, since no draw depends on them.
 _INCIDENTAL = ("checkpoint", "costs", "max_seconds", "n_jobs", "progress")
 # Raise this whenever a sampler changes what it saves, so that older checkpoints are not resumed.
-_LAYOUT = 2
+_LAYOUT = 3
 
 
+@contextmanager
 def fit_resumably(
     estimator: BaseEstimator,
     folder: PathLike,
     model: Model,
     rng: np.random.Generator,
     training: Training,
-) -> Fit:
-    """Fits the `model` of `estimator`, or goes on with the same fit if `folder` holds one."""
+) -> Iterator[Fit]:
+    """Fits the `model` of `estimator`, or goes on with the same fit if `folder` holds one.
+
+    The folder keeps it until the caller has finished with it.
+    """
     if not isinstance(folder, str | os.PathLike):
         raise RungError(f"checkpoint cannot be {folder!r}. Give the path of a folder, or None.")
     key = _key(estimator, training)
     with checkpoints.kept_in(Path(folder), key, rng) as first_rng:
         fit = model.fit(first_rng, training.data)
+    yield fit
     if not fit.diagnostics.interrupted:
         checkpoints.discard(Path(folder), key)
-    return fit
 
 
 def _key(estimator: BaseEstimator, training: Training) -> str:

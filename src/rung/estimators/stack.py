@@ -6,12 +6,12 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from rung.core.model import Fit
 from rung.errors import RungError
 from rung.estimators import options
 from rung.estimators.base import member_of, monotone_of
 from rung.estimators.bayesian import BayesianClassifier
 from rung.estimators.catalogue import Catalogue
+from rung.estimators.outcome import Outcome
 from rung.estimators.recipes import converted
 from rung.estimators.regression import OrdinalRegression
 from rung.fitted import Fitted
@@ -23,7 +23,6 @@ from rung.runtime.files import PathLike
 from rung.tables.costs import Costs
 from rung.tables.directions import Monotone
 from rung.tables.labels import Labels, Order
-from rung.tables.training import Training
 
 
 class _Stack(BayesianClassifier):
@@ -35,7 +34,7 @@ class _Stack(BayesianClassifier):
 
     def _fit_rows(
         self, rng: np.random.Generator, X: Any, y: Any, weight: Any, groups: Any
-    ) -> tuple[Training, Fit]:
+    ) -> Outcome:
         """The budget includes encoding the table."""
         with deadline.within(options.seconds(self.max_seconds)):
             return super()._fit_rows(rng, X, y, weight, groups)

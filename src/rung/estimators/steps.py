@@ -1,6 +1,6 @@
 """A scikit-learn pipeline's transformers, as a part of a posterior or of a model."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -14,6 +14,7 @@ from rung.core.model import Fit, Model
 from rung.core.posterior import Drawer, Posterior
 from rung.errors import RungError
 from rung.formulas.model import for_columns
+from rung.models.prepared.model import PreparedModel
 from rung.tables.frames import as_table
 from rung.tables.labels import Labels
 from rung.tables.schema import Schema, learn_schema
@@ -106,6 +107,7 @@ class ModelAfterSteps(Model):
     steps: Steps
     labels: Labels
     model: Model
+    directions: Mapping[str, int]  # By the names of the columns that the steps make.
 
     def fit(self, rng: np.random.Generator, data: Data) -> Fit:
         steps, made = self.steps.refitted(self.decode(data.x), self.labels.levels[data.y])
@@ -113,7 +115,11 @@ class ModelAfterSteps(Model):
         schema = learn_schema(table, np.ones(table.n_rows, dtype=bool))
         rows = schema.data(schema.encode(table, quiet=True), data.y, data.weight, data.n_classes)
         rows = replace(rows, sampling=data.sampling, group=data.group)
-        fit = for_columns(self.model, schema).fit(rng, rows.merged())
+        model = for_columns(self.model, schema)
+        if isinstance(model, PreparedModel):
+            ways = {i: self.directions.get(name, 0) for i, name in enumerate(schema.names)}
+            model = replace(model, directions={i: way for i, way in ways.items() if way})
+        fit = model.fit(rng, rows.merged())
         return Fit(AfterSteps(self.decode, steps, schema, fit.posterior), fit.diagnostics)
 
     def memory(self, data: Data) -> float:

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from rung.core.data import row_hashes
-from rung.explain.scene import Scene, evenly
+from rung.core.folds import evenly
+from rung.explain.scene import Scene
 from rung.fitted import Fitted
 
 # With this many rows for each training case, their sampling error is small beside the posterior's.

@@ -11,6 +11,7 @@ from scipy.special import ndtri
 
 from rung.core.data import blocks, row_hashes
 from rung.core.extremes import usual_range
+from rung.core.folds import evenly
 from rung.core.posterior import Drawer, spread_drawer
 from rung.errors import RungError, no_such
 from rung.estimators.pipelines import Explainable, Subject
@@ -91,12 +92,6 @@ class Scene:
         if not isinstance(column, str) or column not in names:
             raise no_such("input", column, names)
         return names.index(column)
-
-
-def evenly(weight: np.ndarray, size: int) -> np.ndarray:
-    """The places of a systematic sample, in which a row can come up in proportion to its weight."""
-    total = np.cumsum(weight / weight.max())
-    return np.searchsorted(total, (np.arange(size) + 0.5) / size * total[-1])
 
 
 def bounds(

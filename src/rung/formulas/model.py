@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -9,6 +10,9 @@ from rung.core.data import Data, row_hashes
 from rung.core.features import MAX_LEVELS
 from rung.core.links import Link
 from rung.core.model import Fit, Model, SamplingModel
+from rung.core.posterior import Posterior
+from rung.core.refits import scores_by_importance
+from rung.core.sets import LeftOutScores
 from rung.errors import RungError, listed
 from rung.formulas.designs import Designer
 from rung.formulas.factors import Factor
@@ -45,7 +49,8 @@ class FormulaModel(SamplingModel):
             terms, notices = learn_terms(self.formulas, self.schema, data)
             fit = fit_regression(rng, data, terms, self.link, self.prior_scale, self.run)
         verdict = replace(fit.diagnostics, notes=(*notices, *fit.diagnostics.notes))
-        return with_unseen_levels(replace(fit, diagnostics=verdict), data)
+        left_out = partial(_scores_for_sets, fit.posterior, terms, data)
+        return with_unseen_levels(replace(fit, diagnostics=verdict, left_out=left_out), data)
 
     def memory(self, data: Data) -> float:
         formulas = self.formulas
@@ -58,6 +63,18 @@ class FormulaModel(SamplingModel):
         return float(
             copies * len(data.y) * a_row + 3e8 * min(len(data.y) / 1e5, 1) * bool(n_varying)
         )
+
+
+def _scores_for_sets(posterior: Posterior, terms: Terms, data: Data) -> LeftOutScores:
+    """A later row may be of a known group or of a new one, and its set must cover either way."""
+    if not terms.groupings:
+        return scores_by_importance(posterior, data)
+    strangers = replace(data, x=data.x.copy())
+    if data.group is None:
+        strangers = replace(strangers, group=sampling_groups(terms, data.x))
+    strangers.x[:, [source for each in terms.groupings for source in each.sources]] = np.nan
+    known, new = (scores_by_importance(posterior, rows) for rows in (data, strangers))
+    return known.or_lower(new)
 
 
 def for_columns(model: Model, schema: Schema, whole: bool = True) -> Model:

@@ -4,7 +4,16 @@ from collections.abc import Mapping
 
 from rung.core.soundness import Unsound
 from rung.errors import RungError
-from rung.modelfile import archive, format_1, format_2, format_3, format_4, format_5, format_6
+from rung.modelfile import (
+    archive,
+    format_1,
+    format_2,
+    format_3,
+    format_4,
+    format_5,
+    format_6,
+    format_7,
+)
 from rung.modelfile.codecs import Codec
 from rung.modelfile.saved import Saved
 from rung.runtime.files import PathLike
@@ -17,6 +26,7 @@ FORMATS: Mapping[int, Codec] = {
     4: format_4.CONTENT,
     5: format_5.CONTENT,
     6: format_6.CONTENT,
+    7: format_7.CONTENT,
 }
 
 

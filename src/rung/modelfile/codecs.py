@@ -134,6 +134,19 @@ class DictOf(Codec):
 
 
 @dataclass(frozen=True)
+class Maybe(Codec):
+    """A value, or null for None."""
+
+    codec: Codec
+
+    def write(self, value: Any, arrays: Arrays) -> Any:
+        return None if value is None else self.codec.write(value, arrays)
+
+    def read(self, entry: Any, file: Archive, where: str) -> Any:
+        return None if entry is None else self.codec.read(entry, file, where)
+
+
+@dataclass(frozen=True)
 class Verbatim(Codec):
     """JSON that another codec will read, or has written."""
 

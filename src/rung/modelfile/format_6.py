@@ -47,7 +47,7 @@ _INNER: OneOf = OneOf(lambda: (
 ))
 STACK: Record = earlier.STACK.with_fields({"members": TupleOf(_INNER)})
 POOLED: Record = earlier.POOLED.with_fields({"inner": _INNER})
-_POSTERIOR: OneOf = OneOf(lambda: (*_INNER.records(), format_4.REGRESSION, UNSEEN))
-UNSEEN: Record = earlier.UNSEEN.with_fields({"inner": _POSTERIOR})
+POSTERIOR: OneOf = OneOf(lambda: (*_INNER.records(), format_4.REGRESSION, UNSEEN))
+UNSEEN: Record = earlier.UNSEEN.with_fields({"inner": POSTERIOR})
 
-CONTENT = earlier.CONTENT.with_fields({"recipe": RECIPE, "posterior": _POSTERIOR})
+CONTENT = earlier.CONTENT.with_fields({"recipe": RECIPE, "posterior": POSTERIOR})

@@ -6,6 +6,7 @@ from typing import Any
 
 from rung.core.diagnostics import Diagnostics
 from rung.core.posterior import Posterior
+from rung.core.reference import Reference
 from rung.core.soundness import require
 from rung.fitted import Fitted
 from rung.models.gp.posterior import GPPosterior
@@ -51,6 +52,7 @@ class Saved:
     origin: Origin
     posterior: Posterior
     diagnostics: Diagnostics
+    reference: Reference | None = None
 
     @classmethod
     def of(cls, recipe: Recipe, fitted: Fitted) -> "Saved":
@@ -61,6 +63,7 @@ class Saved:
             fitted.origin,
             fitted.posterior,
             fitted.diagnostics,
+            fitted.reference,
         )
 
     @property
@@ -73,6 +76,7 @@ class Saved:
             self.posterior,
             self.diagnostics,
             self.origin,
+            self.reference,
             options.get("costs"),
             options.get("n_jobs"),
         )

@@ -17,6 +17,7 @@ from rung.plots.tables import (
     importance,
     interactions,
     mars_terms,
+    reasons,
     traces,
 )
 
@@ -29,5 +30,6 @@ __all__ = [
     "interactions",
     "mars_terms",
     "rank_maps",
+    "reasons",
     "traces",
 ]

@@ -2,16 +2,21 @@
 
 from typing import Any
 
+import pandas as pd
 from matplotlib.axes import Axes
 
+from rung.decisions.reasons import setting
 from rung.errors import RungError, no_such
 from rung.estimators.pipelines import Explainable, Subject
 from rung.explain import checks, structure
 from rung.explain.effects import effect_tables
 from rung.explain.importance import importance_table, interaction_table
+from rung.explain.reasons import prepared
 from rung.explain.scene import Scene
 from rung.helptext import documented
 from rung.plots import drawing
+from rung.plots.waterfall import waterfall
+from rung.tables.frames import as_table
 
 
 @documented
@@ -93,6 +98,38 @@ def interactions(
     scene = Scene.of(model, X, sample_weight)
     table = interaction_table(scene, importance_table(scene))
     return drawing.interactions(_axes(ax), table)
+
+
+@documented
+def reasons(model: Explainable, X: Any, background: Any = None, *, ax: Axes | None = None) -> Axes:
+    """`rung.reasons` for one row: the steps from the baseline to its prediction.
+
+    Parameters
+    ----------
+    $model
+    X : array or DataFrame of shape (1, n_inputs)
+        The row, such as ``table.iloc[[0]]``.
+    $background
+    $ax
+
+    Examples
+    --------
+    $fitted
+    >>> rung.plots.reasons(model, X[:1]).get_xlabel()
+    'Expected rank'
+    """
+    X = X.to_frame().T.infer_objects() if isinstance(X, pd.Series) else X
+    reasoner, x = prepared(model, X, background)
+    if len(x) != 1:
+        raise RungError(f"This plot is of one row, and X has {len(x):,}. Give one, as in X[:1].")
+    fitted, p = reasoner.fitted, reasoner.fitted.proba(x)
+    (baseline,), (contributions,) = reasoner.figures(x, p)
+    (new,) = fitted.schema.new_categories(as_table(X), x)
+    names = list(map(setting, fitted.schema.columns, x[0], new))
+    if fitted.labels.ordered:
+        return waterfall(_axes(ax), names, contributions, baseline, levels=fitted.labels.values)
+    label = fitted.labels.values[fitted.decide(p)[0]]
+    return waterfall(_axes(ax), names, contributions, baseline, label=label)
 
 
 @documented

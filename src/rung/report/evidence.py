@@ -10,7 +10,7 @@ from rung.estimators.pipelines import Refit, Subject
 from rung.fitted import Fitted
 from rung.tables.origin import Overlap
 from rung.tables.training import GivenRows
-from rung.validation.folds import Cases, cross_predict, make_folds
+from rung.validation.folds import Cases, cross_predict, forward_folds, make_folds
 
 N_FOLDS = 5
 # Folds are fitted until they have held out so many cases, groups, and cases without the commonest
@@ -24,14 +24,18 @@ _FEW_REPEATS = 0.05
 
 @dataclass(frozen=True)
 class Evidence:
-    """`source` says in a sentence where the held-out predictions come from."""
+    """`source` says in a sentence where the held-out predictions come from.
+
+    If they are the model's own, and not those of refits, `new` marks their rows.
+    """
 
     cases: Cases
     baseline: Cases
     source: str
+    new: np.ndarray | None = None
 
 
-def held_out(subject: Subject, X: Any, given: GivenRows) -> Evidence:
+def held_out(subject: Subject, X: Any, given: GivenRows, time: Any = None) -> Evidence:
     """`given` has the rows of `X`, encoded. New ones are scored directly, others by refits."""
     fitted, rows = subject.fitted, given.data
     refit = subject.refit(X, given)
@@ -39,43 +43,52 @@ def held_out(subject: Subject, X: Any, given: GivenRows) -> Evidence:
     matches = overlap.add(rows)
     if not refit.knows_its_rows:
         reason = "the pipeline's steps leave no way to tell training rows from new ones"
-        return _by_refits(fitted, refit, reason)
+        return _by_refits(fitted, refit, time, reason)
     if not overlap.holds_training_rows:
         source = f"{rows.cases.sum():,.0f} new cases that the model was not fitted on"
         if fitted.origin.n_groups or any(column.grouping for column in fitted.schema.columns):
             source += ", though any from a group that it saw will flatter it"
-        return _direct(fitted, rows, source)
+        if time is not None:
+            source += ". Their times were not used: check that they come after the training rows"
+        return _direct(fitted, rows, np.ones(len(rows.y), dtype=bool), source)
     if rows.group is not None:
         matches = np.isin(rows.group, rows.group[matches])
-    if fitted.origin.repeats < _FEW_REPEATS and rows.cases[~matches].sum() >= _FEWEST_NEW_CASES:
+    enough_new = rows.cases[~matches].sum() >= _FEWEST_NEW_CASES
+    if fitted.origin.repeats < _FEW_REPEATS and enough_new and time is None:
         source = (
             f"the {rows.cases[~matches].sum():,.0f} new cases in this table; its other "
             f"{rows.cases[matches].sum():,.0f} are training rows"
             f"{'' if rows.group is None else ' or in their groups'}, and were not scored"
         )
-        return _direct(fitted, rows.reweighted(rows.weight * ~matches), source)
-    return _by_refits(fitted, refit, "this table holds training rows")
+        return _direct(fitted, rows, ~matches, source)
+    return _by_refits(fitted, refit, time, "this table holds training rows")
 
 
-def _direct(fitted: Fitted, rows: Data, source: str) -> Evidence:
+def _direct(fitted: Fitted, all_rows: Data, new: np.ndarray, source: str) -> Evidence:
+    rows = all_rows.take(new)
     cases = Cases.of(rows, fitted.proba(rows.x))
     counts = fitted.origin.class_weight + 0.5
     baseline = replace(cases, proba=np.tile(counts / counts.sum(), (len(rows.y), 1)))
-    return Evidence(cases, baseline, source)
+    return Evidence(cases, baseline, source, new)
 
 
-def _by_refits(fitted: Fitted, refit: Refit, reason: str) -> Evidence:
+def _by_refits(fitted: Fitted, refit: Refit, time: Any, reason: str) -> Evidence:
     rng = np.random.default_rng(0)
-    folds = make_folds(rng, refit.rows, N_FOLDS)
-    how = f"{len(folds.held)}-fold cross-validation"
-    if (n_needed := _folds_needed(folds.data)) < len(folds.held):
-        how = f"{n_needed} of the folds of {how}"
-        folds = folds._replace(held=folds.held[:n_needed])
+    if time is not None:
+        folds = forward_folds(refit.rows, time, N_FOLDS)
+        n_periods = len(folds.held)
+        periods = f"{n_periods} periods, each" if n_periods > 1 else "the last period,"
+        how = f"in {periods} scored by a fit to the earlier rows alone"
+    else:
+        folds = make_folds(rng, refit.rows, N_FOLDS)
+        how = f"{len(folds.held)}-fold cross-validation"
+        if (n_needed := _folds_needed(folds.data)) < len(folds.held):
+            how = f"{n_needed} of the folds of {how}"
+            folds = folds._replace(held=folds.held[:n_needed])
+        how = f"held out by {how}{'' if folds.data.group is None else ', in whole groups'}"
     quick = refit.model.with_effort(_FOLD_EFFORT)
     cases, _ = cross_predict(rng, fitted.name, quick, folds, fitted.labels.ordered, fitted.n_jobs)
-    whole = "" if folds.data.group is None else ", in whole groups"
-    source = f"{cases.n_cases:,.0f} cases held out by {how}{whole}, since {reason}"
-    return Evidence(cases, folds.baseline(), source)
+    return Evidence(cases, folds.baseline(), f"{cases.n_cases:,.0f} cases {how}, since {reason}")
 
 
 def _folds_needed(data: Data) -> int:

@@ -6,6 +6,7 @@ from importlib.resources import files
 from typing import Any
 
 import jinja2
+import numpy as np
 import pandas as pd
 from markupsafe import Markup
 from sklearn import config_context
@@ -14,6 +15,7 @@ from rung.errors import warn
 from rung.estimators import options
 from rung.estimators.pipelines import Explainable, Subject
 from rung.estimators.summaries import regression_of
+from rung.explain.drift import watched
 from rung.explain.importance import importance_table
 from rung.explain.proportional import failures
 from rung.explain.scene import Scene
@@ -22,11 +24,14 @@ from rung.fitted import Fitted
 from rung.formulas.model import sampling_groups
 from rung.helptext import documented
 from rung.report import pictures, study, tables
-from rung.report.evidence import held_out
+from rung.report.drift import drift_part
+from rung.report.evidence import Evidence, held_out
 from rung.report.finding import Finding
+from rung.report.tables import Table
 from rung.report.verdict import findings
 from rung.runtime import progress
 from rung.runtime.files import PathLike, atomic_write, check_writable
+from rung.tables.frames import warn_if_out_of_step
 from rung.tables.origin import Origin
 from rung.tables.text import as_text, printable
 from rung.tables.training import GivenRows
@@ -42,15 +47,16 @@ def write_report(
     *,
     sample_weight: Any = None,
     groups: Any = None,
+    time: Any = None,
     notes: Sequence[str] = (),
     interval: float = 0.9,
     contrast: str | Mapping[str, Sequence[Any]] | None = None,
 ) -> list[Finding]:
     """Writes one HTML page about a model, which needs no other file.
 
-    New rows are scored as they are. Training rows are recognised, and the model is then refitted
-    on folds of them, with all the steps of a pipeline. Those steps are refitted without weights.
-    The model's `weighting` says what `sample_weight` means.
+    New rows are scored as they are, and checked for `rung.drift`. Training rows are recognised,
+    and the model is then refitted on folds of them, with all the steps of a pipeline. Those steps
+    are refitted without weights. The model's `weighting` says what `sample_weight` means.
 
     The page of an `OrdinalRegression` has its effects, priors and methods, with 95% intervals.
     Given `groups`, so has that of any other model of ordered labels, or of two: they come from a
@@ -65,6 +71,7 @@ def write_report(
         Where to write. A file that is there is replaced.
     $sample_weight
     $groups
+    $time
     notes : list of str, default=()
         Sentences for the page on how the table was read.
     $interval
@@ -75,8 +82,8 @@ def write_report(
     -------
     list of Finding
         The page's opening verdict. Each has a `question`, its `answer`, the `detail` behind that,
-        and whether the answer is `good`, which is None where it is neither. A contrast, and a
-        failure of proportional odds, each add one to the usual four.
+        and whether the answer is `good`, which is None where it is neither. A contrast, a
+        failure of proportional odds, and drift each add one to the usual four.
 
     Examples
     --------
@@ -89,6 +96,7 @@ def write_report(
     fitted = subject.fitted
     options.share("interval", interval)
     check_writable(path)
+    warn_if_out_of_step(X, time=time)
     x = subject.encode(X)
     given = subject.labelled(X, x, y, sample_weight, groups)
     cautions = _cautions(
@@ -101,7 +109,7 @@ def write_report(
         effects = effects_of(subject, scene, given, groups, contrast)
         ignores_groups = given.data.group is not None and not effects.of_model_itself
         given = _in_formulas_groups(fitted, given)
-        evidence = held_out(subject, X, given)
+        evidence = held_out(subject, X, given, time)
         with progress.task("Drawing the report") as update:
             importance = _without_groupings(importance_table(scene, interval), fitted)
             drivers = list(pictures.drivers(scene, importance, interval, update))
@@ -110,6 +118,8 @@ def write_report(
     verdict += [finding for _, finding in asked]
     if (failed := failures(fitted, given.data)) is not None and len(failed):
         verdict.append(study.assumption(failed))
+    moved = _drift(subject, X, given, evidence)
+    verdict += [finding for _, finding in moved if finding.good is False]
     steps = [] if subject.steps is None else subject.steps.transformers
     page = _template().render(
         name=fitted.name,
@@ -121,6 +131,7 @@ def write_report(
         study=effects.study
         and study.section(effects.study, effects.contrast and effects.contrast[0]),
         contrast=[table for table, _ in asked],
+        drift=moved,
         scores=tables.scores(fitted, evidence),
         counts=tables.counts(fitted, evidence),
         weighting=given.weighting,
@@ -139,6 +150,17 @@ def write_report(
     with atomic_write(path) as file:
         file.write(page.encode(errors="replace"))
     return verdict
+
+
+def _drift(
+    subject: Subject, X: Any, given: GivenRows, evidence: Evidence
+) -> list[tuple[Table, Finding]]:
+    """Nothing unless there are new rows, and the model keeps what they are set against."""
+    if evidence.new is None or subject.fitted.reference is None:
+        return []
+    counts = np.zeros(len(given.kept))
+    counts[given.kept] = given.data.cases * evidence.new
+    return [drift_part(watched(subject, X, counts).table())]
 
 
 def _template() -> jinja2.Template:

@@ -43,7 +43,8 @@ def notice(message: str) -> None:
 def task(title: str) -> Iterator[Update]:
     """Yields a function that takes the share done. A task inside another is not shown."""
     if not _may_display():
-        with _reporting_to(_ignore) if (outer := _outer.get()) else nullcontext():
+        outer = _outer.get()
+        with _if_on_display(_ignore):
             yield outer or _ignore
         return
     with _reporting_to(_ignore), (_bar if _on_terminal() else _lines)(title) as update:
@@ -65,7 +66,7 @@ def parts(title: str, n_parts: int) -> Iterator[Callable[[int], AbstractContextM
 
         @contextmanager
         def part(index: int) -> Iterator[None]:
-            with _reporting_to(partial(report, index)) if _outer.get() else nullcontext():
+            with _if_on_display(partial(report, index)):
                 yield
             report(index, 1)
 
@@ -74,6 +75,11 @@ def parts(title: str, n_parts: int) -> Iterator[Callable[[int], AbstractContextM
 
 def _may_display() -> bool:
     return bool(_shown.get()) and _outer.get() is None
+
+
+def _if_on_display(update: Update) -> AbstractContextManager[None]:
+    """The tasks inside report to `update`. With no task on display, they may show themselves."""
+    return _reporting_to(update) if _outer.get() else nullcontext()
 
 
 @contextmanager

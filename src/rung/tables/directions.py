@@ -1,14 +1,18 @@
 """The `monotone` option: which inputs may move the label only one way."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
 
-from rung.core.contradictions import Contradiction
+from rung.core.contradictions import Contradiction, contradictions
 from rung.errors import RungError, listed, no_such
+from rung.runtime.parallel import one_blas_thread
 from rung.tables.labels import Labels
 from rung.tables.schema import Schema
 from rung.tables.text import as_text
+from rung.tables.training import Training
+from rung.tables.weights import as_sampling_weights
 
 Monotone = Mapping[Any, int] | None
 
@@ -57,13 +61,26 @@ def _place(key: Any, schema: Schema) -> int:
     raise no_such("input for monotone called", key, schema.names)
 
 
-def contradiction_in_words(found: Contradiction, sign: int, schema: Schema, labels: Labels) -> str:
+def against_directions(monotone: Any, training: Training) -> tuple[str, ...]:
+    """A notice for each declared direction that the rows plainly contradict."""
+    schema, labels, data = training.schema, training.labels, training.data
+    if not (directions := directions_of(monotone, schema, labels)):
+        return ()
+    rows = replace(data, directions=directions)
+    if training.is_sample:
+        rows = replace(rows, weight=as_sampling_weights(rows.weight), sampling=True)
+    with one_blas_thread():
+        found = contradictions(rows)
+    return tuple(_in_words(each, directions[each.source], schema, labels) for each in found)
+
+
+def _in_words(found: Contradiction, sign: int, schema: Schema, labels: Labels) -> str:
     column = schema.columns[found.source]
     low, high = (column.in_words(value) for value in (found.low, found.high))
-    declared, seen = ("raise", "lowers") if sign > 0 else ("lower", "raises")
+    declared, seen = (listed([labels.values[end]]) for end in (-1, 0)[::sign])
     return (
-        f"The data contradict monotone for {column.name!r}. It may only {declared} the label "
-        f"(towards {listed([labels.values[-(sign > 0)]])}), but from {low} to {high} it plainly "
-        f"{seen} it, by {found.size:.1f} in log odds with the other inputs held. The model keeps "
-        "to the declared direction. Check the sign, and the labels' order."
+        f"The data contradict monotone for {column.name!r}. More of it may only move the label "
+        f"towards {declared}, but from {low} to {high} it plainly moves it towards {seen}, by "
+        f"{found.size:.1f} in log odds with the other inputs held. The model keeps to the declared "
+        "direction. Check the sign, and the labels' order."
     )

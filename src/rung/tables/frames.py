@@ -129,6 +129,16 @@ def frame_like(x: Any, columns: Mapping[str, Any], by_row: bool = True) -> Any:
     return nw.from_dict(plain, backend=frame.implementation).to_native()
 
 
+def joined_rows(first: Any, second: Any) -> Any:
+    """The rows of two tables of one kind, with the columns of the first."""
+    if isinstance(first, pd.DataFrame) and isinstance(second, pd.DataFrame):
+        return pd.concat([first, second.reindex(columns=first.columns)], ignore_index=True)
+    top, bottom = _foreign_frame(first), _foreign_frame(second)
+    if top is not None and bottom is not None:
+        return nw.concat([top, bottom.select(top.columns)]).to_native()
+    return np.concatenate([first, second])
+
+
 def summary_like(x: Any, table: pd.DataFrame) -> Any:
     """A `table` about `x`, as the kind of frame that `x` is."""
     return frame_like(x, {name: table[name].to_numpy() for name in table}, by_row=False)

@@ -22,7 +22,7 @@ class Origin:
     Of more than MOST_MARKS, only the lowest are kept. `repeats` is the share of cases that have a
     twin, and so how often a fresh case would match a training row by chance. `target`, `weight` and
     `group` are the names of those columns, and `written` says how a file wrote the first two.
-    `command` is set by the command line.
+    `command` and the name of the `time` column are set by the command line.
 
     `class_weight` is in the units of the fit, so for sampling weights it adds up to the effective
     size. `n_rows` and `n_groups` are 0 where they are not known.
@@ -41,6 +41,7 @@ class Origin:
     n_rows: int = 0
     n_groups: int = 0
     written: Mapping[str, Written] = field(default_factory=dict)
+    time: str | None = None
 
     @property
     def n_cases(self) -> float:

@@ -149,7 +149,8 @@ def scan(x: Any, y: Any, weight: Any, order: Order, weighting: Weighting = "auto
     )
     origin = origin_of(contents.marks, totals, y, weight, notices, kind, weights.n_rows)
     origin = origin.with_repeats_of(contents.unweighted)
-    training = Training(schema, labels, replace(sample, sampling=kind == "sampling"), origin)
+    sample = replace(sample, sampling=kind == "sampling")
+    training = Training(schema, labels, sample, origin, is_sample=not whole)
     return Scanned(partitions, encode, training, summaries, whole)
 
 

@@ -194,6 +194,14 @@ class Schema:
             column.warn_if_unlike_training(values, x[:, i])
         return x
 
+    def new_categories(self, table: Table, x: np.ndarray) -> np.ndarray:
+        """(row, input): which values are missing in `x`, the encoded `table`, for being new."""
+        new = np.isnan(x) & [column.kind == "category" for column in self.columns]
+        matched = self.matched(table, "the model")
+        for source in np.flatnonzero(new.any(axis=0)):
+            new[:, source] &= matched[source].notna().to_numpy()
+        return new
+
     def _warn_if_matched_by_place(self, table: Table, model: str) -> None:
         """Each message opens with scikit-learn's words, which users' filters may match."""
         if self.named and table.names is None:

@@ -27,10 +27,13 @@ from rung.tables.weights import (
 
 @dataclass(frozen=True)
 class Training:
+    """If it `is_sample`, `data` has only some rows of a larger table, weighted to stand for it."""
+
     schema: Schema
     labels: Labels
     data: Data
     origin: Origin
+    is_sample: bool = False
 
 
 @dataclass(frozen=True)

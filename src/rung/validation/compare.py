@@ -1,20 +1,22 @@
 """Cross-validated scores of several models."""
 
-import time
+from time import monotonic
 from typing import Any
 
 import pandas as pd
+from sklearn.base import clone
 
-from rung.errors import ConvergenceWarning, warn
+from rung.errors import ConvergenceWarning, RungError, warn
 from rung.estimators import options
-from rung.estimators.base import model_of
+from rung.estimators.base import Classifier, model_of
 from rung.estimators.stack import CATALOGUE
 from rung.helptext import documented
 from rung.runtime.progress import shown
 from rung.tables.costs import Costs, cost_matrix
-from rung.tables.frames import summary_like
+from rung.tables.directions import Monotone
+from rung.tables.frames import summary_like, warn_if_out_of_step
 from rung.tables.labels import Order
-from rung.validation.folds import cross_predict, make_folds, rows_to_score
+from rung.validation.folds import cross_predict, forward_folds, make_folds, rows_to_score
 
 BASELINE = "baseline"
 _MOST_SVM_ROWS = 10_000
@@ -29,9 +31,11 @@ def compare(
     models: Any = "auto",
     cv: int = 5,
     groups: Any = None,
+    time: Any = None,
     sample_weight: Any = None,
     weighting: str = "auto",
     costs: Costs = None,
+    monotone: Monotone = None,
     unordered: bool = False,
     random_state: options.Seed = 0,
     n_jobs: int | None = None,
@@ -39,8 +43,8 @@ def compare(
 ) -> Any:
     """Cross-validated scores of several models, best first, beside the majority-class baseline.
 
-    Folds are shuffled and stratified. They split a count of 2 as they would two rows, and keep a
-    row with a sampling weight whole.
+    Without `time`, folds are shuffled and stratified. They split a count of 2 as they would two
+    rows, and keep a row with a sampling weight whole.
 
     Parameters
     ----------
@@ -54,9 +58,12 @@ def compare(
     cv : int, default=5
         The number of folds.
     $groups
+    $time
     $sample_weight
     $weighting
     $costs
+    monotone : dict, default=None
+        Given to every model, as in `OrdinalStack`. "auto" is then the models that can keep to it.
     unordered : bool, default=False
         Whether the labels have no order. Text labels need this or `order`.
     random_state : int, Generator or RandomState, default=0
@@ -80,27 +87,44 @@ def compare(
     n_jobs = options.jobs(n_jobs)
     progress = options.progress(progress)
     ordered = not unordered
+    warn_if_out_of_step(X, time=time)
     schema, labels, given = rows_to_score(X, y, sample_weight, order, ordered, groups, weighting)
     prices = None if costs is None else cost_matrix(costs, labels)
-    folds = make_folds(rng, given, options.whole("cv", cv, 2, 1000))
+    n_folds = options.whole("cv", cv, 2, 1000)
+    folds = make_folds(rng, given, n_folds) if time is None else forward_folds(given, time, n_folds)
     del given  # The folds have their own copy of the rows.
     if options.is_auto(models):
         svm = ["svm"] if len(folds.data.y) <= _MOST_SVM_ROWS else []
-        models = ["stack", "mars", *(["gp", *svm, "hme"] if ordered else []), "linear"]
+        models = [
+            "stack",
+            "mars",
+            *(["gp", *svm, "hme"] if ordered and not monotone else []),
+            "linear",
+        ]
     # All options are checked before any long work.
     named = {
-        name: model_of(each, labels, schema, own=False)
+        name: model_of(_with_monotone(name, each, monotone), labels, schema, own=False)
         for name, each in CATALOGUE.resolve(models, ordered).items()
     }
     rows = [{"model": BASELINE, **folds.baseline().scores(ordered, prices), "seconds": 0.0}]
     for name, model in named.items():
-        start = time.monotonic()
+        start = monotonic()
         with shown(progress):
             cases, converged = cross_predict(rng, name, model, folds, ordered, n_jobs)
         if not converged:
             message = f"{name} did not converge on every fold; a longer run might score better."
             warn(message, ConvergenceWarning)
-        seconds = time.monotonic() - start
+        seconds = monotonic() - start
         rows.append({"model": name, **cases.scores(ordered, prices), "seconds": seconds})
     table = pd.DataFrame(rows).sort_values("log_loss", kind="stable", ignore_index=True)
     return summary_like(X, table)
+
+
+def _with_monotone(name: str, model: Classifier, monotone: Monotone) -> Classifier:
+    if not monotone:
+        return model
+    if "monotone" not in model.get_params(deep=False):
+        raise RungError(
+            f"The model {name!r} cannot keep to monotone. 'stack', 'mars' and 'linear' can."
+        )
+    return clone(model).set_params(monotone=monotone)

@@ -11,7 +11,7 @@ from rung.core.data import Data, effective_size, mean_and_error
 from rung.core.folds import deal_folds
 from rung.core.model import Model
 from rung.core.summaries import mean_proba
-from rung.errors import warn
+from rung.errors import RungError, warn
 from rung.estimators import options
 from rung.estimators.sizing import check_memory
 from rung.runtime import cluster, parallel
@@ -19,6 +19,7 @@ from rung.tables.frames import as_table, warn_if_out_of_step
 from rung.tables.labels import Labels, Order
 from rung.tables.schema import Schema
 from rung.tables.suspects import numbers_held_as_text
+from rung.tables.times import time_order
 from rung.tables.training import GivenRows, learn_rows
 
 
@@ -74,10 +75,18 @@ class Cases:
 
 
 class Folds(NamedTuple):
-    """`held` is (fold, row): how much of each row of `data` each fold holds out."""
+    """`held` is (fold, row): how much of each row of `data` each fold holds out.
+
+    A fold is fitted on all the rest, unless `earlier` gives the weights to fit it on.
+    """
 
     data: Data
     held: np.ndarray
+    earlier: np.ndarray | None = None
+
+    def training(self, fold: int) -> Data:
+        rest = self.data.weight - self.held[fold] if self.earlier is None else self.earlier[fold]
+        return self.data.reweighted(rest)
 
     def cases(self, probas: list[np.ndarray]) -> Cases:
         fold, row = np.nonzero(self.held)
@@ -88,10 +97,7 @@ class Folds(NamedTuple):
 
     def baseline(self) -> Cases:
         """The training rows' class frequencies, which make it predict the majority class."""
-        counts = [
-            np.bincount(self.data.y, self.data.weight - h, self.data.n_classes) + 0.5
-            for h in self.held
-        ]
+        counts = [self.training(fold).class_weight + 0.5 for fold in range(len(self.held))]
         sizes = np.count_nonzero(self.held, axis=1)
         return self.cases(
             [np.tile(c / c.sum(), (n, 1)) for c, n in zip(counts, sizes, strict=True)]
@@ -116,6 +122,26 @@ def make_folds(rng: np.random.Generator, rows: GivenRows, n_folds: int) -> Folds
     return Folds(data, deal_folds(rng, data, n_folds))
 
 
+def forward_folds(rows: GivenRows, time: Any, n_folds: int) -> Folds:
+    """Periods of about equal weight, in which equal times stay together. The first is not scored.
+
+    There are fewer folds if there are too few distinct times.
+    """
+    moment = np.unique(time_order(time, rows.kept), return_inverse=True)[1]
+    ends = np.cumsum(np.bincount(moment, rows.data.weight))[:-1] / rows.data.weight.sum()
+    if not len(ends):
+        raise RungError("All rows have the same time, so none is earlier. Check the time column.")
+    cuts = np.arange(len(ends))
+    if len(ends) > n_folds:
+        wanted = np.arange(1, n_folds + 1) / (n_folds + 1)
+        cuts = np.unique([np.abs(ends - share).argmin() for share in wanted])
+    data = rows.data.merged()
+    by_period = np.zeros((len(cuts) + 1, len(data.y)))
+    places = (np.searchsorted(cuts, moment), rows.data.places_when_merged())
+    np.add.at(by_period, places, rows.data.weight)
+    return Folds(data, by_period[1:], np.cumsum(by_period, axis=0)[:-1])
+
+
 def cross_predict(
     rng: np.random.Generator,
     name: str,
@@ -128,17 +154,18 @@ def cross_predict(
     n_folds = len(folds.held)
     check_memory(name, model, folds.data, ordered, min(parallel.n_threads(n_jobs), n_folds))
     threads_each = 1 if n_folds > 1 else n_jobs
-    one_fold = partial(_one_fold, model.with_threads(threads_each), folds.data, threads_each)
-    tasks = list(zip(folds.held, rng.spawn(n_folds), strict=True))
+    one_fold = partial(_one_fold, model.with_threads(threads_each), folds, threads_each)
+    tasks = list(enumerate(rng.spawn(n_folds)))
     results = cluster.spread(one_fold, tasks, n_jobs, f"Cross-validating {name}")
     return folds.cases([p for p, _ in results]), all(converged for _, converged in results)
 
 
 def _one_fold(
-    model: Model, data: Data, n_jobs: int | None, task: tuple[np.ndarray, np.random.Generator]
+    model: Model, folds: Folds, n_jobs: int | None, task: tuple[int, np.random.Generator]
 ) -> tuple[np.ndarray, bool]:
-    held, rng = task
-    fit = model.fit(rng, data.reweighted(data.weight - held).merged())
+    fold, rng = task
+    fit = model.fit(rng, folds.training(fold).merged())
     if fit.diagnostics.interrupted:
         raise KeyboardInterrupt
-    return mean_proba(fit.posterior, data.x[held > 0], n_jobs), fit.diagnostics.converged
+    x = folds.data.x[folds.held[fold] > 0]
+    return mean_proba(fit.posterior, x, n_jobs), fit.diagnostics.converged

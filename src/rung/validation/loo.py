@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from rung.core.data import mean_and_error
+from rung.core.refits import checked_loo
 from rung.errors import ConvergenceWarning, RungError, warn
 from rung.estimators import options
 from rung.estimators.base import Classifier, is_ordinal, model_of, order_of
 from rung.estimators.sizing import check_memory
 from rung.helptext import documented
-from rung.models.stack.scores import checked_loo
 from rung.runtime import parallel
 from rung.runtime.progress import shown
 from rung.validation.folds import rows_to_score

@@ -107,7 +107,9 @@ def _mode_inside(
             return Expansion(-np.inf, np.zeros(len(point)), np.zeros(root.shape))
         slope = np.zeros(len(point))
         slope[held] = 1 / point[held]
-        return sums(point).plus(Expansion(-np.log(abs(slope[held])).sum(), slope, np.diag(slope**2)))
+        return sums(point).plus(
+            Expansion(-np.log(abs(slope[held])).sum(), slope, np.diag(slope**2))
+        )
 
     start, sd = mode.copy(), np.linalg.norm(root[held], axis=1)
     z = sign[held] * mode[held] / sd

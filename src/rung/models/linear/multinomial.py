@@ -12,7 +12,7 @@ from rung.core.laplace import fit_at_scale, weak_prior
 from rung.core.links import LOGIT
 from rung.core.model import Fit, Model
 from rung.core.parts import Coefficients, Pair
-from rung.core.posterior import Drawer, Posterior, sampled_loo, with_watched_draws
+from rung.core.posterior import Drawer, Posterior, portion_of, sampled_loo, with_watched_draws
 from rung.core.soundness import check_array, check_range
 from rung.models.linear.changes import changes_of, reference_row
 from rung.models.linear.checking import checked
@@ -68,6 +68,10 @@ class MultinomialPosterior(Posterior):
             return np.exp(log_p).transpose(0, 2, 1)[None]
 
         return draws
+
+    def portion(self, index: int, n_portions: int) -> "MultinomialPosterior":
+        points = self._points(_DRAWS_FOR_MEAN)
+        return replace(self, sampled=points[portion_of(len(points), index, n_portions)])
 
     def check(self, n_levels: np.ndarray, n_classes: int) -> None:
         self.features.check(n_levels)

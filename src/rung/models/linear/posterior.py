@@ -10,7 +10,7 @@ from rung.core.features import Features
 from rung.core.links import Link
 from rung.core.newton import cholesky
 from rung.core.parts import Coefficients, Pair
-from rung.core.posterior import Drawer, Posterior
+from rung.core.posterior import Drawer, Posterior, portion_of
 from rung.core.soundness import LARGE, check_array, check_range, check_rising
 from rung.models.linear.changes import changes_of, reference_row
 
@@ -76,6 +76,9 @@ class LinearPosterior(Posterior):
         draws[:, : self.n_cuts].sort(axis=1)
         return replace(self, root=root, sampled=draws)
 
+    def portion(self, index: int, n_portions: int) -> "LinearPosterior":
+        return replace(self, sampled=self.sampled[portion_of(N_DRAWS, index, n_portions)])
+
     def latent_link(self) -> Link:
         return self.link
 
@@ -124,7 +127,7 @@ class LinearPosterior(Posterior):
         """(row, cut): the mean over the draws of the cumulative probabilities."""
         slopes, cuts = self._drawn_parameters()
         below = np.empty((len(phi), self.n_cuts))
-        for part in blocks(len(phi), N_DRAWS, cells=2**16):
+        for part in blocks(len(phi), len(cuts), cells=2**16):
             score = phi[part] @ slopes.T
             for index, cut in enumerate(cuts.T):
                 below[part, index] = self.link.cdf(cut - score).mean(axis=1)

@@ -9,10 +9,10 @@ import numpy as np
 from rung.core.data import blocks
 from rung.core.links import LOGIT, PROBIT, Link
 from rung.core.parts import Terms
-from rung.core.posterior import Drawer, Posterior
+from rung.core.posterior import Drawer, Posterior, portion_of
 from rung.core.soundness import check_array, check_range, check_rising, check_shape, require
 from rung.models.mars import state
-from rung.models.mars.draws import Draws
+from rung.models.mars.draws import Draws, pool
 from rung.models.mars.inputs import Category, Input, transform
 from rung.models.mars.summary import term_kinds
 from rung.models.mars.workspace import aligned
@@ -55,6 +55,10 @@ class MarsPosterior(Posterior):
             return flat.reshape(*self.shape, len(x), self.n_classes)
 
         return draws
+
+    def portion(self, index: int, n_portions: int) -> "MarsPosterior":
+        some = self.stored.take(portion_of(len(self.stored), index, n_portions))
+        return replace(self, stored=pool([some]), n_chains=1)
 
     def latent_link(self) -> Link:
         return PROBIT if self.family == state.ORDINAL_PROBIT else LOGIT

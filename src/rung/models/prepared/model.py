@@ -1,6 +1,6 @@
 """Fitting any model with many categories pooled, and unseen levels given a share."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Self
@@ -8,12 +8,15 @@ from typing import Self
 import numpy as np
 
 from rung.core.data import Data
-from rung.core.features import MAX_LEVELS, learn_features
+from rung.core.features import MAX_LEVELS, Summary, learn_features
 from rung.core.folds import deal_folds
 from rung.core.loo import Loo
 from rung.core.model import Fit, Model, Partitioned
+from rung.core.newton import Expansion
+from rung.core.refits import scores_by_importance, scores_for_sets
 from rung.models.prepared.level_effects import LevelEffects
 from rung.models.prepared.pooled import (
+    MonotonePooledPosterior,
     PooledInput,
     PooledPosterior,
     codes_of,
@@ -39,11 +42,13 @@ class PreparedModel(Model):
 
     def fit(self, rng: np.random.Generator, data: Data) -> Fit:
         data = replace(data, directions=self.directions)
-        fit = self._fit_pooled(rng, data) if _pooled_sources(data) else self.model.fit(rng, data)
+        fit = self._fit_pooled(rng, data) if _pooled_sources(data) else self._fit(rng, data)
         return self._with_unseen_levels(fit, data)
 
     def fit_partitions(self, rng: np.random.Generator, table: Partitioned) -> Fit:
-        return self._with_unseen_levels(self.model.fit_partitions(rng, table), table.sample)
+        fit = self.model.fit_partitions(rng, _Directed(table, self.directions))
+        left_out = partial(scores_by_importance, fit.posterior, table.sample)
+        return self._with_unseen_levels(replace(fit, left_out=left_out), table.sample)
 
     def memory(self, data: Data) -> float:
         if not (sources := _pooled_sources(data)):
@@ -63,6 +68,10 @@ class PreparedModel(Model):
 
     def keeping_fewer_draws(self) -> Self:
         return replace(self, model=self.model.keeping_fewer_draws())
+
+    def _fit(self, rng: np.random.Generator, data: Data) -> Fit:
+        fit = self.model.fit(rng, data)
+        return replace(fit, left_out=partial(scores_for_sets, data, fit, self.model))
 
     def _with_unseen_levels(self, fit: Fit, data: Data) -> Fit:
         return with_unseen_levels(fit, data) if self.ordered else fit
@@ -86,10 +95,21 @@ class PreparedModel(Model):
             weight=held[fold, row],
             n_levels=levels_with_effects(data.n_levels, sources, n_scores),
         )
-        fit = self.model.fit(rng, pieces.merged())
-        posterior = PooledPosterior(fit.posterior, inputs, len(data.n_levels), data.n_classes)
+        fit = self._fit(rng, pieces.merged())
+        kind = MonotonePooledPosterior if data.directions else PooledPosterior
+        posterior = kind(fit.posterior, inputs, len(data.n_levels), data.n_classes)
         loo = None if fit.loo is None else partial(_loo_of_rows, fit, pieces, row)
         return replace(fit, posterior=posterior, loo=loo)
+
+
+class _Directed:
+    """A partitioned table whose sample has `directions`."""
+
+    def __init__(self, table: Partitioned, directions: Mapping[int, int]) -> None:
+        self.sample = replace(table.sample, directions=directions)
+        self.sample_is_whole = table.sample_is_whole
+        self.summaries: list[Summary] = table.summaries
+        self.summed: Callable[[Callable[[Data], list[Expansion]]], list[Expansion]] = table.summed
 
 
 def with_unseen_levels(fit: Fit, data: Data) -> Fit:

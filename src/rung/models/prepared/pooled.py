@@ -80,9 +80,13 @@ class PooledPosterior(Wrapper):
                 noise[:, :, (codes + 97 * each.source) % _N_STREAMS] * each.sd[codes]
                 for each, codes in zip(self.inputs, self._codes(x), strict=True)
             ]
-            return _shifted(draw(x), np.sum(shifts, axis=0))
+            return self._spread(draw(x), np.sum(shifts, axis=0))
 
         return draws
+
+    def _spread(self, draws: np.ndarray, shift: np.ndarray) -> np.ndarray:
+        """Shifts the draws, and keeps each row's mean."""
+        return with_mean(_shifted(draws, shift), draws.mean(axis=(0, 1)), n_rounds=4)
 
     def check(self, n_levels: np.ndarray, n_classes: int) -> None:
         sources = [each.source for each in self.inputs]
@@ -161,11 +165,16 @@ class PooledPosterior(Wrapper):
         return with_effects(x, [each.source for each in self.inputs], effects)
 
 
+class MonotonePooledPosterior(PooledPosterior):
+    """Scaling a row's draws back to their mean could undo a direction, so they stay as shifted."""
+
+    def _spread(self, draws: np.ndarray, shift: np.ndarray) -> np.ndarray:
+        return _shifted(draws, shift)
+
+
 def _shifted(draws: np.ndarray, shift: np.ndarray) -> np.ndarray:
-    """Adds `shift` to the log odds of (chain, draw, row, class), and keeps each row's mean."""
+    """Adds `shift` to the log odds of (chain, draw, row, class)."""
     if shift.shape[-1] == 1:
         below = np.minimum(np.cumsum(draws[..., :-1], axis=-1), 1)
-        out = level_proba(expit(logit(below) - shift))
-    else:
-        out = softmax(np.log(np.maximum(draws, 1e-300)) + shift, axis=-1)
-    return with_mean(out, draws.mean(axis=(0, 1)), n_rounds=4)
+        return level_proba(expit(logit(below) - shift))
+    return softmax(np.log(np.maximum(draws, 1e-300)) + shift, axis=-1)

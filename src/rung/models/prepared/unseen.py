@@ -32,6 +32,9 @@ class UnseenLevels(Wrapper):
         nearest, counts = self._sharing()
         shares = np.random.default_rng(0).gamma(counts, size=(prod(self.shape), *counts.shape))
         shares /= shares.sum(axis=2, keepdims=True)
+        # A higher seen level must not pass on more to the low levels than a lower one does.
+        below = -np.sort(-np.cumsum(shares, axis=2), axis=1)
+        shares = np.maximum(np.diff(below, prepend=0), 0)
         draw, by_draw = self.inner.drawer(), shares.reshape(*self.shape, *counts.shape)
         return lambda x: np.maximum(draw(x) @ nearest @ by_draw, 1e-16)
 

@@ -1,6 +1,6 @@
 """A posterior that changes only what goes into another, or what comes out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rung.core.links import Link
 from rung.core.parts import Coefficients, Node, Pair, Standing, Terms
@@ -18,6 +18,9 @@ class Wrapper(Posterior):
     @property
     def shape(self) -> tuple[int, int]:
         return self.inner.shape
+
+    def portion(self, index: int, n_portions: int) -> Posterior:
+        return replace(self, inner=self.inner.portion(index, n_portions))
 
     def unwrapped(self) -> Posterior:
         return self.inner.unwrapped()

@@ -9,12 +9,10 @@ import numpy as np
 from rung.core.data import Data
 from rung.core.loo import Loo
 from rung.core.model import Fit, Model
+from rung.core.refits import REFIT_EFFORT, checked_loo
 from rung.errors import RungError
-from rung.models.stack.scores import checked_loo
 from rung.runtime import cluster, deadline, parallel
 
-# K-fold refits give only mean probabilities, which need far less sampling than intervals do.
-_REFIT_EFFORT = 0.1
 # Of a member's time, the rest is for its left-out scores.
 _FITTING_SHARE = 0.65
 
@@ -68,8 +66,8 @@ def fitted(member: Model, rng: np.random.Generator, data: Data) -> Fit:
 def scored_on_every_row(data: Data, member: Model, rng: np.random.Generator) -> Entry:
     with deadline.share(_FITTING_SHARE):
         fit = fitted(member, rng, data)
-    loo = checked_loo(rng, data, fit, member.quicker(_REFIT_EFFORT))
-    return Entry(replace(fit, loo=None), loo)
+    loo = checked_loo(rng, data, fit, member.quicker(REFIT_EFFORT))
+    return Entry(Fit(fit.posterior, fit.diagnostics), loo)
 
 
 def enter(

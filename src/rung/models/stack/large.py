@@ -8,6 +8,7 @@ import numpy as np
 from rung.core.data import Data, mean_and_error
 from rung.core.folds import subsample
 from rung.core.loo import Loo
+from rung.core.model import Fit
 from rung.core.summaries import mean_proba
 from rung.models.stack.entries import Entry, Results, enter, fitted
 from rung.models.stack.members import Member, cheapest_first
@@ -84,7 +85,8 @@ class _Split:
         method = f"{len(y):,} held-out rows, after a fit to {len(rows.y):,}"
         loo = Loo(np.log(np.maximum(p, 1e-300)), np.ones(len(y), dtype=bool), method)
         pace = len(rows.y) / max(deadline.CLOCK.now() - start, 1e-6)
-        return _Timed(replace(fit, loo=None), loo, fewer_rows=n_rows < wanted, rows_a_second=pace)
+        plain = Fit(fit.posterior, fit.diagnostics)
+        return _Timed(plain, loo, fewer_rows=n_rows < wanted, rows_a_second=pace)
 
     def loss(self, entry: Entry) -> float:
         return mean_and_error(-entry.loo.log_score, self.held.weight)[0]

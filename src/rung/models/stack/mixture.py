@@ -1,6 +1,7 @@
 """Weighing the members of a stack."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -10,6 +11,7 @@ from rung.core.folds import deal_folds
 from rung.core.loo import Loo
 from rung.core.model import Fit
 from rung.core.parts import Standing
+from rung.core.sets import LeftOutScores
 from rung.models.stack.entries import Entry, Results
 from rung.models.stack.members import Member
 from rung.models.stack.posterior import StackPosterior
@@ -71,11 +73,10 @@ def mixed(
     posterior = StackPosterior(standings, posteriors, rng.permutation(source).reshape(SHAPE))
     with one_blas_thread():
         verdict = verdict_on(rng, data, posterior, results)
-    if scored is not data:
-        return Fit(posterior, verdict)
     reliable = np.all([entry.loo.reliable for entry in used.values()], axis=0)
-    loo = partial(_mixed_loo, data, log_scores, credit, reliable)
-    return Fit(posterior, verdict, loo, leaves_groups_out=True)
+    loo = partial(_mixed_loo, scored, log_scores, credit, reliable)
+    fit = Fit(posterior, verdict, left_out=lambda: LeftOutScores.of(scored, loo().log_score))
+    return replace(fit, loo=loo, leaves_groups_out=True) if scored is data else fit
 
 
 def _mixed_loo(data: Data, log_scores: np.ndarray, credit: np.ndarray, reliable: np.ndarray) -> Loo:

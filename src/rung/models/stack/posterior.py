@@ -1,6 +1,6 @@
 """A mixture of posteriors."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -42,6 +42,9 @@ class StackPosterior(Posterior):
             return ordered.reshape(*self.shape, *ordered.shape[1:])
 
         return draws
+
+    def portion(self, index: int, n_portions: int) -> "StackPosterior":
+        return replace(self, members=tuple(m.portion(index, n_portions) for m in self.members))
 
     def check(self, n_levels: np.ndarray, n_classes: int) -> None:
         weights = np.array(self._weights)

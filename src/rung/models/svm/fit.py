@@ -1,11 +1,12 @@
 """Tuning a ranking SVM by cross-validation, and calibrating its scores."""
 
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from rung.core.cumulative import cumulative_sums, first_cuts, with_unseen_levels
+from rung.core.cumulative import cumulative_sums, first_cuts, interval, with_unseen_levels
 from rung.core.data import Data
 from rung.core.diagnostics import optimised
 from rung.core.features import learn_features
@@ -13,6 +14,7 @@ from rung.core.folds import deal_folds, subsample
 from rung.core.links import LOGIT
 from rung.core.model import Fit
 from rung.core.newton import find_mode
+from rung.core.sets import LeftOutScores
 from rung.models.svm.machine import Machine
 from rung.models.svm.posterior import SVMPredictor
 from rung.models.svm.settings import COSTS, GAMMAS, MOST_TUNING_ROWS, SVMSettings
@@ -22,12 +24,16 @@ _MOST_TUNING_SCANS = 3000
 
 
 class Trial(NamedTuple):
-    """A setting, and the calibration of its held-out scores: cut points, then the slope."""
+    """A setting, and the calibration of its held-out scores: cut points, then the slope.
+
+    `left_out` has the probabilities that those give.
+    """
 
     loss: float
     cost: float
     gamma: float
     calibration: np.ndarray
+    left_out: LeftOutScores
 
 
 def fit_svm(rng: np.random.Generator, data: Data, settings: SVMSettings) -> Fit:
@@ -52,7 +58,8 @@ def fit_svm(rng: np.random.Generator, data: Data, settings: SVMSettings) -> Fit:
     predictor = SVMPredictor(
         features, x[used], coef[used], gamma, cost, thresholds, calibration[:-1], calibration[-1]
     )
-    return Fit(predictor, optimised(converged, "the widest margins", tuple(notes)))
+    verdict = optimised(converged, "the widest margins", tuple(notes))
+    return Fit(predictor, verdict, left_out=(lambda: best.left_out) if best else None)
 
 
 def _total_variance(x: np.ndarray, weight: np.ndarray) -> float:
@@ -84,15 +91,17 @@ def _try_costs(
         kept = data.weight > held
         weight = (data.weight - held)[kept]
         machines.append(Machine(x[kept], data.y[kept], weight, settings.method, gamma))
-    y = np.concatenate([data.y[held > 0] for held in folds])
-    weight = np.concatenate([held[held > 0] for held in folds])
+    fold, row = np.nonzero(folds)
+    pieces = replace(data.take(row), weight=np.array(folds)[fold, row])
     trials: list[Trial] = []
     for cost in [settings.cost] if settings.cost else COSTS:
         deadline.check()
         solved = [machine.solve(cost, _MOST_TUNING_SCANS) for machine in machines]
         parts = [m.centred_scores(x[held > 0]) for m, held in zip(machines, folds, strict=True)]
-        loss, calibration = _calibrate(np.concatenate(parts), y, weight, data.n_classes)
-        trials.append(Trial(loss, cost, float(gamma), calibration))
+        score = np.concatenate(parts)
+        loss, calibration = _calibrate(score, pieces.y, pieces.weight, data.n_classes)
+        own = interval(LOGIT, calibration[:-1], pieces.y, calibration[-1] * score).log_mass
+        trials.append(Trial(loss, cost, float(gamma), calibration, LeftOutScores.of(pieces, own)))
         best = min(trials, key=lambda trial: trial.loss)
         if not all(solved) or (cost >= 10 and cost > 5 * best.cost):
             break

@@ -1,7 +1,7 @@
 """Fitted gates. Each gives the probability that a row goes right."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import expit, log_expit
@@ -26,6 +26,10 @@ class GatePosterior(ABC):
     @abstractmethod
     def check(self, n_levels: np.ndarray, width: int | None, n_draws: int) -> None:
         """Raises `Unsound` unless it fits a tree of `n_draws`. `width` is from `Basis.check`."""
+
+    def portion(self, index: int, n_portions: int) -> "GatePosterior":
+        """As `Posterior.portion`."""
+        return self
 
     def describe_terms(self) -> list[Terms]:
         return []
@@ -119,6 +123,9 @@ class BinaryPosterior(GatePosterior):
         require(width is None, "a gate does not match the tree's features")
         require(self.n_tree_draws == n_draws, "a gate's draws do not match the tree's")
         self.posterior.check(n_levels, 2)
+
+    def portion(self, index: int, n_portions: int) -> GatePosterior:
+        return replace(self, posterior=self.posterior.portion(index, n_portions))
 
     def describe_terms(self) -> list[Terms]:
         return self.posterior.describe_terms()

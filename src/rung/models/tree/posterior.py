@@ -64,6 +64,9 @@ class TreePosterior(Posterior):
 
         return draws
 
+    def portion(self, index: int, n_portions: int) -> "TreePosterior":
+        return replace(self, gates=tuple(gate.portion(index, n_portions) for gate in self.gates))
+
     def describe_tree(self) -> dict[Node, float]:
         share = dict(zip(self._nodes(), self.share.tolist(), strict=True))
         best, _ = weigh({node: np.log(value) for node, value in share.items()}, best=True)

@@ -20,7 +20,16 @@ from rung.models.mars.problem import Problem
 from rung.models.mars.recording import end_sweep, has_room
 from rung.models.mars.samplers.base import Sampler
 from rung.models.mars.state import SWEEPS, Point, Prior, Record, Rows, Setup, State
-from rung.models.mars.terms import BIRTH, CHANGES, DEATH, REPLACE, below, draw_term, holds_its_sign, move_term
+from rung.models.mars.terms import (
+    BIRTH,
+    CHANGES,
+    DEATH,
+    REPLACE,
+    below,
+    draw_term,
+    holds_its_sign,
+    move_term,
+)
 from rung.runtime.compiled import compiled, inner
 
 _UPDATE = REPLACE + 1
@@ -212,7 +221,9 @@ def _pick_others(rng: Generator, k: int, old: int, slots: np.ndarray) -> int:
 
 
 @inner
-def _log_prior_ratio(prior: Prior, state: State, block: int, slot: int, new: float, old: float) -> float:
+def _log_prior_ratio(
+    prior: Prior, state: State, block: int, slot: int, new: float, old: float
+) -> float:
     if slot < prior.n_fixed:
         return fixed_precision(prior, state, slot) * (old * old - new * new) / 2
     if new * old < 0 and holds_its_sign(prior, state.factors[block, slot]):

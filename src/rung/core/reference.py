@@ -1,0 +1,65 @@
+"""What a model keeps of its training rows, to explain, calibrate and watch later predictions."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from rung.core.background import typical_rows
+from rung.core.data import Data, effective_size
+from rung.core.folds import representative
+from rung.core.posterior import Posterior
+from rung.core.sets import LeftOutScores
+from rung.core.soundness import require
+from rung.core.stability import Profile
+from rung.runtime.parallel import one_blas_thread
+
+N_BACKGROUND = 32
+_PREDICTED_ROWS, _PROFILED_CELLS, _FEWEST_PROFILED = 1000, 2_000_000, 2000
+
+
+@dataclass(frozen=True)
+class Reference:
+    """`background` has some encoded training rows. A fit that was cut short lacks `left_out`."""
+
+    background: np.ndarray
+    profile: Profile
+    left_out: LeftOutScores | None
+
+    @classmethod
+    def of(
+        cls, data: Data, is_sample: bool, posterior: Posterior, left_out: LeftOutScores | None
+    ) -> "Reference":
+        """If `data` `is_sample`, its weights say how many rows of a larger table each stands for.
+
+        The background stands for the population. The profile is of the cases, as a new file is.
+        """
+        cases = replace(data, weight=data.weight if is_sample else data.cases, sampling=False)
+        n_units = effective_size(cases.weight, np.arange(len(data.y)) if is_sample else None)
+        with one_blas_thread():
+            pool = few = representative(data, _PREDICTED_ROWS)
+            p = p_few = posterior.proba(pool.x)
+            if data.sampling:
+                few = representative(cases, _PREDICTED_ROWS)
+                p_few = posterior.proba(few.x)
+            profile = _profile(cases, np.average(p_few, axis=0, weights=few.weight), n_units)
+            background = typical_rows(pool.x, pool.weight, p, profile.bins, N_BACKGROUND)
+        return cls(background, profile, left_out)
+
+    def check(self, n_levels: np.ndarray, n_classes: int) -> None:
+        """The background goes to kernels, which trust the codes of categories."""
+        rows = self.background
+        require(len(rows) > 0 and rows.shape[1] == len(n_levels), "the background's shape is wrong")
+        require(not np.isinf(rows).any(), "a background value is infinite")
+        codes, most = np.nan_to_num(rows[:, n_levels > 0]), n_levels[n_levels > 0]
+        known = (codes >= 0) & (codes < most) & (codes % 1 == 0)
+        require(known.all(), "a background row has no such category")
+        self.profile.check(n_levels, n_classes)
+        if self.left_out is not None:
+            self.left_out.check()
+
+
+def _profile(cases: Data, predicted: np.ndarray, n_units: float) -> Profile:
+    """Of a large table, it takes a sample."""
+    rows = representative(cases, max(_PROFILED_CELLS // cases.x.shape[1], _FEWEST_PROFILED))
+    group_size = cases.weight.sum() / effective_size(cases.weight, cases.group)
+    return Profile.of(rows, predicted, min(n_units / group_size, rows.weight.sum()), group_size)

@@ -1,0 +1,64 @@
+"""Prediction sets, calibrated on left-out scores (Sadinle, Lei and Wasserman, 2019).
+
+A set holds each label whose probability reaches a threshold. That is as high as it can be while the
+true labels of enough left-out cases would have reached it.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rung.core.data import Data, effective_size
+from rung.core.soundness import POSITIVE, check_array, check_range, check_rising, require
+
+_MOST_POINTS = 1000
+
+
+@dataclass(frozen=True)
+class LeftOutScores:
+    """Rising probabilities of left-out true labels, and the share of the weight `below` each.
+
+    `n_units` is how many independent cases or groups they are worth.
+    """
+
+    proba: np.ndarray
+    below: np.ndarray
+    n_units: float
+
+    @classmethod
+    def of(cls, rows: Data, log_score: np.ndarray) -> "LeftOutScores":
+        proba, which = np.unique(np.minimum(np.exp(log_score), 1), return_inverse=True)
+        mass = np.bincount(which, rows.weight) / rows.weight.sum()
+        below = np.append(0, np.cumsum(mass)[:-1])
+        # Points are dense in the low tail. Leaving one out can only lower a threshold.
+        kept = np.unique(np.linspace(0, 1, _MOST_POINTS) ** 2 * (len(proba) - 1) // 1).astype(int)
+        kept = kept if len(proba) > _MOST_POINTS else np.arange(len(proba))
+        return cls(proba[kept], below[kept], effective_size(rows.weight, rows.clusters))
+
+    def or_lower(self, other: "LeftOutScores") -> "LeftOutScores":
+        """Scores whose thresholds are low enough for both."""
+        proba = np.union1d(self.proba, other.proba)
+        below = [np.append(s.below, 1)[np.searchsorted(s.proba, proba)] for s in (self, other)]
+        return LeftOutScores(proba, np.maximum(*below), min(self.n_units, other.n_units))
+
+    def threshold(self, coverage: float) -> float:
+        """The new case counts as one more unit, which may be missed. So few units give 0."""
+        allowed = ((1 - coverage) * (self.n_units + 1) - 1) / self.n_units
+        return float(np.append(0, self.proba)[np.searchsorted(self.below, allowed + 1e-12)])
+
+    def check(self) -> None:
+        require(len(self.proba) > 0, "there are no left-out scores")
+        check_rising("the left-out scores", self.proba, self.below.shape)
+        check_rising("the shares below the left-out scores", self.below, self.proba.shape)
+        check_array("the left-out scores", self.proba, self.below.shape, 0, 1)
+        check_range("the share below a left-out score", self.below, 0, 1.001)
+        check_range("the number of left-out cases", self.n_units, POSITIVE)
+
+
+def label_sets(p: np.ndarray, threshold: float, ordered: bool) -> np.ndarray:
+    """(row, label). The most probable is always in, and so is any rank between two that are."""
+    inside = p >= np.minimum(threshold, p.max(axis=1, keepdims=True))
+    if ordered:
+        from_top = np.logical_or.accumulate(inside[:, ::-1], axis=1)[:, ::-1]
+        return np.logical_or.accumulate(inside, axis=1) & from_top
+    return inside

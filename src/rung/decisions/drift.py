@@ -1,0 +1,105 @@
+"""How far new rows have moved from those that a model was fitted on."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from rung.core.bins import MISSING, OTHER
+from rung.core.stability import Census, Shift
+from rung.errors import listed
+from rung.fitted import Fitted
+from rung.tables.frames import Table
+from rung.tables.values import factorized
+
+PREDICTIONS = "(predictions)"
+_MOST_NAMED = 5
+
+
+class Watch:
+    """Takes rows in any number of parts."""
+
+    def __init__(self, fitted: Fitted) -> None:
+        self.fitted = fitted
+        self.profile = fitted.reference_for(
+            "drift: it needs the inputs' spread in training"
+        ).profile
+        self.census = Census(self.profile)
+        self.new_names: dict[int, list[str]] = {}
+
+    def add(self, table: Table, x: np.ndarray, p: np.ndarray, weight: np.ndarray) -> None:
+        """`x` is the `table`, encoded, and `p` its probabilities. Weights are counts."""
+        schema = self.fitted.schema
+        new = schema.new_categories(table, x) & (weight > 0)[:, None]
+        self.census.add(x, weight @ new, p, weight)
+        for source in np.flatnonzero(new.any(axis=0)).tolist():
+            values = schema.matched(table, self.fitted.name)[source][new[:, source]]
+            names = self.new_names.get(source, []) + factorized(values, schema.names[source])[1]
+            self.new_names[source] = list(dict.fromkeys(names))[: _MOST_NAMED + 1]
+
+    def table(self) -> pd.DataFrame:
+        """That of `rung.drift`."""
+        shift = self.census.of_predictions(self.fitted.labels.ordered)
+        first = {"input": PREDICTIONS, "psi": shift.psi, "drifted": shift.spread_moved}
+        inputs = sorted(self._inputs(), key=lambda row: (not row["drifted"], -row["psi"]))
+        frame = pd.DataFrame([first | {"change": self._of_predictions(shift)}, *inputs])
+        figures = ["missing_before", "missing_now", "new_categories"]
+        return frame.reindex(columns=["input", "psi", "drifted", *figures, "change"])
+
+    def warning(self) -> str:
+        """Empty unless something has drifted."""
+        if not self.census.n_cases or (drifted := self.table().query("drifted")).empty:
+            return ""
+        changes = [f"{listed([r.input])}: {r.change}" for r in drifted[:_MOST_NAMED].itertuples()]
+        more = f" So have {len(drifted) - _MOST_NAMED:,} more." * (len(drifted) > _MOST_NAMED)
+        return (
+            f"These rows have drifted from the training rows. {'. '.join(changes)}.{more} The "
+            "probabilities and sets may no longer hold: check them on true labels, or fit again."
+        ).replace(listed([PREDICTIONS]), "The predictions")
+
+    def _inputs(self) -> Iterator[dict]:
+        census = self.census
+        for source, column in enumerate(self.fitted.schema.columns):
+            if column.grouping or column.kind == "empty":
+                continue
+            shift = census.of_input(source)
+            before, now = self.profile.shares[source], census.counts[source] / census.n_cases
+            new, changes = census.new[source] / census.n_cases, []
+            if shift.spread_moved:
+                changes.append(f"PSI {shift.psi:.2f}{self._way(source, before, now)}")
+            if shift.missing_moved:
+                changes.append(f"{now[MISSING]:.0%} missing, against {before[MISSING]:.0%}")
+            if new:
+                names = self.new_names[source]
+                some = listed(names[:_MOST_NAMED]) + " and more" * (len(names) > _MOST_NAMED)
+                changes.append(f"{new:.{int(new < 0.1)}%} in new categories ({some})")
+            yield {
+                "input": column.name,
+                "psi": shift.psi,
+                "drifted": bool(any(shift[1:])),
+                "missing_before": before[MISSING],
+                "missing_now": now[MISSING],
+                "new_categories": new,
+                "change": "; ".join(changes),
+            }
+
+    def _way(self, source: int, before: np.ndarray, now: np.ndarray) -> str:
+        """Whether a number's known values have moved mostly one way."""
+        known = [each[:OTHER] for each in (before, now)]
+        if self.profile.bins.of_categories[source] or not all(each.any() for each in known):
+            return ""
+        rise = np.cumsum(known[0] / known[0].sum() - known[1] / known[1].sum())
+        if np.abs(rise).max() < 0.05 or abs(rise.sum()) < 0.8 * np.abs(rise).sum():
+            return ""
+        return f", with {'higher' if rise.sum() > 0 else 'lower'} values"
+
+    def _of_predictions(self, shift: Shift) -> str:
+        labels, before = self.fitted.labels, self.profile.predicted
+        now = self.census.predicted / self.census.n_cases
+        start = f"PSI {shift.psi:.2f}, " * shift.spread_moved
+        if labels.ordered:
+            ranks = np.arange(1, len(now) + 1)
+            return f"{start}mean expected rank {now @ ranks:.2f}, against {before @ ranks:.2f}"
+        most = int(np.argmax(now - before))
+        label = listed([labels.values[most]])
+        return f"{start}mean probability of {label} {now[most]:.1%}, against {before[most]:.1%}"

@@ -1,0 +1,60 @@
+"""Whether new rows are still like the training rows."""
+
+from typing import Any
+
+from rung.decisions.drift import Watch
+from rung.errors import RungError
+from rung.estimators.pipelines import Explainable, Subject
+from rung.helptext import documented
+from rung.tables.frames import as_table, summary_like, warn_if_out_of_step
+from rung.tables.weights import as_weights
+
+
+@documented
+def drift(model: Explainable, X: Any, sample_weight: Any = None) -> Any:
+    """How far each input, and the predictions, have moved from training.
+
+    The population stability index (PSI) compares the shares of a number's tenths, of the commonest
+    categories, or of the labels as predicted. Below 0.1 is usually read as stable, and above 0.25
+    as a large shift. A small table has a large index by chance, which `drifted` allows for.
+
+    Drift is a reason to check a model, and not proof that it is wrong. Nor can it show that the
+    same inputs now lead to other labels: that takes true labels, and `write_report`.
+
+    Parameters
+    ----------
+    $model
+    $X
+    sample_weight : array-like of shape (n_rows,), default=None
+        How many cases each row stands for. Leave a survey's sampling weights out.
+
+    Returns
+    -------
+    DataFrame
+        The same kind of frame as `X`. Its first `input` is "(predictions)", and the inputs follow,
+        those that moved most first; for a pipeline, they are the columns that its steps make.
+        Beside `psi` are the shares `missing_before`, `missing_now` and in `new_categories`, and the
+        `change` in words. `drifted` marks an index of 0.1 or more, or a change of five points in
+        one of those shares, that is too clear for chance. Fewer than one in twenty fresh samples
+        from the training population have any row so marked.
+
+    Examples
+    --------
+    $fitted
+    >>> table = rung.drift(model, X.assign(age=X["age"] + 1))
+    >>> table.loc[table["drifted"], "input"].tolist()
+    ['age']
+    """
+    warn_if_out_of_step(X, sample_weight=sample_weight)
+    return summary_like(X, watched(Subject.of(model), X, sample_weight).table())
+
+
+def watched(subject: Subject, X: Any, counts: Any) -> Watch:
+    """It does not repeat the warnings of encoding, since its table says the same."""
+    fitted, watch = subject.fitted, Watch(subject.fitted)
+    table = as_table(X if subject.steps is None else subject.steps.transform(X, "X"))
+    if not table.n_rows:
+        raise RungError("X has no rows. Give the rows to set against the training rows.")
+    x = fitted.schema.encode(table, fitted.name, quiet=True)
+    watch.add(table, x, fitted.proba(x), as_weights(counts, len(x)))
+    return watch

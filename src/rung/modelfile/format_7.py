@@ -1,0 +1,45 @@
+"""Format 7: `monotone`, and the reference for reasons, sets and drift. Format 1's rules hold."""
+
+import numpy as np
+
+from rung.core.bins import Bins
+from rung.core.reference import Reference
+from rung.core.sets import LeftOutScores
+from rung.core.stability import Profile
+from rung.modelfile import format_3
+from rung.modelfile import format_6 as earlier
+from rung.modelfile.codecs import NUMBER, TEXT_OR_NONE, Array, Maybe, OneOf, Record
+from rung.modelfile.format_1 import MATRIX, VECTOR
+from rung.modelfile.recipes import Recipes
+from rung.models.prepared.pooled import MonotonePooledPosterior
+
+# fmt: off
+
+_MONOTONE = (
+    "LinearClassifier", "MARSClassifier", "OrdinalLinear", "OrdinalMARS", "OrdinalStack",
+    "StackClassifier",
+)
+RECIPE = Recipes({
+    **earlier.RECIPE.options,
+    **{name: [*earlier.RECIPE.options[name], "monotone"] for name in _MONOTONE},
+})
+ORIGIN = format_3.ORIGIN.with_fields({"time": TEXT_OR_NONE})
+
+_PROFILE = Record("Profile", Profile, {
+    "bins": Record("Bins", Bins, {"marks": MATRIX, "of_categories": Array(np.bool_, 1)}),
+    "shares": MATRIX, "lone": VECTOR, "predicted": VECTOR, "n_units": NUMBER, "group_size": NUMBER,
+})
+_LEFT_OUT = Record("LeftOutScores", LeftOutScores, {
+    "proba": VECTOR, "below": VECTOR, "n_units": NUMBER,
+})
+REFERENCE = Record("Reference", Reference, {
+    "background": MATRIX, "profile": _PROFILE, "left_out": Maybe(_LEFT_OUT),
+})
+
+MONOTONE_POOLED = Record("MonotonePooledPosterior", MonotonePooledPosterior, earlier.POOLED.fields)
+_POSTERIOR: OneOf = OneOf(lambda: (*earlier.POSTERIOR.records(), MONOTONE_POOLED, UNSEEN))
+UNSEEN: Record = earlier.UNSEEN.with_fields({"inner": _POSTERIOR})
+
+CONTENT = earlier.CONTENT.with_fields({
+    "recipe": RECIPE, "origin": ORIGIN, "posterior": _POSTERIOR, "reference": Maybe(REFERENCE),
+})

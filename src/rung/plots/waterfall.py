@@ -1,0 +1,52 @@
+"""Drawing one row's contributions as steps from the baseline to the prediction."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from rung.decisions.reasons import rounded
+from rung.plots.drawing import text
+
+_MOST_STEPS = 10
+_UP, _DOWN, _GREY = "#c2622d", "#2b6a99", "#7d8b96"
+
+
+def waterfall(
+    ax: Axes,
+    names: Sequence[str],
+    contributions: np.ndarray,
+    baseline: float,
+    levels: Sequence[Any] = (),
+    label: Any = None,
+) -> Axes:
+    """Of the expected rank among `levels`, or else of the probability of `label`."""
+    order = np.argsort(-np.abs(contributions), kind="stable")
+    n_own = len(order) if len(order) <= _MOST_STEPS else _MOST_STEPS - 1
+    captions, steps = [text(names[i], 36) for i in order[:n_own]], contributions[order[:n_own]]
+    if n_own < len(order):
+        captions.append(f"{len(order) - n_own:,} other inputs")
+        steps = np.append(steps, contributions[order[n_own:]].sum())
+    ends, places = baseline + np.cumsum(steps), np.arange(1, len(steps) + 1)
+    ax.barh(places, steps, 0.6, ends - steps, color=np.where(steps > 0, _UP, _DOWN).tolist())
+    for place, step, end in zip(places.tolist(), steps, ends, strict=True):
+        figure = f" {'-' if step < 0 else '+'}{rounded(abs(step))}"
+        ax.text(max(end, end - step), place, figure, va="center", fontsize="small")
+    stops = np.append(baseline, ends)
+    ax.vlines(stops, np.arange(len(stops)), np.arange(len(stops)) + 1, color=_GREY, linewidth=0.8)
+    ax.plot([baseline, ends[-1]], [0, len(stops)], "o", color="#1d2730")
+    captions = [f"Baseline: {baseline:.2f}", *captions, f"This row: {ends[-1]:.2f}"]
+    ax.set_yticks(range(len(captions)), captions)
+    ax.set_ylim(len(stops) + 0.6, -0.6)
+    span = max(float(np.ptp(stops)), 0.05)
+    low, high = stops.min() - 0.06 * span, stops.max() + 0.18 * span
+    ax.set_xlim(low, high)
+    ranks = [rank for rank in range(1, len(levels) + 1) if low <= rank <= high]
+    if ranks:
+        ranks = ranks[:: 1 + len(ranks) // 9]
+        top = ax.secondary_xaxis("top")
+        top.set_xticks(ranks, [text(levels[rank - 1], 12) for rank in ranks])
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.set_xlabel("Expected rank" if len(levels) else f"Probability of {text(label)}")
+    return ax

@@ -1,0 +1,43 @@
+"""The part of the page that sets new rows against the training rows."""
+
+import pandas as pd
+
+from rung.decisions.drift import PREDICTIONS
+from rung.report.finding import Finding
+from rung.report.tables import Table
+
+_QUESTION = "Have the rows changed since training?"
+_MOST_ROWS, _MOST_NAMED = 30, 5
+_NOTE = (
+    "A population stability index (PSI) below 0.1 is usually read as stable, and one above 0.25 as "
+    "a large shift. Few rows give a large index by chance, so “drifted” also needs a change that "
+    "is too clear for chance."
+)
+
+
+def drift_part(table: pd.DataFrame) -> tuple[Table, Finding]:
+    """`table` is that of `rung.drift`."""
+
+    def percent(name: str) -> pd.Series:
+        return table[name].map("{:.1%}".format, na_action="ignore").fillna("")
+
+    shown = {
+        "input": table["input"],
+        "PSI": table["psi"].map("{:.2f}".format),
+        "drifted": table["drifted"].map({True: "yes", False: ""}),
+        "missing in training": percent("missing_before"),
+        "missing now": percent("missing_now"),
+        "change": table["change"],
+    }
+    more = f" These are the first {_MOST_ROWS} of {len(table):,}." * (len(table) > _MOST_ROWS)
+    part = Table("Drift", pd.DataFrame(shown)[:_MOST_ROWS], _NOTE + more)
+    names = [
+        name.replace(PREDICTIONS, "the predictions") for name in table.query("drifted")["input"]
+    ]
+    if not names:
+        detail = "No input, and not the mix of predictions, has moved both far and clearly."
+        return part, Finding(_QUESTION, "No drift was found.", detail, None)
+    others = f" and {len(names) - _MOST_NAMED:,} more" * (len(names) > _MOST_NAMED)
+    detail = "The scores on this page say how well the model does in spite of that."
+    answer = f"There is drift in {', '.join(names[:_MOST_NAMED])}{others}."
+    return part, Finding(_QUESTION, answer, detail, False)

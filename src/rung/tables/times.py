@@ -1,0 +1,42 @@
+"""A column that says when each row is from."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rung.errors import RungError, listed
+from rung.tables.frames import Table, as_series, check_length
+from rung.tables.schema import learn_schema
+
+
+def time_order(time: Any, kept: np.ndarray) -> np.ndarray:
+    """Numbers that rise with the times of the rows that are `kept`."""
+    values = as_series(time, "time")
+    check_length(len(kept), len(values), "time")
+    name = values.name if isinstance(values.name, str) and values.name else "time"
+    if (gaps := values.isna().to_numpy() & kept).any():
+        raise RungError(
+            f"Row {gaps.argmax() + 1} has no {name!r}, so it cannot be placed in time. Fill it in, "
+            "or leave such rows out."
+        )
+    values = values[kept]
+    if isinstance(values.dtype, pd.PeriodDtype):
+        values = values.dt.start_time
+    table = Table([values], [name], len(values))
+    (column,) = learn_schema(table, np.ones(len(values), dtype=bool)).columns
+    if column.kind == "category" and not column.ordered:
+        # Text such as 2024-03 or 2024Q1 has one meaning. Any other may not sort as it reads.
+        text = values.astype(str).str.replace(r"^(\d{4})[- ]?Q([1-4])$", _quarter, regex=True)
+        dates = pd.to_datetime(text, errors="coerce", utc=True, format="ISO8601")
+        if dates.isna().any():
+            raise RungError(
+                f"{name!r} has the text {listed(values[dates.isna()][:1])}, whose place in time is "
+                "not known. Give dates, numbers such as years, or an ordered categorical."
+            )
+        return pd.factorize(dates, sort=True)[0]
+    return column.encode(values)[0]
+
+
+def _quarter(found: Any) -> str:
+    return f"{found[1]}-{3 * int(found[2]) - 2:02}"
