@@ -66,6 +66,11 @@ def linear_columns(problem):
     return np.reshape(columns, (-1, len(problem.rows.share)))
 
 
+def counted(problem, slopes):
+    """(..., input, score) slopes, with 0 for those against their input's direction."""
+    return slopes * (slopes * problem.prior.directions[list(problem.linear), None] >= 0)
+
+
 def count_probabilities(prior):
     k = np.arange(prior.max_terms)
     weights = np.cumprod([1, *((prior.count_base + prior.count_slope * k) / (k + 1))])
@@ -76,13 +81,15 @@ def n_cuts(problem):
     return 0 if problem.rows.family == s.SOFTMAX else len(problem.rows.class_weight) - 1
 
 
-def _draw_factor(rng, problem, source, degree):
+def _draw_factor(rng, problem, source, degree, sign):
     prior, x = problem.prior, problem.rows.x[source]
     knot, n_levels = rng.choice(prior.knots[source]), prior.n_levels[source]
     if n_levels:
         kind = rng.choice([s.LEVEL, s.SUBSET])
         return kind, factor_values(x, kind, knot, degree, subset=rng.integers(1, 2**n_levels - 1))
     kind, if_missing = rng.choice([s.ABOVE, s.BELOW]), 0
+    if prior.directions[source]:
+        kind = s.ABOVE if sign == prior.directions[source] else s.BELOW
     if prior.has_missing[source]:
         if_missing = rng.integers(2)
         if rng.random() < 0.2:
@@ -90,12 +97,14 @@ def _draw_factor(rng, problem, source, degree):
     return kind, factor_values(x, kind, knot, degree, if_missing)
 
 
-def _draw_term(rng, problem, inputs, sizes, degrees):
+def _draw_term(rng, problem, sign, inputs, sizes, degrees):
     while True:
         size = 1 + rng.choice(len(sizes), p=sizes)
         degree = rng.choice(problem.prior.degrees, p=degrees)
         sources = rng.choice(len(inputs), size, replace=not problem.prior.strict_terms, p=inputs)
-        kinds, values = zip(*(_draw_factor(rng, problem, v, degree) for v in sources), strict=True)
+        kinds, values = zip(
+            *(_draw_factor(rng, problem, v, degree, sign) for v in sources), strict=True
+        )
         column = np.prod(values, axis=0)
         if not problem.prior.strict_terms or np.ptp(column[problem.rows.share > 0]) > 0:
             return scaled(problem, column), [
@@ -123,12 +132,14 @@ def draw_from_prior(rng, problem):
     eta = np.tile(intercept, (len(problem.rows.share), 1))
     linear_sd = rng.gamma(prior.linear_shape, 1 / prior.linear_rate) ** -0.5
     slopes = rng.normal(0, linear_sd, (len(problem.linear), problem.n_scores))
-    eta += linear_columns(problem).T @ slopes
+    eta += linear_columns(problem).T @ counted(problem, slopes)
     width, totals, in_first = problem.n_scores // problem.n_blocks, np.zeros(6), 0
     for _ in range(n_terms):
-        column, facts = _draw_term(rng, problem, *choices)
+        sign = rng.choice([-1, 1]) if prior.monotone else 0
+        column, facts = _draw_term(rng, problem, sign, *choices)
         block = rng.integers(problem.n_blocks)
         coef = scale_of(prior, rate) * standard_coefficients(prior, rng.random(width))
+        coef = sign * abs(coef) if sign else coef
         eta[:, block * width : (block + 1) * width] += np.outer(column, coef)
         totals, in_first = totals + facts, in_first + (block == 0)
     cuts = np.sort(rng.normal(0, prior.cut_precision**-0.5, n_cuts(problem)))
@@ -178,9 +189,10 @@ def exact_posterior(problem, n_rows, seed):
     coef = scale_of(prior, rate) * standard_coefficients(prior, coef)
     mass, mean = np.zeros(prior.max_terms + 1), 0.0
     for terms, prior_mass in _all_sets_of_terms(problem):
-        eta = intercept[:, None] + linear.T @ slopes
-        for j, (block, column) in enumerate(terms):
+        eta = intercept[:, None] + linear.T @ counted(problem, slopes)
+        for j, (block, column, sign) in enumerate(terms):
             mine = coef[:, None, j * width : (j + 1) * width]
+            mine = sign * abs(mine) if sign else mine
             eta[:, :, block * width : (block + 1) * width] += column[:n_rows, None] * mine
         p = probabilities(problem, eta, cuts, noise)
         right = p[:, np.arange(n_rows), rows.label[:n_rows].astype(int)]
@@ -201,21 +213,25 @@ def _all_sets_of_terms(problem):
         for kind in (s.ABOVE, s.BELOW)
         for knot in prior.knots[0]
     ]
+    signs = prior.directions[0] * np.repeat([1, -1], len(prior.knots[0]))
     terms = [
-        (block, scaled(problem, np.prod([factors[i] for i in chosen], axis=0)), size, chosen)
+        (block, scaled(problem, np.prod([factors[i] for i in chosen], axis=0)), sign, size, chosen)
         for block in range(problem.n_blocks)
         for size in range(1, problem.max_interaction + 1)
         for chosen in itertools.combinations_with_replacement(range(len(factors)), size)
+        for sign in set(signs[list(chosen)])
+        if len(set(signs[list(chosen)])) == 1
     ]
     urn = prior.concentration[1 : 1 + problem.max_interaction]
     for n_terms, mass in enumerate(count_probabilities(prior)):
         for picked in itertools.combinations_with_replacement(range(len(terms)), n_terms):
             weight, balls = mass * _orderings(picked), urn.copy()
-            for _, _, size, chosen in (terms[i] for i in picked):
+            for _, _, sign, size, chosen in (terms[i] for i in picked):
                 weight *= balls[size - 1] / balls.sum() / problem.n_blocks
                 weight *= _orderings(chosen) / len(factors) ** size
+                weight *= 2 ** (size - 1) if sign else 1  # One coin turns all the factors.
                 balls[size - 1] += 1
-            yield [terms[i][:2] for i in picked], weight
+            yield [terms[i][:3] for i in picked], weight
 
 
 def _orderings(items):

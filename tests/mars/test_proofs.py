@@ -33,11 +33,20 @@ CASES = {
     "logit": (3, MarsSettings(link=LOGIT, law=NORMAL)),
     "probit": (4, MarsSettings(link=PROBIT)),
     "holmes": (3, MarsSettings(holmes=True)),
+    "monotone-binary": (2, MarsSettings()),
+    "monotone-logit": (3, MarsSettings(link=LOGIT, law=NORMAL)),
 }
 every_case = pytest.mark.parametrize("case", CASES)
-# Crossing needs a single coefficient for each term.
-PAIRS = [pair for pair in itertools.product(CASES, SAMPLERS) if pair != ("shared", "crossing")]
+# Crossing needs a single coefficient for each term, and the surrogate cannot keep its sign.
+BARRED = {("shared", "crossing"), ("monotone-binary", "surrogate"), ("monotone-logit", "surrogate")}
+PAIRS = [pair for pair in itertools.product(CASES, SAMPLERS) if pair not in BARRED]
 every_pair = pytest.mark.parametrize(("case", "sampler"), PAIRS)
+
+
+def problem_of(case, data, settings):
+    """The monotone cases declare each number. The first goes against the labels in one of them."""
+    first = {"monotone-binary": 1, "monotone-logit": -1}.get(case)
+    return build_problem(replace(data, directions={0: first, 2: -1} if first else {}), settings)
 
 
 def narrowed(problem, **more):
@@ -64,7 +73,7 @@ def unlabelled(case):
     x = mixed_inputs(np.random.default_rng(1), 6)
     y = np.repeat(np.arange(n_classes), len(x))
     data = Data(np.tile(x, (n_classes, 1)), y, np.ones(len(y)), np.array([0, 4, 0]), n_classes)
-    problem = narrowed(build_problem(data, settings))
+    problem = narrowed(problem_of(case, data, settings))
     rng = np.random.default_rng(2)
     samples = [reference.draw_from_prior(rng, problem) for _ in range(6000)]
     p, facts = (np.array(part) for part in zip(*samples, strict=True))
@@ -137,9 +146,10 @@ def enumerable(case):
     x, y = np.array([[0.0], [1], [1], [3], [3]]), np.array([0, 0, 1, 1, n_classes - 1])
     data = merged(x, y, np.array([4.0, 1, 2, 1, 3]), np.array([0]), n_classes)
     size = 1 if case == "per-class" else 2
-    problem = build_problem(data, replace(settings, max_interaction=size, degrees=(1,)))
+    problem = problem_of(case, data, replace(settings, max_interaction=size, degrees=(1,)))
     knots = np.ascontiguousarray(problem.prior.knots[:, [0, -1]])
-    problem = replace(narrowed(problem, max_terms=2, knots=knots, n_fixed=2), linear=(0,))
+    linear = {"n_fixed": 2, "fixed_signs": np.append(0, problem.prior.directions)}
+    problem = replace(narrowed(problem, max_terms=2, knots=knots, **linear), linear=(0,))
     grids = [reference.exact_posterior(problem, len(data.x), seed) for seed in range(10)]
     return problem, data.x, mean_and_error(grids, len(grids))
 
@@ -162,7 +172,7 @@ def test_the_samplers_agree(case):
     score = 2 * np.abs(x[:, 0]) + (x[:, 1] == 2) + rng.normal(size=len(x))
     y = np.argsort(np.argsort(score)) * n_classes // len(x)
     data = merged(x, y, rng.integers(1, 3, len(x)) * 1.0, np.array([0, 4, 0]), n_classes)
-    problem = narrowed(build_problem(data, settings), max_terms=12)
+    problem = narrowed(problem_of(case, data, settings), max_terms=12)
     # Holmes's chains linger in one mode, so batches of a single chain would understate the error.
     # Here each of the fifty batches is a chain of its own.
     summaries = {sampler: [] for name, sampler in PAIRS if name == case}

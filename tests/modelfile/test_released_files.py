@@ -91,6 +91,10 @@ def refused_or_sound(path, rows):
     assert np.isfinite(table.select_dtypes("number")).all(axis=None)
     for p in (model.predict_proba(rows), fitted.draws(fitted.encode(rows))):
         assert p.min() >= 0 and np.allclose(p.sum(axis=-1), 1, atol=1e-3)
+    if fitted.reference is not None:
+        assert np.isfinite(fitted.proba(fitted.reference.background[:4])).all()
+        assert rung.drift(model, rows)["psi"].ge(0).all()
+        assert not fitted.reference.left_out or model.predict_set(rows).any(axis=1).all()
     return False
 
 

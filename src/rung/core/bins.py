@@ -9,8 +9,8 @@ from rung.core.soundness import check_shape, require
 # A number has at most two edges for each tenth. OTHER is for the categories without a bin.
 OTHER, MISSING, N_BINS = 19, 20, 21
 _TENTHS = np.arange(1, 10) / 10
-# A rarer category may be among the commonest only by luck.
-_FEWEST_CASES, _LEAST_SHARE = 10, 0.01
+# The cases that earn a category a bin. Among many, one with fewer may stand out only by luck.
+_FEW_CATEGORIES, _CASES_AMONG_FEW, _CASES_AMONG_MANY = 10, 3, 25
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,7 @@ class Bins:
 
     @classmethod
     def of(cls, x: np.ndarray, weight: np.ndarray, n_levels: np.ndarray) -> "Bins":
+        """`weight` counts independent cases."""
         marks = np.full((x.shape[1], OTHER), np.nan)
         for own, values, n_categories in zip(marks, x.T, n_levels, strict=True):
             known = ~np.isnan(values)
@@ -61,5 +62,5 @@ def _edges(distinct: np.ndarray, mass: np.ndarray) -> np.ndarray:
 
 def _commonest(distinct: np.ndarray, mass: np.ndarray) -> np.ndarray:
     first = np.argsort(-mass, kind="stable")[:OTHER]
-    least = min(_FEWEST_CASES, mass.sum() / 10)
-    return np.sort(distinct[first[mass[first] >= max(least, _LEAST_SHARE * mass.sum())]])
+    least = _CASES_AMONG_FEW if len(distinct) <= _FEW_CATEGORIES else _CASES_AMONG_MANY
+    return np.sort(distinct[first[mass[first] >= least]])

@@ -34,12 +34,11 @@ class Profile:
 
     @classmethod
     def of(cls, cases: Data, predicted: np.ndarray, n_units: float, group_size: float) -> "Profile":
-        bins, total = Bins.of(cases.x, cases.weight, cases.n_levels), cases.weight.sum()
-        lone = np.zeros(len(cases.n_levels))
-        for source in np.flatnonzero(cases.n_levels):
-            known = ~np.isnan(cases.x[:, source])
-            seen = np.bincount(cases.x[known, source].astype(int), cases.weight[known])
-            lone[source] = seen[seen <= 1].sum() / total
+        total = cases.weight.sum()
+        bins = Bins.of(cases.x, cases.weight * (n_units / total), cases.n_levels)
+        lone = np.array(
+            [_lone(cases, i) / total if n else 0.0 for i, n in enumerate(cases.n_levels)]
+        )
         shares = bins.counts(cases.x, cases.weight) / total
         return cls(bins, shares, lone, predicted, n_units, max(group_size, 1.0))
 
@@ -50,6 +49,16 @@ class Profile:
         check_array("the mean probabilities", self.predicted, (n_classes,), 0, 1.001)
         check_range("the number of cases", self.n_units, POSITIVE)
         check_range("the size of a group", self.group_size, 1)
+
+
+def _lone(cases: Data, source: int) -> float:
+    """The weight of an input's categories that only one case, or only one group, has."""
+    known = ~np.isnan(cases.x[:, source])
+    codes = cases.x[known, source].astype(int)
+    seen = holders = np.bincount(codes, cases.weight[known])
+    if cases.group is not None:
+        holders = np.bincount(np.unique([codes, cases.group[known]], axis=1)[0])
+    return float(seen[holders <= 1].sum())
 
 
 class Shift(NamedTuple):

@@ -12,6 +12,8 @@ from rung.tables.schema import Schema
 
 # Where the draws' mean is this many standard deviations from the mode, they give the interval.
 _MOST_SKEW = 0.5
+# So they do where all have one sign though the mean is this near 0, as under `monotone`.
+_NEAR_ZERO = 2.4
 
 
 def by_class(fitted: Fitted, reference: int = 0) -> list[tuple[Any, Coefficients]]:
@@ -30,6 +32,7 @@ def coefficient_table(schema: Schema, coefficients: Coefficients, interval: floa
     low, high = mean - half_width, mean + half_width
     draws, _ = coefficients.draws()
     skewed = np.abs(draws.mean(axis=0) - mean) > _MOST_SKEW * sd
+    skewed |= (np.ptp(np.sign(draws), axis=0) == 0) & (np.abs(mean) < _NEAR_ZERO * sd)
     ends = np.quantile(draws[:, skewed], [(1 - interval) / 2, (1 + interval) / 2], axis=0)
     low[skewed], high[skewed] = np.minimum(ends[0], mean[skewed]), np.maximum(ends[1], mean[skewed])
     figures = {"coefficient": mean, "sd": sd, "coefficient_low": low, "coefficient_high": high}

@@ -96,7 +96,7 @@ class OrdinalLinear(BayesianClassifier):
             `input` and its `change`; `odds_ratio` with `low` and `high`; and on the link's scale
             `coefficient`, `sd`, `coefficient_low` and `coefficient_high`. Links other than
             "logit" have no odds ratios, and so lack those three columns. `coefficient` is the
-            posterior's mode, and `sd` comes from its curvature there.
+            posterior's mode, or with `monotone` its mean, and `sd` comes from its curvature.
 
         Examples
         --------

@@ -2,6 +2,9 @@
 
 from typing import Any
 
+import numpy as np
+import pandas as pd
+
 from rung.decisions.drift import Watch
 from rung.errors import RungError
 from rung.estimators.pipelines import Explainable, Subject
@@ -46,15 +49,15 @@ def drift(model: Explainable, X: Any, sample_weight: Any = None) -> Any:
     ['age']
     """
     warn_if_out_of_step(X, sample_weight=sample_weight)
-    return summary_like(X, watched(Subject.of(model), X, sample_weight).table())
+    return summary_like(X, drift_table(Subject.of(model), X, sample_weight))
 
 
-def watched(subject: Subject, X: Any, counts: Any) -> Watch:
-    """It does not repeat the warnings of encoding, since its table says the same."""
+def drift_table(subject: Subject, X: Any, counts: Any, x: np.ndarray | None = None) -> pd.DataFrame:
+    """`x` is `X` encoded, if it has been. The table says what encoding would warn of."""
     fitted, watch = subject.fitted, Watch(subject.fitted)
     table = as_table(X if subject.steps is None else subject.steps.transform(X, "X"))
     if not table.n_rows:
         raise RungError("X has no rows. Give the rows to set against the training rows.")
-    x = fitted.schema.encode(table, fitted.name, quiet=True)
+    x = fitted.schema.encode(table, fitted.name, quiet=True) if x is None else x
     watch.add(table, x, fitted.proba(x), as_weights(counts, len(x)))
-    return watch
+    return watch.table()

@@ -15,7 +15,7 @@ from rung.errors import warn
 from rung.estimators import options
 from rung.estimators.pipelines import Explainable, Subject
 from rung.estimators.summaries import regression_of
-from rung.explain.drift import watched
+from rung.explain.drift import drift_table
 from rung.explain.importance import importance_table
 from rung.explain.proportional import failures
 from rung.explain.scene import Scene
@@ -118,7 +118,7 @@ def write_report(
     verdict += [finding for _, finding in asked]
     if (failed := failures(fitted, given.data)) is not None and len(failed):
         verdict.append(study.assumption(failed))
-    moved = _drift(subject, X, given, evidence)
+    moved = _drift(subject, X, x, given, evidence)
     verdict += [finding for _, finding in moved if finding.good is False]
     steps = [] if subject.steps is None else subject.steps.transformers
     page = _template().render(
@@ -153,14 +153,14 @@ def write_report(
 
 
 def _drift(
-    subject: Subject, X: Any, given: GivenRows, evidence: Evidence
+    subject: Subject, X: Any, x: np.ndarray, given: GivenRows, evidence: Evidence
 ) -> list[tuple[Table, Finding]]:
     """Nothing unless there are new rows, and the model keeps what they are set against."""
     if evidence.new is None or subject.fitted.reference is None:
         return []
     counts = np.zeros(len(given.kept))
     counts[given.kept] = given.data.cases * evidence.new
-    return [drift_part(watched(subject, X, counts).table())]
+    return [drift_part(drift_table(subject, X, counts, x))]
 
 
 def _template() -> jinja2.Template:

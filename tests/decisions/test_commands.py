@@ -1,0 +1,107 @@
+"""Monotone fits, reasons, sets, drift and time on the command line, and with older model files."""
+
+import io
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import rung
+from tests.support import graded_table
+
+FIT = "fit grades.csv --target grade --model linear --out m.rung"
+ORDERED = f"{FIT} --order low,mid,high"
+OLD = Path(__file__).parents[1] / "fixtures" / "format-6"
+X, Y = graded_table()
+
+
+def test_monotone_flags_reach_the_model(rung_command):
+    run = rung_command(ORDERED, "--monotone", "SIZE=+, noise=-")
+    assert "More of 'size' may only move the label towards 'high'" in run.err
+    assert rung.load("m.rung").monotone == {"size": 1, "noise": -1}
+    assert "contradict" in rung_command(f"{ORDERED} --monotone size=-").err
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        (f"{ORDERED} --monotone size", "COLUMN=+"),
+        (f"{ORDERED} --monotone sise=+", "Did you mean 'size'"),
+        (f"{ORDERED} --monotone size=+,size=-", "both directions"),
+        (f"{ORDERED} --monotone size=+ --model gp", "cannot keep"),
+        (f"{FIT} --monotone size=+", "needs ordered labels"),
+        (f"{ORDERED} --time noise", "cannot be placed in time"),
+        (f"{ORDERED} --time region", "place in time is not known"),
+    ],
+)
+def test_mistakes_are_named(rung_command, line, message):
+    run = rung_command(line)
+    assert run.status == 2 and message in run.err and not Path("m.rung").exists()
+
+
+def test_predict_gives_the_librarys_reasons_and_sets_without_the_training_file(rung_command):
+    rung_command(ORDERED)
+    Path("grades.csv").unlink()
+    new = X[:20].assign(region=[*X["region"][:10], *["west"] * 10])
+    new.to_csv("new.csv", index=False)
+    run = rung_command("predict m.rung new.csv --reasons 5 --coverage 0.9")
+    table, model = pd.read_csv(io.StringIO(run.out)), rung.load("m.rung")
+    assert table["reason_5"].isna().all() and "region = (a new category)" in run.out
+    for text, (_, row) in zip(
+        table["reason_1"][:10], rung.reasons(model, new[:10]).iterrows(), strict=True
+    ):
+        name, way, size = re.fullmatch(r"(\w+) = \S+ (\w+) the grade by (\S+)", text).groups()
+        assert name == row[1:].abs().idxmax()
+        assert float(size) * {"raises": 1, "lowers": -1}[way] == pytest.approx(row[name], abs=0.006)
+    inside = model.predict_set(new[:10])[:, [1, 2, 0]]
+    assert table["set_low"][:10].tolist() == [model.levels_[each][0] for each in inside]
+    assert table["set_high"][:10].tolist() == [model.levels_[each][-1] for each in inside]
+
+
+def test_unordered_sets_and_reasons_name_their_labels(rung_command):
+    rung_command(FIT)
+    rung_command("predict m.rung grades.csv --reasons 1 --coverage 0.95 --out p.parquet")
+    table = pd.read_parquet("p.parquet")
+    assert table["set"].str.contains(" | ", regex=False).any()
+    for row in table.itertuples():
+        assert row.prediction in row.set and f"probability of '{row.prediction}'" in row.reason_1
+
+
+def test_predict_warns_of_drift_alone(rung_command):
+    rung_command(ORDERED)
+    new = graded_table(seed=1)[0]
+    for shift, warned in ((0, False), (1.5, True)):
+        new.assign(size=new["size"] + shift).to_csv("new.csv", index=False)
+        assert ("'size': PSI" in rung_command("predict m.rung new.csv").err) == warned
+
+
+def test_time_is_no_input_and_is_remembered(rung_command):
+    days = pd.date_range("2024-01-01", periods=len(X)).strftime("%d/%m/%Y")
+    x = X.drop(columns="flag")
+    x.assign(grade=Y, day=days).to_csv("grades.csv", index=False)
+    rung_command(f"{ORDERED} --time day")
+    assert "day" not in rung.load("m.rung").feature_names_in_
+    assert rung_command("report m.rung grades.csv --out r.html").status == 0
+    assert "125 cases in 5 periods" in Path("r.html").read_text()
+    line = "compare grades.csv --target grade --order low,mid,high --models linear --out s.csv"
+    assert "earlier rows" in rung_command(f"{line} --time day").out
+    expected = rung.compare(x, Y, order=["low", "mid", "high"], models=["linear"], time=X.index)
+    assert np.allclose(pd.read_csv("s.csv")["log_loss"], expected["log_loss"])
+
+
+def test_an_older_file_says_what_it_lacks(rung_command):
+    path, rows = OLD / "linear.rung", pd.read_json(OLD / "rows.json")
+    model = rung.load(path)
+    for call in (
+        model.predict_set,
+        lambda x: rung.drift(model, x),
+        lambda x: rung.reasons(model, x),
+    ):
+        with pytest.raises(rung.RungError, match="earlier version of Rung.*Fit it again"):
+            call(rows)
+    table = rung.reasons(model, rows, background=X)
+    assert np.allclose(table.sum(axis=1), model.predict_table(rows)["expected_rank"])
+    for flags, status in (([], 0), (["--reasons", "2"], 2), (["--coverage", "0.9"], 2)):
+        assert rung_command("predict", str(path), "grades.csv", *flags).status == status

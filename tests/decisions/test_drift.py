@@ -1,0 +1,94 @@
+"""Drift is found where it is, and seldom where it is not."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import rung
+from rung.core.bins import MISSING, OTHER, Bins
+from tests.support import ORDER, expecting, graded_table, make
+
+X, Y = graded_table(1000)
+NEW = graded_table(500, seed=1)[0]
+
+
+@pytest.fixture(scope="module")
+def model():
+    return make("linear", ORDER).fit(X, Y)
+
+
+def moved(model, x, weight=None):
+    return rung.drift(model, x, weight).query("drifted").set_index("input")
+
+
+def test_the_index_is_that_of_the_training_tenths(model):
+    edges = np.quantile(X["size"], np.arange(1, 10) / 10)
+    now = np.bincount(np.digitize(NEW["size"] + 1, edges)) / len(NEW)
+    table = moved(model, NEW.assign(size=NEW["size"] + 1))
+    assert list(table.index) == ["(predictions)", "size"]
+    assert table["psi"]["size"] == pytest.approx((now - 0.1) @ np.log(now / 0.1), rel=0.01)
+    assert "higher values" in table["change"]["size"]
+    assert rung.drift(model, X)["psi"].max() < 1e-9
+
+
+def test_new_categories_and_gaps_are_told_apart(model):
+    region = NEW["region"].mask(NEW.index < 50, "west")
+    table = moved(model, NEW.assign(region=region, noise=NEW["noise"].mask(NEW.index < 100)))
+    assert set(table.index) == {"region", "noise"}
+    assert table.loc["region", ["new_categories", "missing_now"]].tolist() == [0.1, 0]
+    assert "'west'" in table["change"]["region"] and "% missing" in table["change"]["noise"]
+    assert table["missing_before"]["noise"] == pytest.approx(X["noise"].isna().mean())
+
+
+def test_counts_are_repeats_and_sampling_weights_are_not():
+    counts = 1 + 5 * (X["size"] > 0)
+    counted = make("linear", ORDER).fit(X, Y, counts)
+    assert "size" in moved(counted, X).index and moved(counted, X, counts).empty
+    assert moved(make("linear", ORDER).fit(X, Y, counts / 7), X).empty
+
+
+@expecting("Column", "The rows do not")
+@pytest.mark.parametrize(("n_rows", "group_size"), [(40, 1), (400, 1), (400, 10)])
+def test_fresh_samples_are_seldom_marked(n_rows, group_size):
+    rng, marked = np.random.default_rng(0), []
+
+    def table(n):
+        columns = {"a": rng.normal(size=n), "b": rng.poisson(0.3, n) * 1.0}
+        columns |= {"c": np.char.add("c", rng.integers(60, size=n).astype(str))}
+        columns["a"][rng.random(n) < 0.1] = np.nan
+        return pd.DataFrame(columns).iloc[np.arange(n) // group_size]
+
+    for _ in range(12):
+        y, groups = rng.integers(2, size=n_rows), np.arange(n_rows) // group_size
+        model = rung.OrdinalLinear(prior_scale=0.1).fit(table(n_rows), y, groups=groups)
+        marked += [len(moved(model, table(n))) > 0 for n in (1, 3, 10, 30, 100, 1000) * 2]
+    assert np.mean(marked) <= 0.05
+
+
+def test_a_stack_that_remembers_its_rows_does_not_see_drift_in_fresh_ones():
+    stack = rung.StackClassifier(effort=1e-3, random_state=0)
+    with pytest.warns(rung.RungWarning):
+        stack.fit(X[:300], Y[:300] == "high")
+    assert rung.drift(stack, NEW)["psi"][0] < 0.02
+
+
+@given(st.lists(st.floats(allow_infinity=False) | st.sampled_from([0.0, 1.0]), min_size=1))
+def test_any_numbers_fall_into_bins_in_their_order(values):
+    x = np.sort(values)[:, None]
+    bins = Bins.of(x, np.ones(len(x)), np.zeros(1, int))
+    bins.check(np.zeros(1, int))
+    codes = bins.codes(0, x[:, 0])
+    assert (np.diff(codes) >= 0).all() and OTHER not in codes
+    assert ((codes == MISSING) == np.isnan(x[:, 0])).all()
+
+
+def test_a_report_has_the_section_only_for_new_rows(model, tmp_path):
+    x, y = graded_table(200, seed=2)
+    page = tmp_path / "r.html"
+    findings = rung.write_report(model, x.assign(size=x["size"] + 1), y, page)
+    assert findings[-1].answer == "There is drift in the predictions, size."
+    assert len(rung.write_report(model, x, y, page)) == 4 and "No drift" in page.read_text()
+    rung.write_report(model, X, Y, page)
+    assert 'id="drift"' not in page.read_text()

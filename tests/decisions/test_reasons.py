@@ -1,0 +1,112 @@
+"""Shapley contributions add up, and are those of the `shap` library."""
+
+import matplotlib
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from sklearn.compose import make_column_transformer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
+
+import rung
+from tests.support import ESTIMATORS, ORDER, SHORT, SHORT_RUNS, graded_table, make
+
+pytestmark = SHORT_RUNS
+
+
+def by_shap(model, rows, background):
+    """(row, input, class)."""
+    import shap
+
+    masker = shap.maskers.Independent(background, max_samples=len(background))
+    return shap.explainers.Exact(model.predict_proba, masker)(rows, silent=True).values
+
+
+def numbers(n_inputs):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(150, n_inputs))
+    score = 2 * x[:, 0] * x[:, 1] + x @ np.linspace(1.5, 0, n_inputs)
+    return x, 1 + np.digitize(score + rng.logistic(size=150), [-1, 1])
+
+
+@pytest.mark.parametrize("name", ESTIMATORS)
+def test_every_model_agrees_with_shaps_exact_explainer(name):
+    x, y = numbers(4)
+    model = make(name).fit(x[:60], y[:60])
+    table, expected = rung.reasons(model, x[:3], x[60:65]), by_shap(model, x[:3], x[60:65])
+    worth = np.eye(3)[model.predict(x[:3]) - 1]
+    worth = np.tile([1, 2, 3], (3, 1)) if hasattr(model, "levels_") else worth
+    assert list(table) == ["(baseline)", "x0", "x1", "x2", "x3"]
+    assert np.allclose(table.iloc[:, 1:], np.einsum("rik,rk->ri", expected, worth), atol=1e-6)
+    assert np.allclose(table.sum(axis=1), np.sum(model.predict_proba(x[:3]) * worth, axis=1))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        rung.OrdinalLinear(),
+        rung.OrdinalMARS(random_state=0, **SHORT | {"n_draws": 300}),
+        rung.OrdinalHME(gate="mars", random_state=0, **SHORT | {"n_draws": 300}),
+    ],
+    ids=["linear", "mars", "hme-mars"],
+)
+def test_sampled_contributions_are_near_the_exact_ones_and_add_up(model):
+    x, y = numbers(8)
+    x[:, 7] = 1
+    with pytest.warns(rung.RungWarning, match="single value|Not converged|The tree"):
+        model.fit(x, y)
+    table = rung.reasons(model, x[:3], x[-32:])
+    expected = by_shap(model, x[:3], x[-32:]) @ [1, 2, 3]
+    assert np.sqrt(np.mean((table.to_numpy()[:, 1:] - expected) ** 2)) < 0.08 * expected.std()
+    assert np.allclose(table.sum(axis=1), model.predict_table(x[:3])["expected_rank"], atol=1e-12)
+    assert np.allclose(table["x7"], 0, atol=1e-12)
+    assert np.allclose(rung.reasons(model, x[2:3], x[-32:]), table[2:], atol=1e-9)
+
+
+def test_the_kept_background_stands_for_the_weighted_training_rows(tmp_path):
+    x, y = graded_table(900)
+    weight = 1 + 4 * (x["size"] > 0.5)
+    make("linear", ORDER).fit(x, y, weight).save(tmp_path / "m.rung")
+    model, rows = rung.load(tmp_path / "m.rung"), x[10:30]
+    table, whole = (
+        rung.reasons(model, rows),
+        rung.reasons(model, rows, x.loc[x.index.repeat(weight)]),
+    )
+    mean = np.average(model.predict_table(x)["expected_rank"], weights=weight)
+    assert np.allclose(whole["(baseline)"], mean) and np.allclose(table, whole, atol=0.04)
+    assert table.index.equals(rows.index) and list(table)[1:] == list(x)
+    assert isinstance(rung.reasons(model, pl.from_pandas(rows)), pl.DataFrame)
+    assert rung.reasons(model, rows[:0]).shape == (0, 5)
+
+
+def test_an_unordered_row_is_explained_by_the_label_that_its_costs_choose():
+    x, y = graded_table()
+    model = make("multinomial", costs={"mid": 1000}).fit(x, y)
+    assert set(model.predict(x[:9])) == {"mid"}
+    assert np.allclose(rung.reasons(model, x[:9]).sum(axis=1), model.predict_table(x[:9])["p_mid"])
+
+
+def test_a_pipeline_is_explained_by_the_users_columns():
+    x, y = graded_table()
+    x = x.drop(columns="noise")
+    steps = make_column_transformer((OneHotEncoder(), ["region"]), remainder="passthrough")
+    pipeline = make_pipeline(steps, make("linear", ORDER)).fit(x, y)
+    table = rung.reasons(pipeline, x[:4], x[:20])
+    assert list(table)[1:] == list(x)
+    assert np.allclose(table.sum(axis=1), pipeline.predict_proba(x[:4]) @ [3, 1, 2])
+    with pytest.raises(rung.RungError, match="Give background"):
+        rung.reasons(pipeline, x[:4])
+    with pytest.raises(rung.RungError, match="lacks"):
+        rung.reasons(make("linear", ORDER).fit(x, y), x[:4], pd.DataFrame({"size": [1]}))
+
+
+def test_the_plot_steps_from_the_baseline_to_the_prediction():
+    matplotlib.use("agg")
+    x, y = numbers(12)
+    model = make("linear").fit(x, y)
+    bars, table = rung.plots.reasons(model, x[:1]).patches, rung.reasons(model, x[:1])
+    assert len(bars) == 10 and bars[0].get_x() == pytest.approx(table["(baseline)"][0])
+    assert bars[-1].get_x() + bars[-1].get_width() == pytest.approx(table.sum(axis=1)[0])
+    with pytest.raises(rung.RungError, match="one row"):
+        rung.plots.reasons(model, x[:2])
