@@ -172,8 +172,8 @@ _PASSAGES = {
         """,
     "background": """
         background : array or DataFrame, default=None
-            The rows to compare with. None takes the 32 typical training rows that the model keeps.
-            Of more than 100, a typical 100 are used. A pipeline needs it.
+            The rows to compare with. None takes the 32 that the model keeps, which stand for its
+            training rows. Of more than 100, a typical 100 are used. A pipeline needs it.
         """,
     "interval": """
         interval : float, default=0.9

@@ -88,7 +88,7 @@ def test_a_report_has_the_section_only_for_new_rows(model, tmp_path):
     x, y = graded_table(200, seed=2)
     page = tmp_path / "r.html"
     findings = rung.write_report(model, x.assign(size=x["size"] + 1), y, page)
-    assert findings[-1].answer == "There is drift in the predictions, size."
+    assert findings[-1].answer == "Drift was found in: the predictions, size."
     assert len(rung.write_report(model, x, y, page)) == 4 and "No drift" in page.read_text()
     rung.write_report(model, X, Y, page)
     assert 'id="drift"' not in page.read_text()

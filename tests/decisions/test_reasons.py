@@ -10,6 +10,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 import rung
+from rung.estimators.base import fitted_of
 from tests.support import ESTIMATORS, ORDER, SHORT, SHORT_RUNS, graded_table, make
 
 pytestmark = SHORT_RUNS
@@ -78,6 +79,12 @@ def test_the_kept_background_stands_for_the_weighted_training_rows(tmp_path):
     assert table.index.equals(rows.index) and list(table)[1:] == list(x)
     assert isinstance(rung.reasons(model, pl.from_pandas(rows)), pl.DataFrame)
     assert rung.reasons(model, rows[:0]).shape == (0, 5)
+
+
+def test_the_kept_background_has_no_training_row():
+    x, y = numbers(3)
+    kept = fitted_of(make("linear").fit(x, y)).reference.background
+    assert np.isin(kept, x).all() and (kept[:, None] == x).sum(axis=2).max() == 1
 
 
 def test_an_unordered_row_is_explained_by_the_label_that_its_costs_choose():

@@ -45,7 +45,7 @@ Group = Annotated[
 ]
 Time = Annotated[
     str | None,
-    text_flag("COLUMN", "Held-out scores come from fits to earlier rows alone, by this column."),
+    text_flag("COLUMN", "Score held-out rows by fits to earlier ones. The column is no input."),
 ]
 Monotone = Annotated[
     list[str] | None,

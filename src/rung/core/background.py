@@ -1,5 +1,7 @@
 """A few rows that stand for many, as the background of Shapley contributions."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from rung.core.bins import N_BINS, Bins
@@ -7,23 +9,39 @@ from rung.core.bins import N_BINS, Bins
 _MOST_INPUTS, _N_PASSES = 200, 3
 # How much more a gap in the mean predictions counts than one in a bin's share.
 _PREDICTION_WEIGHT = 10.0
+_N_BANDS, _FEWEST_IN_BAND = 10, 10
+
+
+class Predicted(NamedTuple):
+    """Encoded rows, and their probabilities."""
+
+    x: np.ndarray
+    p: np.ndarray
+
+
+def made_up(rows: Predicted) -> np.ndarray:
+    """As many rows, each with its values from different ones of like prediction.
+
+    So a model file need hold no one's row, while the inputs that matter still go together.
+    """
+    (x, p), rng = rows, np.random.default_rng(0)
+    order = np.argsort(np.round(p @ np.arange(p.shape[1]), 9), kind="stable")
+    sources, mixed = np.arange(x.shape[1]), []
+    for band in np.array_split(order, np.clip(len(x) // _FEWEST_IN_BAND, 1, _N_BANDS)):
+        donors = rng.permutation(band)[(np.arange(len(band))[:, None] + sources) % len(band)]
+        mixed.append(x[donors, sources])
+    return np.concatenate(mixed)
 
 
 def typical_rows(
-    x: np.ndarray, weight: np.ndarray, p: np.ndarray, bins: Bins, size: int
+    offered: Predicted, whole: Predicted, weight: np.ndarray, bins: Bins, size: int
 ) -> np.ndarray:
-    """`size` of the rows, with about the same spread of each input and the same mean `p` as all.
+    """`size` of those `offered`, with the spread of inputs and mean prediction of the `whole`.
 
     Each place in turn gets the row that best closes the gaps, as in herding (Welling, 2009).
     """
-    parts = [_PREDICTION_WEIGHT * np.cumsum(p, axis=1)]
-    for source, values in enumerate(x.T[:_MOST_INPUTS]):
-        codes = bins.codes(source, values)
-        used = np.flatnonzero(np.bincount(codes, minlength=N_BINS))
-        compare = np.equal if bins.of_categories[source] else np.less_equal
-        parts.append(compare(codes[:, None], used))
-    traits = np.hstack(parts)
-    traits -= np.average(traits, axis=0, weights=weight)
+    both = _traits(Predicted(*map(np.concatenate, zip(offered, whole, strict=True))), bins)
+    traits = both[: len(offered.x)] - np.average(both[len(offered.x) :], axis=0, weights=weight)
     half_squares = np.sum(traits**2, axis=1) / 2
     chosen, gap = np.zeros(size, int), np.zeros(traits.shape[1])
     for turn in range(_N_PASSES * size):
@@ -32,4 +50,15 @@ def typical_rows(
             gap -= traits[chosen[place]]
         chosen[place] = np.argmin(np.round(traits @ gap + half_squares, 9))
         gap += traits[chosen[place]]
-    return np.ascontiguousarray(x[chosen])
+    return np.ascontiguousarray(offered.x[chosen])
+
+
+def _traits(rows: Predicted, bins: Bins) -> np.ndarray:
+    """(row, trait): the prediction, and whether each value is in a category or below an edge."""
+    parts = [_PREDICTION_WEIGHT * np.cumsum(rows.p, axis=1)]
+    for source, values in enumerate(rows.x.T[:_MOST_INPUTS]):
+        codes = bins.codes(source, values)
+        used = np.flatnonzero(np.bincount(codes, minlength=N_BINS))
+        compare = np.equal if bins.of_categories[source] else np.less_equal
+        parts.append(compare(codes[:, None], used))
+    return np.hstack(parts)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rung.core.background import typical_rows
+from rung.core.background import Predicted, made_up, typical_rows
 from rung.core.data import Data, effective_size
 from rung.core.folds import representative
 from rung.core.posterior import Posterior
@@ -19,7 +19,7 @@ _PREDICTED_ROWS, _PROFILED_CELLS, _FEWEST_PROFILED = 1000, 2_000_000, 2000
 
 @dataclass(frozen=True)
 class Reference:
-    """`background` has some encoded training rows. A fit that was cut short lacks `left_out`."""
+    """`background` has encoded rows, `made_up`. A fit that was cut short may lack `left_out`."""
 
     background: np.ndarray
     profile: Profile
@@ -42,7 +42,10 @@ class Reference:
                 few = representative(cases, _PREDICTED_ROWS)
                 p_few = posterior.proba(few.x)
             profile = _profile(cases, np.average(p_few, axis=0, weights=few.weight), n_units)
-            background = typical_rows(pool.x, pool.weight, p, profile.bins, N_BACKGROUND)
+            real = Predicted(pool.x, p)
+            mixed = made_up(real)
+            offered = Predicted(mixed, posterior.proba(mixed))
+            background = typical_rows(offered, real, pool.weight, profile.bins, N_BACKGROUND)
         return cls(background, profile, left_out)
 
     def check(self, n_levels: np.ndarray, n_classes: int) -> None:

@@ -22,7 +22,7 @@ TOLERATED = 0.1
 REFIT_EFFORT = 0.1
 # Sets need the scores of only so many rows, and are worth more refits only below so many units.
 _ROWS_FOR_SETS, _UNITS_FOR_SETS = 3000, 600
-_MOST_ROWS_ALL_SCORED = 20_000
+_MOST_ROWS_ALL_SCORED = 5000
 
 
 def checked_loo(rng: np.random.Generator, data: Data, fit: Fit, model: Model) -> Loo:

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from rung.core.background import typical_rows
+from rung.core.background import Predicted, typical_rows
 from rung.core.bins import Bins
 from rung.core.folds import evenly
 from rung.core.shapley import Shapley
 from rung.errors import RungError, listed
 from rung.fitted import Fitted
-from rung.tables.schema import Column
+from rung.tables.column import Column
 
 MAX_INPUTS = 1000
 _MOST_BACKGROUND, _POOL = 100, 5000
@@ -35,9 +35,9 @@ class Reasoner:
         self.fitted, self.mean_proba = fitted, p.mean(axis=0)
         if len(background) > _MOST_BACKGROUND:
             some = evenly(np.ones(len(p)), min(len(p), _POOL))
-            x, weight = background[some], np.ones(len(some))
-            bins = Bins.of(x, weight, fitted.schema.n_levels)
-            background = typical_rows(x, weight, p[some], bins, _MOST_BACKGROUND)
+            rows, weight = Predicted(background[some], p[some]), np.ones(len(some))
+            bins = Bins.of(rows.x, weight, fitted.schema.n_levels)
+            background = typical_rows(rows, rows, weight, bins, _MOST_BACKGROUND)
         self.shapley = Shapley(fitted.posterior, background)
 
     def figures(self, x: np.ndarray, p: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -117,8 +117,8 @@ class Classifier(Predictor):
     def save(self, path: PathLike) -> None:
         """Writes the fitted model to one file, which every later release of Rung can open.
 
-        The file is written whole or not at all, and holds no pickle. It contains 32 training
-        rows without their labels, for `rung.reasons`. That of a GP, an SVM or a stack has more.
+        The file is written whole or not at all, and holds no pickle. That of a GP, an SVM or a
+        stack contains training rows. Any contains single values, mixed into 32 made-up rows.
 
         Parameters
         ----------

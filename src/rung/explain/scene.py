@@ -17,8 +17,8 @@ from rung.errors import RungError, no_such
 from rung.estimators.pipelines import Explainable, Subject
 from rung.fitted import Fitted
 from rung.runtime.parallel import one_blas_thread
+from rung.tables.column import Column
 from rung.tables.frames import warn_if_out_of_step
-from rung.tables.schema import Column
 from rung.tables.weights import as_weights
 
 MISSING = "(missing)"

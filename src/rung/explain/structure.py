@@ -9,8 +9,8 @@ from rung.estimators.pipelines import Explainable, Subject
 from rung.explain.scene import MISSING
 from rung.fitted import Fitted
 from rung.helptext import documented
+from rung.tables.column import Column
 from rung.tables.labels import Labels
-from rung.tables.schema import Column
 from rung.tables.text import as_text
 
 _MOST_LEVELS_NAMED = 5

@@ -20,8 +20,9 @@ from rung.formulas.terms import Texts
 from rung.models.regression.priors import EFFECT_SD
 from rung.models.regression.problem import lies_within
 from rung.runtime.chains import RunSettings
+from rung.tables.column import Column
 from rung.tables.frames import as_series
-from rung.tables.schema import Column, Schema
+from rung.tables.schema import Schema
 from rung.tables.training import GivenRows
 
 # Papers quote this width, whatever that of a report's other intervals.

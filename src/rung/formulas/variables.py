@@ -10,7 +10,8 @@ from rung.core.data import Data, blocks, weighted_moments, weighted_quantiles
 from rung.errors import RungError, no_such
 from rung.formulas.factors import Factor
 from rung.models.regression.design import Step, Variable
-from rung.tables.schema import Column, Schema
+from rung.tables.column import Column
+from rung.tables.schema import Schema
 from rung.tables.text import as_text, label_key
 
 MOST_COLUMNS = 500

@@ -45,9 +45,10 @@ from rung.models.svm.posterior import SVMPredictor
 from rung.models.tree.basis import LinearBasis, RadialBasis, RawInputs
 from rung.models.tree.gate_posteriors import BinaryPosterior, GaussianWeights, SampledWeights
 from rung.models.tree.posterior import TreePosterior
+from rung.tables.column import Column
 from rung.tables.labels import Labels
 from rung.tables.origin import Origin
-from rung.tables.schema import Column, Schema
+from rung.tables.schema import Schema
 from rung.tables.written import Written
 
 # Codes

@@ -13,8 +13,8 @@ from rung.estimators.pipelines import Explainable
 from rung.explain.scene import ROWS_FOR_GRID, Scene, decoded, grid, typical
 from rung.helptext import documented
 from rung.plots.drawing import colours, text
+from rung.tables.column import Column
 from rung.tables.frames import as_series
-from rung.tables.schema import Column
 
 _POINTS_A_SIDE = 100
 

@@ -14,7 +14,7 @@ from rung.reading import cells
 from rung.reading.columns import Cells
 from rung.reading.conventions import fullest
 from rung.reading.moments import NO_MOMENT, Moment, duration, moment
-from rung.tables.schema import Column
+from rung.tables.column import Column
 from rung.tables.values import as_duration
 
 _ORDERS = ("day-first", "month-first")

@@ -16,7 +16,7 @@ from rung.reading.conventions import Context
 from rung.reading.dates import Dates, Durations, looks_dated, seconds_in
 from rung.reading.marks import Marks
 from rung.reading.numbers import PROBE, Numbers, check_bare_scale
-from rung.tables.schema import Column
+from rung.tables.column import Column
 from rung.tables.text import as_text
 
 _CODE = re.compile(r"0\d\d|\d{16}")

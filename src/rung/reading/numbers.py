@@ -10,7 +10,7 @@ from rung.errors import RungError, listed
 from rung.reading import cells
 from rung.reading.columns import Cells
 from rung.reading.conventions import Context, fullest
-from rung.tables.schema import Column
+from rung.tables.column import Column
 
 PROBE = 30
 _TRUTHS = {"true": 1.0, "false": 0.0}

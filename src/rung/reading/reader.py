@@ -26,7 +26,8 @@ from rung.reading.raw import Raw
 from rung.reading.rows import Expected
 from rung.reading.sources import Source, open_source
 from rung.runtime.files import PathLike
-from rung.tables.schema import Column, Schema
+from rung.tables.column import Column
+from rung.tables.schema import Schema
 from rung.tables.text import key
 from rung.tables.written import Written, as_attrs
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rung.reading.cells import FILLERS, MISSING_MARKS, as_seen, is_blank, is_number
+from rung.tables.column import Column
 from rung.tables.no_answers import is_no_answer
-from rung.tables.schema import Column
 from rung.tables.text import as_text, clean, key, label_key
 
 Row = tuple[int, list[Any]]

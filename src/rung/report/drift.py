@@ -39,5 +39,5 @@ def drift_part(table: pd.DataFrame) -> tuple[Table, Finding]:
         return part, Finding(_QUESTION, "No drift was found.", detail, None)
     others = f" and {len(names) - _MOST_NAMED:,} more" * (len(names) > _MOST_NAMED)
     detail = "The scores on this page say how well the model does in spite of that."
-    answer = f"There is drift in {', '.join(names[:_MOST_NAMED])}{others}."
+    answer = f"Drift was found in: {', '.join(names[:_MOST_NAMED])}{others}."
     return part, Finding(_QUESTION, answer, detail, False)

@@ -13,7 +13,7 @@ from rung.explain.structure import term_table
 from rung.fitted import Fitted
 from rung.report.calibration import label_counts
 from rung.report.evidence import Evidence
-from rung.tables.schema import Column
+from rung.tables.column import Column
 from rung.tables.text import as_text
 
 _MOST_COEFFICIENTS = 200

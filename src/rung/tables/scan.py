@@ -15,10 +15,11 @@ from rung.core.features import NO_LIMITS, Limits, Summary, learn_limits, summari
 from rung.core.newton import Expansion
 from rung.errors import RungError, listed
 from rung.runtime import progress
+from rung.tables.column import Column
 from rung.tables.labels import MAX_LEVELS, Labels, Order, check_present, learn_labels
 from rung.tables.origin import Marks, origin_of
 from rung.tables.partitions import Part, Partitions
-from rung.tables.schema import Column, Schema, learn_schema
+from rung.tables.schema import Schema, learn_schema
 from rung.tables.suspects import extreme_values, suspects, unanswered_labels, unseen_levels
 from rung.tables.training import Training
 from rung.tables.weights import Totals, Weighting, doubts

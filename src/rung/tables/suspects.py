@@ -12,9 +12,10 @@ from rung.core.data import Data, row_hashes
 from rung.core.features import MAX_LEVELS, Limits, learn_limits
 from rung.errors import listed
 from rung.tables import no_answers
+from rung.tables.column import Column
 from rung.tables.frames import Table
 from rung.tables.labels import Labels
-from rung.tables.schema import Column, Schema
+from rung.tables.schema import Schema
 
 _MOST_ROWS = 5000
 _FEWEST_ROWS = 20

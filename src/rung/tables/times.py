@@ -1,13 +1,15 @@
 """A column that says when each row is from."""
 
+import re
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from rung.errors import RungError, listed
-from rung.tables.frames import Table, as_series, check_length
-from rung.tables.schema import learn_schema
+from rung.tables.column import learn_column
+from rung.tables.frames import as_series, check_length
+from rung.tables.written import Written
 
 
 def time_order(time: Any, kept: np.ndarray) -> np.ndarray:
@@ -23,8 +25,7 @@ def time_order(time: Any, kept: np.ndarray) -> np.ndarray:
     values = values[kept]
     if isinstance(values.dtype, pd.PeriodDtype):
         values = values.dt.start_time
-    table = Table([values], [name], len(values))
-    (column,) = learn_schema(table, np.ones(len(values), dtype=bool)).columns
+    column = learn_column(name, values, Written())
     if column.kind == "category" and not column.ordered:
         # Text such as 2024-03 or 2024Q1 has one meaning. Any other may not sort as it reads.
         text = values.astype(str).str.replace(r"^(\d{4})[- ]?Q([1-4])$", _quarter, regex=True)
@@ -38,5 +39,5 @@ def time_order(time: Any, kept: np.ndarray) -> np.ndarray:
     return column.encode(values)[0]
 
 
-def _quarter(found: Any) -> str:
+def _quarter(found: re.Match[str]) -> str:
     return f"{found[1]}-{3 * int(found[2]) - 2:02}"

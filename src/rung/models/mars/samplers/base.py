@@ -8,6 +8,7 @@ import numpy as np
 
 from rung.models.mars.dials import DIAL
 from rung.models.mars.problem import Problem
+from rung.models.mars.sketch import Means
 from rung.models.mars.state import Record
 from rung.models.mars.workspace import Workspace
 from rung.runtime.checkpoints import Arrays
@@ -71,3 +72,17 @@ class Sampler(ABC):
         own = self.arrays()
         for name, source in content.items():
             own[name][tuple(map(slice, source.shape))] = source
+
+
+class GuidedSampler(Sampler):
+    """Its moves are guided by the rows' `means`, which are learnt in warm-up."""
+
+    means: Means
+
+    def begin(self, rng: np.random.Generator, step_size: float | None) -> None:
+        self.means.guess(self.problem, self.space.point.eta)
+        self.adapt(rng)
+
+    def freeze(self) -> None:
+        super().freeze()
+        self.means.n_seen[:] = -1

@@ -13,7 +13,7 @@ from rung.models.mars.moves.tweaks import RESIZE_EVERY, Tweaks, tweak_terms
 from rung.models.mars.moves.undo import Undo
 from rung.models.mars.problem import Problem
 from rung.models.mars.recording import end_sweep, has_room
-from rung.models.mars.samplers.base import Sampler
+from rung.models.mars.samplers.base import GuidedSampler
 from rung.models.mars.sketch import Means, Sketch, add_to_means
 from rung.models.mars.state import SWEEPS, Point, Prior, Record, Rows, Setup, State
 from rung.models.mars.terms import draw_term
@@ -26,7 +26,7 @@ _VISITS_PER_TWEAK = 25
 _FEWEST_TWEAKS = 10
 
 
-class CrossingSampler(Sampler):
+class CrossingSampler(GuidedSampler):
     name = "crossing"
 
     def __init__(self, problem: Problem, slots: int) -> None:
@@ -37,20 +37,12 @@ class CrossingSampler(Sampler):
         self.path = Path.of(problem, slots, self.sketch.row.shape[1])
         self.undo, self.tweaks = Undo.of(problem, slots), Tweaks.of(problem, slots)
 
-    def begin(self, rng: Generator, step_size: float | None) -> None:
-        self.means.guess(self.problem, self.space.point.eta)
-        self.adapt(rng)
-
     def adapt(self, rng: Generator) -> None:
         self.sketch.redraw(rng, self.means)
         self.path.adapt(self.problem.prior, self.space.state, self.means, self.sketch)
         self.tweaks.adapt(self.means)
         n_terms = np.maximum(self.space.state.size, self.problem.usual_terms)
         self.tweaks.number[:] = _FEWEST_TWEAKS + self._leaps() * n_terms // _VISITS_PER_TWEAK
-
-    def freeze(self) -> None:
-        super().freeze()
-        self.means.n_seen[:] = -1
 
     def run(self, rng: Generator, record: Record, until: int, stop: np.ndarray) -> None:
         problem, moves = self.problem, (self.means, self.sketch, self.path, self.undo, self.tweaks)

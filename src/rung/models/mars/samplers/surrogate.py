@@ -17,7 +17,7 @@ from rung.models.mars.moves.room import Room
 from rung.models.mars.moves.undo import Undo
 from rung.models.mars.problem import Problem
 from rung.models.mars.recording import end_sweep, has_room
-from rung.models.mars.samplers.base import Sampler
+from rung.models.mars.samplers.base import GuidedSampler
 from rung.models.mars.sketch import Means, Sketch, add_to_means, gather
 from rung.models.mars.state import SWEEPS, Point, Prior, Record, Rows, Setup, State
 from rung.runtime.compiled import compiled, inner
@@ -27,7 +27,7 @@ _JUMPS_PER_TERM, _FEWEST_JUMPS = 4, 20
 _SKETCH_ROWS, _SKETCH_SHARE = 1024, 0.02
 
 
-class SurrogateSampler(Sampler):
+class SurrogateSampler(GuidedSampler):
     name = "surrogate"
 
     def __init__(self, problem: Problem, slots: int) -> None:
@@ -39,18 +39,10 @@ class SurrogateSampler(Sampler):
         self.jumps, self.batch = Jumps.of(problem.n_blocks), Batch.of(problem, slots)
         self.undo = Undo.of(problem, slots)
 
-    def begin(self, rng: Generator, step_size: float | None) -> None:
-        self.means.guess(self.problem, self.space.point.eta)
-        self.adapt(rng)
-
     def adapt(self, rng: Generator) -> None:
         self.sketch.redraw(rng, self.means)
         self.guide.rebuild(self.space.state, self.means, self.sketch)
         self.jumps.number[:] = np.maximum(_FEWEST_JUMPS, _JUMPS_PER_TERM * self.space.state.size)
-
-    def freeze(self) -> None:
-        super().freeze()
-        self.means.n_seen[:] = -1
 
     def run(self, rng: Generator, record: Record, until: int, stop: np.ndarray) -> None:
         given = (rng, self.problem.rows, self.problem.prior, *self.space, self.link, self.tally)
