@@ -14,13 +14,17 @@ from sklearn.base import clone
 from benchmarks import (
     contestants,
     datasets,
+    drift,
     large,
     libraries,
     mixing,
+    monotone,
     numba_public,
     peers,
     reading,
+    reasons,
     runner,
+    sets,
     speed,
     startup,
     studies,
@@ -48,9 +52,9 @@ class SmokeSetup(Setup):
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
     folder = tmp_path_factory.mktemp("data")
-    sets = dict.fromkeys([*datasets.PAPER_SETS, "ordinal/toy"], 3)
-    sets |= dict.fromkeys(["nominal/synth", "nominal/vowel", "nominal/pima"], 2)
-    for name, n_classes in sets.items():
+    classes = dict.fromkeys([*datasets.PAPER_SETS, "ordinal/toy"], 3)
+    classes |= dict.fromkeys(["nominal/synth", "nominal/vowel", "nominal/pima"], 2)
+    for name, n_classes in classes.items():
         split = datasets.friedman(N_ROWS, 0, 5, n_classes)
         (folder / name).parent.mkdir(exist_ok=True)
         split.x_train.assign(y=split.y_train).to_csv(folder / f"{name}.csv", index=False)
@@ -90,6 +94,11 @@ def small(monkeypatch):
     for name, kind in large.STACKS.items():
         monkeypatch.setitem(large.STACKS, name, partial(kind, models=["linear"]))
     monkeypatch.setattr(large, "FIT", [*large.FIT, "--model", "linear"])
+    monkeypatch.setattr(monotone, "SIZES", (N_ROWS,))
+    monkeypatch.setattr(sets, "FEWEST_ROWS", 0)
+    monkeypatch.setattr(drift, "N_FITS", 1)
+    for name, value in {"N_ROWS": 8, "N_INPUTS": 7, "N_CHECKED": 2, "N_ORDERS": 2}.items():
+        monkeypatch.setattr(reasons, name, value)
     monkeypatch.setattr(speed, "HOLMES_LENGTHS", [1000])
     monkeypatch.setattr(startup, "N_ROUNDS", 1)
     monkeypatch.setattr(libraries, "N_ROUNDS", 1)

@@ -83,7 +83,8 @@ _PASSAGES = {
             both, and straight terms with no knot. With this and `max_terms` at "auto", the score
             also has a linear part.
         coef_prior : {"auto", "laplace", "normal"}, default="auto"
-            The coefficients' prior. "auto" is Laplace below 2,000 cases, and normal from there.
+            The coefficients' prior. "auto" is Laplace below 2,000 cases or with `monotone`, and
+            otherwise normal.
         max_terms : int or "auto", default="auto"
             The limit on terms, over all classes. "auto" is 500 for each score, or fewer on
             tables of over 100,000 rows.
@@ -94,7 +95,8 @@ _PASSAGES = {
         sampler : {"auto", "crossing", "surrogate", "holmes"}, default="auto"
             All have one posterior. "crossing" renews many terms along each Hamiltonian path.
             "surrogate" guides its moves by a Gaussian approximation. "auto" is the first up to
-            6,000 cases, and the second beyond that, with shared terms or with a low `max_terms`.
+            6,000 cases or with `monotone`, and otherwise the second, as with shared terms or a low
+            `max_terms`.
             "holmes" is the random walk of Holmes's program, for which a sweep is a single move.
         step_size : float or "auto", default="auto"
             The step of Holmes's sampler. "auto" tunes it to accept a fifth of the moves.

@@ -14,6 +14,8 @@ from rung.core.stability import Profile
 from rung.runtime.parallel import one_blas_thread
 
 N_BACKGROUND = 32
+# Means over many rows need only this part of the draws.
+_PORTIONS = 4
 _PREDICTED_ROWS, _PROFILED_CELLS, _FEWEST_PROFILED = 1000, 2_000_000, 2000
 
 
@@ -36,6 +38,7 @@ class Reference:
         cases = replace(data, weight=data.weight if is_sample else data.cases, sampling=False)
         n_units = effective_size(cases.weight, np.arange(len(data.y)) if is_sample else None)
         with one_blas_thread():
+            posterior = posterior.portion(0, _PORTIONS)
             pool = few = representative(data, _PREDICTED_ROWS)
             p = p_few = posterior.proba(pool.x)
             if data.sampling:

@@ -42,6 +42,7 @@ _MOST_LINEAR_INPUTS = 100
 _LINEAR_SHAPE, _LINEAR_VARIANCE = 1.0, 0.5
 _NOISE_WEIGHT = 300.0
 _MANY_CASES = 2000
+_FEWEST_IF_MONOTONE = 0.45
 
 
 @dataclass(frozen=True)
@@ -156,6 +157,8 @@ def linear_inputs(n_levels: np.ndarray, n_rows: int, settings: MarsSettings) -> 
 def expected_terms(data: Data, n_inputs: int) -> float:
     """The prior mean for one score. Many small terms mix best, but their columns take memory."""
     wanted = _TERMS_FACTOR * (min(data.weight.sum(), 10_000) * min(n_inputs, 100)) ** (1 / 3)
+    # Monotone terms add up and never cancel, so many of them would leave the score one shape.
+    wanted *= max(1 - len(data.directions) / max(n_inputs, 1), _FEWEST_IF_MONOTONE)
     return float(np.clip(wanted, 12, max(40, _USUAL_CELLS / len(data.y))))
 
 
@@ -174,7 +177,8 @@ def _default_prior(
     few = data.weight.sum() < _MANY_CASES
     if settings.law is None:
         # Heavy tails predict better from few cases. With many, they only make chains stick.
-        prior = prior._replace(law=LAPLACE if few else NORMAL)
+        # A monotone score needs them always, to be flat in some places and steep in others.
+        prior = prior._replace(law=LAPLACE if few or prior.monotone else NORMAL)
     if settings.plain:
         prior = prior._replace(rate_shape=2.0, rate_rate=0.5)
     else:
