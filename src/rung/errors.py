@@ -4,6 +4,7 @@ import inspect
 import warnings
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import Any
 
 
 class RungError(ValueError):
@@ -67,9 +68,14 @@ def warn(message: str, category: type[RungWarning] = RungWarning) -> None:
 def listed(values: Iterable[object], most: int = 12) -> str:
     """Values quoted for a message, cut short if they are many or long."""
     values = list(values)
-    texts = [repr(value.item() if hasattr(value, "item") else value) for value in values[:most]]
+    texts = [repr(_plain(value)) for value in values[:most]]
     shown = ", ".join(text if len(text) <= 60 else text[:57] + "..." for text in texts)
     return shown if len(values) <= most else f"{shown} and {len(values) - most:,} more"
+
+
+def _plain(value: Any) -> object:
+    """NumPy's scalars as Python's."""
+    return value.item() if getattr(value, "shape", None) == () else value
 
 
 def no_such(kind: str, name: object, known: Iterable[object]) -> RungError:

@@ -11,7 +11,7 @@ from rung.core.posterior import Posterior
 from rung.core.reference import Reference
 from rung.core.scoring import median
 from rung.core.sets import label_sets
-from rung.errors import ConvergenceWarning, RungError, warn
+from rung.errors import ConvergenceWarning, RungError, listed, warn
 from rung.tables.costs import Costs, cost_matrix
 from rung.tables.frames import as_table
 from rung.tables.labels import Labels
@@ -108,7 +108,19 @@ class Fitted:
                 "or reached max_seconds, or a fold of its table could not be fitted. Fit it again, "
                 "with more time or more rows."
             )
+        self._warn_of_unseen_levels(coverage)
         return left_out.threshold(coverage)
+
+    def _warn_of_unseen_levels(self, coverage: float) -> None:
+        """New cases have one about as often as training cases had a level to themselves."""
+        counts = self.origin.class_weight
+        share = (counts[counts <= 1].sum() + 0.5) / counts.sum()
+        if not counts.all() and share > (1 - coverage) / 2:
+            warn(
+                f"No set can hold the levels that training never saw: "
+                f"{listed(self.labels.levels[counts == 0])}. About {min(share, 1):.1%} of new "
+                f"cases may have one, so the sets may cover less than {100 * coverage:g}%."
+            )
 
     def sets(self, p: np.ndarray, threshold: float) -> np.ndarray:
         """(row, level). A level that was never seen is in none."""

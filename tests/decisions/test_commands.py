@@ -21,6 +21,10 @@ def test_monotone_flags_reach_the_model(rung_command):
     run = rung_command(ORDERED, "--monotone", "SIZE=+, noise=-")
     assert "More of 'size' may only move the label towards 'high'" in run.err
     assert rung.load("m.rung").monotone == {"size": 1, "noise": -1}
+    assert rung_command(f"{ORDERED} --monotone flag=+").status == 0
+    ranks = [rung.load("m.rung").predict_table(X.assign(flag=each)) for each in (False, True)]
+    assert (ranks[0]["expected_rank"] < ranks[1]["expected_rank"]).all()
+    assert rung_command("predict m.rung grades.csv").err.count("Warning") == 0
     assert "contradict" in rung_command(f"{ORDERED} --monotone size=-").err
 
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rung
-from rung.core.bins import MISSING, OTHER, Bins
+from rung.core.bins import MISSING, MOST_EDGES, Bins
 from tests.support import ORDER, expecting, graded_table, make
 
 X, Y = graded_table(1000)
@@ -40,6 +40,21 @@ def test_new_categories_and_gaps_are_told_apart(model):
     assert table.loc["region", ["new_categories", "missing_now"]].tolist() == [0.1, 0]
     assert "'west'" in table["change"]["region"] and "% missing" in table["change"]["noise"]
     assert table["missing_before"]["noise"] == pytest.approx(X["noise"].isna().mean())
+
+
+def test_groups_blind_it_only_to_inputs_that_go_by_group():
+    site = np.arange(len(X)) % 5
+    model = make("linear", ORDER).fit(X.assign(height=site), Y, groups=site)
+    table = rung.drift(model, NEW.assign(size=NEW["size"] + 1, height=4)).set_index("input")
+    assert table["drifted"]["size"] and not table["drifted"]["height"]
+    assert "too few cases or groups" in table["change"]["height"]
+
+
+def test_a_collapse_of_many_categories_and_values_beyond_the_range_are_seen():
+    rng = np.random.default_rng(0)
+    x = X.assign(town=[f"t{n}" for n in rng.integers(90, size=len(X))], item=X.index % 5)
+    changed = x.assign(town="t7", item=x["item"].replace(4, 99))
+    assert set(moved(make("linear", ORDER).fit(x, Y), changed).index) == {"town", "item"}
 
 
 def test_counts_are_repeats_and_sampling_weights_are_not():
@@ -80,7 +95,7 @@ def test_any_numbers_fall_into_bins_in_their_order(values):
     bins = Bins.of(x, np.ones(len(x)), np.zeros(1, int))
     bins.check(np.zeros(1, int))
     codes = bins.codes(0, x[:, 0])
-    assert (np.diff(codes) >= 0).all() and OTHER not in codes
+    assert (np.diff(codes) >= 0).all() and (codes[codes != MISSING] <= MOST_EDGES).all()
     assert ((codes == MISSING) == np.isnan(x[:, 0])).all()
 
 

@@ -118,9 +118,9 @@ def test_intervals_of_odds_ratios_keep_the_sign_however_plainly_it_is_wrong():
     x = rng.normal(size=(20_000, 12)) + rng.normal(size=(20_000, 1))
     y = np.digitize(x @ np.linspace(-1, 1, 12) + rng.logistic(size=len(x)), [-1, 1])
     model = rung.OrdinalLinear(monotone=dict.fromkeys(range(12), 1)).fit(x, y)
-    table = model.odds_ratios()
+    table = model.odds_ratios(0.999)
     assert model.diagnostics_.converged and (table["low"] >= 1).all()
-    assert table["high"][0] < 1.001 < 1.2 < table["low"][11]
+    assert table["high"][0] < 1.005 < 1.1 < table["low"][11]
 
 
 def test_a_plain_contradiction_is_named():
@@ -151,7 +151,7 @@ def test_contradictions_are_found_only_where_they_are(kind):
         (rung.OrdinalLinear(monotone={9: 1}), "no input"),
         (rung.OrdinalLinear(monotone={"size": 2}), "Give 1 if"),
         (rung.OrdinalLinear(monotone={"size": 1, 0: -1}), "twice"),
-        (rung.OrdinalLinear(monotone=[1, 0, 0, 0]), "Give a dictionary"),
+        (rung.OrdinalLinear(monotone=np.array([1, 0, 0, 0])), "Give a dictionary"),
         (rung.OrdinalMARS(monotone={"region": 1}), "categories have no order"),
         (rung.OrdinalMARS(monotone={"size": 1}, sampler="surrogate"), "cannot keep"),
         (rung.StackClassifier(monotone={"size": 1}), "needs ordered labels, or only two"),

@@ -94,6 +94,15 @@ def test_sets_follow_the_sorted_classes_and_hold_everything_beyond_the_evidence(
         model.predict_set(x, 90)
 
 
+@expecting("Some declared levels")
+def test_levels_that_no_set_can_hold_are_named():
+    x, y = graded_table(30)
+    model = make("linear", [*ORDER, "top"]).fit(x, y)
+    with pytest.warns(rung.RungWarning, match="never saw: 'top'.*less than 99%"):
+        model.predict_set(x, 0.99)
+    assert model.predict_set(x, 0.8).shape == (30, 3)
+
+
 @given(st.integers(1, 3000), st.floats(0.01, 0.99), st.integers(0, 99))
 def test_the_threshold_is_the_conformal_order_statistic_or_just_below(n, coverage, seed):
     p = np.sort(np.random.default_rng(seed).random(n))

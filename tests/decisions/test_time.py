@@ -16,7 +16,7 @@ from tests.support import ORDER, SHORT, expecting, graded_table, make
 
 @given(st.lists(st.tuples(st.integers(0, 20), st.integers(1, 9)), min_size=2), st.integers(2, 6))
 def test_folds_train_on_all_that_is_earlier_and_nothing_else(rows, n_folds):
-    time, weight = np.array([*rows, (21, 1)], float).T
+    time, weight = np.array([*rows, (20, 10), (21, 1)], float).T
     data = Data(time[:, None], np.arange(len(time)) % 2, weight, np.zeros(1, int), 2)
     folds = forward_folds(GivenRows(data, np.ones(len(time), bool)), time, n_folds)
     assert 1 <= len(folds.held) <= n_folds
@@ -68,7 +68,9 @@ def test_times_as_users_hold_them(time):
     [
         (["May", "June"] * 15, "place in time is not known"),
         ([1, None] * 15, "Row 2 has no"),
-        ([7] * 30, "same time"),
+        ([7] * 30, "Fewer than 10"),
+        ([6] + [7] * 29, "Fewer than 10"),
+        ([2020.1, 2020.2, 2020.11] * 10, "a point and a month"),
         ([1, 2], "time"),
     ],
 )

@@ -1,7 +1,7 @@
 """From a file and the flags that describe it, to inputs, labels and weights."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,7 @@ from rung.tables.labels import Labels, learn_labels
 from rung.tables.text import as_text
 from rung.tables.times import time_order
 
+_NO_AND_YES = (["false", "true"], ["no", "yes"])
 _BARE_NUMBER = re.compile(r"[-+]?(0|[1-9]\d*)?([.,]\d+)?")
 
 
@@ -110,9 +111,19 @@ def load_cases(request: Request) -> tuple[FileCases, dict[str, Any]]:
     }
     if request.monotone:
         options["monotone"] = parse_monotone(request.monotone, inputs)
+        _put_yes_above_no(cases.x, options["monotone"])
         if ordered or len(labels.values) == 2:
             tell(_in_words(options["monotone"], labels))
     return cases, options | ({"order": list(labels.values)} if ordered else {})
+
+
+def _put_yes_above_no(x: pd.DataFrame, names: Iterable[str]) -> None:
+    """A file has no other way to order such a column."""
+    for name in names:
+        if x[name].dtype == "category" or x[name].dtype.kind == "O":
+            words = sorted(x[name].dropna().unique(), key=lambda word: str(word).casefold())
+            if [str(word).casefold() for word in words] in _NO_AND_YES:
+                x[name] = x[name].astype(object).astype(pd.CategoricalDtype(words, ordered=True))
 
 
 def _in_words(monotone: Mapping[str, int], labels: Labels) -> str:

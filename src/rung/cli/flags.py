@@ -40,7 +40,8 @@ Group = Annotated[
     str | None,
     text_flag(
         "COLUMN",
-        "Rows that share its value are held out together, and a report's effects allow for them.",
+        "Rows that share its value are held out together, unless by --time. A report's effects "
+        "allow for them.",
     ),
 ]
 Time = Annotated[

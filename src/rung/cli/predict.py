@@ -95,6 +95,8 @@ def run(
     if not line_numbers and any(note.startswith("Skipped") for note in reader.notes):
         tell("To match each prediction to its line of the file, give --line-numbers.")
     tell(f"Scored {n_rows:,} rows{'' if out is None else f' into {out}'}.")
+    if reasoner is not None and not reasoner.shapley.is_exact:
+        tell("With so many inputs, the reasons' sizes are estimates, and small ones are rough.")
     if n_reasons and fitted.labels.ordered:
         top = listed(fitted.labels.values[-1:])
         tell(f"Reasons are in levels, against typical training rows. To raise is towards {top}.")

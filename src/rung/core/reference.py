@@ -36,7 +36,7 @@ class Reference:
         The background stands for the population. The profile is of the cases, as a new file is.
         """
         cases = replace(data, weight=data.weight if is_sample else data.cases, sampling=False)
-        n_units = effective_size(cases.weight, np.arange(len(data.y)) if is_sample else None)
+        n_cases = effective_size(cases.weight, np.arange(len(data.y)) if is_sample else None)
         with one_blas_thread():
             posterior = posterior.portion(0, _PORTIONS)
             pool = few = representative(data, _PREDICTED_ROWS)
@@ -44,7 +44,7 @@ class Reference:
             if data.sampling:
                 few = representative(cases, _PREDICTED_ROWS)
                 p_few = posterior.proba(few.x)
-            profile = _profile(cases, np.average(p_few, axis=0, weights=few.weight), n_units)
+            profile = _profile(cases, np.average(p_few, axis=0, weights=few.weight), n_cases)
             real = Predicted(pool.x, p)
             mixed = made_up(real)
             offered = Predicted(mixed, posterior.proba(mixed))
@@ -64,8 +64,13 @@ class Reference:
             self.left_out.check()
 
 
-def _profile(cases: Data, predicted: np.ndarray, n_units: float) -> Profile:
-    """Of a large table, it takes a sample."""
+def _profile(cases: Data, predicted: np.ndarray, n_cases: float) -> Profile:
+    """Of a large table, it takes a sample. Its groups are thinner, but not those of a new file."""
     rows = representative(cases, max(_PROFILED_CELLS // cases.x.shape[1], _FEWEST_PROFILED))
-    group_size = cases.weight.sum() / effective_size(cases.weight, cases.group)
-    return Profile.of(rows, predicted, min(n_units / group_size, rows.weight.sum()), group_size)
+    profile = Profile.of(rows, predicted, min(n_cases, rows.weight.sum()))
+    if rows is cases or cases.group is None:
+        return profile
+    thinning = cases.weight.sum() / rows.weight.sum()
+    largest = max(cases.weight.sum() / effective_size(cases.weight, cases.group), 1)
+    design = np.minimum(profile.design * thinning, largest)
+    return replace(profile, n_cases=n_cases, design=design)

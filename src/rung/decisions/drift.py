@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from rung.core.bins import MISSING, OTHER
+from rung.core.bins import MISSING, NEW
 from rung.core.stability import Census, Shift
 from rung.errors import listed
 from rung.fitted import Fitted
@@ -13,6 +13,10 @@ from rung.tables.frames import Table
 from rung.tables.values import factorized
 
 PREDICTIONS = "(predictions)"
+LARGE_INDEX = 0.25
+_UNCLEAR = "a large index, but too few cases or groups to rule out chance"
+# Below this index, a change in the mean prediction may only be from how that was sampled.
+_TOLD_INDEX = 0.01
 _MOST_NAMED = 5
 
 
@@ -64,9 +68,11 @@ class Watch:
                 continue
             shift = census.of_input(source)
             before, now = self.profile.shares[source], census.counts[source] / census.n_cases
-            new, changes = census.new[source] / census.n_cases, []
+            new, changes = now[NEW], []
             if shift.spread_moved:
                 changes.append(f"PSI {shift.psi:.2f}{self._way(source, before, now)}")
+            elif shift.psi >= LARGE_INDEX and not any(shift[1:]):
+                changes.append(_UNCLEAR)
             if shift.missing_moved:
                 changes.append(f"{now[MISSING]:.0%} missing, against {before[MISSING]:.0%}")
             if new:
@@ -85,7 +91,7 @@ class Watch:
 
     def _way(self, source: int, before: np.ndarray, now: np.ndarray) -> str:
         """Whether a number's known values have moved mostly one way."""
-        known = [each[:OTHER] for each in (before, now)]
+        known = [each[:NEW] for each in (before, now)]
         if self.profile.bins.of_categories[source] or not all(each.any() for each in known):
             return ""
         rise = np.cumsum(known[0] / known[0].sum() - known[1] / known[1].sum())
@@ -94,6 +100,8 @@ class Watch:
         return f", with {'higher' if rise.sum() > 0 else 'lower'} values"
 
     def _of_predictions(self, shift: Shift) -> str:
+        if shift.psi < _TOLD_INDEX:
+            return ""
         labels, before = self.fitted.labels, self.profile.predicted
         now = self.census.predicted / self.census.n_cases
         start = f"PSI {shift.psi:.2f}, " * shift.spread_moved

@@ -245,10 +245,10 @@ def model_of(estimator: Classifier, labels: Labels, schema: Schema, own: bool = 
 
     Its `own` schema has only the columns that it uses. Any other is of the user's whole table.
     """
+    directions = directions_of(monotone_of(estimator), schema, labels)
     model = member_of(estimator, labels)
     if isinstance(model, FormulaModel):  # It pools categories itself.
         return for_columns(model, schema, whole=not own)
-    directions = directions_of(monotone_of(estimator), schema, labels)
     return PreparedModel(model, labels.ordered, directions)
 
 

@@ -32,7 +32,8 @@ def coefficient_table(schema: Schema, coefficients: Coefficients, interval: floa
     low, high = mean - half_width, mean + half_width
     draws, _ = coefficients.draws()
     skewed = np.abs(draws.mean(axis=0) - mean) > _MOST_SKEW * sd
-    skewed |= (np.ptp(np.sign(draws), axis=0) == 0) & (np.abs(mean) < _NEAR_ZERO * sd)
+    near_zero = np.abs(mean) < np.maximum(_NEAR_ZERO * sd, half_width)
+    skewed |= near_zero & (np.ptp(np.sign(draws), axis=0) == 0)
     ends = np.quantile(draws[:, skewed], [(1 - interval) / 2, (1 + interval) / 2], axis=0)
     low[skewed], high[skewed] = np.minimum(ends[0], mean[skewed]), np.maximum(ends[1], mean[skewed])
     figures = {"coefficient": mean, "sd": sd, "coefficient_low": low, "coefficient_high": high}

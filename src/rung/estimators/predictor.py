@@ -117,7 +117,7 @@ class Predictor(ClassifierMixin, BaseEstimator):
         $X
         coverage : float, default=0.9
             The least share of rows whose set holds their true label. If training had too few
-            cases or groups to vouch for it, every set has every label.
+            cases or groups to vouch for it, every set has every label that was seen.
 
         Returns
         -------

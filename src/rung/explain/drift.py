@@ -17,7 +17,7 @@ from rung.tables.weights import as_weights
 def drift(model: Explainable, X: Any, sample_weight: Any = None) -> Any:
     """How far each input, and the predictions, have moved from training.
 
-    The population stability index (PSI) compares the shares of a number's tenths, of the commonest
+    The population stability index (PSI) compares the shares of a number's tenths, of the
     categories, or of the labels as predicted. Below 0.1 is usually read as stable, and above 0.25
     as a large shift. A small table has a large index by chance, which `drifted` allows for.
 

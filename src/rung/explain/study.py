@@ -9,7 +9,7 @@ import pandas as pd
 
 from rung.core.data import Data
 from rung.errors import RungError, warn
-from rung.estimators.base import member_of
+from rung.estimators.base import member_of, monotone_of
 from rung.estimators.pipelines import Subject
 from rung.estimators.summaries import regression_of
 from rung.explain.contrasts import contrast_table
@@ -42,7 +42,7 @@ class Study:
 class Effects:
     """`contrast` has an input's name, its table, and whether the model behind it shrinks effects.
 
-    `troubles` say why there is no `study`, where one was due.
+    `troubles` say why there is no `study`, where one was due, or how it departs from the model.
     """
 
     study: Study | None
@@ -71,6 +71,11 @@ def effects_of(
     except RungError as error:
         study, troubles = None, (f"No effects that allow for the groups could be fitted. {error}",)
         warn(troubles[0])
+    if study is not None and monotone_of(subject.estimator):
+        troubles = (
+            "The effects and any contrast come from a regression that allows for the groups. "
+            "Unlike the model that predicts, it does not keep to monotone.",
+        )
     if contrast is None:
         return Effects(study, None, troubles)
     if study is not None and subject.steps is None and name in study.scene.fitted.schema.names:

@@ -26,8 +26,8 @@ RECIPE = Recipes({
 ORIGIN = format_3.ORIGIN.with_fields({"time": TEXT_OR_NONE})
 
 _PROFILE = Record("Profile", Profile, {
-    "bins": Record("Bins", Bins, {"marks": MATRIX, "of_categories": Array(np.bool_, 1)}),
-    "shares": MATRIX, "lone": VECTOR, "predicted": VECTOR, "n_units": NUMBER, "group_size": NUMBER,
+    "bins": Record("Bins", Bins, {"edges": MATRIX, "of_categories": Array(np.bool_, 1)}),
+    "shares": MATRIX, "lone": MATRIX, "predicted": VECTOR, "n_cases": NUMBER, "design": VECTOR,
 })
 _LEFT_OUT = Record("LeftOutScores", LeftOutScores, {
     "proba": VECTOR, "below": VECTOR, "n_units": NUMBER,

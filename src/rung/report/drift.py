@@ -2,8 +2,8 @@
 
 import pandas as pd
 
-from rung.decisions.drift import PREDICTIONS
-from rung.report.finding import Finding
+from rung.decisions.drift import LARGE_INDEX, PREDICTIONS
+from rung.report.finding import TOO_FEW, Finding
 from rung.report.tables import Table
 
 _QUESTION = "Have the rows changed since training?"
@@ -34,6 +34,9 @@ def drift_part(table: pd.DataFrame) -> tuple[Table, Finding]:
     names = [
         name.replace(PREDICTIONS, "the predictions") for name in table.query("drifted")["input"]
     ]
+    if not names and table["psi"].max() >= LARGE_INDEX:
+        detail = "Some index is large, but chance could give that in so few cases or groups."
+        return part, Finding(_QUESTION, TOO_FEW, detail, None)
     if not names:
         detail = "No input, and not the mix of predictions, has moved both far and clearly."
         return part, Finding(_QUESTION, "No drift was found.", detail, None)

@@ -36,7 +36,19 @@ def time_order(time: Any, kept: np.ndarray) -> np.ndarray:
                 "not known. Give dates, numbers such as years, or an ordered categorical."
             )
         return pd.factorize(dates, sort=True)[0]
-    return column.encode(values)[0]
+    times = column.encode(values)[0]
+    if column.kind == "number" and _are_years_and_months(times):
+        raise RungError(
+            f"{name!r} seems to hold a year, a point and a month, and as a number 2020.11 comes "
+            "before 2020.2. Write it as 2020-11, or give dates."
+        )
+    return times
+
+
+def _are_years_and_months(times: np.ndarray) -> bool:
+    hundredths = set(np.round(times % 1 * 100, 6).tolist())
+    early, late = set(range(20, 100, 10)), {11, 12}
+    return hundredths <= {10, *early, *late} and bool(hundredths & early and hundredths & late)
 
 
 def _quarter(found: re.Match[str]) -> str:

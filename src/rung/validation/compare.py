@@ -8,12 +8,12 @@ from sklearn.base import clone
 
 from rung.errors import ConvergenceWarning, RungError, warn
 from rung.estimators import options
-from rung.estimators.base import Classifier, model_of
+from rung.estimators.base import Classifier, model_of, monotone_of
 from rung.estimators.stack import CATALOGUE
 from rung.helptext import documented
 from rung.runtime.progress import shown
 from rung.tables.costs import Costs, cost_matrix
-from rung.tables.directions import Monotone
+from rung.tables.directions import Monotone, directions_of
 from rung.tables.frames import summary_like, warn_if_out_of_step
 from rung.tables.labels import Order
 from rung.validation.folds import cross_predict, forward_folds, make_folds, rows_to_score
@@ -89,6 +89,7 @@ def compare(
     ordered = not unordered
     warn_if_out_of_step(X, time=time)
     schema, labels, given = rows_to_score(X, y, sample_weight, order, ordered, groups, weighting)
+    monotone = monotone if directions_of(monotone, schema, labels) else None
     prices = None if costs is None else cost_matrix(costs, labels)
     n_folds = options.whole("cv", cv, 2, 1000)
     folds = make_folds(rng, given, n_folds) if time is None else forward_folds(given, time, n_folds)
@@ -127,4 +128,6 @@ def _with_monotone(name: str, model: Classifier, monotone: Monotone) -> Classifi
         raise RungError(
             f"The model {name!r} cannot keep to monotone. 'stack', 'mars' and 'linear' can."
         )
+    if monotone_of(model) not in (None, monotone):
+        raise RungError(f"The model {name!r} has another monotone of its own. Give only one.")
     return clone(model).set_params(monotone=monotone)

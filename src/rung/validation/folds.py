@@ -22,6 +22,8 @@ from rung.tables.suspects import numbers_held_as_text
 from rung.tables.times import time_order
 from rung.tables.training import GivenRows, learn_rows
 
+_FEWEST_EARLIER = 10
+
 
 @dataclass(frozen=True)
 class Cases:
@@ -129,12 +131,20 @@ def forward_folds(rows: GivenRows, time: Any, n_folds: int) -> Folds:
     """
     moment = np.unique(time_order(time, rows.kept), return_inverse=True)[1]
     ends = np.cumsum(np.bincount(moment, rows.data.weight))[:-1] / rows.data.weight.sum()
-    if not len(ends):
-        raise RungError("All rows have the same time, so none is earlier. Check the time column.")
-    cuts = np.arange(len(ends))
-    if len(ends) > n_folds:
+    cuts = np.flatnonzero(np.cumsum(np.bincount(moment, rows.data.cases))[:-1] >= _FEWEST_EARLIER)
+    if not len(cuts):
+        raise RungError(
+            f"Fewer than {_FEWEST_EARLIER} cases come before the last time, so there is nothing to "
+            "fit on. Check the time column, or leave it out."
+        )
+    if len(cuts) > n_folds:
         wanted = np.arange(1, n_folds + 1) / (n_folds + 1)
-        cuts = np.unique([np.abs(ends - share).argmin() for share in wanted])
+        cuts = np.unique([cuts[np.abs(ends[cuts] - share).argmin()] for share in wanted])
+    if rows.data.group is not None and np.ptp(rows.data.group[moment > cuts[0]]) == 0:
+        raise RungError(
+            "The later rows are all of one group, so scores would have no error bars. "
+            "Check the groups, or leave them out."
+        )
     data = rows.data.merged()
     by_period = np.zeros((len(cuts) + 1, len(data.y)))
     places = (np.searchsorted(cuts, moment), rows.data.places_when_merged())
