@@ -35,7 +35,7 @@ def sets(setup: Setup) -> None:
     """The coverage and size of 90% sets, beside MAPIE's around tuned LightGBM."""
     from benchmarks import sets
 
-    most = 2000 if setup.quick else 25_000
+    most = 2000 if setup.quick else float("inf")
     names = datasets.names(setup.data, "chu", "ordinal", "nominal")
     names = [n for n in names if sets.FEWEST_ROWS <= datasets.n_rows(setup.data, n) <= most]
     results = [

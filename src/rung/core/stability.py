@@ -75,7 +75,9 @@ def _design(cases: Data, codes: np.ndarray) -> float:
     gaps = by_group - np.bincount(group, cases.weight)[:, None] * share
     found = np.max(np.sum(gaps**2, axis=0) / np.maximum(total * share * (1 - share), 1e-6))
     bound = found * n_groups / chdtri(max(n_groups - 1, 0.1), _CONFIDENCE)
-    return float(max(min(bound, total / n_groups) if n_groups > 1 else total, 1))
+    if n_groups <= 1 or np.ptp(codes) == 0:  # Nothing shows that it does not go by group.
+        bound = np.inf
+    return float(max(min(bound, total / n_groups), 1))
 
 
 class Shift(NamedTuple):
