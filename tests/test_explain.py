@@ -98,6 +98,7 @@ def test_plots_take_and_return_axes_and_keep_text_as_text(name):
     arguments = {
         "importance": [x],
         "interactions": [x],
+        "reasons": [x[:1]],
         "effects": [x, x.columns[0]],
         "calibration": [x, y],
         "confusion": [x, y],

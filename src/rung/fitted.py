@@ -105,8 +105,8 @@ class Fitted:
         if left_out is None:
             raise RungError(
                 "Prediction sets need left-out scores, and this fit has none: it was interrupted "
-                "or reached max_seconds, or a fold of its table could not be fitted. Fit it again, "
-                "with more time or more rows."
+                "or reached max_seconds, a fold of its table could not be fitted, or it is an SVM "
+                "with n_folds=0. Fit it again, with more time, rows or folds."
             )
         self._warn_of_unseen_levels(coverage)
         return left_out.threshold(coverage)

@@ -49,13 +49,14 @@ def test_every_model_agrees_with_shaps_exact_explainer(name):
         rung.OrdinalLinear(),
         rung.OrdinalMARS(random_state=0, **SHORT | {"n_draws": 300}),
         rung.OrdinalHME(gate="mars", random_state=0, **SHORT | {"n_draws": 300}),
+        rung.OrdinalRegression(random_state=0, n_chains=2, n_warmup=40, n_draws=400),
     ],
-    ids=["linear", "mars", "hme-mars"],
+    ids=["linear", "mars", "hme-mars", "regression"],
 )
 def test_sampled_contributions_are_near_the_exact_ones_and_add_up(model):
     x, y = numbers(8)
     x[:, 7] = 1
-    with pytest.warns(rung.RungWarning, match="single value|Not converged|The tree"):
+    with pytest.warns(rung.RungWarning, match="single value|Not converged|The tree|left out"):
         model.fit(x, y)
     table = rung.reasons(model, x[:3], x[-32:])
     expected = by_shap(model, x[:3], x[-32:]) @ [1, 2, 3]

@@ -103,6 +103,14 @@ def test_levels_that_no_set_can_hold_are_named():
     assert model.predict_set(x, 0.8).shape == (30, 3)
 
 
+@expecting("Its probabilities")
+def test_a_fit_without_left_out_scores_says_so(tmp_path):
+    x, y = graded_table(60)
+    make("svm", ORDER, n_folds=0, C=1, gamma=1).fit(x, y).save(tmp_path / "m.rung")
+    with pytest.raises(rung.RungError, match="this fit has none"):
+        rung.load(tmp_path / "m.rung").predict_set(x)
+
+
 @given(st.integers(1, 3000), st.floats(0.01, 0.99), st.integers(0, 99))
 def test_the_threshold_is_the_conformal_order_statistic_or_just_below(n, coverage, seed):
     p = np.sort(np.random.default_rng(seed).random(n))

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import rung
 from rung.core.data import Data
-from rung.core.features import Summary, features_of, learn_features, summarise
+from rung.core.features import Summary, features_of, learn_features, learn_limits, summarise
 from rung.estimators.base import fitted_of
 from rung.runtime.lockstep import in_lockstep
 from rung.tables import origin, scan
@@ -135,7 +135,8 @@ def test_joined_summaries_give_the_same_features(values, where):
         return Data(x, np.zeros(len(x), int), np.ones(len(x)), np.zeros(1, int), 1)
 
     cut = 1 + where % (len(values) - 1)
-    halves = (summarise(data(part)) for part in (values[:cut], values[cut:]))
+    limits = learn_limits(data(values))  # As in a scan, they are those of the whole table.
+    halves = (summarise(data(part), limits) for part in (values[:cut], values[cut:]))
     joined, whole = features_of(list(map(Summary.joined, *halves))), learn_features(data(values))
     size = np.nanmax(np.abs([0, *values]))
     if size > 1e-300:  # Below this, a spread can round to 0.

@@ -21,7 +21,7 @@ TOLERATED = 0.1
 # Refits give only mean probabilities, which need far less sampling than intervals do.
 REFIT_EFFORT = 0.1
 # Sets need the scores of only so many rows, and are worth more refits only below so many units.
-_ROWS_FOR_SETS, _UNITS_FOR_SETS = 3000, 600
+_ROWS_FOR_SETS, _UNITS_FOR_SETS = 2000, 600
 _MOST_ROWS_ALL_SCORED = 5000
 
 
@@ -30,7 +30,8 @@ def checked_loo(rng: np.random.Generator, data: Data, fit: Fit, model: Model) ->
     own = _own_loo(data, fit)
     if _is_reliable(own, data):
         return own
-    folds = _folds(rng, data)
+    n_folds = N_FOLDS if data.cases.sum() >= _FEW_CASES else 2 * N_FOLDS
+    folds = deal_folds(rng, data, n_folds, stratified=False)
     total = _refitted(rng, data, model, folds, ~own.reliable)
     method = f"{len(folds)}-fold" + ("" if data.group is None else ", in whole groups")
     method = f"{own.method} and {method}" if own.reliable.any() else method
@@ -51,7 +52,7 @@ def scores_for_sets(data: Data, fit: Fit, model: Model) -> LeftOutScores:
     if _is_reliable(own, rows):
         return _worth_no_more_than(data, LeftOutScores.of(rows, own.log_score))
     rng = np.random.default_rng(0)
-    folds = _folds(rng, data)
+    folds = deal_folds(rng, data, N_FOLDS, stratified=False)
     share = _UNITS_FOR_SETS / effective_size(data.weight, data.clusters)
     folds = folds[: int(np.ceil(len(folds) * share))]
     held = folds.sum(axis=0)
@@ -78,11 +79,6 @@ def _own_loo(data: Data, fit: Fit) -> Loo:
 
 def _is_reliable(loo: Loo, data: Data) -> bool:
     return bool(np.average(~loo.reliable, weights=data.weight) <= TOLERATED)
-
-
-def _folds(rng: np.random.Generator, data: Data) -> np.ndarray:
-    n_folds = N_FOLDS if data.cases.sum() >= _FEW_CASES else 2 * N_FOLDS
-    return deal_folds(rng, data, n_folds, stratified=False)
 
 
 def _refitted(

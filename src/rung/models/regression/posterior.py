@@ -1,6 +1,6 @@
 """Draws of a regression's parameters, and the probabilities that they give."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
 
@@ -9,7 +9,7 @@ import numpy as np
 from rung.core.cumulative import level_proba
 from rung.core.data import blocks, row_hashes
 from rung.core.links import Link
-from rung.core.posterior import Drawer, Posterior
+from rung.core.posterior import Drawer, Posterior, portion_of
 from rung.core.soundness import POSITIVE, check_array, check_range, check_rising, require
 from rung.models.regression.design import Design
 from rung.models.regression.new_groups import averaged_cdf
@@ -89,6 +89,17 @@ class RegressionPosterior(Posterior):
 
     def latent_link(self) -> Link:
         return self.link
+
+    def portion(self, index: int, n_portions: int) -> "RegressionPosterior":
+        """A share of the chains and, if the portions are more than those, of their draws."""
+        n_chains, n_kept = self.shape
+        step = min(n_chains, n_portions)
+        chains = portion_of(n_chains, index, step)
+        draws = portion_of(n_kept, index // step, max(n_portions // step, 1))
+        which = np.arange(n_chains * n_kept).reshape(self.shape)[chains, draws].ravel()
+        groups = tuple(GroupDraws(each.root[chains], each.effects[which]) for each in self.groups)
+        cuts, slopes = self.cuts[chains], self.slopes[chains]
+        return replace(self, cuts=cuts, slopes=slopes, groups=groups, kept=self.kept[draws])
 
     def split(self, slopes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Along the last axis: effects, (cut, column) nominal effects, and scale effects."""

@@ -15,6 +15,7 @@ from rung.core.links import LOGIT
 from rung.core.model import Fit
 from rung.core.newton import find_mode
 from rung.core.sets import LeftOutScores
+from rung.errors import RungError
 from rung.models.svm.machine import Machine
 from rung.models.svm.posterior import SVMPredictor
 from rung.models.svm.settings import COSTS, GAMMAS, MOST_TUNING_ROWS, SVMSettings
@@ -59,7 +60,13 @@ def fit_svm(rng: np.random.Generator, data: Data, settings: SVMSettings) -> Fit:
         features, x[used], coef[used], gamma, cost, thresholds, calibration[:-1], calibration[-1]
     )
     verdict = optimised(converged, "the widest margins", tuple(notes))
-    return Fit(predictor, verdict, left_out=(lambda: best.left_out) if best else None)
+    return Fit(predictor, verdict, left_out=partial(_left_out, best))
+
+
+def _left_out(best: Trial | None) -> LeftOutScores:
+    if best is None:
+        raise RungError("Without folds, an SVM has no left-out scores.")
+    return best.left_out
 
 
 def _total_variance(x: np.ndarray, weight: np.ndarray) -> float:
