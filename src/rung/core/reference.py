@@ -15,7 +15,7 @@ from rung.runtime.parallel import one_blas_thread
 
 N_BACKGROUND = 32
 # Means over many rows need only this part of the draws.
-_PORTIONS = 4
+_PORTIONS = 8
 _PREDICTED_ROWS, _PROFILED_CELLS, _FEWEST_PROFILED = 1000, 400_000, 2000
 
 

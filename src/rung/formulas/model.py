@@ -67,7 +67,7 @@ class FormulaModel(SamplingModel):
 
 def _scores_for_sets(posterior: Posterior, terms: Terms, data: Data) -> LeftOutScores:
     """A later row may be of a known group or of a new one, and its set must cover either way."""
-    posterior = posterior.portion(0, 4)  # Its portions have draws too, and a quarter is plenty.
+    posterior = posterior.portion(0, 8)  # Its portions have draws too, and an eighth is enough.
     if not terms.groupings:
         return scores_by_importance(posterior, data)
     strangers = replace(data, x=data.x.copy())
