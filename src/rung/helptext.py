@@ -55,8 +55,8 @@ _PASSAGES = {
             Multiplies the limit of work of the members that sample.
         max_seconds : float, default=None
             A budget for `fit` by the clock, apart from compiling. Members are stopped early, given
-            fewer rows or left out to keep to it, and a warning says which. The result then depends
-            on the machine and its load.
+            fewer rows or left out to keep to it, and a warning says which. One is always fitted,
+            however short the budget. The result depends on the machine and its load.
         $checkpoint
         """,
     "members": """

@@ -69,8 +69,18 @@ def test_a_member_that_overruns_is_left_out_and_named(clock):
     assert [each.name for each in result.posterior.standings] == ["quick", "last"]
     assert result.diagnostics.notes == ("To keep to max_seconds, the stack left out slow.",)
     assert clock.seconds <= 10
-    with pytest.raises(rung.RungError, match="No member.*max_seconds"):
-        fit({"slow": Costly(500)}, rows(1000), 10)
+
+
+@pytest.mark.parametrize("n_rows", [1000, 12_000])
+def test_one_member_overruns_where_none_could_finish(clock, n_rows):
+    result = fit({"gp": Costly(500), "linear": Costly(500)}, rows(n_rows), 10)
+    assert [each.name for each in result.posterior.standings] == ["linear"]
+    assert "left out gp" in result.diagnostics.notes[0]
+
+
+def test_a_member_that_can_stop_early_spares_a_slow_one_from_overrunning(clock):
+    result = fit({"gp": Costly(500), "mars": Costly(1)}, rows(1000), 10)
+    assert [each.name for each in result.posterior.standings] == ["mars"] and clock.seconds <= 10
 
 
 def test_on_a_large_table_the_best_member_of_the_trial_gets_the_time(clock):
@@ -114,6 +124,25 @@ def test_no_time_at_all_still_gives_a_model_that_says_so(kind, tmp_path):
     assert "left out" in str(rung.load(tmp_path / "m.rung").diagnostics_)
     with pytest.raises(rung.RungError, match="max_seconds cannot be -1"):
         kind(max_seconds=-1).fit(X, Y.factorize()[0])
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "n_towns", "given"),
+    [
+        (rung.OrdinalStack, {"monotone": {"size": 1}}, 1, {}),
+        (rung.StackClassifier, {"monotone": {"size": 1}}, 1, {"groups": np.arange(240) // 3}),
+        (rung.StackClassifier, {}, 120, {"sample_weight": np.linspace(0.5, 2, 240)}),
+        (rung.OrdinalStack, {"models": ["gp", "svm"]}, 1, {}),
+    ],
+    ids=["monotone", "groups", "pooled categories", "no quick member"],
+)
+def test_no_time_at_all_gives_a_useful_model_of_any_table(kind, options, n_towns, given):
+    x, y = graded_table(240)
+    x = x.assign(region=x["region"] + (x.index % n_towns).astype(str))
+    with pytest.warns(rung.RungWarning) as caught:
+        stack = kind(max_seconds=1e-9, random_state=0, **options).fit(x, y == "high", **given)
+    assert any("To keep to max_seconds" in str(each.message) for each in caught)
+    assert stack.score(x, y == "high") > 0.8 and stack.predict_set(x).any(axis=1).all()
 
 
 def test_an_ample_budget_and_other_threads_change_nothing():

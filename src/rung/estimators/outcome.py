@@ -45,7 +45,8 @@ def _left_out(fit: Fit, max_seconds: float | None) -> LeftOutScores | None:
     seconds = np.inf if max_seconds is None else max(_SHARE_OF_BUDGET * max_seconds, _LEAST_SECONDS)
     assert fit.left_out is not None
     with (
-        suppress(deadline.OutOfTime, RungError),
+        suppress(RungError),
+        deadline.optional(),
         deadline.within(seconds),
         deadline.watched() as cut,
         progress.task("Scoring left-out rows"),

@@ -1,18 +1,20 @@
 """The time left of a budget, for all the work done inside `within`, on any of our threads.
 
 Work that is of use when cut short asks whether the deadline has `passed`. Other work calls `check`
-now and then. Without a budget, neither depends on the clock.
+now and then, which gives it up only if it is `optional`. So `OutOfTime` never reaches a user.
+Without a budget, neither depends on the clock.
 """
 
 import math
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 
 _ends: ContextVar[float] = ContextVar("ends", default=math.inf)
 _cut: ContextVar[threading.Event | None] = ContextVar("cut", default=None)
+_optional: ContextVar[bool] = ContextVar("optional", default=False)
 
 
 class OutOfTime(Exception):
@@ -92,6 +94,17 @@ def passed() -> bool:
     return True
 
 
+@contextmanager
+def optional() -> Iterator[None]:
+    """Work that the caller can do without. If time runs out, the block ends there."""
+    token = _optional.set(True)
+    try:
+        with suppress(OutOfTime):
+            yield
+    finally:
+        _optional.reset(token)
+
+
 def check() -> None:
-    if passed():
+    if _optional.get() and passed():
         raise OutOfTime

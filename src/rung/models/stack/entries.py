@@ -1,6 +1,7 @@
 """Fitting and scoring a stack's members side by side, in the time there is."""
 
 from collections.abc import Callable, Collection, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -10,7 +11,6 @@ from rung.core.data import Data
 from rung.core.loo import Loo
 from rung.core.model import Fit, Model
 from rung.core.refits import REFIT_EFFORT, checked_loo
-from rung.errors import RungError
 from rung.runtime import cluster, deadline, parallel
 
 # Of a member's time, the rest is for its left-out scores.
@@ -47,11 +47,6 @@ class Results:
         scored: Data,
         dropped: Collection[str] = (),
     ) -> "Results":
-        if not found:
-            raise RungError(
-                "No member of the stack finished within max_seconds. Raise it, or leave models at "
-                '"auto", which has a member that always does.'
-            )
         entries = {name: found[name] for name in names if name in found}
         return cls(entries, scored, [name for name in names if name not in found], dropped)
 
@@ -76,11 +71,13 @@ def enter(
     claims: Mapping[str, float],
     n_jobs: int | None,
     title: str,
+    needed: str | None = None,
 ) -> dict[str, Entry]:
     """The entries that finish. Under a deadline they start in the order of `claims`.
 
     Each may then take its claim's share of the time left, and at least half. Without a deadline
     they start in reverse, so that the slow ones come first and the threads finish together.
+    The `needed` one is never given up: it stops early if it can, and otherwise overruns.
     """
     names, threads = list(claims), parallel.n_threads(n_jobs)
     if not deadline.is_set():
@@ -89,20 +86,18 @@ def enter(
     turns = []
     for place, name in enumerate(names):
         waiting = sum(claims[later] for later in names[place + threads :]) / threads
-        turns.append((tasks[name], place, max(claims[name] / (claims[name] + waiting), 0.5)))
+        share = max(claims[name] / (claims[name] + waiting), 0.5)
+        turns.append((tasks[name], share, name == needed))
     found = parallel.each(partial(_in_time, work), turns, n_jobs, title)
     return {name: entry for name, entry in zip(names, found, strict=True) if entry}
 
 
 def _in_time(
-    work: Callable[[parallel.Item], Entry], turn: tuple[parallel.Item, int, float]
+    work: Callable[[parallel.Item], Entry], turn: tuple[parallel.Item, float, bool]
 ) -> Entry | None:
-    task, place, share = turn
-    with deadline.share(share), deadline.watched() as cut:
-        try:
-            if place:  # The first is tried even if no time is left, since it may be the only one.
-                deadline.check()
-            entry = work(task)
-        except deadline.OutOfTime:
-            return None
-    return replace(entry, cut_short=cut.is_set())
+    task, share, is_needed = turn
+    may_be_given_up = nullcontext() if is_needed else deadline.optional()
+    with deadline.share(share), deadline.watched() as cut, may_be_given_up:
+        deadline.check()
+        return replace(work(task), cut_short=cut.is_set())
+    return None

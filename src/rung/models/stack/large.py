@@ -11,7 +11,7 @@ from rung.core.loo import Loo
 from rung.core.model import Fit
 from rung.core.summaries import mean_proba
 from rung.models.stack.entries import Entry, Results, enter, fitted
-from rung.models.stack.members import Member, cheapest_first
+from rung.models.stack.members import Member, cheapest_first, surest
 from rung.models.stack.mixture import mixing_weights, scores_of
 from rung.runtime import deadline
 
@@ -104,8 +104,9 @@ def results_on_large_table(
             name: _Task(Member(member.model.quicker(_TRIAL_EFFORT), _TRIAL_ROWS), rngs[name][0])
             for name, member in members.items()
         }
+        order = cheapest_first(small)
         with deadline.share(_TRIAL_SHARE):
-            trials = enter(split.entry, small, cheapest_first(small), n_jobs, "Trying the members")
+            trials = enter(split.entry, small, order, n_jobs, "Trying the members", surest(small))
     promise = _promise(split, trials)
     # Nothing is known of a member whose trial ran out of time, so it does not go on.
     going_on = [name for name in members if name in promise or not members[name].on_trial]

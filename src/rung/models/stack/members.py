@@ -1,7 +1,7 @@
 """The members of the default stacks."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -38,6 +38,8 @@ _CHEAPEST_FIRST = (
     *("forest", "linear", "neighbours", "hme", "hme-rbf", "kernel", "gp", "boosted"),
     *("rules", "hme-mars", "mars"),
 )
+# These are quick, or can stop at any time.
+_SUREST_FIRST = ("forest", "linear", "mars")
 
 
 class Member(NamedTuple):
@@ -57,6 +59,11 @@ def cheapest_first(names: Iterable[str]) -> dict[str, float]:
     """With equal claims on a budget. A member of another name is taken to be slow."""
     places = {name: place for place, name in enumerate(_CHEAPEST_FIRST)}
     return dict.fromkeys(sorted(names, key=lambda name: places.get(name, len(places))), 1.0)
+
+
+def surest(names: Collection[str]) -> str:
+    """The member that is fitted whatever the budget, since it is likely to overrun least."""
+    return next(name for name in (*_SUREST_FIRST, *cheapest_first(names)) if name in names)
 
 
 def default_members(data: Data, ordered: bool, large: bool) -> dict[str, Member]:

@@ -11,7 +11,7 @@ from rung.core.data import Data
 from rung.core.model import Fit, Model
 from rung.models.stack.entries import Entry, Results, enter, scored_on_every_row
 from rung.models.stack.large import is_large, results_on_large_table
-from rung.models.stack.members import Member, cheapest_first, default_members
+from rung.models.stack.members import Member, cheapest_first, default_members, surest
 from rung.models.stack.mixture import mixed
 from rung.runtime import deadline, parallel
 
@@ -60,9 +60,8 @@ class StackModel(Model):
         seeded = zip(members.items(), rng.spawn(len(members)), strict=True)
         tasks = {name: (member.model, own) for (name, member), own in seeded}
         work, order = partial(_entry, data), cheapest_first(members)
-        return Results.of(
-            members, enter(work, tasks, order, self.n_jobs, "Fitting the members"), data
-        )
+        found = enter(work, tasks, order, self.n_jobs, "Fitting the members", surest(members))
+        return Results.of(members, found, data)
 
     def _members(self, data: Data) -> dict[str, Member]:
         given = {name: Member(model) for name, model in (self.members or {}).items()}
