@@ -177,6 +177,12 @@ _PASSAGES = {
             The rows to compare with. None takes the 32 that the model keeps, which stand for its
             training rows. Of more than 100, a typical 100 are used. A pipeline needs it.
         """,
+    "label": """
+        label : label, default=None
+            Explains the probability of this label. None explains the expected rank of ordered
+            labels. Of two unordered labels it takes the second of `classes_`, in every row, and of
+            more it takes each row's predicted label.
+        """,
     "interval": """
         interval : float, default=0.9
             The probability of each central credible interval.

@@ -52,13 +52,13 @@ def test_predict_gives_the_librarys_reasons_and_sets_without_the_training_file(r
     new.to_csv("new.csv", index=False)
     run = rung_command("predict m.rung new.csv --reasons 5 --coverage 0.9")
     table, model = pd.read_csv(io.StringIO(run.out)), rung.load("m.rung")
-    assert table["reason_5"].isna().all() and "region = (a new category)" in run.out
+    assert table["reason_5"].isna().all() and "region = west (a new category)" in run.out
     for text, (_, row) in zip(
         table["reason_1"][:10], rung.reasons(model, new[:10]).iterrows(), strict=True
     ):
-        name, way, size = re.fullmatch(r"(\w+) = \S+ (\w+) the grade by (\S+)", text).groups()
+        name, way, size = re.fullmatch(r"(\w+) = \S+: towards (\w+) by (\S+)", text).groups()
         assert name == row[1:].abs().idxmax()
-        assert float(size) * {"raises": 1, "lowers": -1}[way] == pytest.approx(row[name], abs=0.006)
+        assert float(size) * {"high": 1, "low": -1}[way] == pytest.approx(row[name], abs=0.006)
     inside = model.predict_set(new[:10])[:, [1, 2, 0]]
     assert table["set_low"][:10].tolist() == [model.levels_[each][0] for each in inside]
     assert table["set_high"][:10].tolist() == [model.levels_[each][-1] for each in inside]
@@ -70,7 +70,72 @@ def test_unordered_sets_and_reasons_name_their_labels(rung_command):
     table = pd.read_parquet("p.parquet")
     assert table["set"].str.contains(" | ", regex=False).any()
     for row in table.itertuples():
-        assert row.prediction in row.set and f"probability of '{row.prediction}'" in row.reason_1
+        assert row.prediction in row.set
+        assert re.search(f": (towards|away from) {row.prediction} by", row.reason_1)
+
+
+@pytest.mark.parametrize(
+    ("fit", "two", "towards", "label", "sign"),
+    [
+        (ORDERED, False, "low", None, -1),
+        (ORDERED, False, " HIGH", None, 1),
+        (FIT, False, "mid", "mid", 1),
+        (FIT, True, "low", "low", 1),
+        (FIT, True, "mid", "mid", 1),
+    ],
+)
+def test_towards_lists_just_the_reasons_that_push_that_way(
+    rung_command, fit, two, towards, label, sign
+):
+    X.assign(grade=Y.replace("high", "mid") if two else Y).to_csv("grades.csv", index=False)
+    rung_command(fit)
+    X[:20].to_csv("new.csv", index=False)
+    run = rung_command("predict m.rung new.csv --reasons 2 --towards", towards)
+    listed = pd.read_csv(io.StringIO(run.out)).filter(like="reason_")
+    pushes = sign * rung.reasons(rung.load("m.rung"), X[:20], label=label)[list(X)]
+    pattern = rf"(\w+) = .+: towards {towards.strip().lower()} by (\S+)"
+    for row, push in pushes.iterrows():
+        found = dict(re.fullmatch(pattern, text).groups() for text in listed.loc[row].dropna())
+        expected = push[push >= 0.0005].nlargest(2)
+        assert list(found) == list(expected.index)
+        assert np.allclose(np.array(list(found.values()), float), expected, rtol=0.05)
+    assert listed["reason_2"].isna().any() and listed["reason_2"].notna().any()
+
+
+def test_a_wrong_towards_is_refused(rung_command):
+    rung_command(ORDERED)
+    for flags, message in {
+        "--reasons 1 --towards mid": "ends: 'low' or 'high'",
+        "--reasons 1 --towards top": "The labels are 'low', 'mid', 'high'",
+        "--towards low": "--reasons 3",
+    }.items():
+        run = rung_command(f"predict m.rung grades.csv {flags}")
+        assert run.status == 2 and message in run.err
+
+
+def test_reasons_quote_the_file_and_name_the_label_that_they_favour(rung_command):
+    rng = np.random.default_rng(0)
+    code, owed, used, day = steps = rng.integers(1, 10, (4, 200))
+    cells = pd.DataFrame(
+        {
+            "branch": [f"00{each // 5}" for each in code],
+            "owed": [f"{each},250.50" for each in owed],
+            "used": [f"{each}2%" for each in used],
+            "day": [f"2{each}/03/2024" for each in day],
+        }
+    )
+    grade = np.where(steps.sum(axis=0) + 2 * rng.logistic(size=200) > 20, "bad", "good")
+    cells.assign(grade=grade).to_csv("grades.csv", index=False)
+    rung_command(FIT)
+    new = pd.DataFrame([["001", "9,250.50", "12%", "29/03/2024"]], columns=cells.columns)
+    new.iloc[:, ::-1].to_csv("new.csv", index=False)
+    table = pd.read_csv(io.StringIO(rung_command("predict m.rung new.csv --reasons 4").out))
+    assert {text.split(" by ")[0] for text in table.filter(like="reason_").iloc[0]} == {
+        "branch = 001: towards bad",
+        "owed = 9,250.50: towards bad",
+        "used = 12%: towards good",
+        "day = 29/03/2024: towards bad",
+    }
 
 
 def test_predict_warns_of_drift_alone(rung_command):

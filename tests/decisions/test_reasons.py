@@ -95,6 +95,31 @@ def test_an_unordered_row_is_explained_by_the_label_that_its_costs_choose():
     assert np.allclose(rung.reasons(model, x[:9]).sum(axis=1), model.predict_table(x[:9])["p_mid"])
 
 
+def test_two_labels_are_explained_by_the_second_in_every_row():
+    x, y = graded_table()
+    model = make("multinomial").fit(x, np.where(y == "high", "bad", "good"))
+    table = rung.reasons(model, x[:30])
+    assert set(model.predict(x[:30])) == {"bad", "good"}
+    assert np.allclose(table.sum(axis=1), model.predict_proba(x[:30])[:, 1])
+    assert (table["region"][x["region"][:30] == "north"] < 0).all()
+    assert np.allclose(rung.reasons(model, x[:30], label="bad")[list(x)], -table[list(x)])
+
+
+@pytest.mark.parametrize("name", ["linear", "multinomial"])
+def test_a_label_has_its_probability_explained_and_drawn(name):
+    matplotlib.use("agg")
+    x, y = graded_table()
+    model = make(name, ORDER).fit(x, y)
+    table = rung.reasons(model, x[:9], label="low")
+    assert np.allclose(table.sum(axis=1), model.predict_table(x[:9])["p_low"])
+    ax = rung.plots.reasons(model, x[:1].assign(size=1.2345675), label="low")
+    captions = {each.get_text() for each in ax.get_yticklabels()}
+    assert ax.get_xlabel() == "Probability of low"
+    assert {"size = 1.2345675", f"flag = {x['flag'][0]}"} < captions
+    with pytest.raises(rung.RungError, match="label names 'top'.*The labels are"):
+        rung.reasons(model, x[:9], label="top")
+
+
 def test_a_pipeline_is_explained_by_the_users_columns():
     x, y = graded_table()
     x = x.drop(columns="noise")

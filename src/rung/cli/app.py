@@ -188,6 +188,12 @@ def predict(
     reasons: Annotated[
         int, Option(metavar="N", min=0, max=100, help="Add each row's N strongest reasons.")
     ] = 0,
+    towards: Annotated[
+        str | None,
+        text_flag(
+            "LABEL", "List only the reasons towards this label; of ordered ones, the first or last."
+        ),
+    ] = None,
     coverage: Annotated[
         float | None, text_flag("SHARE", "Add the labels that hold the truth so often, as in 0.9.")
     ] = None,
@@ -205,7 +211,7 @@ def predict(
     with _uncollected():
         from rung.cli import predict
 
-    wanted = predict.Wanted(as_lists(keep), line_numbers, interval, reasons, coverage)
+    wanted = predict.Wanted(as_lists(keep), line_numbers, interval, reasons, towards, coverage)
     predict.run(model, data, _reading(context), out, wanted, target)
 
 

@@ -16,9 +16,9 @@ from rung.cli.arguments import check_output, check_share
 from rung.cli.cases import column_named, read_weights
 from rung.cli.messages import tell
 from rung.cli.tally import Tally
-from rung.cli.writing import table_output
+from rung.cli.writing import cell_texts, table_output
 from rung.decisions.drift import Watch
-from rung.decisions.reasons import Reasoner
+from rung.decisions.reasons import Wording
 from rung.errors import RungError, listed, warn
 from rung.fitted import Fitted
 from rung.reading.options import ReadOptions
@@ -37,6 +37,7 @@ class Wanted(NamedTuple):
     line_numbers: bool
     interval: float
     n_reasons: int
+    towards: str | None
     coverage: float | None
 
 
@@ -48,16 +49,18 @@ def run(
     wanted: Wanted,
     target: str | None,
 ) -> None:
-    keep, line_numbers, interval, n_reasons, coverage = wanted
+    keep, line_numbers, interval, n_reasons, towards, coverage = wanted
     out = None if out == STANDARD_INPUT else out
     if out is not None:
         check_output(out, data, model_path, table=True)
     check_share(interval)
+    if towards is not None and not n_reasons:
+        raise RungError("--towards chooses among the reasons. Say how many, as in --reasons 3.")
     fitted = modelfile.read(model_path).fitted
     if coverage is not None:
         check_share(coverage, "--coverage")
     threshold = None if coverage is None else fitted.set_threshold(coverage)
-    reasoner = Reasoner(fitted) if n_reasons else None
+    wording = Wording(fitted, n_reasons, towards) if n_reasons else None
     watch = None if fitted.reference is None else Watch(fitted)
     reader = Reader(data, reading, schema=fitted.schema, others=fitted.origin.written)
     tally = Tally(fitted)
@@ -77,8 +80,10 @@ def run(
             columns = ({"line": raw.lines} if line_numbers else {}) | fitted.table(x, p, interval)
             if threshold is not None:
                 columns |= _set_columns(fitted, fitted.sets(p, threshold))
-            if reasoner is not None:
-                columns |= reasoner.words(x, p, fitted.schema.new_categories(inputs, x), n_reasons)
+            if wording is not None:
+                names = reader.columns_of(fitted.schema, besides=[truth, *kept])
+                cells = [cell_texts(_as_written(reader, raw, name)) for name in names]
+                columns |= wording.columns(x, p, cells, fitted.schema.new_categories(inputs, x))
             if watch is not None:
                 watch.add(inputs, x, p, _counts(fitted, reader, raw))
             table = pd.DataFrame(columns, copy=False)
@@ -95,11 +100,11 @@ def run(
     if not line_numbers and any(note.startswith("Skipped") for note in reader.notes):
         tell("To match each prediction to its line of the file, give --line-numbers.")
     tell(f"Scored {n_rows:,} rows{'' if out is None else f' into {out}'}.")
-    if reasoner is not None and not reasoner.shapley.is_exact:
+    if wording is not None and not wording.reasoner.shapley.is_exact:
         tell("With so many inputs, the reasons' sizes are estimates, and small ones are rough.")
-    if n_reasons and fitted.labels.ordered:
-        top = listed(fitted.labels.values[-1:])
-        tell(f"Reasons are in levels, against typical training rows. To raise is towards {top}.")
+    if n_reasons:
+        unit = "levels" if fitted.labels.ordered else "probability"
+        tell(f"The reasons' sizes are in {unit}, against typical training rows.")
     if n_in_new_groups:
         tell(
             f"For {n_in_new_groups:,} of these rows the group is new or missing, so they get the "
@@ -111,13 +116,17 @@ def run(
 
 
 def _kept(reader: Reader, raw: Raw, keep: list[str]) -> pd.DataFrame:
+    names = map(reader.names.need, keep)
+    return pd.DataFrame({name: _as_written(reader, raw, name) for name in names})
+
+
+def _as_written(reader: Reader, raw: Raw, name: str) -> pd.Series:
     """A code that has a label comes out as that label."""
-    kept = {name: raw.series(name) for name in map(reader.names.need, keep)}
-    for name, labels in reader.context.declared.labels.items():
-        if name in kept:
-            texts = kept[name].astype(object).map(as_text, na_action="ignore")
-            kept[name] = texts.map(labels).astype(object).where(texts.isin(labels), texts)
-    return pd.DataFrame(kept)
+    cells = raw.series(name)
+    if (labels := reader.context.declared.labels.get(name)) is None:
+        return cells
+    texts = cells.astype(object).map(as_text, na_action="ignore")
+    return texts.map(labels).astype(object).where(texts.isin(labels), texts)
 
 
 def _counts(fitted: Fitted, reader: Reader, raw: Raw) -> np.ndarray:

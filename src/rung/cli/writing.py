@@ -104,7 +104,7 @@ def _cells(values: pd.Series) -> Iterator[Any]:
         yield None if gap else cell
 
 
-def _texts(values: pd.Series) -> list[str | None]:
+def cell_texts(values: pd.Series) -> list[str | None]:
     return [None if cell is None else as_seen(cell) or None for cell in _cells(values)]
 
 
@@ -124,7 +124,7 @@ def _text(file: IO[bytes], separator: str) -> Write:
 
     def write(table: pd.DataFrame, kept: pd.DataFrame) -> None:
         nonlocal started
-        texts = {name: pd.Series(_texts(values), dtype=object) for name, values in kept.items()}
+        texts = {name: pd.Series(cell_texts(values), dtype=object) for name, values in kept.items()}
         file.write(
             to_csv(pd.DataFrame(texts | dict(table.items()), copy=False), not started, separator)
         )
@@ -145,7 +145,7 @@ def _parquet(file: IO[bytes], arrow_types: Callable[[], Mapping[str, Any]]) -> I
         arrays = {
             name: pyarrow.array(values, types[name], from_pandas=True)
             if name in types
-            else pyarrow.array(_texts(values), pyarrow.string())
+            else pyarrow.array(cell_texts(values), pyarrow.string())
             for name, values in kept.items()
         }
         part = pyarrow.table(arrays | {name: values.to_numpy() for name, values in table.items()})

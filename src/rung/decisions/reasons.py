@@ -1,5 +1,7 @@
 """Why a model gave each row its prediction, in figures and in words."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from rung.core.background import Predicted, typical_rows
@@ -8,21 +10,24 @@ from rung.core.folds import evenly
 from rung.core.shapley import Shapley
 from rung.errors import RungError, listed
 from rung.fitted import Fitted
-from rung.tables.column import Column
+from rung.tables.labels import Labels
+from rung.tables.text import as_text
 
 MAX_INPUTS = 1000
 _MOST_BACKGROUND, _POOL = 100, 5000
-# A smaller contribution would be written as 0.
-_LEAST_TOLD = 0.0005
+# A contribution is told from this size or, for a rare label, from this share of its baseline.
+_LEAST_TOLD, _LEAST_SHARE = 0.0005, 0.01
 
 
 class Reasoner:
-    """Of a row's expected rank or, for unordered labels, the probability of its predicted label.
+    """Explains the probability of the label whose code is `label`. None is as in `rung.reasons`.
 
     `background` has encoded rows. None takes those that the model keeps.
     """
 
-    def __init__(self, fitted: Fitted, background: np.ndarray | None = None) -> None:
+    def __init__(
+        self, fitted: Fitted, background: np.ndarray | None = None, label: int | None = None
+    ) -> None:
         if (n_inputs := len(fitted.schema.columns)) > MAX_INPUTS:
             raise RungError(
                 f"Reasons take at most {MAX_INPUTS:,} inputs, and this model has {n_inputs:,}. Fit "
@@ -33,6 +38,7 @@ class Reasoner:
             background = fitted.reference_for("reasons: they need a background", cure).background
         p = fitted.proba(background)
         self.fitted, self.mean_proba = fitted, p.mean(axis=0)
+        self.label = label
         if len(background) > _MOST_BACKGROUND:
             some = evenly(np.ones(len(p)), min(len(p), _POOL))
             rows, weight = Predicted(background[some], p[some]), np.ones(len(some))
@@ -40,44 +46,88 @@ class Reasoner:
             background = typical_rows(rows, rows, weight, bins, _MOST_BACKGROUND)
         self.shapley = Shapley(fitted.posterior, background)
 
+    def explained(self, p: np.ndarray) -> np.ndarray | None:
+        """The code of the label whose probability each row explains. None is the expected rank."""
+        labels = self.fitted.labels
+        if self.label is not None:
+            return np.full(len(p), self.label)
+        if labels.ordered:
+            return None
+        return np.ones(len(p), int) if len(labels.values) == 2 else self.fitted.decide(p)
+
     def figures(self, x: np.ndarray, p: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each row's baseline, and (row, input) contributions. `p` is the `proba` of `x`."""
-        fitted, n_levels = self.fitted, p.shape[1]
-        if fitted.labels.ordered:
+        n_levels = p.shape[1]
+        if (codes := self.explained(p)) is None:
             worth = np.broadcast_to(np.arange(1.0, n_levels + 1), p.shape)
         else:
-            worth = np.eye(n_levels)[fitted.decide(p)]
+            worth = np.eye(n_levels)[codes]
         baseline = worth @ self.mean_proba
         total = np.sum(worth * p, axis=1) - baseline
-        return baseline, self.shapley.contributions(x, worth, total, fitted.n_jobs)
+        return baseline, self.shapley.contributions(x, worth, total, self.fitted.n_jobs)
 
-    def words(
-        self, x: np.ndarray, p: np.ndarray, new: np.ndarray, n_reasons: int
+
+class Wording:
+    """Each row's strongest reasons, as text. Given `towards`, only those that push that way."""
+
+    def __init__(self, fitted: Fitted, n_reasons: int, towards: str | None) -> None:
+        labels = fitted.labels
+        code = None if towards is None else _code_towards(labels, towards)
+        self.labels = labels
+        self.n_reasons = n_reasons
+        self.reasoner = Reasoner(fitted, label=None if labels.ordered else code)
+        # The sign of the contributions that are wanted, or 0 for both.
+        self.sign = 0 if code is None else -1 if labels.ordered and code == 0 else 1
+
+    def columns(
+        self, x: np.ndarray, p: np.ndarray, cells: Sequence[Sequence[str | None]], new: np.ndarray
     ) -> dict[str, np.ndarray]:
-        """The columns `reason_1` and on, strongest first. `new` marks new categories in `x`."""
-        fitted, contributions = self.fitted, self.figures(x, p)[1]
-        strongest = np.argsort(-np.abs(contributions), axis=1, kind="stable")[:, :n_reasons]
-        texts = np.full((len(x), n_reasons), "", dtype=object)
-        for row, label in enumerate(fitted.labels.levels[fitted.decide(p)]):
-            what = f"the probability of {listed([label])}"
-            what = f"the {fitted.origin.target or 'rank'}" if fitted.labels.ordered else what
-            for place, source in enumerate(strongest[row]):
-                size = contributions[row, source]
-                if abs(size) >= _LEAST_TOLD:
-                    value = setting(fitted.schema.columns[source], x[row, source], new[row, source])
-                    way = "raises" if size > 0 else "lowers"
-                    texts[row, place] = f"{value} {way} {what} by {rounded(abs(size))}"
-        return {f"reason_{place + 1}": texts[:, place] for place in range(n_reasons)}
+        """`reason_1` and on. `cells` is (input, row) text, and `new` marks new categories."""
+        names = self.reasoner.fitted.schema.names
+        baseline, contributions = self.reasoner.figures(x, p)
+        codes = self.reasoner.explained(p)
+        sizes = self.sign * contributions if self.sign else np.abs(contributions)
+        strongest = np.argsort(-sizes, axis=1, kind="stable")[:, : self.n_reasons]
+        ends = (1, p.shape[1]) if codes is None else (0, 1)
+        room = np.minimum(baseline - ends[0], ends[1] - baseline)
+        least = np.clip(_LEAST_SHARE * room, 1e-9, _LEAST_TOLD)
+        texts = np.full((len(x), self.n_reasons), "", dtype=object)
+        for (row, place), source in np.ndenumerate(strongest):
+            if (size := sizes[row, source]) >= least[row]:
+                is_gap = bool(np.isnan(x[row, source]))
+                value = setting(names[source], cells[source][row], is_gap, new[row, source])
+                way = self._way(None if codes is None else codes[row], contributions[row, source])
+                texts[row, place] = f"{value}: {way} by {rounded(size)}"
+        return {f"reason_{place + 1}": texts[:, place] for place in range(self.n_reasons)}
+
+    def _way(self, code: int | None, contribution: float) -> str:
+        values = self.labels.values
+        if code is None:
+            return f"towards {as_text(values[-1 if contribution > 0 else 0])}"
+        if contribution > 0:
+            return f"towards {as_text(values[code])}"
+        if len(values) == 2:
+            return f"towards {as_text(values[1 - code])}"
+        return f"away from {as_text(values[code])}"
 
 
-def setting(column: Column, value: float, is_new: bool) -> str:
-    """Such as "debt = 0.61"."""
-    if np.isnan(value):
-        return f"{column.name} = {'(a new category)' if is_new else '(missing)'}"
-    if column.kind == "number" and 1e6 <= abs(value) < 1e15:
-        return f"{column.name} = {value:.0f}"
-    return f"{column.name} = {column.in_words(value)}"
+def _code_towards(labels: Labels, towards: str) -> int:
+    code = labels.code_of(towards, "--towards")
+    if labels.ordered and 0 < code < len(labels.values) - 1:
+        raise RungError(
+            f"--towards names {listed([labels.values[code]])}, which is inside the scale. Name one "
+            f"of its ends: {listed(labels.values[:1])} or {listed(labels.values[-1:])}."
+        )
+    return code
+
+
+def setting(name: str, text: str | None, is_gap: bool, is_new: bool) -> str:
+    """Such as "debt = 0.61". A value that the model takes as missing is marked."""
+    mark = "(a new category)" if is_new else "(missing)" if is_gap else ""
+    return f"{name} = " + f"{(text or '').strip()} {mark}".strip()
 
 
 def rounded(size: float) -> str:
-    return f"{size:.{2 if abs(size) >= 0.095 else 3}f}"
+    """With two decimals, or as many as show two digits."""
+    decimals = 1 - int(np.floor(np.log10(1.005 * size))) if size >= 1e-9 else 2
+    return f"{size:.{max(decimals, 2)}f}"

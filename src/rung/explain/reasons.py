@@ -14,12 +14,13 @@ BASELINE = "(baseline)"
 
 
 @documented
-def reasons(model: Explainable, X: Any, background: Any = None) -> Any:
+def reasons(model: Explainable, X: Any, background: Any = None, label: Any = None) -> Any:
     """Splits each row's prediction into a baseline, and a Shapley contribution of each input.
 
-    A row adds up to its expected rank or, for unordered labels, to the probability of its
-    predicted label. A contribution says what the row's value does to the model's prediction, in
-    place of the background's values. It is not a cause, and inputs that go together share credit.
+    A row adds up to its expected rank, or to the probability of one `label`. A positive
+    contribution is towards the last of the ordered labels, or towards that label. It says what the
+    row's value does to the model's prediction, in place of the background's values. It is not a
+    cause, and inputs that go together share credit.
 
     Up to six inputs, the contributions are exact. For more they come from sampled orders of the
     inputs, the same for every row, and still add up exactly.
@@ -29,6 +30,7 @@ def reasons(model: Explainable, X: Any, background: Any = None) -> Any:
     $model
     $X
     $background
+    $label
 
     Returns
     -------
@@ -47,8 +49,10 @@ def reasons(model: Explainable, X: Any, background: Any = None) -> Any:
     >>> table = rung.reasons(model, new)
     >>> table["debt"].round().tolist(), table.sum(axis=1).round(1).tolist()
     ([-1.0, 1.0], [1.0, 3.0])
+    >>> (rung.reasons(model, new, label="low")["debt"] > 0).tolist()
+    [True, False]
     """
-    reasoner, x = prepared(model, X, background)
+    reasoner, x = prepared(model, X, background, label)
     names = reasoner.fitted.schema.names
     if BASELINE in names:
         raise RungError(f"An input is called {BASELINE!r}, as the first column is. Rename it.")
@@ -56,9 +60,12 @@ def reasons(model: Explainable, X: Any, background: Any = None) -> Any:
     return frame_like(X, {BASELINE: baseline} | dict(zip(names, contributions.T, strict=True)))
 
 
-def prepared(model: Explainable, X: Any, background: Any) -> tuple[Reasoner, np.ndarray]:
+def prepared(
+    model: Explainable, X: Any, background: Any, label: Any
+) -> tuple[Reasoner, np.ndarray]:
     """With the rows of `X` as it takes them."""
     subject = Subject.of(model)
+    code = None if label is None else subject.fitted.labels.code_of(label, "label")
     x = subject.encode(X)
     if background is None:
         if subject.steps is not None:
@@ -66,11 +73,11 @@ def prepared(model: Explainable, X: Any, background: Any) -> tuple[Reasoner, np.
                 "A pipeline's last step keeps rows only as the steps made them. Give background: "
                 "some typical rows with the columns of X, such as the training table."
             )
-        return Reasoner(subject.fitted), x
+        return Reasoner(subject.fitted, None, code), x
     if not as_table(background).n_rows:
         raise RungError("background has no rows. Give some typical rows, or leave it out.")
     others = subject.encode(background)
     if subject.steps is None:
-        return Reasoner(subject.fitted, others), x
+        return Reasoner(subject.fitted, others, code), x
     fitted, both = subject.over_given_columns(joined_rows(X, background), np.vstack([x, others]))
-    return Reasoner(fitted, both[len(x) :]), both[: len(x)]
+    return Reasoner(fitted, both[len(x) :], code), both[: len(x)]

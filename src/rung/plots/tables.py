@@ -5,7 +5,6 @@ from typing import Any
 import pandas as pd
 from matplotlib.axes import Axes
 
-from rung.decisions.reasons import setting
 from rung.errors import RungError, no_such
 from rung.estimators.pipelines import Explainable, Subject
 from rung.explain import checks, structure
@@ -15,7 +14,7 @@ from rung.explain.reasons import prepared
 from rung.explain.scene import Scene
 from rung.helptext import documented
 from rung.plots import drawing
-from rung.plots.waterfall import waterfall
+from rung.plots.waterfall import captions_of, waterfall
 from rung.tables.frames import as_table
 
 
@@ -101,7 +100,9 @@ def interactions(
 
 
 @documented
-def reasons(model: Explainable, X: Any, background: Any = None, *, ax: Axes | None = None) -> Axes:
+def reasons(
+    model: Explainable, X: Any, background: Any = None, label: Any = None, *, ax: Axes | None = None
+) -> Axes:
     """`rung.reasons` for one row: the steps from the baseline to its prediction.
 
     Parameters
@@ -110,6 +111,7 @@ def reasons(model: Explainable, X: Any, background: Any = None, *, ax: Axes | No
     X : array or DataFrame of shape (1, n_inputs)
         The row, such as ``table.iloc[[0]]``.
     $background
+    $label
     $ax
 
     Examples
@@ -119,16 +121,15 @@ def reasons(model: Explainable, X: Any, background: Any = None, *, ax: Axes | No
     'Expected rank'
     """
     X = X.to_frame().T.infer_objects() if isinstance(X, pd.Series) else X
-    reasoner, x = prepared(model, X, background)
+    reasoner, x = prepared(model, X, background, label)
     if len(x) != 1:
         raise RungError(f"This plot is of one row, and X has {len(x):,}. Give one, as in X[:1].")
     fitted, p = reasoner.fitted, reasoner.fitted.proba(x)
     (baseline,), (contributions,) = reasoner.figures(x, p)
-    (new,) = fitted.schema.new_categories(as_table(X), x)
-    names = list(map(setting, fitted.schema.columns, x[0], new))
-    if fitted.labels.ordered:
+    names = captions_of(fitted.schema, as_table(X), x)
+    if (codes := reasoner.explained(p)) is None:
         return waterfall(_axes(ax), names, contributions, baseline, levels=fitted.labels.values)
-    label = fitted.labels.values[fitted.decide(p)[0]]
+    label = fitted.labels.values[codes[0]]
     return waterfall(_axes(ax), names, contributions, baseline, label=label)
 
 

@@ -10,7 +10,6 @@ import pandas as pd
 from rung.errors import RungError, listed
 from rung.tables.frames import as_table
 from rung.tables.labels import Labels
-from rung.tables.text import as_text, label_key
 
 # None, "absolute", "squared", a mapping from true labels, or a frame of any library.
 Costs = Any
@@ -32,10 +31,10 @@ def cost_matrix(costs: Costs, labels: Labels) -> np.ndarray:
             raise RungError(f"costs={costs!r} does not apply here. {_FORMS}")
         return np.abs(ranks[:, None] - ranks) ** (1.0 if costs == "absolute" else 2.0)
     for true, prices in as_mapping(costs).items():
-        row = _code(true, labels)
+        row = labels.code_of(true, "costs")
         if isinstance(prices, Mapping):
             for predicted, price in prices.items():
-                column = _code(predicted, labels)
+                column = labels.code_of(predicted, "costs")
                 # A matrix may leave its diagonal blank.
                 if column != row or pd.isna(price) is not True:
                     matrix[row, column] = _price(price, true)
@@ -59,17 +58,6 @@ def as_mapping(costs: Costs) -> Mapping[Any, Any]:
     if not isinstance(costs, Mapping):
         raise RungError(f"costs must carry its labels, so that none can be mixed up. {_FORMS}")
     return costs
-
-
-def _code(label: Any, labels: Labels) -> int:
-    text, texts = as_text(label), [as_text(value) for value in labels.values]
-    alike = [each for each in texts if label_key(each) == label_key(text)]
-    if text not in texts and len(alike) != 1:
-        raise RungError(
-            f"costs names {listed([label])}, which is not a label of the target. "
-            f"The labels are {listed(labels.values, 30)}."
-        )
-    return texts.index(text if text in texts else alike[0])
 
 
 def _price(price: Any, label: Any) -> float:

@@ -10,6 +10,7 @@ import pandas as pd
 from rung.core.soundness import require
 from rung.errors import RungError, listed
 from rung.tables.frames import as_series
+from rung.tables.text import as_text, label_key
 
 MAX_LEVELS = 100
 # Half-star ratings are labels; more fractional values than this are a measurement.
@@ -42,6 +43,17 @@ class Labels:
 
     def encode(self, y: pd.Series) -> np.ndarray:
         return _codes(y, self.values)
+
+    def code_of(self, label: Any, option: str) -> int:
+        """Of a label that the user gave to `option`, in any spelling that fits only one."""
+        text, texts = as_text(label), [as_text(value) for value in self.values]
+        alike = [each for each in texts if label_key(each) == label_key(text)]
+        if text not in texts and len(alike) != 1:
+            raise RungError(
+                f"{option} names {listed([label])}, which is not a label of the target. "
+                f"The labels are {listed(self.values, 30)}."
+            )
+        return texts.index(text if text in texts else alike[0])
 
     def check(self) -> None:
         texts = [value for value in self.values if isinstance(value, str)]
