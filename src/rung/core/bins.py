@@ -17,7 +17,7 @@ class Bins:
     """`edges` is (input, MOST_EDGES), padded with NaN.
 
     Many categories share the bins in turn. Picking the commonest would pick some for their luck,
-    and their fall in a fresh sample would look like a change.
+    and their fall in a fresh sample would look like a change. Drift also counts them one by one.
     """
 
     edges: np.ndarray

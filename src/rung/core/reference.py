@@ -10,13 +10,13 @@ from rung.core.folds import representative
 from rung.core.posterior import Posterior
 from rung.core.sets import LeftOutScores
 from rung.core.soundness import require
-from rung.core.stability import Profile
+from rung.core.stability import PREDICTED_ROWS, Profile, category_counts, rates_of
 from rung.runtime.parallel import one_blas_thread
 
 N_BACKGROUND = 32
 # Means over many rows need only this part of the draws.
 _PORTIONS = 8
-_PREDICTED_ROWS, _PROFILED_CELLS, _FEWEST_PROFILED = 1000, 400_000, 2000
+_PROFILED_CELLS, _FEWEST_PROFILED = 400_000, 2000
 
 
 @dataclass(frozen=True)
@@ -39,12 +39,17 @@ class Reference:
         n_cases = effective_size(cases.weight, np.arange(len(data.y)) if is_sample else None)
         with one_blas_thread():
             posterior = posterior.portion(0, _PORTIONS)
-            pool = few = representative(data, _PREDICTED_ROWS)
+            pool = few = representative(data, PREDICTED_ROWS)
             p = p_few = posterior.proba(pool.x)
             if data.sampling:
-                few = representative(cases, _PREDICTED_ROWS)
+                few = representative(cases, PREDICTED_ROWS)
                 p_few = posterior.proba(few.x)
-            profile = _profile(cases, np.average(p_few, axis=0, weights=few.weight), n_cases)
+            mean = np.average(p_few, axis=0, weights=few.weight)
+            profile = replace(
+                _profile(cases, mean, n_cases),
+                category_counts=category_counts(cases, n_cases),
+                rate_variances=np.average(rates_of(p_few - mean) ** 2, axis=0, weights=few.weight),
+            )
             real = Predicted(pool.x, p)
             mixed = made_up(real)
             offered = Predicted(mixed, posterior.proba(mixed))

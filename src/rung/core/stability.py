@@ -4,17 +4,24 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import betaln, chdtri
+from scipy.special import betaln, chdtri, logit, ndtri
 
 from rung.core.bins import MISSING, N_BINS, NEW, Bins
 from rung.core.data import Data, effective_size
-from rung.core.soundness import POSITIVE, check_array, check_range
+from rung.core.homogeneity import TwoSamples, index_terms
+from rung.core.soundness import POSITIVE, check_array, check_range, require
 
 # A change counts if it is this large, and if chance would give any as clear this seldom.
 _LEAST_INDEX, _LEAST_CHANGE, _LEVEL = 0.1, 0.05, 0.04
+# The same for a predicted rate, whose change is in log odds.
+_LEAST_LOG_ODDS, _RATES_LEVEL = 0.2, 0.01
+# The training rows' mean prediction is of at most so many of them, and of only some draws. For the
+# draws' error, a rate is taken to have at least this share of the variance of its label.
+PREDICTED_ROWS, _LEAST_VARIANCE = 1000, 0.05
 # Any more cases than this settle the question no better.
 _MOST_TESTED = 2000
 _CONFIDENCE = 0.9
+_MOST_CASES = 1e15
 
 
 @dataclass(frozen=True)
@@ -24,6 +31,9 @@ class Profile:
     `lone` has the shares of categories that were seen once, and so says how often a fresh case has
     a new one (Good, 1953). `design` is how many of the `n_cases` are worth one independent case,
     for each input. That is 1 without groups.
+
+    `category_counts` has each input's cases by category, or nothing if its bins tell them apart.
+    `rate_variances` are those of the cases' `rates_of`. Files of format 7 have neither.
     """
 
     bins: Bins
@@ -32,6 +42,8 @@ class Profile:
     predicted: np.ndarray
     n_cases: float
     design: np.ndarray
+    category_counts: tuple[np.ndarray, ...] | None = None
+    rate_variances: np.ndarray | None = None
 
     @classmethod
     def of(cls, cases: Data, predicted: np.ndarray, n_cases: float) -> "Profile":
@@ -52,6 +64,31 @@ class Profile:
         check_array("the mean probabilities", self.predicted, (n_classes,), 0, 1.001)
         check_range("the number of cases", self.n_cases, POSITIVE)
         check_array("the design effects", self.design, (len(n_levels),), 1)
+        if self.category_counts is not None:
+            require(len(self.category_counts) == len(n_levels), "an input lacks its counts")
+            for counts, size in zip(self.category_counts, n_levels * (n_levels > NEW), strict=True):
+                check_array("the categories' counts", counts, (size,), 0, _MOST_CASES)
+        if self.rate_variances is not None:
+            check_array("the rates' variances", self.rate_variances, (2 * n_classes,), 0, 1.001)
+
+
+def category_counts(cases: Data, n_cases: float) -> tuple[np.ndarray, ...]:
+    """As in `Profile`, where the `cases` are worth `n_cases` in all."""
+    weight = cases.weight * (n_cases / cases.weight.sum())
+    return tuple(
+        _tally(values, weight, size) if size > NEW else np.zeros(0)
+        for values, size in zip(cases.x.T, cases.n_levels, strict=True)
+    )
+
+
+def rates_of(p: np.ndarray) -> np.ndarray:
+    """Along the last axis: each level's probability, and then that of each level or a higher."""
+    return np.concatenate([p, np.cumsum(p[..., ::-1], axis=-1)[..., ::-1]], axis=-1)
+
+
+def _tally(codes: np.ndarray, weight: np.ndarray, size: int) -> np.ndarray:
+    known = ~np.isnan(codes)
+    return np.bincount(codes[known].astype(int), weight[known], size).astype(float)
 
 
 def _is_lone(cases: Data, source: int) -> np.ndarray:
@@ -96,6 +133,18 @@ class Census:
         self.profile, self.n_cases = profile, 0.0
         self.counts = np.zeros(profile.shares.shape)
         self.predicted = np.zeros(len(profile.predicted))
+        # The rates' squared distances from their means in training.
+        self.squares = np.zeros(2 * len(profile.predicted))
+        self.trained_counts = {
+            source: counts
+            for source, counts in enumerate(profile.category_counts or ())
+            if counts.any()
+        }
+        self.category_counts = {
+            source: np.zeros(len(counts)) for source, counts in self.trained_counts.items()
+        }
+        # Each input is asked three questions, and the predictions one.
+        self.level = _LEVEL / (3 * len(self.counts) + 1)
 
     def add(self, x: np.ndarray, new: np.ndarray, p: np.ndarray, weight: np.ndarray) -> None:
         """`new` is each input's weight of new categories, which `x` has as missing."""
@@ -104,6 +153,9 @@ class Census:
         self.counts[:, MISSING] = np.maximum(self.counts[:, MISSING] - new, 0)
         self.counts[:, NEW] += new
         self.predicted += weight @ p
+        self.squares += weight @ rates_of(p - self.profile.predicted) ** 2
+        for source, counts in self.category_counts.items():
+            counts += _tally(x[:, source], weight, len(counts))
 
     def of_input(self, source: int) -> Shift:
         profile, design = self.profile, self.profile.design[source]
@@ -116,24 +168,70 @@ class Census:
             now += now[NEW] / lone * profile.lone[source]
             now[NEW] = 0
         ordered = not profile.bins.of_categories[source]
-        return Shift(*self._spread(then, now, ordered, design), missing_moved, many_new)
+        psi, spread_moved = self._spread(then, now, ordered, design)
+        if source in self.category_counts:
+            net_index, moved = self._by_category(source, design)
+            psi, spread_moved = max(psi, net_index), spread_moved or moved
+        return Shift(psi, spread_moved, missing_moved, many_new)
 
     def of_predictions(self, ordered: bool) -> Shift:
         then, now = self.profile.predicted, self.predicted / self.n_cases
         return Shift(*self._spread(then, now, ordered, self.profile.design.max()))
 
+    def moved_rate(self, ordered: bool) -> int | None:
+        """The place in `rates_of` of the predicted rate that has moved most clearly, if any has.
+
+        Both sides are given the larger of their variances, which keeps the test safe where a few
+        rows hold most of a rate.
+        """
+        profile, design = self.profile, self.profile.design.max()
+        then, now = (rates_of(p) for p in (profile.predicted, self.predicted / self.n_cases))
+        then, now = (rates.clip(1e-12, 1 - 1e-12) for rates in (then, now))
+        of_labels = then * (1 - then)
+        trained = of_labels if profile.rate_variances is None else profile.rate_variances
+        variance = np.max([trained, self.squares / self.n_cases, _LEAST_VARIANCE * of_labels], 0)
+        of_then = (design - 1) / profile.n_cases + 1 / min(profile.n_cases, PREDICTED_ROWS)
+        errors = np.abs(now - then) / np.sqrt(variance * (of_then + design / self.n_cases))
+        n_levels = len(profile.predicted)
+        # The others say the same as these.
+        asked = np.arange(n_levels) if n_levels > 2 else np.array([np.argmax((now - then)[:2])])
+        if ordered:
+            asked = np.append(asked, np.arange(n_levels + 2, 2 * n_levels - 1))
+        is_clear = errors[asked] > -ndtri(_RATES_LEVEL / 2 / len(asked))
+        moved = asked[is_clear & (np.abs(logit(now) - logit(then))[asked] >= _LEAST_LOG_ODDS)]
+        return int(moved[np.argmax(errors[moved])]) if len(moved) else None
+
+    def category_shares(self, source: int) -> tuple[np.ndarray, np.ndarray] | None:
+        """Each category's share of the cases then and now, unless the profile lacks them."""
+        then, now = self.profile.shares[source], self.counts[source] / self.n_cases
+        if source not in self.category_counts:
+            return None if self.profile.category_counts is None else (then[:NEW], now[:NEW])
+        trained = self.trained_counts[source]
+        known = 1 - then[MISSING]
+        return known * trained / trained.sum(), self.category_counts[source] / self.n_cases
+
+    def _by_category(self, source: int, design: float) -> tuple[float, bool]:
+        """The index over single categories, net of chance, and whether it counts."""
+        then = np.append(self.trained_counts[source], 0)
+        now = np.append(self.category_counts[source], self.counts[source, NEW])
+        if not now.any():
+            return 0.0, False
+        samples = TwoSamples(then / design, now / design, known_only=True)
+        net_index = samples.index() - samples.chance_index()
+        return net_index, net_index >= _LEAST_INDEX and samples.p_value() < self.level
+
     def _spread(
         self, then: np.ndarray, now: np.ndarray, ordered: bool, design: float
     ) -> tuple[float, bool]:
-        used = (then > 0) | (now > 0)
+        used, sizes = (then > 0) | (now > 0), (self.profile.n_cases, self.n_cases)
         then, now = then[used], now[used]
-        # An empty bin gets half a case, or the other side's share if that is less.
-        old = np.maximum(then, np.minimum(0.5 / self.profile.n_cases, now))
-        new = np.maximum(now, np.minimum(0.5 / self.n_cases, then))
-        psi = float((new - old) @ np.log(new / old))
+        psi = float(index_terms(then, now, *sizes).sum())
+        if psi < _LEAST_INDEX:
+            return psi, False
+        chance = TwoSamples(then * sizes[0] / design, now * sizes[1] / design).chance_index()
         if ordered:  # A shift shows best in the shares below each edge.
             then, now = (np.append(each, np.cumsum(each)[1:-2]) for each in (then, now))
-        return psi, psi >= _LEAST_INDEX and self._is_clear(then, now, design)
+        return psi, psi - chance >= _LEAST_INDEX and self._is_clear(then, now, design)
 
     def _is_clear(self, before: np.ndarray, after: np.ndarray, design: float) -> bool:
         """Whether any share has moved, by Fisher's exact test with Bonferroni's correction."""
@@ -143,5 +241,4 @@ class Census:
         a, b = then * n_then + 1, (1 - then) * n_then + 1e-9
         log_mass = betaln(k + a, size - k + b) - betaln(a, b) - betaln(k + 1, size - k + 1)
         tail = np.sum(np.exp(log_mass) / (size + 1) * (k > now * size - 1 + 1e-6), axis=1)
-        n_questions = 3 * len(self.counts) + 1
-        return bool(tail.min() < _LEVEL / n_questions / len(tail))
+        return bool(tail.min() < self.level / len(tail))

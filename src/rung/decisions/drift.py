@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from rung.core.bins import MISSING, NEW
-from rung.core.stability import Census, Shift
+from rung.core.homogeneity import index_terms
+from rung.core.stability import Census, rates_of
 from rung.errors import listed
 from rung.fitted import Fitted
 from rung.tables.frames import Table
@@ -43,10 +44,8 @@ class Watch:
 
     def table(self) -> pd.DataFrame:
         """That of `rung.drift`."""
-        shift = self.census.of_predictions(self.fitted.labels.ordered)
-        first = {"input": PREDICTIONS, "psi": shift.psi, "drifted": shift.spread_moved}
         inputs = sorted(self._inputs(), key=lambda row: (not row["drifted"], -row["psi"]))
-        frame = pd.DataFrame([first | {"change": self._of_predictions(shift)}, *inputs])
+        frame = pd.DataFrame([self._predictions(), *inputs])
         figures = ["missing_before", "missing_now", "new_categories"]
         return frame.reindex(columns=["input", "psi", "drifted", *figures, "change"])
 
@@ -70,7 +69,9 @@ class Watch:
             before, now = self.profile.shares[source], census.counts[source] / census.n_cases
             new, changes = now[NEW], []
             if shift.spread_moved:
-                changes.append(f"PSI {shift.psi:.2f}{self._way(source, before, now)}")
+                is_named = self.profile.bins.of_categories[source]
+                how = self._category_that_moved(source) if is_named else _way(before, now)
+                changes.append(f"PSI {shift.psi:.2f}{how}")
             elif shift.psi >= LARGE_INDEX and not any(shift[1:]):
                 changes.append(_UNCLEAR)
             if shift.missing_moved:
@@ -89,25 +90,52 @@ class Watch:
                 "change": "; ".join(changes),
             }
 
-    def _way(self, source: int, before: np.ndarray, now: np.ndarray) -> str:
-        """Whether a number's known values have moved mostly one way."""
-        known = [each[:NEW] for each in (before, now)]
-        if self.profile.bins.of_categories[source] or not all(each.any() for each in known):
+    def _category_that_moved(self, source: int) -> str:
+        """The one with most of the index, unless gaps or new categories have more."""
+        if (shares := self.census.category_shares(source)) is None:
             return ""
-        rise = np.cumsum(known[0] / known[0].sum() - known[1] / known[1].sum())
-        if np.abs(rise).max() < 0.05 or abs(rise.sum()) < 0.8 * np.abs(rise).sum():
+        categories = self.fitted.schema.columns[source].categories
+        before, now = (
+            np.append(each[: len(categories)], max(1 - each.sum(), 0)) for each in shares
+        )
+        most = int(np.argmax(index_terms(before, now, self.profile.n_cases, self.census.n_cases)))
+        if most == len(categories):
             return ""
-        return f", with {'higher' if rise.sum() > 0 else 'lower'} values"
+        return f", with {listed([categories[most]])} at {_against(now[most], before[most])}"
 
-    def _of_predictions(self, shift: Shift) -> str:
-        if shift.psi < _TOLD_INDEX:
-            return ""
-        labels, before = self.fitted.labels, self.profile.predicted
-        now = self.census.predicted / self.census.n_cases
-        start = f"PSI {shift.psi:.2f}, " * shift.spread_moved
-        if labels.ordered:
+    def _predictions(self) -> dict:
+        labels, census = self.fitted.labels, self.census
+        shift, rate = census.of_predictions(labels.ordered), census.moved_rate(labels.ordered)
+        before, now = self.profile.predicted, census.predicted / census.n_cases
+        changes = [f"PSI {shift.psi:.2f}"] * shift.spread_moved
+        is_told = rate is not None or shift.psi >= _TOLD_INDEX
+        if is_told and labels.ordered and len(now) > 2:
             ranks = np.arange(1, len(now) + 1)
-            return f"{start}mean expected rank {now @ ranks:.2f}, against {before @ ranks:.2f}"
-        most = int(np.argmax(now - before))
-        label = listed([labels.values[most]])
-        return f"{start}mean probability of {label} {now[most]:.1%}, against {before[most]:.1%}"
+            changes.append(f"mean expected rank {now @ ranks:.2f}, against {before @ ranks:.2f}")
+        if rate is not None or (is_told and not (labels.ordered and len(now) > 2)):
+            place = int(np.argmax(now - before)) if rate is None else rate
+            label = listed([labels.values[place % len(now)]]) + " or higher" * (place >= len(now))
+            figures = _against(rates_of(now)[place], rates_of(before)[place])
+            changes.append(f"mean probability of {label} {figures}")
+        return {
+            "input": PREDICTIONS,
+            "psi": shift.psi,
+            "drifted": shift.spread_moved or rate is not None,
+            "change": "; ".join(changes),
+        }
+
+
+def _way(before: np.ndarray, now: np.ndarray) -> str:
+    """Whether a number's known values have moved mostly one way."""
+    known = [each[:NEW] for each in (before, now)]
+    if not all(each.any() for each in known):
+        return ""
+    rise = np.cumsum(known[0] / known[0].sum() - known[1] / known[1].sum())
+    if np.abs(rise).max() < 0.05 or abs(rise.sum()) < 0.8 * np.abs(rise).sum():
+        return ""
+    return f", with {'higher' if rise.sum() > 0 else 'lower'} values"
+
+
+def _against(now: float, before: float) -> str:
+    decimals = 1 if max(now, before) >= 0.01 and min(now, before) <= 0.99 else 2
+    return f"{now:.{decimals}%}, against {before:.{decimals}%}"

@@ -7,10 +7,11 @@ import pandas as pd
 
 from rung.decisions.drift import Watch
 from rung.errors import RungError
+from rung.estimators import options
 from rung.estimators.pipelines import Explainable, Subject
 from rung.helptext import documented
 from rung.tables.frames import as_table, summary_like, warn_if_out_of_step
-from rung.tables.weights import as_weights
+from rung.tables.weights import Totals, as_weights
 
 
 @documented
@@ -19,7 +20,8 @@ def drift(model: Explainable, X: Any, sample_weight: Any = None) -> Any:
 
     The population stability index (PSI) compares the shares of a number's tenths, of the
     categories, or of the labels as predicted. Below 0.1 is usually read as stable, and above 0.25
-    as a large shift. A small table has a large index by chance, which `drifted` allows for.
+    as a large shift. A small table has a large index by chance, which `drifted` allows for. The
+    index of an input with over 21 categories is given net of chance.
 
     Drift is a reason to check a model, and not proof that it is wrong. Nor can it show that the
     same inputs now lead to other labels: that takes true labels, and `write_report`.
@@ -29,7 +31,8 @@ def drift(model: Explainable, X: Any, sample_weight: Any = None) -> Any:
     $model
     $X
     sample_weight : array-like of shape (n_rows,), default=None
-        How many cases each row stands for. Leave a survey's sampling weights out.
+        Counts are repeats of rows. With sampling weights each row counts once, as it does in what
+        the model keeps of its training rows.
 
     Returns
     -------
@@ -37,9 +40,10 @@ def drift(model: Explainable, X: Any, sample_weight: Any = None) -> Any:
         The same kind of frame as `X`. Its first `input` is "(predictions)", and the inputs follow,
         those that moved most first; for a pipeline, they are the columns that its steps make.
         Beside `psi` are the shares `missing_before`, `missing_now` and in `new_categories`, and the
-        `change` in words. `drifted` marks an index of 0.1 or more, or a change of five points in
-        one of those shares, that is too clear for chance. Fewer than one in twenty fresh samples
-        from the training population have any row so marked.
+        `change` in words. `drifted` marks an index that is 0.1 above what chance gives, a change of
+        five points in one of those shares, or one of 0.2 in the log odds of a label's mean
+        predicted rate, if it is too clear for chance. Fewer than one in twenty fresh samples from
+        the training population have any row so marked.
 
     Examples
     --------
@@ -49,7 +53,18 @@ def drift(model: Explainable, X: Any, sample_weight: Any = None) -> Any:
     ['age']
     """
     warn_if_out_of_step(X, sample_weight=sample_weight)
-    return summary_like(X, drift_table(Subject.of(model), X, sample_weight))
+    subject = Subject.of(model)
+    return summary_like(X, drift_table(subject, X, _counts(subject, X, sample_weight)))
+
+
+def _counts(subject: Subject, X: Any, sample_weight: Any) -> np.ndarray | None:
+    """Weights are of the kind that the fit had or, if it had none, would have taken them for."""
+    if sample_weight is None or not (n_rows := as_table(X).n_rows):
+        return None
+    weight = as_weights(sample_weight, n_rows)
+    weighting = subject.fitted.origin.weighting or options.weighting(subject.estimator.weighting)
+    kind = Totals.of(weight[weight > 0]).kind(weighting)
+    return weight if kind == "counts" else 1.0 * (weight > 0)
 
 
 def drift_table(subject: Subject, X: Any, counts: Any, x: np.ndarray | None = None) -> pd.DataFrame:

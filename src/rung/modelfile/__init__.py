@@ -13,6 +13,7 @@ from rung.modelfile import (
     format_5,
     format_6,
     format_7,
+    format_8,
 )
 from rung.modelfile.codecs import Codec
 from rung.modelfile.saved import Saved
@@ -27,6 +28,7 @@ FORMATS: Mapping[int, Codec] = {
     5: format_5.CONTENT,
     6: format_6.CONTENT,
     7: format_7.CONTENT,
+    8: format_8.CONTENT,
 }
 
 

@@ -25,7 +25,7 @@ RECIPE = Recipes({
 })
 ORIGIN = format_3.ORIGIN.with_fields({"time": TEXT_OR_NONE})
 
-_PROFILE = Record("Profile", Profile, {
+PROFILE = Record("Profile", Profile, {
     "bins": Record("Bins", Bins, {"edges": MATRIX, "of_categories": Array(np.bool_, 1)}),
     "shares": MATRIX, "lone": MATRIX, "predicted": VECTOR, "n_cases": NUMBER, "design": VECTOR,
 })
@@ -33,7 +33,7 @@ _LEFT_OUT = Record("LeftOutScores", LeftOutScores, {
     "proba": VECTOR, "below": VECTOR, "n_units": NUMBER,
 })
 REFERENCE = Record("Reference", Reference, {
-    "background": MATRIX, "profile": _PROFILE, "left_out": Maybe(_LEFT_OUT),
+    "background": MATRIX, "profile": PROFILE, "left_out": Maybe(_LEFT_OUT),
 })
 
 MONOTONE_POOLED = Record("MonotonePooledPosterior", MonotonePooledPosterior, earlier.POOLED.fields)

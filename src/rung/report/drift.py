@@ -11,7 +11,8 @@ _MOST_ROWS, _MOST_NAMED = 30, 5
 _NOTE = (
     "A population stability index (PSI) below 0.1 is usually read as stable, and one above 0.25 as "
     "a large shift. Few rows give a large index by chance, so “drifted” also needs a change that "
-    "is too clear for chance."
+    "is too clear for chance. The predictions have also drifted if the odds of a label’s mean "
+    "probability have clearly moved by a fifth or so, which can leave the index small."
 )
 
 
