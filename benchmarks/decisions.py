@@ -55,6 +55,9 @@ def drift(setup: Setup) -> None:
 
     results = setup.run([Job(w, 0, "linear") for w in drift.WORLDS], drift.work, "drift.jsonl")
     show("Files marked, %", results.set_index("set").filter(regex="fresh|moved"), 1)
+    jobs = [Job(change, 0, "linear") for change in drift.CHANGES]
+    results = setup.run(jobs, drift.changes, "drift-changes.jsonl")
+    show("Files marked, by change, %", results.set_index("set").filter(regex="fresh|moved"), 1)
 
 
 ALL = (monotone, reasons, sets, drift)

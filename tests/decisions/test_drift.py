@@ -1,5 +1,7 @@
 """Drift is found where it is, and seldom where it is not."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,6 +10,9 @@ from hypothesis import strategies as st
 
 import rung
 from rung.core.bins import MISSING, MOST_EDGES, Bins
+from rung.core.homogeneity import TwoSamples
+from rung.models.committees.boosted import BoostedModel
+from rung.models.stack.members import Member
 from tests.support import ORDER, expecting, graded_table, make
 
 X, Y = graded_table(1000)
@@ -57,11 +62,81 @@ def test_a_collapse_of_many_categories_and_values_beyond_the_range_are_seen():
     assert set(moved(make("linear", ORDER).fit(x, Y), changed).index) == {"town", "item"}
 
 
+@expecting("Column")
+@pytest.mark.parametrize(("n_shops", "group_size"), [(50, 1), (600, 1), (50, 5)])
+def test_half_of_many_categories_vanishing_is_seen_after_saving(n_shops, group_size, tmp_path):
+    rng, group = np.random.default_rng(0), np.arange(3000) // group_size
+
+    def table(n_open):
+        codes = rng.integers(n_open, size=len(group))[group]
+        return pd.DataFrame({"shop": [f"s{code:03}" for code in codes]})
+
+    groups = group if group_size > 1 else None
+    rung.OrdinalLinear().fit(table(n_shops), group % 2, groups=groups).save(tmp_path / "m.rung")
+    model = rung.load(tmp_path / "m.rung")
+    fresh, halved = (rung.drift(model, table(n)).iloc[1] for n in (n_shops, n_shops // 2))
+    assert halved["drifted"] and halved["psi"] > 0.25 and ", with 's" in halved["change"]
+    assert not fresh["drifted"] and fresh["psi"] < 0.25
+
+
+@pytest.mark.parametrize(("n_bins", "n_then", "n_now"), [(40, 5000, 2000), (400, 600, 150)])
+def test_what_chance_gives_is_that_of_simulated_samples(n_bins, n_then, n_now):
+    rng, shares = np.random.default_rng(0), 1 / np.arange(5, n_bins + 5)
+    pairs = [
+        TwoSamples(*rng.multinomial([n_then, n_now], shares / shares.sum()), known_only=True)
+        for _ in range(100)
+    ]
+    found = np.mean([each.index() for each in pairs])
+    assert found == pytest.approx(np.mean([each.chance_index() for each in pairs]), rel=0.07)
+    p_values = np.array([each.p_value() for each in pairs])
+    assert np.mean(p_values < 0.1) <= 0.1 and np.mean(p_values < 0.9) > 0.1
+
+
+def risks(rng, n_rows, shift=0.0):
+    return pd.DataFrame(rng.normal(shift, 1, (n_rows, 4)), columns=list("abcd"))
+
+
+@pytest.mark.parametrize(
+    ("name", "cuts"),
+    [("linear", [2.8]), ("multinomial", [5.6]), ("multinomial", [0, 3]), ("linear", range(-4, 5))],
+)
+def test_a_predicted_rate_that_moves_is_marked_though_its_index_is_small(name, cuts):
+    rng = np.random.default_rng(0)
+    x = risks(rng, 3000)
+    model = make(name).fit(x, np.digitize(x.sum(axis=1) + rng.logistic(size=len(x)), cuts))
+    for shift in (0.15, -0.15):
+        table = moved(model, risks(rng, 3000, shift))
+        assert list(table.index) == ["(predictions)"] and table["psi"].item() < 0.1
+        assert "mean probability of" in table["change"].item()
+    # However clear it is, a slight move does not count.
+    assert moved(model, pd.concat([x + 0.03] * 10)).empty
+
+
+def test_fresh_rows_are_set_against_what_a_flexible_model_says_of_left_out_ones(monkeypatch):
+    members = {"boosted": Member(BoostedModel())}
+    monkeypatch.setattr("rung.models.stack.model.default_members", lambda *_: members)
+    rng = np.random.default_rng(0)
+    x = pd.DataFrame(rng.normal(size=(11_000, 12))).add_prefix("v")
+    y = x[:1000].sum(axis=1) > 4
+    stack = rung.StackClassifier(random_state=0).fit(x[:1000], y)
+    assert stack.predict_proba(x[1000:])[:, 1].mean() < 0.75 * y.mean()
+    assert moved(stack, x[1000:]).empty
+
+
+@expecting("Column")
+def test_a_file_of_format_7_still_shows_drift():
+    folder = Path(__file__).parents[1] / "fixtures" / "format-7"
+    model = rung.load(folder / "linear.rung")
+    assert moved(model, NEW).empty
+    assert list(moved(model, NEW.assign(size=NEW["size"] + 2)).index) == ["(predictions)", "size"]
+
+
 def test_counts_are_repeats_and_sampling_weights_are_not():
     counts = 1 + 5 * (X["size"] > 0)
     counted = make("linear", ORDER).fit(X, Y, counts)
     assert "size" in moved(counted, X).index and moved(counted, X, counts).empty
-    assert moved(make("linear", ORDER).fit(X, Y, counts / 7), X).empty
+    survey = make("linear", ORDER).fit(X, Y, counts / 7)
+    assert moved(survey, X).empty and moved(survey, X, 1000 * counts).empty
 
 
 @expecting("Column", "The rows do not")

@@ -49,6 +49,7 @@ class Reference:
                 _profile(cases, mean, n_cases),
                 category_counts=category_counts(cases, n_cases),
                 rate_variances=np.average(rates_of(p_few - mean) ** 2, axis=0, weights=few.weight),
+                predicted_left_out=_mean_if_left_out(few, p_few, left_out),
             )
             real = Predicted(pool.x, p)
             mixed = made_up(real)
@@ -67,6 +68,25 @@ class Reference:
         self.profile.check(n_levels, n_classes)
         if self.left_out is not None:
             self.left_out.check()
+
+
+def _mean_if_left_out(
+    rows: Data, p: np.ndarray, left_out: LeftOutScores | None
+) -> np.ndarray | None:
+    """The mean of `p`, had each true label only the probability that it gets when left out.
+
+    The other labels share the rest as they do in `p`.
+    """
+    if left_out is None or left_out.by_label is None:
+        return None
+    totals = np.zeros((rows.n_classes, rows.n_classes))  # (true label, label)
+    np.add.at(totals, rows.y, rows.weight[:, None] * p)
+    own = np.where(
+        np.isnan(left_out.by_label), totals.diagonal(), left_out.by_label * rows.class_weight
+    )
+    others = (totals + 1e-300) * (1 - np.eye(rows.n_classes))
+    rest = np.maximum(rows.class_weight - own, 0) @ (others / others.sum(axis=1, keepdims=True))
+    return (own + rest) / rows.weight.sum()
 
 
 def _profile(cases: Data, predicted: np.ndarray, n_cases: float) -> Profile:

@@ -18,12 +18,14 @@ _MOST_POINTS = 1000
 class LeftOutScores:
     """Rising probabilities of left-out true labels, and the share of the weight `below` each.
 
-    `n_units` is how many independent cases or groups they are worth.
+    `n_units` is how many independent cases or groups they are worth. `by_label` is their mean for
+    each true label, or NaN. Only a fit's own profile needs that, so it is not saved.
     """
 
     proba: np.ndarray
     below: np.ndarray
     n_units: float
+    by_label: np.ndarray | None = None
 
     @classmethod
     def of(cls, rows: Data, log_score: np.ndarray) -> "LeftOutScores":
@@ -33,7 +35,9 @@ class LeftOutScores:
         # Points are dense in the low tail. Leaving one out can only lower a threshold.
         kept = np.unique(np.linspace(0, 1, _MOST_POINTS) ** 2 * (len(proba) - 1) // 1).astype(int)
         kept = kept if len(proba) > _MOST_POINTS else np.arange(len(proba))
-        return cls(proba[kept], below[kept], effective_size(rows.weight, rows.clusters))
+        totals = np.bincount(rows.y, rows.weight * proba[which], rows.n_classes)
+        by_label = totals / np.where(rows.class_weight > 0, rows.class_weight, np.nan)
+        return cls(proba[kept], below[kept], effective_size(rows.weight, rows.clusters), by_label)
 
     def or_lower(self, other: "LeftOutScores") -> "LeftOutScores":
         """Scores whose thresholds are low enough for both."""

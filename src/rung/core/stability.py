@@ -21,7 +21,8 @@ PREDICTED_ROWS, _LEAST_VARIANCE = 1000, 0.05
 # Any more cases than this settle the question no better.
 _MOST_TESTED = 2000
 _CONFIDENCE = 0.9
-_MOST_CASES = 1e15
+# Groups put cases in clumps. A design effect allows for that only in bins of so many clumps.
+_CLUMPS_A_BIN = 4
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,8 @@ class Profile:
     for each input. That is 1 without groups.
 
     `category_counts` has each input's cases by category, or nothing if its bins tell them apart.
-    `rate_variances` are those of the cases' `rates_of`. Files of format 7 have neither.
+    `rate_variances` are those of the cases' `rates_of`. `predicted_left_out` is `predicted` as
+    for fresh rows, of which a flexible model is less sure. Files of format 7 lack these three.
     """
 
     bins: Bins
@@ -44,6 +46,7 @@ class Profile:
     design: np.ndarray
     category_counts: tuple[np.ndarray, ...] | None = None
     rate_variances: np.ndarray | None = None
+    predicted_left_out: np.ndarray | None = None
 
     @classmethod
     def of(cls, cases: Data, predicted: np.ndarray, n_cases: float) -> "Profile":
@@ -67,9 +70,11 @@ class Profile:
         if self.category_counts is not None:
             require(len(self.category_counts) == len(n_levels), "an input lacks its counts")
             for counts, size in zip(self.category_counts, n_levels * (n_levels > NEW), strict=True):
-                check_array("the categories' counts", counts, (size,), 0, _MOST_CASES)
+                check_array("the categories' counts", counts, (size,), 0)
         if self.rate_variances is not None:
             check_array("the rates' variances", self.rate_variances, (2 * n_classes,), 0, 1.001)
+        if self.predicted_left_out is not None:
+            check_array("the left-out means", self.predicted_left_out, (n_classes,), 0, 1.001)
 
 
 def category_counts(cases: Data, n_cases: float) -> tuple[np.ndarray, ...]:
@@ -163,7 +168,8 @@ class Census:
         lone, gaps = profile.lone[source].sum(), then[MISSING]
         missing_moved = abs(now[MISSING] - gaps) >= _LEAST_CHANGE
         missing_moved = missing_moved and self._is_clear(gaps, now[MISSING], design)
-        many_new = now[NEW] - lone >= _LEAST_CHANGE and self._is_clear(lone, now[NEW], design)
+        many_new = now[NEW] - lone >= _LEAST_CHANGE
+        many_new = many_new and self._is_clear(lone, now[NEW], design, self._lone_error(source))
         if lone and not many_new:  # New categories as expected stand in for the lone ones.
             now += now[NEW] / lone * profile.lone[source]
             now[NEW] = 0
@@ -181,19 +187,22 @@ class Census:
     def moved_rate(self, ordered: bool) -> int | None:
         """The place in `rates_of` of the predicted rate that has moved most clearly, if any has.
 
+        A rate must lie beyond both what the training rows get and what they get when left out.
         Both sides are given the larger of their variances, which keeps the test safe where a few
         rows hold most of a rate.
         """
         profile, design = self.profile, self.profile.design.max()
-        then, now = (rates_of(p) for p in (profile.predicted, self.predicted / self.n_cases))
-        then, now = (rates.clip(1e-12, 1 - 1e-12) for rates in (then, now))
+        usual = [p for p in (profile.predicted, profile.predicted_left_out) if p is not None]
+        usual_rates = rates_of(np.array(usual)).clip(1e-12, 1 - 1e-12)
+        now = rates_of(self.predicted / self.n_cases).clip(1e-12, 1 - 1e-12)
+        then = now.clip(usual_rates.min(axis=0), usual_rates.max(axis=0))
         of_labels = then * (1 - then)
         trained = of_labels if profile.rate_variances is None else profile.rate_variances
         variance = np.max([trained, self.squares / self.n_cases, _LEAST_VARIANCE * of_labels], 0)
         of_then = (design - 1) / profile.n_cases + 1 / min(profile.n_cases, PREDICTED_ROWS)
         errors = np.abs(now - then) / np.sqrt(variance * (of_then + design / self.n_cases))
         n_levels = len(profile.predicted)
-        # The others say the same as these.
+        # Of two labels, and of the ends of a scale, the other rates say the same as these.
         asked = np.arange(n_levels) if n_levels > 2 else np.array([np.argmax((now - then)[:2])])
         if ordered:
             asked = np.append(asked, np.arange(n_levels + 2, 2 * n_levels - 1))
@@ -210,13 +219,32 @@ class Census:
         known = 1 - then[MISSING]
         return known * trained / trained.sum(), self.category_counts[source] / self.n_cases
 
+    def _lone_error(self, source: int) -> float:
+        """How many times a share's variance the forecast of new categories has (Esty, 1983)."""
+        if (counts := self.trained_counts.get(source)) is None:
+            return 1.0
+        lone = self.profile.lone[source].sum()
+        in_pairs = 2 * np.sum(np.round(counts / self.profile.design[source]) == 2)
+        share_in_pairs = in_pairs * self.profile.design[source] / counts.sum()
+        return 1 + share_in_pairs / max(lone * (1 - lone), _LEAST_CHANGE)
+
     def _by_category(self, source: int, design: float) -> tuple[float, bool]:
-        """The index over single categories, net of chance, and whether it counts."""
-        then = np.append(self.trained_counts[source], 0)
-        now = np.append(self.category_counts[source], self.counts[source, NEW])
+        """The index over single categories, net of chance, and whether it counts.
+
+        Where cases come in groups, the categories share as many bins as the groups can fill.
+        """
+        then, now = self.trained_counts[source] / design, self.category_counts[source] / design
         if not now.any():
             return 0.0, False
-        samples = TwoSamples(then / design, now / design, known_only=True)
+        new = self.counts[source, NEW] / design
+        if design > 1:
+            n_bins = max(int(min(then.sum(), now.sum()) / _CLUMPS_A_BIN), 1)
+            bins = np.arange(len(then)) % n_bins
+            # Training overstates each category about equally, by what new ones take in all.
+            now += new * (then > 0) / np.count_nonzero(then)
+            samples = TwoSamples(np.bincount(bins, then), np.bincount(bins, now))
+        else:
+            samples = TwoSamples(np.append(then, 0), np.append(now, new), known_only=True)
         net_index = samples.index() - samples.chance_index()
         return net_index, net_index >= _LEAST_INDEX and samples.p_value() < self.level
 
@@ -233,11 +261,16 @@ class Census:
             then, now = (np.append(each, np.cumsum(each)[1:-2]) for each in (then, now))
         return psi, psi - chance >= _LEAST_INDEX and self._is_clear(then, now, design)
 
-    def _is_clear(self, before: np.ndarray, after: np.ndarray, design: float) -> bool:
-        """Whether any share has moved, by Fisher's exact test with Bonferroni's correction."""
+    def _is_clear(
+        self, before: np.ndarray, after: np.ndarray, design: float, doubt: float = 1.0
+    ) -> bool:
+        """Whether any share has moved, by Fisher's exact test with Bonferroni's correction.
+
+        `doubt` multiplies the variance of the shares `before`.
+        """
         size = int(np.clip(self.n_cases / design, 1, _MOST_TESTED))
         then, now = (np.clip(np.append(s, 1 - s), 0, 1)[:, None] for s in (before, after))
-        k, n_then = np.arange(size + 1), min(self.profile.n_cases / design, 1e6)
+        k, n_then = np.arange(size + 1), min(self.profile.n_cases / design / doubt, 1e6)
         a, b = then * n_then + 1, (1 - then) * n_then + 1e-9
         log_mass = betaln(k + a, size - k + b) - betaln(a, b) - betaln(k + 1, size - k + 1)
         tail = np.sum(np.exp(log_mass) / (size + 1) * (k > now * size - 1 + 1e-6), axis=1)

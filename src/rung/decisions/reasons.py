@@ -92,7 +92,8 @@ class Wording:
         room = np.minimum(baseline - ends[0], ends[1] - baseline)
         least = np.clip(_LEAST_SHARE * room, 1e-9, _LEAST_TOLD)
         texts = np.full((len(x), self.n_reasons), "", dtype=object)
-        for (row, place), source in np.ndenumerate(strongest):
+        for row, place in np.ndindex(strongest.shape):
+            source = int(strongest[row, place])
             if (size := sizes[row, source]) >= least[row]:
                 is_gap = bool(np.isnan(x[row, source]))
                 value = setting(names[source], cells[source][row], is_gap, new[row, source])

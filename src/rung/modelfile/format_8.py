@@ -8,6 +8,7 @@ from rung.modelfile.format_1 import VECTOR
 
 PROFILE = earlier.PROFILE.with_fields({
     "category_counts": Maybe(TupleOf(VECTOR)), "rate_variances": Maybe(VECTOR),
+    "predicted_left_out": Maybe(VECTOR),
 })
 REFERENCE = earlier.REFERENCE.with_fields({"profile": PROFILE})
 

@@ -38,7 +38,7 @@ def _as_given(column: Column, cell: Any) -> str:
         return f"{100 * cell:.6g}%"
     if len(whole := as_seen(cell)) <= _LONGEST_NUMBER:
         return whole
-    return f"{cell:.0f}" if 1e6 <= abs(cell) < 1e15 else f"{cell:.6g}"
+    return f"{cell:.0f}" if 1e6 <= abs(float(cell)) < 1e15 else f"{cell:.6g}"
 
 
 def waterfall(
