@@ -59,7 +59,8 @@ def test_a_collapse_of_many_categories_and_values_beyond_the_range_are_seen():
     rng = np.random.default_rng(0)
     x = X.assign(town=[f"t{n}" for n in rng.integers(90, size=len(X))], item=X.index % 5)
     changed = x.assign(town="t7", item=x["item"].replace(4, 99))
-    assert set(moved(make("linear", ORDER).fit(x, Y), changed).index) == {"town", "item"}
+    table = moved(make("linear", ORDER).fit(x, Y), changed)
+    assert set(table.index) == {"town", "item"} and "'t7' at 100.0%" in table["change"]["town"]
 
 
 @expecting("Column")
@@ -75,7 +76,7 @@ def test_half_of_many_categories_vanishing_is_seen_after_saving(n_shops, group_s
     rung.OrdinalLinear().fit(table(n_shops), group % 2, groups=groups).save(tmp_path / "m.rung")
     model = rung.load(tmp_path / "m.rung")
     fresh, halved = (rung.drift(model, table(n)).iloc[1] for n in (n_shops, n_shops // 2))
-    assert halved["drifted"] and halved["psi"] > 0.25 and ", with 's" in halved["change"]
+    assert halved["drifted"] and halved["psi"] > 0.25 and "categories absent" in halved["change"]
     assert not fresh["drifted"] and fresh["psi"] < 0.25
 
 

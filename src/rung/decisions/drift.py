@@ -18,6 +18,7 @@ LARGE_INDEX = 0.25
 _UNCLEAR = "a large index, but too few cases or groups to rule out chance"
 # Below this index, a change in the mean prediction may only be from how that was sampled.
 _TOLD_INDEX = 0.01
+_MUCH_OF_INDEX = 0.25
 _MOST_NAMED = 5
 
 
@@ -70,7 +71,7 @@ class Watch:
             new, changes = now[NEW], []
             if shift.spread_moved:
                 is_named = self.profile.bins.of_categories[source]
-                how = self._category_that_moved(source) if is_named else _way(before, now)
+                how = self._of_categories(source) if is_named else _way(before, now)
                 changes.append(f"PSI {shift.psi:.2f}{how}")
             elif shift.psi >= LARGE_INDEX and not any(shift[1:]):
                 changes.append(_UNCLEAR)
@@ -90,18 +91,23 @@ class Watch:
                 "change": "; ".join(changes),
             }
 
-    def _category_that_moved(self, source: int) -> str:
-        """The one with most of the index, unless gaps or new categories have more."""
+    def _of_categories(self, source: int) -> str:
+        """The category that has much of the index, or else how many have gone."""
         if (shares := self.census.category_shares(source)) is None:
             return ""
-        categories = self.fitted.schema.columns[source].categories
-        before, now = (
-            np.append(each[: len(categories)], max(1 - each.sum(), 0)) for each in shares
-        )
-        most = int(np.argmax(index_terms(before, now, self.profile.n_cases, self.census.n_cases)))
-        if most == len(categories):
-            return ""
-        return f", with {listed([categories[most]])} at {_against(now[most], before[most])}"
+        categories, n_cases = self.fitted.schema.columns[source].categories, self.census.n_cases
+        before, now = (each[: len(categories)] for each in shares)
+        # The last term is that of gaps and new categories.
+        then_all, now_all = (np.append(each, max(1 - each.sum(), 0)) for each in (before, now))
+        terms = index_terms(then_all, now_all, self.profile.n_cases, n_cases)
+        most = int(np.argmax(terms[:-1]))
+        if terms[most] >= _MUCH_OF_INDEX * terms.sum():
+            return f", with {listed([categories[most]])} at {_against(now[most], before[most])}"
+        seen = before > 0
+        n_gone, by_chance = np.sum(now[seen] == 0), np.sum((1 - before[seen]) ** n_cases)
+        if n_gone > 2 * by_chance + 1 and terms[-1] < terms.sum() / 2:
+            return f", with {n_gone:,} of its {seen.sum():,} categories absent"
+        return ""
 
     def _predictions(self) -> dict:
         labels, census = self.fitted.labels, self.census
