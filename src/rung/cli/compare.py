@@ -9,7 +9,7 @@ from rung.cli.cases import Request, load_cases
 from rung.cli.messages import show, show_frame, tell
 from rung.cli.writing import table_output
 from rung.tables.weights import Totals
-from rung.validation.compare import compare
+from rung.validation.compare import BASELINE, compare
 
 
 def run(request: Request, models: list[str], n_folds: int, out: Path | None) -> None:
@@ -36,10 +36,19 @@ def run(request: Request, models: list[str], n_folds: int, out: Path | None) -> 
         show(
             f"Each period of {cases.time.name!r} but the first was scored by fits to earlier rows."
         )
+        show(_of_late(table))
     if out is not None:
         with table_output(out) as write:
             write(table, pd.DataFrame())
         tell(f"Wrote {out}.")
+
+
+def _of_late(table: pd.DataFrame) -> str:
+    losses = table.set_index("model")["last_log_loss"]
+    words = f"last_log_loss is that of the latest period, {table['last_period'].iloc[0]}."
+    if behind := list(losses.index[losses > losses[BASELINE]]):
+        words += f" There the baseline scored better than {', '.join(behind)}."
+    return words
 
 
 def show_scores(table: pd.DataFrame) -> None:

@@ -1,7 +1,7 @@
 """How the probabilities follow one input. Any model that gives probabilities will do."""
 
 from collections.abc import Iterable, Iterator
-from functools import partial
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,9 @@ from scipy.special import expit, logit
 
 from rung.estimators import options
 from rung.estimators.pipelines import Explainable
+from rung.explain.association import followers, value_with
 from rung.explain.averaging import Pool, with_value
+from rung.explain.importance import importance_table
 from rung.explain.scene import MISSING, ROWS_FOR_GRID, Scene, bounds, decoded, grid, typical
 from rung.helptext import documented
 from rung.runtime import parallel
@@ -36,6 +38,9 @@ def effects(
     describes the model, and not cause and effect. Of many rows, a stratified sample is averaged,
     and the band includes the small error of that.
 
+    Near copies that `importance` judges with the input move with it, to their usual values at
+    each of its own. Held still, they would hide their share of the effect.
+
     Parameters
     ----------
     $model
@@ -50,7 +55,8 @@ def effects(
     DataFrame
         The same kind of frame as `X`, with a row for each `input`, `value` and `level`. `effect`
         is the `probability` less its mean over the values, and adds up to 0 over the levels. `low`
-        and `high` bound the probability, for a model with a posterior.
+        and `high` bound the probability, for a model with a posterior. `moved_with` names any
+        near copies that moved too.
 
     References
     ----------
@@ -72,25 +78,53 @@ def effects(
     return summary_like(X, table)
 
 
-def effect_tables(scene: Scene, inputs: Iterable[int], interval: float) -> Iterator[pd.DataFrame]:
-    """The table of `effects` for each of the `inputs`."""
+def effect_tables(
+    scene: Scene, inputs: Iterable[int], interval: float, importances: pd.DataFrame | None = None
+) -> Iterator[pd.DataFrame]:
+    """The table of `effects` for each of the `inputs`. Give the `importances` if they are known."""
     options.share("interval", interval)
     rows, _ = scene.samples(ROWS_FOR_GRID)
     pool = Pool.of(scene)
-    return (_effect_table(scene, pool, rows[:, index], index, interval) for index in inputs)
+    copies = _copies(scene, list(inputs), importances)
+    return (_effect_table(scene, pool, rows, index, copies[index], interval) for index in copies)
+
+
+def _copies(
+    scene: Scene, inputs: list[int], importances: pd.DataFrame | None
+) -> dict[int, list[int]]:
+    """For each of the `inputs`, those that move with it."""
+    copies = followers(scene, inputs) if inputs else {}
+    if not any(copies.values()):
+        return copies
+    table = importance_table(scene) if importances is None else importances
+    group = table.set_index("input")["group"][list(scene.fitted.schema.names)].to_numpy()
+    return {a: [b for b in others if group[b] == group[a]] for a, others in copies.items()}
 
 
 def _effect_table(
-    scene: Scene, pool: Pool, seen: np.ndarray, index: int, interval: float
+    scene: Scene, pool: Pool, sample: np.ndarray, index: int, copies: list[int], interval: float
 ) -> pd.DataFrame:
-    """`seen` is a sample of the input's values."""
-    fitted = scene.fitted
-    column, levels = fitted.schema.columns[index], fitted.labels.levels
+    """The values to try come from the `sample` of rows."""
+    fitted, seen = scene.fitted, sample[:, index]
+    columns, levels = fitted.schema.columns, fitted.labels.levels
+    column = columns[index]
     values = grid(column, seen)
     if np.isnan(seen).any():
         values = np.append(values, np.nan)
-    pool = pool.sorted_by_prediction(fitted, index, typical(column, seen))
-    average = partial(_average, scene, pool, index, interval)
+
+    def with_copies(pool: Pool, value: float) -> Pool:
+        if not copies:
+            return pool
+        x = pool.x.copy()
+        x[:, copies] = [value_with(columns[c], sample[:, c], column, seen, value) for c in copies]
+        return replace(pool, x=x)
+
+    usual = typical(column, seen)
+    pool = with_copies(pool, usual).sorted_by_prediction(fitted, index, usual)
+
+    def average(value: float) -> np.ndarray:
+        return _average(scene, with_copies(pool, value), index, interval, value)
+
     p, low, high = np.stack(parallel.each(average, list(values), fitted.n_jobs), axis=1)
     table = {
         "input": column.name,
@@ -101,7 +135,7 @@ def _effect_table(
     }
     if fitted.posterior.has_draws:
         table |= {"low": low.ravel(), "high": high.ravel()}
-    return pd.DataFrame(table)
+    return pd.DataFrame(table).assign(moved_with=", ".join(columns[c].name for c in copies))
 
 
 def _average(scene: Scene, pool: Pool, index: int, interval: float, value: float) -> np.ndarray:

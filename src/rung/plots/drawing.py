@@ -1,6 +1,6 @@
 """Drawing the tables of `explain` on Matplotlib axes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,17 +10,35 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, MaxNLocator
 
 from rung.core.mixing import rhat_and_ess
+from rung.plots import ticks
 from rung.tables.text import as_text, printable
 
 MOST_BARS = 15
 _MOST_PAIRS = 8
-_INK = "#2b6a99"
+# A probability below this is only rounding.
+NOTHING = 1e-9
+_MOST_IN_LEGEND = 12
+_MOST_UNORDERED = 10
+_INK, _GREY = "#2b6a99", "#b8c1c9"
 
 
 def text(value: Any, most: int = 32) -> str:
     """A user's text, short enough for an axis, and never read as Matplotlib's mathematics."""
     line = " ".join(printable(as_text(value)).split())
     return (line if len(line) <= most else line[: most - 1] + "…").replace("$", r"\$")
+
+
+def texts(values: Sequence[Any], most: int) -> list[str]:
+    """`text` of each, cut in the middle if cutting the ends would make some alike."""
+    cut = [text(value, most) for value in values]
+    if len(set(cut)) == len(cut):
+        return cut
+    lines = [" ".join(printable(as_text(value)).split()) for value in values]
+    half = most // 2
+    return [
+        text(line if len(line) <= most else f"{line[: half - 1]}…{line[half - most :]}", most)
+        for line in lines
+    ]
 
 
 def colours(n_levels: int, ordered: bool) -> np.ndarray:
@@ -31,44 +49,94 @@ def colours(n_levels: int, ordered: bool) -> np.ndarray:
 
 
 def _finish(
-    ax: Axes, handles: Sequence[Any] = (), labels: Sequence[Any] = (), **names: str
+    ax: Axes,
+    handles: Sequence[Any] = (),
+    labels: Sequence[Any] = (),
+    key: str | None = None,
+    **names: str,
 ) -> Axes:
     ax.spines[["top", "right"]].set_visible(False)
     ax.set(**names)
+    ticks.space(ax.xaxis, ax.yaxis)
     if handles:
-        texts = [text(label, 16) for label in labels]
+        # The colours of many levels run in order, so a few of them are key enough.
+        kept = np.unique(np.linspace(0, len(handles) - 1, _MOST_IN_LEGEND).round().astype(int))
         ax.legend(
-            handles,
-            texts,
+            [handles[place] for place in kept],
+            texts([labels[place] for place in kept], 16),
+            title=key,
+            title_fontsize="small",
             frameon=False,
             fontsize="small",
             loc="upper left",
             bbox_to_anchor=(1, 1),
-            ncols=-(-len(texts) // 13),
         )
     return ax
 
 
-def bars(ax: Axes, names: Sequence[str], values: Any, xlabel: str, errors: Any = None) -> Axes:
-    ax.barh(range(len(names)), values, xerr=errors, color=_INK, ecolor="#333")
+def _drawn_levels(sizes: pd.Series, ordered: bool) -> tuple[list[Any], str | None]:
+    """The levels to draw, given each one's size, and a title for the legend if some are left out.
+
+    Colours cannot tell many unordered labels apart.
+    """
+    if ordered or len(sizes) <= _MOST_UNORDERED:
+        return list(sizes.index), None
+    return list(sizes.nlargest(_MOST_UNORDERED).index), f"Likeliest of {len(sizes)}"
+
+
+def bars(
+    ax: Axes, names: Sequence[str], values: Any, xlabel: str, errors: Any = None, colour: Any = _INK
+) -> Axes:
+    ax.barh(range(len(names)), values, xerr=errors, color=colour, ecolor="#333")
     ax.set_yticks(range(len(names)), names)
     ax.yaxis.set_inverted(True)
-    ax.locator_params(axis="x", nbins=4)  # More ticks of small numbers run together.
+    ax.locator_params(axis="x", nbins=4)
+    if len(names) > _MOST_IN_LEGEND:
+        ax.tick_params(axis="y", labelsize="small")
     return _finish(ax, xlabel=xlabel)
 
 
-def importance(ax: Axes, table: pd.DataFrame) -> Axes:
-    top = table[table["clear"]][:MOST_BARS]
-    names = [text(name, 24) for name in top["input"]]
-    bars(ax, names, top["importance"], "Probability moved", _reach(top, "importance"))
-    return _with_the_rest(ax, table, "input")
+def importance(ax: Axes, table: pd.DataFrame, members: Mapping[str, list[str]]) -> Axes:
+    """A bar for each group of `members`."""
+    groups = table.drop_duplicates("group")
+    names = _group_names(members, 26)
+    named = groups.assign(name=groups["group"].map(names), size=groups["importance"])
+    return _judged_bars(ax, named, MOST_BARS, "input", "Probability moved")
 
 
-def interactions(ax: Axes, table: pd.DataFrame) -> Axes:
-    top = table[table["clear"]][:_MOST_PAIRS]
-    names = [f"{text(pair.first, 16)} × {text(pair.second, 16)}" for pair in top.itertuples()]
-    bars(ax, names, top["strength"], "Strength, as probability", _reach(top, "strength"))
-    return _with_the_rest(ax, table, "pair")
+def interactions(ax: Axes, table: pd.DataFrame, members: Mapping[str, list[str]]) -> Axes:
+    names = _group_names(members, 16)
+    pairs = [f"{names[pair.first]} × {names[pair.second]}" for pair in table.itertuples()]
+    named = table.assign(name=pairs, size=table["strength"])
+    return _judged_bars(ax, named, _MOST_PAIRS, "pair", "Strength, as probability")
+
+
+def _group_names(members: Mapping[str, list[str]], most: int) -> dict[str, str]:
+    names = {}
+    for (name, inputs), short in zip(members.items(), texts(list(members), most), strict=True):
+        whole = " & ".join(inputs)
+        if len(inputs) > 1:
+            rest = f" & {len(inputs) - 1} more"
+            short = text(whole, most) if len(whole) <= most else text(name, most - 6) + rest
+        names[name] = short
+    return names
+
+
+def _judged_bars(ax: Axes, table: pd.DataFrame, most: int, noun: str, xlabel: str) -> Axes:
+    """A bar of each `name` and `size`: first those that are `clear`, then the others in grey."""
+    if not (table["size"] > NOTHING).any():
+        message = f"No {noun} has an effect that\ncan be told from nothing."
+        ax.text(0.5, 0.5, message, ha="center", va="center", transform=ax.transAxes)
+        ax.set_axis_off()
+        return ax
+    top = table.sort_values("clear", ascending=False, kind="stable")[:most]
+    colour = np.where(top["clear"], _INK, _GREY).tolist()
+    bars(ax, list(top["name"]), top["size"], xlabel, _reach(top, "size"), colour)
+    notes = ["Grey: not clear of chance."] * (not top["clear"].all())
+    notes += [f"{len(table) - most:,} more not drawn."] * (len(table) > most)
+    ax.set_title("\n".join(notes), fontsize="small", loc="right")
+    ax.set_ylim(max(len(top), 3) - 0.4, -0.6)  # One bar alone would fill the axes.
+    return ax
 
 
 def _reach(table: pd.DataFrame, size: str) -> np.ndarray | None:
@@ -76,20 +144,6 @@ def _reach(table: pd.DataFrame, size: str) -> np.ndarray | None:
     if "low" not in table or table.empty:
         return None
     return np.array([table[size] - table["low"], table["high"] - table[size]])
-
-
-def _with_the_rest(ax: Axes, table: pd.DataFrame, noun: str) -> Axes:
-    """Says what has no bar because it cannot be told from nothing."""
-    n_shown = int(table["clear"].sum())
-    if not n_shown:
-        message = f"No {noun} has an effect that\ncan be told from nothing."
-        ax.text(0.5, 0.5, message, ha="center", va="center", transform=ax.transAxes)
-        ax.set_xticks([])
-    elif n_rest := len(table) - n_shown:
-        others = f"{n_rest:,} other {noun}{'s' * (n_rest > 1)}"
-        ax.set_title(f"No bar for {others}: not clear enough.", fontsize="small", loc="right")
-    ax.set_ylim(max(len(ax.get_yticks()), 3) - 0.4, -0.6)  # One bar alone would fill the axes.
-    return ax
 
 
 def forest(ax: Axes, table: pd.DataFrame, on_odds: bool) -> Axes:
@@ -122,7 +176,7 @@ def terms(ax: Axes, table: pd.DataFrame) -> Axes:
 
 def effects(ax: Axes, table: pd.DataFrame, ordered: bool) -> Axes:
     """Lines with bands for a number; points with bars for categories, and for missing values."""
-    levels = list(dict.fromkeys(table["level"]))
+    levels, key = _drawn_levels(table.groupby("level", sort=False)["probability"].max(), ordered)
     handles: list[Any] = []
     for place, (level, colour) in enumerate(
         zip(levels, colours(len(levels), ordered), strict=True)
@@ -148,27 +202,33 @@ def effects(ax: Axes, table: pd.DataFrame, ordered: bool) -> Axes:
                         fontsize="small",
                     )
             if values.dtype.kind == "M":
-                ax.tick_params(axis="x", labelrotation=30)
+                ticks.name_dates(ax.xaxis)
         else:
             at = np.arange(len(values))
             handles.append(
                 ax.errorbar(at + 0.6 * offset, p, [p - low, high - p], fmt="o", ms=4, color=colour)
             )
-            names = [
-                text(value, 14) if there else "missing"
-                for value, there in zip(values, known, strict=True)
-            ]
-            crowded = sum(map(len, names)) > 32
-            ax.set_xticks(at, names, rotation=40 * crowded, ha="right" if crowded else "center")
+            if not place:
+                ticks.name_columns(
+                    ax, texts(np.where(known, _as_shown(values), "missing").tolist(), 16)
+                )
     ax.set_ylim(bottom=0)
     return _finish(
-        ax, handles, levels, xlabel=text(table["input"].iloc[0], 50), ylabel="Probability"
+        ax, handles, levels, key, xlabel=text(table["input"].iloc[0], 50), ylabel="Probability"
     )
+
+
+def _as_shown(values: np.ndarray) -> np.ndarray:
+    if values.dtype.kind == "M":
+        return np.datetime_as_string(values, "auto")
+    return np.array([f"{v:.6g}" if isinstance(v, float) else v for v in values], object)
 
 
 def calibration(ax: Axes, table: pd.DataFrame, ordered: bool) -> Axes:
     ax.plot([0, 1], [0, 1], color="#999", ls="--", lw=1)
-    levels, handles = list(dict.fromkeys(table["level"])), []
+    expected = (table["predicted"] * table["cases"]).groupby(table["level"], sort=False).sum()
+    levels, key = _drawn_levels(expected, ordered)
+    handles = []
     for level, colour in zip(levels, colours(len(levels), ordered), strict=True):
         rows = table[(table["level"] == level) & (table["cases"] >= min(5, table["cases"].max()))]
         reach = [rows["observed"] - rows["low"], rows["high"] - rows["observed"]]
@@ -185,12 +245,12 @@ def calibration(ax: Axes, table: pd.DataFrame, ordered: bool) -> Axes:
             )
         )
     return _finish(
-        ax, handles, levels, xlabel="Predicted probability", ylabel="Share that came true"
+        ax, handles, levels, key, xlabel="Predicted probability", ylabel="Share that came true"
     )
 
 
 def confusion(ax: Axes, table: pd.DataFrame) -> Axes:
-    counts, names = table.to_numpy(), [text(label, 14) for label in table.index]
+    counts, names = table.to_numpy(), texts(list(table.index), 16)
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1e-300)
     ax.pcolormesh(*[np.arange(len(names) + 1) - 0.5] * 2, shares, cmap="Blues", vmin=0, vmax=1)
     for (row, column), count in np.ndenumerate(counts if len(names) <= 12 else counts[:0]):
@@ -198,10 +258,7 @@ def confusion(ax: Axes, table: pd.DataFrame) -> Axes:
         ax.text(
             column, row, f"{count:,.0f}", ha="center", va="center", color=colour, fontsize="small"
         )
-    crowded = sum(map(len, names)) > 32
-    ax.set_xticks(
-        range(len(names)), names, rotation=40 * crowded, ha="right" if crowded else "center"
-    )
+    ticks.name_columns(ax, names)
     ax.set_yticks(range(len(names)), names)
     ax.yaxis.set_inverted(True)
     return _finish(ax, xlabel="Predicted", ylabel="True")
@@ -225,11 +282,7 @@ def tree(ax: Axes, table: pd.DataFrame) -> Axes:
         ax.text(
             *here, f"{gate.probability:.0%}", ha="center", va="center", bbox=box, fontsize="small"
         )
-    names = [text(level, 14) for level in levels]
-    crowded = sum(map(len, names)) > 40
-    ax.set_xticks(
-        range(len(levels)), names, rotation=40 * crowded, ha="right" if crowded else "center"
-    )
+    ticks.name_columns(ax, texts(levels, 16))
     ax.set(yticks=[], ylim=(-table["depth"].max() - 1, 0.4), xlim=(-0.5, len(levels) - 0.5))
     ax.spines[:].set_visible(False)
     return ax

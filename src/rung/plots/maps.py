@@ -12,7 +12,8 @@ from rung.errors import RungError
 from rung.estimators.pipelines import Explainable
 from rung.explain.scene import ROWS_FOR_GRID, Scene, decoded, grid, typical
 from rung.helptext import documented
-from rung.plots.drawing import colours, text
+from rung.plots import ticks
+from rung.plots.drawing import colours, text, texts
 from rung.tables.column import Column
 from rung.tables.frames import as_series
 
@@ -84,8 +85,10 @@ def rank_maps(
         )
         bar = ax.figure.colorbar(mesh, ax=ax)
         if shades is palette:
-            bar.set_ticks(range(len(levels)), labels=[text(level, 12) for level in levels])
+            bar.set_ticks(range(len(levels)), labels=texts(levels, 12))
+            ticks.space(bar.ax.yaxis)
         ax.set_title(title)
+        ticks.space(ax.xaxis, ax.yaxis)
     if y is not None and all(side.kind == "number" for side in sides):
         fills = palette(labels.encode(as_series(y, "y")))
         axes[1].scatter(*scene.x[:, pair].T, c=fills, s=10, edgecolors="white", linewidths=0.5)
@@ -115,7 +118,13 @@ def _panels(count: int) -> np.ndarray:
 def _labelled_axis(axis: Axis, column: Column, values: np.ndarray) -> pd.Index | np.ndarray:
     """Names the axis, and gives the places of the encoded `values` along it."""
     axis.set_label_text(text(column.name))
+    if column.kind == "date":
+        ticks.name_dates(axis)
     if column.kind != "category":
         return pd.Index(decoded(column, values))
-    axis.set_ticks(range(len(values)), [text(name, 12) for name in decoded(column, values)])
+    names = texts(list(decoded(column, values)), 12)
+    if axis is axis.axes.xaxis:
+        ticks.name_columns(axis.axes, names)
+    else:
+        axis.set_ticks(range(len(values)), names)
     return np.arange(len(values))

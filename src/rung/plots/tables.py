@@ -9,7 +9,7 @@ from rung.errors import RungError, no_such
 from rung.estimators.pipelines import Explainable, Subject
 from rung.explain import checks, structure
 from rung.explain.effects import effect_tables
-from rung.explain.importance import importance_table, interaction_table
+from rung.explain.importance import importance_table, interaction_table, members_of
 from rung.explain.reasons import prepared
 from rung.explain.scene import Scene
 from rung.helptext import documented
@@ -22,7 +22,7 @@ from rung.tables.frames import as_table
 def importance(
     model: Explainable, X: Any, sample_weight: Any = None, *, ax: Axes | None = None
 ) -> Axes:
-    """Up to fifteen inputs that `rung.importance` finds clear, with their 90% intervals.
+    """Up to fifteen inputs or groups of `rung.importance`, with 90% intervals. Unclear is grey.
 
     Parameters
     ----------
@@ -38,7 +38,7 @@ def importance(
     'Probability moved'
     """
     table = importance_table(Scene.of(model, X, sample_weight))
-    return drawing.importance(_axes(ax), table)
+    return drawing.importance(_axes(ax), table, members_of(table))
 
 
 @documented
@@ -78,7 +78,7 @@ def effects(
 def interactions(
     model: Explainable, X: Any, sample_weight: Any = None, *, ax: Axes | None = None
 ) -> Axes:
-    """Up to eight pairs that `rung.interactions` finds clear, with their 90% intervals.
+    """Up to eight pairs of `rung.interactions`, with 90% intervals. Unclear is grey.
 
     Parameters
     ----------
@@ -95,8 +95,9 @@ def interactions(
     can be told from nothing.
     """
     scene = Scene.of(model, X, sample_weight)
-    table = interaction_table(scene, importance_table(scene))
-    return drawing.interactions(_axes(ax), table)
+    importances = importance_table(scene)
+    table = interaction_table(scene, importances)
+    return drawing.interactions(_axes(ax), table, members_of(importances))
 
 
 @documented

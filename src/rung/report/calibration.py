@@ -2,7 +2,8 @@
 
 Each event's cases are put in four bins by its probability. Its error is the mean gap, over the
 bins, between how often it was expected and how often it came. "Yes" needs an upper bound on every
-event's error to be small. "Not well" needs a gap that chance cannot explain.
+event's error to be small. "Not well" needs a gap that chance cannot explain. An event of few
+cases is set aside, unless it is off by many.
 """
 
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ from scipy.special import stdtr, stdtrit
 
 from rung.core.data import mean_and_error, weighted_quantiles
 from rung.errors import listed
-from rung.report.finding import TOO_FEW, Finding
+from rung.report.finding import TOO_FEW, Finding, in_a_row
 from rung.tables.labels import Labels
 from rung.validation.folds import Cases
 
@@ -23,6 +24,12 @@ _MOST_ERROR = 0.05
 _MOST_SHARE = 0.4
 _CONFIDENCE = 0.95
 _FALSE_ALARMS = 0.05
+# An event is set aside if fewer cases than this had it, and fewer were expected to.
+_FEWEST_CASES = 30
+# It still counts if it is clearly off by so many cases.
+_FEWEST_MISPLACED = 10
+# A yes cannot leave more than this share of the cases unchecked.
+_MOST_ASIDE = 0.1
 _N_BINS = 4
 # The runs of bins in which a gap is looked for: all, each half, and each alone.
 _RUNS = ((0, 3), (0, 1), (2, 3), (0, 0), (1, 1), (2, 2), (3, 3))
@@ -56,36 +63,55 @@ class _Event(NamedTuple):
     gaps: list[_Gap]
     bound: float
     allowed: float
-    learnt: bool
+    has_enough: bool
 
 
 def calibration(cases: Cases, labels: Labels) -> Finding:
     events = [_examined(cases, *event) for event in _events(cases, labels)]
     doubtful = [event for event in events if event.bound > event.allowed]
     limit = _FALSE_ALARMS / sum(len(event.gaps) for event in events)
-    off = [(event, gap) for event in doubtful for gap in event.gaps if gap.chance < limit]
+    off = [
+        (event, gap)
+        for event in doubtful
+        for gap in event.gaps
+        if gap.chance < limit and (event.has_enough or gap.size * gap.n_cases >= _FEWEST_MISPLACED)
+    ]
     if off:
         # The gap that misplaces most cases, and that of all cases unless another is much larger.
         event, gap = max(
             off, key=lambda o: o[1].weight * o[1].size / o[0].allowed * (1 + (o[1] is o[0].gaps[0]))
         )
         return Finding(_QUESTION, "Not well.", _what_is_off(event, gap, cases.sampling), False)
-    learnt = [event for event in events if event.learnt] or events
-    worst = max(learnt, key=lambda event: event.bound / event.allowed)
+    judged = [event for event in events if event.has_enough]
+    aside = [event for event in events[: len(labels.values)] if not event.has_enough]
+    # Ordered labels that are set aside are still checked, within "this rank or higher".
+    by_ranks = any(event.has_enough for event in events[len(labels.values) :])
+    unchecked = 0 if by_ranks else sum(event.gaps[0].observed for event in aside)
+    if not judged or unchecked > _MOST_ASIDE:
+        detail = (
+            f"A verdict needs more cases of {_named(aside)}: about {_FEWEST_CASES} at the least."
+        )
+        return Finding(_QUESTION, TOO_FEW, detail, None)
+    apart = f" Too few cases have {_named(aside)} for a check." if aside else ""
+    worst = max(judged, key=lambda event: event.bound / event.allowed)
     counts = _counts(worst.gaps[0], cases.sampling)
     if worst.bound <= worst.allowed:
         detail = (
-            f"Each label's probability is within {_points(max(e.bound for e in learnt))} of how "
-            "often it comes true, on average and with 95% confidence. "
-            f"In all, {worst.name} {counts}."
+            f"Each {'checked ' * bool(aside)}label's probability is within "
+            f"{_points(max(event.bound for event in judged))} of how often it comes true, on "
+            f"average and with 95% confidence. In all, {worst.name} {counts}.{apart}"
         )
         return Finding(_QUESTION, "Yes.", detail, True)
     detail = (
         f"Nothing is clearly off, but the probability of {worst.name} could be wrong by "
         f"{_points(worst.bound)} on average, in either direction, and a yes needs at most "
-        f"{_points(worst.allowed)}. In all, it {counts}."
+        f"{_points(worst.allowed)}. In all, it {counts}.{apart}"
     )
     return Finding(_QUESTION, TOO_FEW, detail, None)
+
+
+def _named(events: list[_Event]) -> str:
+    return in_a_row([event.name for event in events])
 
 
 def label_counts(cases: Cases) -> tuple[np.ndarray, np.ndarray]:
@@ -94,28 +120,20 @@ def label_counts(cases: Cases) -> tuple[np.ndarray, np.ndarray]:
     return np.bincount(cases.y, weight, cases.proba.shape[1]), weight @ cases.proba
 
 
-def _events(cases: Cases, labels: Labels) -> Iterator[tuple[str, np.ndarray, np.ndarray, bool]]:
-    """Each one's name, probabilities and outcomes, and whether training had any case of it."""
+def _events(cases: Cases, labels: Labels) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    """Each one's name, probabilities and outcomes. The labels come first."""
     codes = range(len(labels.values))
     if len(codes) == 2:  # One label's gaps are the other's.
         codes = range(rare := int(np.argmin(cases.weight @ cases.proba)), rare + 1)
     for code in codes:
-        yield (
-            listed([labels.values[code]]),
-            cases.proba[:, code],
-            cases.y == code,
-            labels.seen[code],
-        )
+        yield listed([labels.values[code]]), cases.proba[:, code], cases.y == code
     # Small errors in neighbouring ranks can add up to a large one.
     for code in range(2, len(labels.values) - 1) if labels.ordered else ():
-        learnt = any(labels.seen[code:]) and any(labels.seen[:code])
         said = cases.proba[:, code:].sum(axis=1)
-        yield f"{listed([labels.values[code]])} or higher", said, cases.y >= code, learnt
+        yield f"{listed([labels.values[code]])} or higher", said, cases.y >= code
 
 
-def _examined(
-    cases: Cases, name: str, said: np.ndarray, happened: np.ndarray, learnt: bool
-) -> _Event:
+def _examined(cases: Cases, name: str, said: np.ndarray, happened: np.ndarray) -> _Event:
     said = np.clip(said, 0, 1)
     binary = Cases(happened, cases.weight, said, cases.group, cases.sampling)
     # Bins of equal variance put a rare event's few cases in all of them, and not just in the last.
@@ -136,7 +154,8 @@ def _examined(
     bound = max(bound, 3 / cases.worth(happened))
     rate = max(min(whole.expected, 1 - whole.expected), 1e-12)
     allowed = min(_MOST_ERROR, _MOST_SHARE * rate)
-    return _Event(name, list(gaps.values()), min(bound, 1.0), allowed, learnt)
+    n_cases = max(rate, min(whole.observed, 1 - whole.observed)) * cases.n_cases
+    return _Event(name, list(gaps.values()), min(bound, 1.0), allowed, n_cases >= _FEWEST_CASES)
 
 
 def _gap(cases: Cases) -> _Gap:

@@ -1,14 +1,17 @@
 """Finding predictions for rows that a model did not see, whatever rows the user gives."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from rung.core import scoring
 from rung.core.data import Data, effective_size
 from rung.estimators.pipelines import Refit, Subject
 from rung.fitted import Fitted
 from rung.tables.origin import Overlap
+from rung.tables.periods import Periods, Timeline
 from rung.tables.training import GivenRows
 from rung.validation.folds import Cases, cross_predict, forward_folds, make_folds
 
@@ -26,13 +29,28 @@ _FEW_REPEATS = 0.05
 class Evidence:
     """`source` says in a sentence where the held-out predictions come from.
 
-    If they are the model's own, and not those of refits, `new` marks their rows.
+    If they are the model's own, and not those of refits, `new` marks their rows. Cases that
+    have times have `periods`.
     """
 
     cases: Cases
     baseline: Cases
     source: str
     new: np.ndarray | None = None
+    periods: Periods | None = None
+
+    @cached_property
+    def log_losses(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each case's, by the model and by the baseline."""
+        ours, base = (
+            scoring.row_scores(each.y, each.proba, False, None)["log_loss"]
+            for each in (self.cases, self.baseline)
+        )
+        return ours, base
+
+    def take(self, rows: np.ndarray) -> "Evidence":
+        """Some of the cases, without their times."""
+        return Evidence(self.cases.take(rows), self.baseline.take(rows), self.source)
 
 
 def held_out(subject: Subject, X: Any, given: GivenRows, time: Any = None) -> Evidence:
@@ -48,9 +66,11 @@ def held_out(subject: Subject, X: Any, given: GivenRows, time: Any = None) -> Ev
         source = f"{rows.cases.sum():,.0f} new cases that the model was not fitted on"
         if fitted.origin.n_groups or any(column.grouping for column in fitted.schema.columns):
             source += ", though any from a group that it saw will flatter it"
-        if time is not None:
-            source += ". Their times were not used: check that they come after the training rows"
-        return _direct(fitted, rows, np.ones(len(rows.y), dtype=bool), source)
+        found = _direct(fitted, rows, np.ones(len(rows.y), dtype=bool), source)
+        if time is None:
+            return found
+        timeline = Timeline.of(time, given.kept)
+        return replace(found, periods=timeline.periods(timeline.moment))
     if rows.group is not None:
         matches = np.isin(rows.group, rows.group[matches])
     enough_new = rows.cases[~matches].sum() >= _FEWEST_NEW_CASES
@@ -76,9 +96,9 @@ def _by_refits(fitted: Fitted, refit: Refit, time: Any, reason: str) -> Evidence
     rng = np.random.default_rng(0)
     if time is not None:
         folds = forward_folds(refit.rows, time, N_FOLDS)
-        n_periods = len(folds.held)
-        periods = f"{n_periods} periods, each" if n_periods > 1 else "the last period,"
-        how = f"in {periods} scored by a fit to the earlier rows alone"
+        n_fits = len(folds.held)
+        fits = f"{n_fits} fits, each" if n_fits > 1 else "a fit"
+        how = f"scored by {fits} to earlier rows alone"
     else:
         folds = make_folds(rng, refit.rows, N_FOLDS)
         how = f"{len(folds.held)}-fold cross-validation"
@@ -88,7 +108,8 @@ def _by_refits(fitted: Fitted, refit: Refit, time: Any, reason: str) -> Evidence
         how = f"held out by {how}{'' if folds.data.group is None else ', in whole groups'}"
     quick = refit.model.with_effort(_FOLD_EFFORT)
     cases, _ = cross_predict(rng, fitted.name, quick, folds, fitted.labels.ordered, fitted.n_jobs)
-    return Evidence(cases, folds.baseline(), f"{cases.n_cases:,.0f} cases {how}, since {reason}")
+    source = f"{cases.n_cases:,.0f} cases {how}, since {reason}"
+    return Evidence(cases, folds.baseline(), source, periods=folds.periods)
 
 
 def _folds_needed(data: Data) -> int:

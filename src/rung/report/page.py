@@ -16,7 +16,7 @@ from rung.estimators import options
 from rung.estimators.pipelines import Explainable, Subject
 from rung.estimators.summaries import regression_of
 from rung.explain.drift import drift_table
-from rung.explain.importance import importance_table
+from rung.explain.importance import importance_table, interaction_table
 from rung.explain.proportional import failures
 from rung.explain.scene import Scene
 from rung.explain.study import effects_of
@@ -27,6 +27,7 @@ from rung.report import pictures, study, tables
 from rung.report.drift import drift_part
 from rung.report.evidence import Evidence, held_out
 from rung.report.finding import Finding
+from rung.report.periods import period_table
 from rung.report.tables import Table
 from rung.report.verdict import findings
 from rung.runtime import progress
@@ -57,6 +58,7 @@ def write_report(
     New rows are scored as they are, and checked for `rung.drift`. Training rows are recognised,
     and the model is then refitted on folds of them, with all the steps of a pipeline. Those steps
     are refitted without weights. The model's `weighting` says what `sample_weight` means.
+    Given `time`, each period's scores are shown, and a failure in the latest decides the verdict.
 
     The page of an `OrdinalRegression` has its effects, priors and methods, with 95% intervals.
     Given `groups`, so has that of any other model of ordered labels, or of two: they come from a
@@ -112,8 +114,9 @@ def write_report(
         evidence = held_out(subject, X, given, time)
         with progress.task("Drawing the report") as update:
             importance = _without_groupings(importance_table(scene, interval), fitted)
-            drivers = list(pictures.drivers(scene, importance, interval, update))
-    verdict = findings(fitted, evidence, importance, ignores_groups)
+            pairs = interaction_table(scene, importance, interval)
+            drivers = list(pictures.drivers(scene, importance, pairs, interval, update))
+    verdict = findings(fitted, evidence, importance, ignores_groups, effects.study)
     asked = [] if effects.contrast is None else [study.contrast_part(*effects.contrast)]
     verdict += [finding for _, finding in asked]
     if (failed := failures(fitted, given.data)) is not None and len(failed):
@@ -134,11 +137,14 @@ def write_report(
         drift=moved,
         scores=tables.scores(fitted, evidence),
         counts=tables.counts(fitted, evidence),
+        periods=list(period_table(evidence)),
         weighting=given.weighting,
         independence=_independence(given, ignores_groups, effects.study is not None),
         source=evidence.source,
         checks=list(pictures.checks(fitted, evidence.cases)),
         drivers=drivers,
+        no_pair_is_clear=len(pairs) and not pairs["clear"].any(),
+        inputs=list(tables.inputs(importance, interval)),
         insides=list(pictures.insides(fitted)),
         tables=list(tables.insides(fitted, interval, effects.study is None)),
         notes=[*notes, *(X.attrs.get("notes", ()) if isinstance(X, pd.DataFrame) else ())],

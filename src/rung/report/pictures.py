@@ -8,13 +8,15 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import matplotlib
+import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from rung.explain.association import followers
 from rung.explain.checks import calibration_table, confusion_table
 from rung.explain.effects import effect_tables
-from rung.explain.importance import interaction_table
+from rung.explain.importance import members_of
 from rung.explain.scene import Scene
 from rung.explain.structure import tree_table
 from rung.fitted import Fitted
@@ -48,29 +50,47 @@ def checks(fitted: Fitted, held_out: Cases) -> Iterator[Picture]:
 
 
 def drivers(
-    scene: Scene, importance: pd.DataFrame, interval: float, update: progress.Update
+    scene: Scene,
+    importance: pd.DataFrame,
+    pairs: pd.DataFrame,
+    interval: float,
+    update: progress.Update,
 ) -> Iterator[Picture]:
     has_draws = scene.fitted.posterior.has_draws
     bands = f", with {100 * interval:g}% credible intervals" if has_draws else ""
     unsure = "" if has_draws else " This model has no posterior to tell that from chance."
-    yield _picture(
-        f"How much probability moves when an input takes another row's value{bands}.{unsure}",
-        partial(drawing.importance, table=importance),
-    )
-    if len(importance) > 1:
+    members = members_of(importance)
+    if importance["importance"].max() > drawing.NOTHING:
+        yield _picture(
+            f"How much probability moves when an input takes another row's value{bands}.{unsure}",
+            partial(drawing.importance, table=importance, members=members),
+        )
+    if pairs["clear"].any():
         yield _picture(
             f"How much two inputs together differ from the sum of each alone{bands}.{unsure}",
-            partial(drawing.interactions, table=interaction_table(scene, importance, interval)),
+            partial(drawing.interactions, table=pairs, members=members),
         )
-    shown = importance["input"][importance["clear"]][:_MOST_EFFECTS]
-    names = list(dict.fromkeys([*shown, *importance["input"]]))[: max(len(shown), _FEWEST_EFFECTS)]
-    top = [scene.position(name) for name in names]
-    for done, table in enumerate(effect_tables(scene, top, interval), start=1):
+    groups = importance.drop_duplicates("group").query(f"importance > {drawing.NOTHING}")
+    n_shown = np.clip(groups["clear"].sum(), _FEWEST_EFFECTS, _MOST_EFFECTS)
+    leading = groups.sort_values("clear", ascending=False, kind="stable")["group"][:n_shown]
+    top = [_fullest(scene, members[name]) for name in leading]
+    for done, table in enumerate(effect_tables(scene, top, interval, importance), start=1):
+        name, copies = table[["input", "moved_with"]].iloc[0]
+        along = f", and {copies} with it" * bool(copies)
         yield _picture(
-            f"Each label's probability as {table['input'].iloc[0]} changes{bands}.",
+            f"Each label's probability as {name} changes{along}{bands}.",
             partial(drawing.effects, table=table, ordered=scene.fitted.labels.ordered),
         )
         update(done / len(top))
+
+
+def _fullest(scene: Scene, members: list[str]) -> int:
+    """The place of the member that most others follow, whose effect is nearest to the group's."""
+    places = list(map(scene.position, members))
+    if len(places) == 1:
+        return places[0]
+    copies = followers(scene, places)
+    return max(places, key=lambda place: len(set(copies[place]) & set(places)))
 
 
 def insides(fitted: Fitted) -> Iterator[Picture]:

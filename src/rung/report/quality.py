@@ -1,71 +1,71 @@
 """Whether a model is better than the baseline, which ignores the inputs."""
 
+from collections.abc import Sequence
+
 import numpy as np
-from scipy.special import stdtrit
 from sklearn.metrics import roc_auc_score
 
-from rung.core import scoring
-from rung.core.data import mean_and_error, weighted_quantiles
+from rung.core.data import weighted_quantiles
 from rung.errors import listed
 from rung.report.evidence import Evidence
-from rung.report.finding import TOO_FEW, Finding
+from rung.report.finding import TOO_FEW, Finding, in_a_row
+from rung.report.gain import Gain, lack
+from rung.report.periods import Spell
 from rung.tables.labels import Labels
-from rung.validation.folds import Cases
+from rung.validation.folds import Cases, latest
 
 _QUESTION = "How good is it?"
-_FEWEST_CASES = 30
-_FEWEST_GROUPS = 5
-# Of cases that do not have the commonest label.
-_FEWEST_OTHERS = 5
-_CONFIDENCE = 0.975
-# A smaller share of the baseline's log loss is no gain or loss, however surely it is measured.
-_NEGLIGIBLE = 0.005
 _MANY_RANKS = 5
 
 
-def quality(evidence: Evidence, labels: Labels) -> Finding:
-    """Rests on a t test of the gain in log loss, by cases or by groups."""
+def quality(evidence: Evidence, labels: Labels, spells: Sequence[Spell] = ()) -> Finding:
+    """Rests on a t test of the gain in log loss, by cases or by groups.
+
+    A late one of the `spells` decides the answer, and any other is named in it.
+    """
     cases, source = evidence.cases, f"This was measured on {evidence.source}."
-    if lack := _lack(cases):
-        return Finding(_QUESTION, TOO_FEW, f"A verdict needs {lack}. {source}", None)
-    ours, base = (
-        scoring.row_scores(c.y, c.proba, False, None)["log_loss"]
-        for c in (cases, evidence.baseline)
-    )
-    gain, error = mean_and_error(base - ours, cases.weight, cases.group)
-    share = gain / np.average(base, weights=cases.weight)
-    margin = stdtrit(cases.n_independent - 1, _CONFIDENCE) * error
+    if needed := lack(cases):
+        return Finding(_QUESTION, TOO_FEW, f"A verdict needs {needed}. {source}", None)
+    gain = Gain.of(evidence)
     loss = (
-        f"The penalty on its probabilities (log loss) is {abs(share):.{int(abs(share) < 0.1)}%} "
-        f"{'lower' if gain > 0 else 'higher'} than that of the baseline, which ignores the inputs"
+        f"The penalty on its probabilities (log loss) is {gain.figure} than that of the baseline, "
+        "which ignores the inputs"
     )
-    clear = abs(gain) > margin and abs(share) > _NEGLIGIBLE
-    better = bool(clear and gain > 0)
-    if better:
-        answer = "Much better" if share > 0.3 else "Better" if share > 0.1 else "A little better"
-    elif clear:
-        answer = "Worse"
-    else:
-        answer = "Not clearly better"
-        loss += ", a gap that chance could give" if abs(gain) <= margin else ""
+    loss += ", a gap that chance could give" if abs(gain.mean) <= gain.margin else ""
     if len(labels.values) == 2:
         detail = f"{_ranking(cases, labels)} {loss}."
     else:
-        detail = f"{loss}. {_hits(evidence, labels, better)}"
-    return Finding(_QUESTION, f"{answer} than the baseline.", f"{detail} {source}", better)
+        detail = f"{loss}. {_hits(evidence, labels, gain.better)}"
+    if not spells:
+        answer = f"{gain.words} than the baseline."
+        return Finding(_QUESTION, answer, f"{detail} {_of_late(evidence)}{source}", gain.better)
+    last, names = spells[-1], in_a_row([spell.name for spell in spells])
+    falls = in_a_row([f"{spell.gain.figure} in {spell.name}" for spell in spells])
+    detail = (
+        f"Against the baseline's, its log loss is {falls}, and {last.usual.figure} at other times: "
+        f"a fall that chance cannot explain. Over all periods together: {detail} {source}"
+    )
+    if last.is_late:
+        answer = f"{last.gain.words} than the baseline in the latest period, {last.name}"
+        answer += ", but much weaker than before." if last.gain.better else "."
+        return Finding(_QUESTION, answer, detail, None if last.gain.better else False)
+    if not last.usual.better:
+        return Finding(
+            _QUESTION, f"{gain.words} than the baseline, and worst in {names}.", detail, False
+        )
+    return Finding(
+        _QUESTION, f"{last.usual.words} than the baseline, except in {names}.", detail, None
+    )
 
 
-def _lack(cases: Cases) -> str:
-    """What a verdict needs and these cases do not have."""
-    if cases.n_effective < _FEWEST_CASES - 1e-6:
-        equal = ", counted as if of equal weight" if cases.sampling else ""
-        return f"{_FEWEST_CASES} held-out cases{equal}"
-    if cases.n_independent < _FEWEST_GROUPS - 0.5:
-        return f"{_FEWEST_GROUPS} held-out groups of like size"
-    others = cases.y != np.bincount(cases.y, cases.weight).argmax()
-    if not others.any() or cases.take(others).n_effective < _FEWEST_OTHERS - 1e-6:
-        return f"{_FEWEST_OTHERS} held-out cases that do not have the commonest label"
-    return ""
+def _of_late(evidence: Evidence) -> str:
+    """A sentence on the latest cases, if there are earlier ones."""
+    if evidence.periods is None:
+        return ""
+    name, rows = latest(evidence.cases, evidence.periods)
+    if rows.all():
+        return ""
+    return f"In the latest period, {name}, its log loss is {Gain.of(evidence.take(rows)).figure}. "
 
 
 def _ranking(cases: Cases, labels: Labels) -> str:

@@ -9,10 +9,12 @@ import pandas as pd
 
 from rung.core.parts import Change, Coefficients
 from rung.estimators.coefficients import by_class, coefficient_table
+from rung.explain.importance import members_of
 from rung.explain.structure import term_table
 from rung.fitted import Fitted
 from rung.report.calibration import label_counts
 from rung.report.evidence import Evidence
+from rung.report.finding import in_a_row
 from rung.tables.column import Column
 from rung.tables.text import as_text
 
@@ -64,6 +66,29 @@ def counts(fitted: Fitted, evidence: Evidence) -> pd.DataFrame:
         "Expected by the model": [f"{count:,.{int(count < 10)}f}" for count in expected],
     }
     return pd.DataFrame(columns)
+
+
+def inputs(importance: pd.DataFrame, interval: float) -> Iterator[Table]:
+    """Every input's figure: those that are clear, and apart from them the others."""
+    members = members_of(importance)
+    points = importance.select_dtypes(float).map(lambda size: f"{100 * size:.2f}")
+    shown = pd.DataFrame({"input": importance["input"], "points moved": points["importance"]})
+    note = "The percentage points of probability that move when an input takes another row's value."
+    if "low" in points:
+        shown[f"{100 * interval:g}% interval"] = points["low"] + " to " + points["high"]
+    if len(members) < len(importance):
+        shown["changed with"] = [
+            in_a_row([other for other in members[group] if other != name] or [""])
+            for name, group in importance[["input", "group"]].to_numpy()
+        ]
+        shown["changed alone"] = points["alone"]
+    if (clear := importance["clear"]).any():
+        yield Table("Inputs that clearly matter", shown[clear], note)
+    if not clear.all():
+        note = "These may be chance. That does not show that they have no effect. " + note * (
+            not clear.any()
+        )
+        yield Table("Inputs that are not clear", shown[~clear], note)
 
 
 def insides(fitted: Fitted, interval: float, with_effects: bool) -> Iterator[Table]:

@@ -3,52 +3,88 @@
 import pandas as pd
 
 from rung.core.diagnostics import Diagnostics
+from rung.explain.importance import members_of
+from rung.explain.study import Study
 from rung.fitted import Fitted
+from rung.models.stack.verdict import has_unsettled_member
 from rung.report.calibration import calibration
 from rung.report.evidence import Evidence
-from rung.report.finding import Finding
+from rung.report.finding import Finding, in_a_row
+from rung.report.periods import spells
 from rung.report.quality import quality
 
 _MOST_DRIVERS = 3
 
 
 def findings(
-    fitted: Fitted, evidence: Evidence, importance: pd.DataFrame, ignores_groups: bool
+    fitted: Fitted,
+    evidence: Evidence,
+    importance: pd.DataFrame,
+    ignores_groups: bool,
+    study: Study | None,
 ) -> list[Finding]:
-    worth = quality(evidence, fitted.labels)
+    falls = spells(evidence)
+    worth = quality(evidence, fitted.labels, falls)
+    calibrated = calibration(evidence.cases, fitted.labels)
+    if falls and falls[-1].is_late:
+        late = calibration(evidence.cases.take(falls[-1].rows), fitted.labels)
+        if late.good is False or calibrated.good is not False:
+            calibrated = late._replace(
+                detail=f"This is about the latest period, {falls[-1].name}. {late.detail}"
+            )
+    better = falls[-1].usual.better if falls else bool(worth.good)
     return [
         worth,
-        _convergence(fitted.diagnostics),
-        calibration(evidence.cases, fitted.labels),
-        _drivers(importance, bool(worth.good), ignores_groups),
+        _convergence(fitted.diagnostics, study),
+        calibrated,
+        _drivers(importance, better, ignores_groups),
     ]
 
 
-def _convergence(verdict: Diagnostics) -> Finding:
-    detail = str(verdict).split(": ", 1)[-1]
-    return Finding(
-        "Did the fit converge?",
-        "Yes." if verdict.converged else "No.",
-        detail[:1].upper() + detail[1:],
-        verdict.converged,
-    )
+def _convergence(verdict: Diagnostics, study: Study | None) -> Finding:
+    """Yes only if all that the page rests on has converged."""
+    question, detail = "Did the fit converge?", str(verdict).split(": ", 1)[-1]
+    detail = detail[:1].upper() + detail[1:]
+    if not verdict.converged:
+        return Finding(question, "No.", detail, False)
+    if study is not None and not (refit := study.scene.fitted.diagnostics).converged:
+        detail = f"{detail} The regression behind the effects: {refit.verdict}"
+        return Finding(question, "The model did, but not the fit of its effects.", detail, False)
+    if has_unsettled_member(verdict):
+        return Finding(question, "As a whole, but not in every member.", detail, None)
+    return Finding(question, "Yes.", detail, True)
 
 
 def _drivers(importance: pd.DataFrame, better: bool, grouped: bool) -> Finding:
     """`better` is whether the model is clearly better than the baseline."""
-    question, shown = "What drives it?", importance[importance["clear"]]
-    top = shown[shown["importance"] >= shown["importance"].max() / 5][:_MOST_DRIVERS]
+    question, members = "What drives it?", members_of(importance)
+    groups = importance.drop_duplicates("group").set_index("group")
+    sizes = groups["importance"][groups["clear"]]
+    top = sizes[sizes >= sizes.max() / 5][:_MOST_DRIVERS]
     if top.empty:
-        detail = "Allowing for how many are tested, none has an effect that is clear of chance."
-        detail += " Inputs that go together can hide each other." * better
+        detail = (
+            "Allowing for how many are tested, none has an effect that is clear of chance, alone "
+            "or with the inputs that go with it."
+        )
         return Finding(question, "No single input stands out.", detail, None)
-    moves = ", ".join(f"{row.input}: {100 * row.importance:.1f}" for row in top.itertuples())
+    together = [len(members[name]) > 1 for name in top.index]
+    names = [in_a_row(members[name]) for name in top.index]
+    comma = "; " if any(together) else ", "
+    moves = comma.join(f"{name}: {100 * size:.1f}" for name, size in zip(names, top, strict=True))
     detail = (
         "Changing one of these moves this many percentage points "
         f"of probability, on average. {moves}."
     )
+    detail += " Inputs that go together were changed together." * any(together)
+    # The largest figure can be the least sure, and the answer must not pass over it in silence.
+    if len(larger := groups.index[groups["importance"] > top.iloc[0]]):
+        unsure = in_a_row([name for group in larger for name in members[group]])
+        detail += f" The figure is larger for {unsure}, but is not clear of chance."
     if not better:
         detail += " The model is not shown to beat the baseline, so this may be chance."
     elif grouped:
         detail += " This takes rows as independent, so with groups a lesser one may be chance."
-    return Finding(question, ", ".join(top["input"]) + ".", detail, None)
+    answer = comma.join(
+        name + ", which go together" * many for name, many in zip(names, together, strict=True)
+    )
+    return Finding(question, answer + ".", detail, None)

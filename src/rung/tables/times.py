@@ -14,6 +14,11 @@ from rung.tables.written import Written
 
 def time_order(time: Any, kept: np.ndarray) -> np.ndarray:
     """Numbers that rise with the times of the rows that are `kept`."""
+    return read_times(time, kept)[1]
+
+
+def read_times(time: Any, kept: np.ndarray) -> tuple[pd.Series, np.ndarray, bool]:
+    """The times as given, their `time_order`, and whether that counts days since 1970."""
     values = as_series(time, "time")
     check_length(len(kept), len(values), "time")
     name = values.name if isinstance(values.name, str) and values.name else "time"
@@ -22,7 +27,7 @@ def time_order(time: Any, kept: np.ndarray) -> np.ndarray:
             f"Row {gaps.argmax() + 1} has no {name!r}, so it cannot be placed in time. Fill it in, "
             "or leave such rows out."
         )
-    values = values[kept]
+    given = values = values[kept]
     if isinstance(values.dtype, pd.PeriodDtype):
         values = values.dt.start_time
     column = learn_column(name, values, Written())
@@ -35,14 +40,15 @@ def time_order(time: Any, kept: np.ndarray) -> np.ndarray:
                 f"{name!r} has the text {listed(values[dates.isna()][:1])}, whose place in time is "
                 "not known. Give dates, numbers such as years, or an ordered categorical."
             )
-        return pd.factorize(dates, sort=True)[0]
+        days = (dates - pd.Timestamp(0, unit="s", tz="UTC")) / pd.Timedelta(days=1)
+        return given, days.to_numpy(float), True
     times = column.encode(values)[0]
     if column.kind == "number" and _are_years_and_months(times):
         raise RungError(
             f"{name!r} seems to hold a year, a point and a month, and as a number 2020.11 comes "
             "before 2020.2. Write it as 2020-11, or give dates."
         )
-    return times
+    return given, times, column.kind == "date"
 
 
 def _are_years_and_months(times: np.ndarray) -> bool:

@@ -16,7 +16,14 @@ from rung.tables.costs import Costs, cost_matrix
 from rung.tables.directions import Monotone, directions_of
 from rung.tables.frames import summary_like, warn_if_out_of_step
 from rung.tables.labels import Order
-from rung.validation.folds import cross_predict, forward_folds, make_folds, rows_to_score
+from rung.validation.folds import (
+    Cases,
+    cross_predict,
+    forward_folds,
+    latest,
+    make_folds,
+    rows_to_score,
+)
 
 BASELINE = "baseline"
 _MOST_SVM_ROWS = 10_000
@@ -75,7 +82,9 @@ def compare(
     DataFrame
         The same kind of frame as `X`, with each `model`, its `log_loss`, `error` and `seconds`.
         Ordered labels add `mae`, of the median, and `rps`. `costs` adds `cost`. Each score has its
-        standard error beside it, as in `log_loss_se`.
+        standard error beside it, as in `log_loss_se`. With `time`, these are over all periods;
+        `last_period` names the latest, and `last_log_loss` is the score there, which says most
+        about the next one.
 
     Examples
     --------
@@ -107,7 +116,16 @@ def compare(
         name: model_of(_with_monotone(name, each, monotone), labels, schema, own=False)
         for name, each in CATALOGUE.resolve(models, ordered).items()
     }
-    rows = [{"model": BASELINE, **folds.baseline().scores(ordered, prices), "seconds": 0.0}]
+
+    def scores(cases: Cases) -> dict[str, Any]:
+        found: dict[str, Any] = cases.scores(ordered, prices)
+        if folds.periods is not None:
+            found["last_period"], last = latest(cases, folds.periods)
+            late = cases.take(last).scores(False, None)
+            found |= {f"last_{name}": late[name] for name in ("log_loss", "log_loss_se")}
+        return found
+
+    rows = [{"model": BASELINE, **scores(folds.baseline()), "seconds": 0.0}]
     for name, model in named.items():
         start = monotonic()
         with shown(progress):
@@ -116,7 +134,7 @@ def compare(
             message = f"{name} did not converge on every fold; a longer run might score better."
             warn(message, ConvergenceWarning)
         seconds = monotonic() - start
-        rows.append({"model": name, **cases.scores(ordered, prices), "seconds": seconds})
+        rows.append({"model": name, **scores(cases), "seconds": seconds})
     table = pd.DataFrame(rows).sort_values("log_loss", kind="stable", ignore_index=True)
     return summary_like(X, table)
 

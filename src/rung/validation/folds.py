@@ -1,6 +1,6 @@
 """Folds of a table, and the predictions for the rows that each holds out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -17,12 +17,13 @@ from rung.estimators.sizing import check_memory
 from rung.runtime import cluster, parallel
 from rung.tables.frames import as_table, warn_if_out_of_step
 from rung.tables.labels import Labels, Order
+from rung.tables.periods import Periods, Timeline
 from rung.tables.schema import Schema
 from rung.tables.suspects import numbers_held_as_text
-from rung.tables.times import time_order
 from rung.tables.training import GivenRows, learn_rows
 
 _FEWEST_EARLIER = 10
+_FEWEST_LATEST = 30
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,17 @@ class Cases:
         return out
 
 
+class Later(NamedTuple):
+    """The cases that folds in time hold out, with equal rows apart since their times can differ.
+
+    Each has its `place` among all that the folds hold out, and its `weight`.
+    """
+
+    place: np.ndarray
+    weight: np.ndarray
+    periods: Periods
+
+
 class Folds(NamedTuple):
     """`held` is (fold, row): how much of each row of `data` each fold holds out.
 
@@ -85,6 +97,12 @@ class Folds(NamedTuple):
     data: Data
     held: np.ndarray
     earlier: np.ndarray | None = None
+    later: Later | None = None
+
+    @property
+    def periods(self) -> Periods | None:
+        """Those of `cases`, for folds in time."""
+        return None if self.later is None else self.later.periods
 
     def training(self, fold: int) -> Data:
         rest = self.data.weight - self.held[fold] if self.earlier is None else self.earlier[fold]
@@ -95,7 +113,10 @@ class Folds(NamedTuple):
         data, clusters = self.data, self.data.clusters
         group = None if clusters is None else clusters[row]
         proba = np.concatenate(probas)
-        return Cases(data.y[row], self.held[fold, row], proba, group, data.sampling)
+        cases = Cases(data.y[row], self.held[fold, row], proba, group, data.sampling)
+        if self.later is None:
+            return cases
+        return replace(cases.take(self.later.place), weight=self.later.weight)
 
     def baseline(self) -> Cases:
         """The training rows' class frequencies, which make it predict the majority class."""
@@ -104,6 +125,16 @@ class Folds(NamedTuple):
         return self.cases(
             [np.tile(c / c.sum(), (n, 1)) for c, n in zip(counts, sizes, strict=True)]
         )
+
+
+def latest(cases: Cases, periods: Periods) -> tuple[str, np.ndarray]:
+    """The name of the last period and its cases, with earlier periods if it has too few."""
+    *starts, end = periods.edges.tolist()
+    for start in reversed(starts):
+        rows = periods.within(start, end)
+        if cases.take(rows).n_effective >= _FEWEST_LATEST:
+            break
+    return periods.name(start, end), rows
 
 
 def rows_to_score(
@@ -129,7 +160,8 @@ def forward_folds(rows: GivenRows, time: Any, n_folds: int) -> Folds:
 
     There are fewer folds if there are too few distinct times.
     """
-    moment = np.unique(time_order(time, rows.kept), return_inverse=True)[1]
+    timeline = Timeline.of(time, rows.kept)
+    moment = timeline.moment
     ends = np.cumsum(np.bincount(moment, rows.data.weight))[:-1] / rows.data.weight.sum()
     cuts = np.flatnonzero(np.cumsum(np.bincount(moment, rows.data.cases))[:-1] >= _FEWEST_EARLIER)
     if not len(cuts):
@@ -149,7 +181,10 @@ def forward_folds(rows: GivenRows, time: Any, n_folds: int) -> Folds:
     by_period = np.zeros((len(cuts) + 1, len(data.y)))
     places = (np.searchsorted(cuts, moment), rows.data.places_when_merged())
     np.add.at(by_period, places, rows.data.weight)
-    return Folds(data, by_period[1:], np.cumsum(by_period, axis=0)[:-1])
+    scored = moment > cuts[0]
+    place = np.unique(np.ravel_multi_index(places, by_period.shape)[scored], return_inverse=True)[1]
+    later = Later(place, rows.data.weight[scored], timeline.periods(moment[scored]))
+    return Folds(data, by_period[1:], np.cumsum(by_period, axis=0)[:-1], later)
 
 
 def cross_predict(
