@@ -142,10 +142,16 @@ def draw_from_prior(rng, problem):
         coef = sign * abs(coef) if sign else coef
         eta[:, block * width : (block + 1) * width] += np.outer(column, coef)
         totals, in_first = totals + facts, in_first + (block == 0)
-    cuts = np.sort(rng.normal(0, prior.cut_precision**-0.5, n_cuts(problem)))
+    cuts = np.sort(rng.normal(0, prior.cut_precision**-0.5, (1000, n_cuts(problem))))
+    cuts = rng.choice(cuts, p=gap_weight(prior, cuts) / gap_weight(prior, cuts).sum())
     noise = noise_shares(prior, rng.random(1))
     facts = [n_terms, n_terms**2, in_first**2, np.log(rate), *noise, *totals, *cuts]
     return probabilities(problem, eta, cuts, noise), np.array(facts)
+
+
+def gap_weight(prior, cuts):
+    """The prior of (draw, cut) cut points, over that of sorted normal ones."""
+    return np.prod(np.diff(cuts) ** prior.gap_powers[1 : cuts.shape[1]], axis=1)
 
 
 def facts_of_draws(draws, n_linear):
@@ -199,6 +205,7 @@ def exact_posterior(problem, n_rows, seed):
         weight = (
             prior_mass
             * rate_weight(prior, rate[:, 0])
+            * gap_weight(prior, cuts)
             * np.prod(right ** rows.weight[:n_rows], axis=1)
         )
         mass[len(terms)] += weight.sum()

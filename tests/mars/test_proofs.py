@@ -54,6 +54,7 @@ def narrowed(problem, **more):
     counts = {} if problem.prior.count_slope == 1 else {"count_base": 2.0, "count_slope": 0.3}
     scales = {"rate_shape": 6.0, "rate_rate": 4.0, "intercept_precision": 1.0, "cut_precision": 0.5}
     scales |= {"linear_shape": 3.0, "linear_rate": 1.0}
+    scales["gap_powers"] = np.arange(len(problem.prior.gap_powers)) / 2
     if problem.prior.noise_weight:
         scales |= {"noise_weight": 6.0, "scale_penalty": 4.0 * bool(problem.prior.scale_penalty)}
     prior = problem.prior._replace(**counts | scales | {"max_terms": 6} | more)

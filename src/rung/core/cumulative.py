@@ -18,6 +18,15 @@ def level_proba(below: np.ndarray) -> np.ndarray:
     return np.maximum(p, 1e-16, out=p)
 
 
+def gap_power(n_levels: int) -> float:
+    """A prior of cut points is multiplied by each gap between them to this power.
+
+    A prior that is flat in every gap favours a wide scale, and so large effects, as strongly as
+    one more case in each level would. With this, all levels together count as three cases.
+    """
+    return min(3 / n_levels - 1, 0.0)
+
+
 def surest_cut(root: np.ndarray) -> int:
     """The cut point of least variance, where the cut points vary as `root @ z`."""
     return int(np.argmin(np.sum(root**2, axis=1)))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rung.core.cumulative import between
+from rung.core.cumulative import between, gap_power
 from rung.core.data import blocks
 from rung.core.links import Link
 
@@ -36,17 +36,18 @@ class Density(ABC):
         """About the most by which the Laplace approximation misses a training row's probability.
 
         Skew moves the mean off the mode by half the covariance times the third derivatives, summed
-        along the axes in `root` (Tierney and Kadane, 1986).
+        along the axes in `root` (Tierney and Kadane, 1986). So does any slope that is left there.
         """
         step = 0.01
         _, gradient = self(np.vstack([mode, mode + step * root.T, mode - step * root.T]))
-        shift = root @ (root.T @ np.sum(gradient[1:] - gradient[0], axis=0)) / (2 * step**2)
+        pull = gradient[0] + np.sum(gradient[1:] - gradient[0], axis=0) / (2 * step**2)
+        shift = root @ (root.T @ pull)
         return float(np.abs(self.probabilities(mode + shift) - self.probabilities(mode)).max())
 
 
 @dataclass(frozen=True)
 class CumulativeDensity(Density):
-    """A point is the cut points and then the slopes."""
+    """A point is the cut points and then the slopes. The prior has a `gap_power` too."""
 
     link: Link
 
@@ -61,6 +62,11 @@ class CumulativeDensity(Density):
         n_cuts = self.n_cuts
         gradient = -points * self.precisions
         value = np.sum(gradient * points, axis=1) / 2
+        if power := gap_power(n_cuts + 1):
+            gaps = np.maximum(np.diff(points[:, :n_cuts]), 1e-100)
+            value += power * np.log(gaps).sum(axis=1)
+            gradient[:, 1:n_cuts] += power / gaps
+            gradient[:, : n_cuts - 1] -= power / gaps
         ends = np.pad(points[:, :n_cuts], ((0, 0), (1, 1)), constant_values=(-np.inf, np.inf))
         for part in blocks(len(self.y), len(points), cells=2**14):
             phi, y, weight = self.phi[part], self.y[part], self.weight[part]

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from rung.models.mars.vector_math import ZERO
+from rung.core.vector_math import ZERO
 from rung.runtime.compiled import inlined, inner
 
 # Rows are taken in chunks, so that a chunk of every column stays in cache between two passes,

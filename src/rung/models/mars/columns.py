@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from rung.core.vector_math import ONE, ZERO, larger
 from rung.models.mars.algebra import fill, row_dot
 from rung.models.mars.state import (
     ABOVE,
@@ -17,7 +18,6 @@ from rung.models.mars.state import (
     Rows,
     State,
 )
-from rung.models.mars.vector_math import ONE, ZERO, larger
 from rung.runtime.compiled import compiled, inner
 
 

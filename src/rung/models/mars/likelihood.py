@@ -9,9 +9,7 @@ import math
 
 import numpy as np
 
-from rung.models.mars.algebra import CHUNK, combine, fill, project
-from rung.models.mars.state import ORDINAL_LOGIT, SOFTMAX, Point, Prior, Rows, Setup, State
-from rung.models.mars.vector_math import (
+from rung.core.vector_math import (
     HALF,
     ONE,
     ZERO,
@@ -20,6 +18,8 @@ from rung.models.mars.vector_math import (
     log_positive,
     scaled_normal_tail,
 )
+from rung.models.mars.algebra import CHUNK, combine, fill, project
+from rung.models.mars.state import ORDINAL_LOGIT, SOFTMAX, Point, Prior, Rows, Setup, State
 from rung.runtime.compiled import inner
 
 FAR = 1e6

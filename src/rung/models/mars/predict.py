@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from rung.core.vector_math import HALF, ONE, ZERO, exp_negative, larger, scaled_normal_tail
 from rung.models.mars.algebra import fill
 from rung.models.mars.columns import raw_column
 from rung.models.mars.state import ORDINAL_PROBIT, SOFTMAX
-from rung.models.mars.vector_math import HALF, ONE, ZERO, exp_negative, larger, scaled_normal_tail
 from rung.runtime.compiled import compiled, inner
 
 _LEAST = np.float32(1e-15)

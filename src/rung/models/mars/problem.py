@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from rung.core.cumulative import gap_power
 from rung.core.data import Data
 from rung.core.links import LOGIT, PROBIT, Link
 from rung.models.mars.inputs import Input, knot_table, learn_inputs, transform
@@ -134,6 +135,8 @@ def build_problem(data: Data, settings: MarsSettings) -> Problem:
         max_terms=(settings.max_terms or 500) if inputs else 0,
         intercept_precision=1e-4,
         cut_precision=1 / 30**2,
+        # The gap of a class without rows would close, and leave it no probability.
+        gap_powers=gap_power(data.n_classes) * (data.class_weight >= 1),
         strict_terms=True,
         centred=settings.standardize,
         scale_power=0.5 * settings.standardize,

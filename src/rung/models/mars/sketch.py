@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rung.core.vector_math import ONE, ZERO, larger
 from rung.models.mars.likelihood import log_likelihood
 from rung.models.mars.problem import ROW_MULTIPLE, Problem
 from rung.models.mars.state import ORDINAL_LOGIT, SOFTMAX, Point, Rows, Setup
-from rung.models.mars.vector_math import ONE, ZERO, larger
 from rung.models.mars.workspace import aligned
 from rung.runtime.compiled import inner
 

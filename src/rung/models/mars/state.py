@@ -73,6 +73,7 @@ class Prior(NamedTuple):
     max_terms: int
     intercept_precision: float
     cut_precision: float
+    gap_powers: np.ndarray  # For each class: the gap around it, to this power, is a prior factor.
     strict_terms: bool  # A term's inputs are distinct, and its column is not constant.
     centred: bool
     scale_power: float  # A column is divided by (variance + scale_floor) ** scale_power.

@@ -46,6 +46,10 @@ def move_cuts(
         if (cut > 0 and new <= cuts[cut - 1]) or (cut < len(cuts) - 1 and new >= cuts[cut + 1]):
             log_accept = -np.inf
         else:
+            for side in range(max(cut - 1, 0), min(cut + 2, len(cuts))):
+                if side != cut:
+                    change = math.log((new - cuts[side]) / (old - cuts[side]))
+                    log_accept += prior.gap_powers[max(side, cut)] * change
             for sign, value in ((-1.0, old), (1.0, new)):
                 cuts[cut] = value
                 for label in range(cut, cut + 2):
@@ -102,6 +106,7 @@ def stretch(
     squares = prior.cut_precision * dot(cuts, cuts, len(cuts))
     for cut in range(len(cuts)):
         moved[cut] = factor * cuts[cut]
+        log_ratio += prior.gap_powers[cut] * log_factor * (cut > 0)
     for score in range(len(point.coef)):
         squares += prior.intercept_precision * point.coef[score, 0] ** 2
         before, after = point.eta[score], trial.eta[score]
