@@ -13,6 +13,7 @@ from rung.models.regression import priors
 from rung.models.regression.problem import Rows
 
 _CDF = {"logit": expit, "probit": ndtr, "cloglog": lambda z: -np.expm1(-np.exp(np.minimum(z, 50)))}
+_SD = {"logit": np.pi / 3**0.5, "probit": 1.0, "cloglog": np.pi / 6**0.5}
 
 
 class PlainSampler:
@@ -22,6 +23,7 @@ class PlainSampler:
 
     def __init__(self, rows: Rows, link: str, rng: np.random.Generator, n_chains: int) -> None:
         self.rows, self.cdf, self.rng, self.n_cuts = rows, _CDF[link], rng, int(rows.y.max())
+        self.to_log_odds = _SD["logit"] / _SD[link]
         widths = [block.loadings.shape[1] for block in rows.blocks]
         sizes = [self.n_cuts, rows.effects.shape[1], self.n_cuts * rows.nominal.shape[1]]
         sizes += [rows.scale.shape[1], *(n for d in widths for n in (d, d * (d - 1) // 2))]
@@ -79,9 +81,13 @@ class PlainSampler:
         """Each (chain, row)'s log likelihood, and each chain's log prior of `shared`."""
         rows, n_chains = self.rows, len(shared)
         cuts, effects, nominal, scale, *spreads = np.split(shared, self.ends, axis=1)
-        normal_priors = [(cuts, priors.CUT_SD), (scale, priors.SCALE_SD)]
+        normal_priors = [(scale, priors.SCALE_SD)]
         normal_priors += [(effects, priors.EFFECT_SD), (nominal, priors.EFFECT_SD)]
         prior = -sum(np.sum((values / sd) ** 2, axis=1) for values, sd in normal_priors) / 2
+        below = expit(cuts * self.to_log_odds)
+        shares = np.maximum(np.diff(below, prepend=0, append=1), 1e-300)
+        prior += (priors.PRIOR_CASES / (self.n_cuts + 1) - 1) * np.log(shares).sum(axis=1)
+        prior += np.log(np.maximum(below * (1 - below), 1e-300)).sum(axis=1)
         score, valid = effects @ rows.effects.T, (np.diff(cuts) > 0).all(axis=1)
         for block, sd, pairs, z in zip(
             rows.blocks, spreads[::2], spreads[1::2], normals, strict=True

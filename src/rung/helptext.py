@@ -29,8 +29,8 @@ _PASSAGES = {
     "weighting": """
         weighting : {"auto", "counts", "sampling"}, default="auto"
             What weights mean. A count of 2 is the row twice. A sampling weight says how much of a
-            population one case stands for, so its scale changes nothing. "auto" takes whole
-            numbers as counts, and any others as sampling weights.
+            population one case stands for, so its scale changes nothing. "auto" takes counts
+            only where the table is plainly one of frequencies, and otherwise sampling weights.
         """,
     "common": """
         $weighting
@@ -161,6 +161,11 @@ _PASSAGES = {
     "sample_weight": """
         sample_weight : array-like of shape (n_rows,), default=None
             Counts, where 2 is the row twice, or a survey's sampling weights. 0 is no row.
+        """,
+    "later_weight": """
+        sample_weight : array-like of shape (n_rows,), default=None
+            The rows' weights. A model that was fitted with weights needs them, unless `X` has the
+            column that they came from. Give 1 for rows that each count once.
         """,
     "groups": """
         groups : array-like of shape (n_rows,), default=None

@@ -15,7 +15,8 @@ from tests.support import ESTIMATORS, ORDER, SHORT_RUNS, expecting, graded_table
 pytestmark = SHORT_RUNS
 
 
-@parametrize_with_checks([make(name, order="sorted") for name in ESTIMATORS])
+# The checks take weights to be counts.
+@parametrize_with_checks([make(name, order="sorted", weighting="counts") for name in ESTIMATORS])
 @expecting("Column 'x0' gives the target", "There are more columns")
 def test_estimator_checks(estimator, check):
     check(estimator)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.polynomial.hermite_e import hermegauss
 from scipy import integrate, stats
-from scipy.special import expit
+from scipy.special import expit, logit
 
 import rung
 from benchmarks import trials
@@ -73,7 +73,7 @@ def test_without_the_likelihood_it_returns_the_prior():
     found.append(effects[3][:, 0, :1] / roots[3][:, 0])
     shape = priors.LKJ_SHAPE + 0.5  # Each correlation of three components has this beta.
     direct = [
-        np.sort(rng.normal(0, priors.CUT_SD, (n, 3))),
+        logit(np.cumsum(rng.dirichlet([priors.PRIOR_CASES / 4] * 4, n), axis=1)[:, :3]),
         rng.normal(0, [priors.EFFECT_SD, priors.EFFECT_SD, priors.SCALE_SD], (n, 3)),
         rng.exponential(priors.GROUP_SD_MEAN, (n, 3)),
         2 * rng.beta(shape, shape, (n, 3)) - 1,
@@ -88,6 +88,7 @@ def tiny_rows(y):
     return Rows(y, np.ones(9), x, none, none, [block]).take(np.argsort(y, kind="stable"))
 
 
+SHARE = stats.beta(priors.PRIOR_CASES / 2, priors.PRIOR_CASES / 2)
 TINY = tiny_rows(np.array([0, 1, 0, 1, 1, 1, 1, 0, 0]))
 
 
@@ -97,7 +98,8 @@ def exact_moments():
     nodes, masses = hermegauss(31)
     axes = np.linspace(-14, 14, 57), np.linspace(-6, 12, 37), (np.arange(50) + 0.5) / 5
     cut, effect, sd = (each[..., None] for each in np.meshgrid(*axes, indexing="ij"))
-    mass = stats.norm.pdf(cut, 0, priors.CUT_SD) * stats.norm.pdf(effect, 0, priors.EFFECT_SD)
+    mass = SHARE.pdf(expit(cut)) * stats.logistic.pdf(cut)
+    mass = mass * stats.norm.pdf(effect, 0, priors.EFFECT_SD)
     mass = (mass * stats.expon.pdf(sd, scale=priors.GROUP_SD_MEAN))[..., 0]
     for group in range(3):
         own = np.flatnonzero(TINY.blocks[0].group == group)
@@ -131,7 +133,7 @@ def test_the_truth_has_a_uniform_rank_among_the_draws():
     """Simulation-based calibration. Leaving out tables of one label does not bias it."""
     rng, ranks, given = np.random.default_rng(4), [], tiny_rows(np.zeros(9, int))
     while len(ranks) < 200:
-        cut, effect = rng.normal(0, [priors.CUT_SD, priors.EFFECT_SD])
+        cut, effect = logit(SHARE.rvs(random_state=rng)), rng.normal(0, priors.EFFECT_SD)
         sd = rng.exponential(priors.GROUP_SD_MEAN)
         own = sd * rng.normal(size=3)
         y = 1 * (effect * given.effects[:, 0] + np.repeat(own, 3) + rng.logistic(size=9) > cut)

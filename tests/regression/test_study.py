@@ -20,7 +20,7 @@ X, Y, _ = trials.Trial(80, n_useless=1, group_sd=2.5).draw(np.random.default_rng
 @pytest.mark.parametrize("name", ["regression", "stack", "mars"])
 def test_a_contrast_is_the_mean_change_over_all_rows(name):
     x, y = graded_table()
-    weight = np.arange(len(x)) % 3
+    x, weight = x.fillna(0), np.arange(len(x)) % 3
     model = make(name, ORDER).fit(x, y)
     table = rung.contrast(model, x, "region", ["south", "north"], sample_weight=weight)
     table = table.set_index("quantity")
@@ -43,6 +43,7 @@ def test_a_contrast_is_the_mean_change_over_all_rows(name):
 
 def test_contrasts_by_subset_by_default_and_in_polars():
     x, y = graded_table()
+    x = x.fillna(0)
     model = make("linear", ORDER).fit(x, y)
     frame = pl.DataFrame({name: x[name].tolist() for name in x})
     by_flag = rung.contrast(model, frame, "region", by="flag")
@@ -111,8 +112,8 @@ def test_with_groups_a_report_takes_its_effects_from_their_intercepts(tmp_path):
     arm = mixed.summary().iloc[0]
     shown = np.log(np.array(row_of(page, "arm")[:3], float))
     np.testing.assert_allclose(shown, arm[["estimate", "low", "high"]].astype(float), atol=0.15)
-    assert page.count("<td>arm</td>") == 2  # Once more among the inputs, and in no other table.
-    assert "<b>" not in page and "SD of &lt;b&gt;who" in page and "an intercept for each" in page
+    assert page.count("<td>arm</td>") == 3  # The other two are its importance and its summary.
+    assert "<b>" not in page and "SD of &lt;b&gt;who" in page and "allow for the groups" in page
     rise = rung.contrast(mixed, X, "arm").set_index("quantity")["estimate"]["expected_rank"]
     assert float(re.search(r": (\S+) levels", found[4].answer)[1]) == pytest.approx(rise, abs=0.05)
 

@@ -8,6 +8,8 @@ from rung.cli.arguments import check_output, costs_file
 from rung.cli.cases import Request, load_cases
 from rung.cli.messages import show, show_frame, tell
 from rung.cli.writing import table_output
+from rung.tables.frames import as_table
+from rung.tables.training import weighting_of_whole
 from rung.tables.weights import Totals
 from rung.validation.compare import BASELINE, compare
 
@@ -29,7 +31,12 @@ def run(request: Request, models: list[str], n_folds: int, out: Path | None) -> 
     )
     show_scores(table)
     if cases.weight is not None:
-        kind = Totals.of(cases.weight[cases.weight > 0].to_numpy(float)).kind(options["weighting"])
+        weighting = weighting_of_whole(
+            as_table(cases.x), cases.y, cases.weight, options["weighting"]
+        )
+        kind = Totals.of(cases.weight[cases.weight > 0].to_numpy(float)).kind(
+            weighting, cases.weight.name
+        )
         tell(f"The weights were taken as {'counts' if kind == 'counts' else 'sampling weights'}.")
     show("\nHeld-out means with standard errors; lower is better. The baseline ignores the inputs.")
     if cases.time is not None:

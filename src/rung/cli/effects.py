@@ -19,7 +19,7 @@ def show_effects(model: Classifier, cases: FileCases, contrast: Any) -> None:
         table = summary_table(subject.fitted, INTERVAL)
         if "nominal" in table["kind"].to_numpy():
             show("Nominal effects are added to the cut points, so a positive one lowers it.")
-        figures = table.columns[2:-1]
+        figures = ["estimate", "sd", "low", "high"]
         table[figures] = table[figures].map(lambda v: f"{v:.3f}" if abs(v) >= 0.01 else f"{v:.2g}")
         show_frame(table)
     if contrast is None:
@@ -28,13 +28,14 @@ def show_effects(model: Classifier, cases: FileCases, contrast: Any) -> None:
     given = subject.labelled(cases.x, x, cases.y, cases.weight, cases.groups)
     scene = Scene.of_encoded(subject, cases.x, x, cases.weight)
     effects = effects_of(subject, scene, given, cases.groups, contrast)
-    assert effects.contrast is not None
+    if effects.contrast is None:  # A warning has said why.
+        return
     name, table, shrunk = effects.contrast
     show(f"\nThe mean effect of {name} over these rows, with 95% intervals.")
     if shrunk:
         show("This model is tuned for prediction, and may understate it. See --formula.")
-    elif effects.study is not None and effects.study.refitted:
-        show("It is from a regression with an intercept for each group.")
+    elif effects.study is not None and effects.study.allows_for:
+        show(f"It is from a regression that allows for {effects.study.allows_for}.")
     values = ["from", "to"]
     table[values] = table[values].map(lambda v: f"{v:.6g}" if isinstance(v, float) else v)
     show_frame(table)

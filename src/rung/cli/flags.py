@@ -31,8 +31,8 @@ Weighting = Annotated[
     str | None,
     text_flag(
         "KIND",
-        "counts, sampling or auto, which takes whole weights as counts. [default: auto, or as in "
-        "fitting]",
+        "counts, sampling or auto, which takes counts only from a table of frequencies. "
+        "[default: auto, or as in fitting]",
     ),
 ]
 Interval = Annotated[float, text_flag("SHARE", "The credible intervals' probability.")]

@@ -1,7 +1,10 @@
 """`rung report`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import pandas as pd
 
 from rung.cli.arguments import check_output, check_share, check_weighting, parse_contrast
 from rung.cli.cases import FileCases, column_named, labelled, true_labels
@@ -46,7 +49,8 @@ def run(
         raise RungError(
             f"A report needs true labels. Name their column in {reader.name} with --target."
         )
-    weight = column_named(weight, origin.weight, reader)
+    each_once = weight == "1" and not reader.names.find(weight)
+    weight = None if each_once else column_named(weight, origin.weight, reader)
     group = column_named(group, origin.group, reader)
     time = column_named(time, origin.time, reader)
     check_weighting(weighting, weight)
@@ -62,6 +66,8 @@ def run(
         )
     x = reader.inputs_of(fitted.schema, raw.where(y.notna()), besides=[target, weight, group, time])
     cases = labelled(reader, raw, x, y, weight, group, time)
+    if each_once:
+        cases = replace(cases, weight=pd.Series(1.0, cases.y.index))
     write(model, cases, out, interval, parse_contrast(contrast, fitted.schema.names))
 
 

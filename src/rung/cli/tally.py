@@ -43,6 +43,11 @@ class Tally:
         reader = self.reader = self.reader or reader.aside()
         try:
             weight = column_named(None, self.fitted.origin.weight, reader)
+            if weight is None and self.fitted.origin.is_weighted:
+                raise RungError(
+                    "The model was fitted with weights, which the file lacks. For scores, use "
+                    "`rung report` with --weight COLUMN, or --weight 1 if each row counts once."
+                )
             y = true_labels(labels, reader, raw, truth)
             known = y.isin(labels.values).to_numpy()
             weights = (

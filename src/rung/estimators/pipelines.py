@@ -19,6 +19,7 @@ from rung.tables.frames import as_table, warn_if_out_of_step
 from rung.tables.origin import row_marks
 from rung.tables.schema import learn_schema
 from rung.tables.training import GivenRows, given_rows
+from rung.tables.weights import as_weights
 
 Explainable: TypeAlias = Classifier | Pipeline
 
@@ -63,12 +64,29 @@ class Subject:
         """The rows as `fitted` takes them."""
         return self.fitted.encode(X if self.steps is None else self.steps.transform(X, "X"))
 
+    def weights(self, X: Any, given: Any) -> Any:
+        """Those `given`, or else those of `X` that the model was fitted with."""
+        origin = self.fitted.origin
+        if given is not None or not origin.is_weighted:
+            return given
+        table = as_table(X)
+        if table.names is not None and origin.weight in table.names:
+            return table.columns[table.names.index(origin.weight)]
+        raise RungError(
+            f"The model was fitted with weights{f' ({origin.weight!r})' * bool(origin.weight)}, "
+            "and an average without them would be for another population. Give these rows' "
+            "weights as sample_weight (--weight COLUMN), or sample_weight=1 (--weight 1) if each "
+            "row counts once."
+        )
+
     def labelled(self, X: Any, x: np.ndarray, y: Any, weight: Any, groups: Any) -> GivenRows:
-        """`x` is what `encode` made of `X`. A model fitted on sampling weights expects more."""
+        """`x` is what `encode` made of `X`. Weights are of the kind that the model had."""
         warn_if_out_of_step(X, y=y, sample_weight=weight, groups=groups)
         fitted, weighting = self.fitted, options.weighting(self.estimator.weighting)
-        if weighting == "auto" and fitted.origin.weighting == "sampling":
-            weighting = "sampling"
+        weight = self.weights(X, weight)
+        if weighting == "auto" and weight is not None and fitted.origin.is_weighted:
+            whole = not (as_weights(weight, len(x)) % 1).any()
+            weighting = "counts" if whole and fitted.origin.weighting == "counts" else "sampling"
         return given_rows(fitted.schema, fitted.labels, x, y, weight, groups, weighting)
 
     def over_given_columns(self, X: Any, x: np.ndarray) -> tuple[Fitted, np.ndarray]:

@@ -19,7 +19,7 @@ from rung.models.regression.priors import EFFECT_SD
 from rung.tables.costs import Costs
 from rung.tables.frames import as_table
 from rung.tables.labels import Labels, Order
-from rung.tables.training import Training, encode_training
+from rung.tables.training import Training, encode_training, weighting_of_whole
 
 
 @documented
@@ -31,6 +31,10 @@ class OrdinalRegression(BayesianClassifier):
 
     A row of a group seen in training is predicted with that group's own effect. A row whose group
     is new or missing gets the average over all the effects that a group might have.
+
+    Missing inputs are sampled along with the parameters, on the assumption that they are missing
+    at random, so no row is dropped and the intervals allow for them. A new row with gaps gets the
+    average over the values that its other inputs make likely.
 
     Parameters
     ----------
@@ -59,7 +63,7 @@ class OrdinalRegression(BayesianClassifier):
         Each chain's trajectories that tune the sampler, before draws are kept.
     n_draws : int or "auto", default="auto"
         Each chain's draws. "auto" goes on until every parameter has 800 effective draws, or 300 on
-        a table of over 20,000 rows, or until a limit of work.
+        a table with gaps or over 20,000 rows, or until a limit of work.
     thin : int or "auto", default="auto"
         One draw in so many gives probabilities. "auto" keeps at most 1,000 in all.
     effort : float, default=1.0
@@ -141,7 +145,9 @@ class OrdinalRegression(BayesianClassifier):
             `kind` is "effect", "cut", "group_sd", "group_correlation", "nominal" or "scale".
             `term` is as in "age", "arm[drug]:visit", "low|mid", "patient", "visit | patient" and
             "arm[drug] @ low|mid". `estimate` and `sd` are the posterior's mean and standard
-            deviation, `low` and `high` its interval, and `p_positive` its share above 0.
+            deviation, `low` and `high` its interval, and `p_positive` its share above 0. If
+            a term was left out as a repeat of others, a column `includes` names it beside those:
+            their figures are for it and them together.
 
         Examples
         --------
@@ -197,5 +203,6 @@ class OrdinalRegression(BayesianClassifier):
     def _encoded(self, X: Any, y: Any, weight: Any, groups: Any) -> Training:
         table, weighting = as_table(X), options.weighting(self.weighting)
         formulas = Texts(self.formula, self.nominal, self.scale).read(table.names_or_places)
+        weighting = weighting_of_whole(table, y, weight, weighting)
         table, relearn = needed(table, formulas), partial(with_groupings, formulas=formulas)
         return encode_training(table, y, weight, self.order, True, groups, weighting, relearn)

@@ -1,5 +1,6 @@
 """A regression's parameters under the user's names."""
 
+from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
@@ -49,7 +50,22 @@ def summary_table(fitted: Fitted, interval: float) -> pd.DataFrame:
     found = named_parameters(fitted)
     figures = Figures.of(np.column_stack([each.draws.ravel() for each in found]), interval)
     names = {"kind": [each.kind for each in found], "term": [each.term for each in found]}
-    return pd.DataFrame(names | figures._asdict())
+    table = pd.DataFrame(names | figures._asdict())
+    if included := included_terms(fitted):
+        is_slope = table["kind"].isin(["effect", "nominal", "scale"])
+        table["includes"] = table["term"].str.replace(r" @ .*", "", regex=True).map(included)
+        table["includes"] = table["includes"].where(is_slope).fillna("")
+    return table
+
+
+def included_terms(fitted: Fitted) -> dict[str, str]:
+    """For each term that others repeat, those others, whose effects cannot be told from its own."""
+    posterior, found = regression_of(fitted), defaultdict(list)
+    for ties in () if posterior is None else posterior.terms.ties:
+        for kept, dropped in zip(*np.nonzero(ties.transform), strict=True):
+            if ties.names[kept] != ties.names[dropped]:
+                found[ties.names[kept]].append(ties.names[dropped])
+    return {name: ", ".join(dict.fromkeys(others)) for name, others in found.items()}
 
 
 def group_table(fitted: Fitted, interval: float) -> pd.DataFrame:

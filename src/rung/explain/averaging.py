@@ -8,14 +8,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rung.core.data import row_hashes
+from rung.core.data import blocks, row_hashes
 from rung.core.folds import evenly
+from rung.estimators.summaries import regression_of
 from rung.explain.scene import Scene
 from rung.fitted import Fitted
 
 # With this many rows for each training case, their sampling error is small beside the posterior's.
 _ROWS_PER_CASE = 10
 _POOL_SIZES = (5000, 200_000)
+# A row with gaps stands as this many completions over the number of rows, and at least one.
+_COMPLETIONS = 5000
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,8 @@ class Pool:
         starts = np.flatnonzero(np.append(True, hashes[1:] != hashes[:-1]))
         weight = np.add.reduceat(scene.weight[rows] / scene.weight.max(), starts)
         kept, share = _thinned(weight, size)
-        return cls(scene.x[rows[starts[kept]]], share, size if len(starts) > size else 0)
+        x, share = without_gaps(scene.fitted, scene.x[rows[starts[kept]]], share)
+        return cls(x, share, size if len(starts) > size else 0)
 
     def sorted_by_prediction(self, fitted: Fitted, index: int, value: float) -> "Pool":
         """The prediction is that with the input numbered `index` set to `value`."""
@@ -60,6 +64,34 @@ class Pool:
             # In a sorted sample, only the differences between neighbours are left to chance.
             variance += np.sum(np.diff(p, axis=0) ** 2, axis=0) / (2 * size**2)
         return mean, np.sqrt(variance)
+
+
+def without_gaps(
+    fitted: Fitted, x: np.ndarray, weight: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Weighted rows that stand for these, with the values that a regression would impute.
+
+    That must come before an input is set, or the imputed ones would follow it as a confounder does.
+    """
+    posterior = regression_of(fitted)
+    if posterior is None or not posterior.fillers:
+        return x, weight
+    parts = []
+    for part in blocks(len(x), x.shape[1], cells=2**16):
+        filled = posterior.completed(x[part])
+        own, mixed = weight[part][filled.row] * filled.share, np.flatnonzero(filled.share < 1)
+        if len(mixed) and own[mixed].any():
+            n_rows = len(np.unique(filled.row[mixed]))
+            size = n_rows * max(_COMPLETIONS // len(x), 1)
+            # At random, since even steps would take the same quantile of every row.
+            if len(mixed) > size:
+                steps = (np.arange(size) + np.random.default_rng(0).random(size)) / size
+                total = np.cumsum(own[mixed])
+                counts = np.bincount(np.searchsorted(total, steps * total[-1]), None, len(mixed))
+                own[mixed] = counts * total[-1] / size
+        parts.append((filled.x[own > 0], own[own > 0]))
+    rows, weights = map(np.concatenate, zip(*parts, strict=True))
+    return rows, weights
 
 
 def with_value(x: np.ndarray, index: int, value: float) -> np.ndarray:

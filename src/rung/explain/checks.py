@@ -29,7 +29,7 @@ def calibration(
     $model
     $X
     $y
-    $sample_weight
+    $later_weight
     groups : array-like of shape (n_rows,), default=None
         Rows that share a value, such as one patient's visits, are not taken as independent.
 
@@ -64,7 +64,7 @@ def confusion(model: Explainable, X: Any, y: Any, sample_weight: Any = None) -> 
     $model
     $X
     $y
-    $sample_weight
+    $later_weight
 
     Returns
     -------
@@ -83,7 +83,8 @@ def confusion(model: Explainable, X: Any, y: Any, sample_weight: Any = None) -> 
     fitted, labels = subject.fitted, as_series(y, "y")
     p = fitted.proba(subject.encode(X))
     check_length(len(p), len(labels), "y")
-    cases = Cases(fitted.labels.encode(labels), as_weights(sample_weight, len(p)), p)
+    weight = as_weights(subject.weights(X, sample_weight), len(p))
+    cases = Cases(fitted.labels.encode(labels), weight, p)
     return confusion_table(cases, fitted)
 
 

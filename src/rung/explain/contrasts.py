@@ -11,8 +11,9 @@ from rung.errors import RungError, listed, no_such, warn
 from rung.estimators import options
 from rung.estimators.pipelines import Explainable
 from rung.estimators.summaries import Figures, regression_of
-from rung.explain.averaging import with_value
+from rung.explain.averaging import with_value, without_gaps
 from rung.explain.scene import MISSING, Scene, decoded
+from rung.fitted import Fitted
 from rung.formulas.variables import levels_in_order
 from rung.helptext import documented
 from rung.runtime import progress
@@ -21,6 +22,8 @@ from rung.tables.text import as_text
 
 _MOST_VALUES = 50
 _MOST_SUBSETS = 1000
+# A term no longer repeats others where it is so many of its SDs from them.
+_BROKEN = 1e-4
 _HEADINGS = ("from", "to", "quantity", *Figures._fields)
 
 
@@ -42,7 +45,8 @@ def contrast(
     was assigned at random, or the model holds all that confounds it.
 
     Only `OrdinalRegression` allows for groups, and has priors that hardly shrink an effect. With
-    any other model, rows count as independent and a large effect may be understated.
+    any other model, rows count as independent and a large effect may be understated. What the
+    training rows cannot tell, such as the effect of a term that repeats others, is refused.
 
     Parameters
     ----------
@@ -56,7 +60,7 @@ def contrast(
     by : str or list of str, default=None
         Columns of `X`. Rows that share their values get a contrast of their own.
     $wide_interval
-    $sample_weight
+    $later_weight
 
     Returns
     -------
@@ -78,6 +82,7 @@ def contrast(
     0.8
     """
     scene = Scene.of(model, X, sample_weight)
+    warn_of_gaps(scene, column)
     tables = [
         pd.concat([pd.DataFrame(key, table.index), table], axis=1)
         for key, table in _by_subset(scene, _subsets(X, by), column, values, interval)
@@ -96,6 +101,21 @@ def contrast_table(
     """The table of `contrast`, over all the rows."""
     found = _by_subset(scene, [({}, np.arange(len(scene.x)))], column, values, interval)
     return pd.concat([table for _, table in found], ignore_index=True)
+
+
+def warn_of_gaps(scene: Scene, column: str | int) -> tuple[str, ...]:
+    """Gives the warning too, if one is due."""
+    gaps, schema = np.isnan(scene.x).any(axis=0), scene.fitted.schema
+    gaps[scene.position(column)] = False
+    if not gaps.any() or regression_of(scene.fitted) is not None:
+        return ()
+    notice = (
+        f"Some rows lack {listed([schema.names[k] for k in np.flatnonzero(gaps)])}. This model "
+        "takes being missing as a value, so in those rows the contrast is not adjusted for it, and "
+        "is no causal effect. For ordered labels or two, OrdinalRegression does adjust."
+    )
+    warn(notice)
+    return (notice,)
 
 
 def _subsets(X: Any, by: Any) -> list[tuple[dict[str, Any], np.ndarray]]:
@@ -147,13 +167,17 @@ def _by_subset(
     for key, rows in subsets:
         if not scene.weight[rows].any():
             continue
-        first, *others = (_mean_draws(scene, rows, index, value) for value in chosen)
+        x, weight = without_gaps(fitted, scene.x[rows], scene.weight[rows])
+        _check_estimable(fitted, x[weight > 0], index, chosen)
+        first, *others = (_mean_draws(scene, x, weight, index, value) for value in chosen)
         for to, other in zip(shown[1:], others, strict=True):
             if np.array_equal(first, other):
-                warn(
-                    f"The model makes no use of the change from {listed(shown[:1])} to "
-                    f"{listed([to])} in {fitted.schema.names[index]!r}. Its contrast of 0 says "
-                    "nothing about the data."
+                where = "".join(f" where {n} is {listed([v])}" for n, v in key.items())
+                raise _inestimable(
+                    fitted.schema.names[index],
+                    f"the model makes no use of the change from {listed(shown[:1])} to "
+                    f"{listed([to])}{where}, so it would be 0 whatever the truth. Choose values "
+                    "that training rows had, or fit an OrdinalRegression with that input.",
                 )
             figures = _figures(first, other, fitted.labels.ordered, interval)
             yield key, pd.DataFrame({"from": shown[0], "to": to, "quantity": names} | figures)
@@ -167,7 +191,7 @@ def values_to_set(scene: Scene, index: int, values: Sequence[Any] | None) -> np.
         chosen, new = column.encode(pd.Series(given))
         if new:
             raise no_such(f"category of {column.name!r} called", new[0], column.categories)
-    elif (levels := _formula_levels(scene, index)) is not None:
+    elif (levels := _formula_levels(scene.fitted, index)) is not None:
         chosen = levels
     elif column.kind == "category":
         chosen = np.arange(float(len(column.categories)))
@@ -189,8 +213,8 @@ def values_to_set(scene: Scene, index: int, values: Sequence[Any] | None) -> np.
     return chosen
 
 
-def _formula_levels(scene: Scene, index: int) -> np.ndarray | None:
-    if (posterior := regression_of(scene.fitted)) is None:
+def _formula_levels(fitted: Fitted, index: int) -> np.ndarray | None:
+    if (posterior := regression_of(fitted)) is None:
         return None
     terms = posterior.terms
     for variable in (*terms.effects.variables, *terms.nominal.variables, *terms.scale.variables):
@@ -199,11 +223,41 @@ def _formula_levels(scene: Scene, index: int) -> np.ndarray | None:
     return None
 
 
-def _mean_draws(scene: Scene, rows: np.ndarray, index: int, value: float) -> np.ndarray:
-    """(draw, level): the mean probabilities of the `rows`, with one input set."""
-    x = with_value(scene.x[rows], index, value)
+def _inestimable(name: str, reason: str) -> RungError:
+    return RungError(f"The effect of {name!r} cannot be estimated: {reason}")
+
+
+def _check_estimable(fitted: Fitted, x: np.ndarray, index: int, values: np.ndarray) -> None:
+    """A regression knows nothing of a level that it never saw, or of a term apart from its copy."""
+    if (posterior := regression_of(fitted)) is None:
+        return
+    column, levels = fitted.schema.columns[index], _formula_levels(fitted, index)
+    unseen = [] if levels is None else values[~np.isin(values, levels) & ~np.isnan(values)]
+    if len(unseen):
+        reason = f"no training row has {listed(decoded(column, np.array(unseen)))}."
+        raise _inestimable(column.name, f"{reason} Choose other values.")
+    for ties in posterior.terms.ties:
+        first, *others = (ties(with_value(x, index, value)) for value in values)
+        broken = np.any([np.abs(each - first).max(axis=0) > _BROKEN for each in others], axis=0)
+        names = [ties.names[k] for k in np.flatnonzero(ties.transform[:, broken].any(axis=1))]
+        if len(names) == 1:
+            raise _inestimable(column.name, f"{listed(names)} is the same in every training row.")
+        if names:
+            raise _inestimable(
+                column.name,
+                f"in the training rows, {listed(names)} repeat each other, so no row shows what it "
+                "does alone. Leave the other input out of the formula or, if that names groups "
+                "such as wards, write it as (1 | ward).",
+            )
+
+
+def _mean_draws(
+    scene: Scene, x: np.ndarray, weight: np.ndarray, index: int, value: float
+) -> np.ndarray:
+    """(draw, level): the mean probabilities of the rows `x`, with one input set."""
+    x = with_value(x, index, value)
     _, first, which = np.unique(row_hashes(x), return_index=True, return_inverse=True)
-    share = np.bincount(which, scene.weight[rows] / scene.weight.max())
+    share = np.bincount(which, weight / weight.max())
     share, totals = share / share.sum(), 0.0
     with progress.task("Averaging over the rows") as update:
         for part in blocks(len(first), len(scene.fitted.labels.values), cells=2048):

@@ -59,11 +59,13 @@ def drift(model: Explainable, X: Any, sample_weight: Any = None) -> Any:
 
 def _counts(subject: Subject, X: Any, sample_weight: Any) -> np.ndarray | None:
     """Weights are of the kind that the fit had or, if it had none, would have taken them for."""
+    if subject.fitted.origin.weighting == "counts":
+        sample_weight = subject.weights(X, sample_weight)
     if sample_weight is None or not (n_rows := as_table(X).n_rows):
         return None
     weight = as_weights(sample_weight, n_rows)
     weighting = subject.fitted.origin.weighting or options.weighting(subject.estimator.weighting)
-    kind = Totals.of(weight[weight > 0]).kind(weighting)
+    kind = Totals.of(weight[weight > 0]).kind(weighting, getattr(sample_weight, "name", None))
     return weight if kind == "counts" else 1.0 * (weight > 0)
 
 

@@ -48,7 +48,7 @@ def effects(
     column : str or int, default=None
         The input's name or place: for a pipeline, among the columns of `X`. None covers them all.
     $interval
-    $sample_weight
+    $later_weight
 
     Returns
     -------

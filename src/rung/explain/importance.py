@@ -34,7 +34,7 @@ def importance(model: Explainable, X: Any, sample_weight: Any = None, interval: 
     ----------
     $model
     $X
-    $sample_weight
+    $later_weight
     $interval
 
     Returns
@@ -82,7 +82,7 @@ def interactions(
     ----------
     $model
     $X
-    $sample_weight
+    $later_weight
     $interval
 
     Returns

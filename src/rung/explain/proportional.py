@@ -22,11 +22,12 @@ from rung.formulas.terms import Texts
 from rung.helptext import documented
 from rung.models.regression.departures import departures
 from rung.models.regression.design import Design
-from rung.models.regression.priors import CUT_SD, EFFECT_SD
+from rung.models.regression.priors import EFFECT_SD
 from rung.runtime.parallel import one_blas_thread
 from rung.tables.frames import as_table, summary_like, warn_if_out_of_step
 from rung.tables.labels import Order
 from rung.tables.schema import Schema
+from rung.tables.training import weighting_of_whole
 from rung.validation.folds import rows_to_score
 
 # The assumption fails for an input whose evidence passes all three. The first is for all inputs.
@@ -88,8 +89,9 @@ def proportional_odds(
     table = as_table(X)
     warn_if_out_of_step(X, y=y, sample_weight=sample_weight, groups=groups)
     formulas = Texts(formula).read(table.names_or_places)
+    kind = weighting_of_whole(table, y, sample_weight, options.weighting(weighting))
     schema, _, given = rows_to_score(
-        needed(table, formulas), y, sample_weight, order, True, groups, options.weighting(weighting)
+        needed(table, formulas), y, sample_weight, order, True, groups, kind
     )
     data = given.data.merged()
     with one_blas_thread():
@@ -134,7 +136,7 @@ def failures(fitted: Fitted, rows: Data) -> pd.DataFrame | None:
 def _linear_chances(design: Design, data: Data) -> np.ndarray:
     """(row, cut): of a higher rank, under proportional odds."""
     phi, cuts = design(data.x), first_cuts(LOGIT, np.bincount(data.y, data.weight))
-    precisions = np.repeat([CUT_SD, EFFECT_SD], [len(cuts), len(design)]) ** -2.0
+    precisions = np.repeat([np.inf, EFFECT_SD], [len(cuts), len(design)]) ** -2.0
     sums = partial(cumulative_sums, LOGIT, phi, data.y, data.weight)
     point = find_mode(sums, precisions, np.append(cuts, np.zeros(len(design)))).point
     return LOGIT.cdf((phi @ point[len(cuts) :])[:, None] - point[: len(cuts)])

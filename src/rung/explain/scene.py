@@ -46,7 +46,8 @@ class Scene:
         """`x` is what `subject.encode` made of `X`."""
         if not len(x):
             raise RungError("X has no rows. Give the rows to explain the model on.")
-        return cls(*subject.over_given_columns(X, x), as_weights(sample_weight, len(x)))
+        weight = as_weights(subject.weights(X, sample_weight), len(x))
+        return cls(*subject.over_given_columns(X, x), weight)
 
     def samples(self, size: int) -> tuple[np.ndarray, np.ndarray]:
         """One weighted sample of the rows in two shuffles, the same whatever the rows' order."""

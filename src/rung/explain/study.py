@@ -1,4 +1,4 @@
-"""The regression whose effects a report quotes: the model itself, or one that adds its groups."""
+"""The regression whose effects a report quotes: the model itself, or one for groups and gaps."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -12,10 +12,10 @@ from rung.errors import RungError, warn
 from rung.estimators.base import member_of, monotone_of
 from rung.estimators.pipelines import Subject
 from rung.estimators.summaries import regression_of
-from rung.explain.contrasts import contrast_table
+from rung.explain.contrasts import contrast_table, warn_of_gaps
 from rung.explain.scene import Scene
 from rung.fitted import Fitted
-from rung.formulas.model import FormulaModel, allows_for_groups
+from rung.formulas.model import FormulaModel, allows_for_groups, imputed_inputs
 from rung.formulas.terms import Texts
 from rung.models.regression.priors import EFFECT_SD
 from rung.models.regression.problem import lies_within
@@ -27,15 +27,18 @@ from rung.tables.training import GivenRows
 
 # Papers quote this width, whatever that of a report's other intervals.
 INTERVAL = 0.95
+_GROUPS, _GAPS = "the groups", "the missing values"
 
 
 @dataclass(frozen=True)
 class Study:
-    """A regression with the user's rows. If `refitted`, it was fitted to them for their groups."""
+    """A regression with the user's rows. Unless it is the user's own model, it was fitted to them,
+    and `allows_for` names what that model does not.
+    """
 
     scene: Scene
     texts: Texts
-    refitted: bool
+    allows_for: str = ""
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,7 @@ class Effects:
 
     @property
     def of_model_itself(self) -> bool:
-        return self.study is not None and not self.study.refitted
+        return self.study is not None and not self.study.allows_for
 
 
 def effects_of(
@@ -66,14 +69,19 @@ def effects_of(
             contrast.items() if isinstance(contrast, Mapping) else [(contrast, None)]
         )
         name = scene.fitted.schema.names[scene.position(column)]
+    study, need = None, _need_of_a_regression(subject.fitted, given.data)
     try:
-        study = _study_of(subject, given, groups)
+        study = _study_of(subject, given, groups, need)
     except RungError as error:
-        study, troubles = None, (f"No effects that allow for the groups could be fitted. {error}",)
-        warn(troubles[0])
+        trouble = (
+            f"No effects are quoted, since a regression that allows for {need} could not be "
+            f"fitted. {error}"
+        )
+        warn(trouble)
+        return Effects(None, None, (trouble,))
     if study is not None and monotone_of(subject.estimator):
         troubles = (
-            "The effects and any contrast come from a regression that allows for the groups. "
+            f"The effects and any contrast come from a regression that allows for {need}. "
             "Unlike the model that predicts, it does not keep to monotone.",
         )
     if contrast is None:
@@ -81,40 +89,59 @@ def effects_of(
     if study is not None and subject.steps is None and name in study.scene.fitted.schema.names:
         scene = study.scene
     shrunk = regression_of(subject.fitted) is None and regression_of(scene.fitted) is None
+    troubles += warn_of_gaps(scene, name)
     return Effects(study, (name, contrast_table(scene, name, values, INTERVAL), shrunk), troubles)
 
 
-def _study_of(subject: Subject, given: GivenRows, groups: Any) -> Study | None:
-    """None if there is no such regression, or no need of one."""
-    fitted, rows = subject.fitted, given.data
+def _need_of_a_regression(fitted: Fitted, rows: Data) -> str:
+    """What the rows have that a regression allows for, and the model does not."""
+    grouped, posterior = rows.group is not None, regression_of(fitted)
+    if posterior is not None:
+        clustered = fitted.origin.weighting == "sampling" and fitted.origin.n_groups
+        grouped = grouped and not clustered and not allows_for_groups(posterior.terms, rows)
+        return _GROUPS * grouped
+    if not fitted.labels.ordered and rows.n_classes > 2:
+        return ""
+    gaps = (
+        imputed_inputs(Texts().read(fitted.schema.names), fitted.schema, rows)
+        if np.isnan(rows.x).any()
+        else []
+    )
+    return " and ".join([_GROUPS] * grouped + [_GAPS] * bool(gaps))
+
+
+def _study_of(subject: Subject, given: GivenRows, groups: Any, need: str) -> Study | None:
+    """None if the model is no regression, and there is no `need` of one."""
+    fitted, rows, schema = subject.fitted, given.data, subject.fitted.schema
     posterior = regression_of(fitted)
     if posterior is None:
-        if rows.group is None or not (fitted.labels.ordered or rows.n_classes == 2):
+        if not need:
             return None
         run = RunSettings(n_jobs=fitted.n_jobs)
         model = FormulaModel(run, Texts(), fitted.posterior.latent_link(), EFFECT_SD)
     else:
         own = member_of(subject.estimator, fitted.labels)
         assert isinstance(own, FormulaModel)
-        clustered = fitted.origin.weighting == "sampling" and fitted.origin.n_groups
-        if rows.group is None or clustered or allows_for_groups(posterior.terms, rows):
-            return Study(Scene(fitted, rows.x, rows.weight), own.texts, refitted=False)
+        if not need:
+            return Study(Scene(fitted, rows.x, rows.weight), own.texts)
         model = own
-    name = getattr(groups, "name", None)
-    name = name.replace("`", "'") if isinstance(name, str) and name else "group"
-    kept = np.ones(rows.x.shape[1], bool)
-    if posterior is None:
-        kept = ~_names_of_groups(fitted.schema, rows, as_series(groups, "groups")[given.kept])
-    schema, rows, name = _with_group_column(fitted.schema, rows, kept, name)
-    quoted = name if name.isidentifier() and name.isascii() else f"`{name}`"
-    texts = model.texts._replace(formula=f"{model.texts.formula or '.'} + (1 | {quoted})")
+    texts = model.texts
+    if _GROUPS in need:
+        name = getattr(groups, "name", None)
+        name = name.replace("`", "'") if isinstance(name, str) and name else "group"
+        kept = np.ones(rows.x.shape[1], bool)
+        if posterior is None:
+            kept = ~_names_of_groups(schema, rows, as_series(groups, "groups")[given.kept])
+        schema, rows, name = _with_group_column(schema, rows, kept, name)
+        quoted = name if name.isidentifier() and name.isascii() else f"`{name}`"
+        texts = texts._replace(formula=f"{texts.formula or '.'} + (1 | {quoted})")
     fit = replace(model, texts=texts, schema=schema).fit(np.random.default_rng(0), rows.merged())
     origin = replace(fitted.origin, class_weight=rows.class_weight, n_rows=len(rows.y))
     origin = replace(origin, weighting=given.weighting)
     refit = Fitted(
         "OrdinalRegression", schema, fitted.labels, fit.posterior, fit.diagnostics, origin
     )
-    return Study(Scene(refit, rows.x, rows.weight), texts, refitted=True)
+    return Study(Scene(refit, rows.x, rows.weight), texts, need)
 
 
 def _names_of_groups(schema: Schema, rows: Data, groups: pd.Series) -> np.ndarray:

@@ -18,6 +18,8 @@ from rung.models.regression.parameters import INTERCEPT
 
 # A column repeats earlier ones if they leave less than this share of its variance.
 _ALIASED = 1e-11
+# An earlier one has no part in that if it adds less than this share of its SD.
+_NO_PART = 1e-5
 
 
 class _Column(NamedTuple):
@@ -41,11 +43,12 @@ class _Moments(NamedTuple):
 
 
 class Designer:
-    """Builds the designs of one fit, and gathers `notices` about them."""
+    """Builds the designs of one fit, and gathers `notices` about them, and `Terms.ties`."""
 
     def __init__(self, learnt: Mapping[Factor, Learnt], data: Data) -> None:
         self.learnt, self.data = learnt, data
         self.notices: list[str] = []
+        self.ties: list[Design] = []
 
     def fixed(self, terms: Sequence[Term], before: Sequence[Term] = ()) -> Design:
         """Without the columns that repeat the cut points, earlier ones or the terms `before`."""
@@ -79,7 +82,10 @@ class Designer:
             row[: len(column.factors)] = column.factors
         variables = tuple(self.learnt[factor].variable for factor in used)
         moments = _moments(variables, factors, self.data, centred)
-        kept = [k for k in self._independent(columns, moments, start) if k >= start]
+        kept = self._independent(columns, moments, start)
+        if centred and (ties := _ties(variables, factors, columns, moments, np.array(kept, int))):
+            self.ties.append(ties)
+        kept = [k for k in kept if k >= start]
         transform = _standardising(columns, moments, kept)
         names = tuple(columns[k].name for k in kept)
         return Design(variables, factors[kept], names, moments.mean[kept], transform)
@@ -181,6 +187,33 @@ def _moments(
         raw = (products(variables, factors, data.x[part]) - mean) / size * varies
         covariance += (raw.T * share[part]) @ raw
     return _Moments(low, high, size, mean, covariance)
+
+
+def _ties(
+    variables: tuple[Variable, ...],
+    factors: np.ndarray,
+    columns: list[_Column],
+    moments: _Moments,
+    kept: np.ndarray,
+) -> Design:
+    """Each column that is not `kept`, less the sum of kept ones that it equals, in its own SDs.
+
+    The kept ones in those sums are columns of the result too, which are always 0.
+    """
+    covariance, size = moments.covariance, moments.size
+    dropped, sd = np.setdiff1d(np.arange(len(columns)), kept), np.sqrt(np.diag(covariance))
+    transform = np.zeros(covariance.shape)
+    if len(dropped):
+        among, beside = covariance[np.ix_(kept, kept)], covariance[np.ix_(kept, dropped)]
+        sums = np.linalg.lstsq(among, beside, rcond=1e-14)[0]
+        sums *= np.abs(sums) * sd[kept, None] > _NO_PART * sd[dropped]
+        transform[np.ix_(kept, dropped)], transform[dropped, dropped] = -sums, 1
+        transform /= size[:, None] * np.where(sd > 0, sd, 1)
+    used = np.flatnonzero(transform.any(axis=1))
+    names = tuple(columns[k].name for k in used)
+    return Design(
+        variables, factors[used], names, moments.mean[used], transform[np.ix_(used, used)]
+    )
 
 
 def _standardising(columns: list[_Column], moments: _Moments, kept: list[int]) -> np.ndarray:

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from rung.core.data import Data, row_hashes
+from rung.core.data import Data, row_hashes, weighted_quantiles
 from rung.core.features import MAX_LEVELS
 from rung.core.links import Link
 from rung.core.model import Fit, Model, SamplingModel
@@ -46,8 +46,16 @@ class FormulaModel(SamplingModel):
         from rung.models.regression.fit import fit_regression  # Only now, since it needs Numba.
 
         with one_blas_thread():
-            terms, notices = learn_terms(self.formulas, self.schema, data)
-            fit = fit_regression(rng, data, terms, self.link, self.prior_scale, self.run)
+            gaps = imputed_inputs(self.formulas, self.schema, data)
+            terms, notices = learn_terms(self.formulas, self.schema, _filled_at_random(data, gaps))
+            gaps = [source for source in gaps if source in terms.sources]
+            fit = fit_regression(rng, data, terms, self.link, self.prior_scale, self.run, gaps)
+        if gaps:
+            notices.append(
+                f"Some cases lack a value of {_with_counts(gaps, self.schema, data)}. They are "
+                "kept, and the intervals allow for what is not known. This assumes that whether a "
+                "value is missing depends only on the outcome and on known inputs in the formula."
+            )
         verdict = replace(fit.diagnostics, notes=(*notices, *fit.diagnostics.notes))
         left_out = partial(_scores_for_sets, fit.posterior, terms, data)
         return with_unseen_levels(replace(fit, diagnostics=verdict, left_out=left_out), data)
@@ -60,6 +68,8 @@ class FormulaModel(SamplingModel):
         n_varying = sum(len(each.terms) for each in formulas.varying)
         copies = 8 if data.sampling and n_varying else 1
         a_row = 8 * min(width, MOST_COLUMNS) + 200 * n_varying + 16 * self.run.n_chains + 100
+        # Each chain has its own completed table.
+        a_row += self.run.n_chains * (12 * min(width, MOST_COLUMNS) + 400) * np.isnan(data.x).any()
         return float(
             copies * len(data.y) * a_row + 3e8 * min(len(data.y) / 1e5, 1) * bool(n_varying)
         )
@@ -99,13 +109,47 @@ def learn_terms(formulas: Formulas, schema: Schema, data: Data) -> tuple[Terms, 
             "Name fewer columns in nominal, or merge some levels of the labels."
         )
     groupings = sorted(_groupings(formulas.varying, schema, designer), key=lambda g: len(g.keys))
-    terms = Terms(effects, nominal, scale, tuple(groupings))
+    terms = Terms(effects, nominal, scale, tuple(groupings), tuple(designer.ties))
     if data.group is not None and not data.sampling and not allows_for_groups(terms, data):
         notices.append(
             "The groups given are held out together, but the formula has no effect for them, so "
             "its intervals take their rows as independent. Add one, as in (1 | patient)."
         )
     return terms, list(dict.fromkeys([*notices, *gaps, *designer.notices]))
+
+
+def imputed_inputs(formulas: Formulas, schema: Schema, data: Data) -> list[int]:
+    """Those with gaps, but for names of groups, and any whose known values are all the same."""
+    formulas, _ = _with_pooling(formulas, schema)
+    names = formulas.columns - formulas.grouping_columns
+    return [
+        source
+        for source, (name, values) in enumerate(zip(schema.names, data.x.T, strict=True))
+        if name in names
+        and np.isnan(values).any()
+        and len(np.unique(values[~np.isnan(values)])) > 1
+    ]
+
+
+def _filled_at_random(data: Data, sources: Sequence[int]) -> Data:
+    """With each gap given another row's value, so that terms are scaled as in a whole table."""
+    if not sources:
+        return data
+    rng, x = np.random.default_rng(0), data.x.copy()
+    for values in (x[:, source] for source in sources):
+        missing = np.isnan(values)
+        shares = (rng.permutation(missing.sum()) + 0.5) / missing.sum()
+        values[missing] = weighted_quantiles(values[~missing], data.weight[~missing], shares)
+    return replace(data, x=x)
+
+
+def _with_counts(sources: Sequence[int], schema: Schema, data: Data) -> str:
+    """The inputs' names, each with the number of cases that lack it."""
+    named = [
+        f"{schema.names[source]!r} ({data.cases @ np.isnan(data.x[:, source]):,.0f})"
+        for source in sources[:12]
+    ]
+    return ", ".join(named) + f" and {len(sources) - 12:,} more" * (len(sources) > 12)
 
 
 def allows_for_groups(terms: Terms, data: Data) -> bool:
@@ -183,19 +227,17 @@ def _with_pooling(formulas: Formulas, schema: Schema) -> tuple[Formulas, list[st
 def _with_missing(formulas: Formulas, schema: Schema, data: Data) -> tuple[Formulas, list[str]]:
     """A number that is ever missing gets an effect of being so. A category has a level for it."""
     gaps, marks = [], []
-    for column, values in zip(schema.columns, data.x.T, strict=True):
+    for source, (column, values) in enumerate(zip(schema.columns, data.x.T, strict=True)):
         uses = [factor for factor in formulas.factors if factor.column == column.name]
-        if uses and 0 < (missing := np.isnan(values)).sum() < len(values):
-            gaps.append(f"{column.name!r} ({data.cases[missing].sum():,.0f})")
+        if uses and 0 < np.isnan(values).sum() < len(values):
+            gaps.append(source)
             if column.kind != "category" and all(use.shape != "levels" for use in uses):
                 marks.append((Factor(f"{column.name}[(missing)]", column.name, shape="missing"),))
     if not gaps:
         return formulas, []
-    more = f" and {len(gaps) - 12:,} more" * (len(gaps) > 12)
     notice = (
-        f"Some cases lack a value of {', '.join(gaps[:12])}{more}. They are kept, and being "
-        "missing has an effect of its own. Where such an input confounds another's effect, they "
-        "are not adjusted for it."
+        f"Some cases lack a value of {_with_counts(gaps, schema, data)}, which cannot be told from "
+        "the other cases. They are kept, and being missing has an effect of its own."
     )
     return replace(formulas, effects=(*formulas.effects, *marks)), [notice]
 

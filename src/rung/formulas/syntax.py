@@ -5,6 +5,7 @@ the text names, is not.
 """
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +17,8 @@ from rung.errors import RungError, listed
 
 MOST_CHARACTERS = 20_000
 _SCIENTIFIC = re.compile(r"(\d+\.?\d*|\.\d+)[eE][-+]?\d+")
+_QUOTED_OR_CALLED = re.compile(r"`[^`]*`|(?<![\w.])[\w.]+\([^()]*\)")
+_WITH_OPERATOR = re.compile(r"\w\s*[-+*/:^|]+\s*\w")
 _BACKTICKS = "Put a column name with spaces or signs in backticks, as in `pain score`."
 
 
@@ -104,6 +107,21 @@ def tree_of(source: Source) -> Any:
         raise source.error(f"it ends too soon. {cure}")
     place = _at(text, scanner.places[parser.current])
     raise source.error(f"{place} is out of place. Join terms with +, * or :. {_BACKTICKS}")
+
+
+def check_spelling(source: Source, columns: Iterable[str]) -> None:
+    """Refuses a column's name, such as pre-post, that would be read as terms and an operator."""
+    text, n_found = source.text, 1
+    while n_found:
+        text, n_found = _QUOTED_OR_CALLED.subn("?", text)
+    for name in filter(_WITH_OPERATOR.search, columns):
+        # Spaces make other operators plain, but do not make a term that is taken away present.
+        spelling = r"\s*-\s*".join(re.escape(part.strip()) for part in name.split("-"))
+        if re.search(rf"(?<![\w.]){spelling}(?![\w.])", text):
+            raise source.error(
+                f"{name!r} is a column, but would be read as terms with an operator between them. "
+                f"For the column, write `{name}`. For the terms, put each in backticks."
+            )
 
 
 def _at(text: str, place: int) -> str:

@@ -8,7 +8,7 @@ from formulae import expr
 
 from rung.errors import RungError, no_such
 from rung.formulas.factors import Factor, factor_of
-from rung.formulas.syntax import Source, column_of, text_of, tree_of
+from rung.formulas.syntax import Source, check_spelling, column_of, text_of, tree_of
 
 MOST_TERMS = 2000
 # A product of factors. The empty one is the intercept.
@@ -94,7 +94,9 @@ class _Reading:
 
     def fixed(self) -> tuple[Term, ...]:
         try:
-            terms, intercept = self._sum(tree_of(self.source), outermost=True)
+            tree = tree_of(self.source)
+            check_spelling(self.source, self.columns if self.whole else ())
+            terms, intercept = self._sum(tree, outermost=True)
         except RecursionError:
             raise self.source.error("it is too long or too deep. A . is all columns.") from None
         if not intercept:

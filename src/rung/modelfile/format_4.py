@@ -23,26 +23,26 @@ SCHEMA = earlier.SCHEMA.with_fields({"columns": TupleOf(COLUMN)})
 _STEP = Record("Step", Step, {
     "operation": words("add", "multiply", "power", "log", "exp", "abs"), "constant": NUMBER,
 })
-_VARIABLE = Record("Variable", Variable, {
+VARIABLE = Record("Variable", Variable, {
     "name": TEXT, "source": COUNT, "steps": TupleOf(_STEP),
     "basis": words("powers", "natural", "bspline", "levels", "missing"),
     "points": VECTOR, "fill": VECTOR,
 })
-_DESIGN = Record("Design", Design, {
-    "variables": TupleOf(_VARIABLE), "factors": Array(np.int64, 2), "names": TupleOf(TEXT),
+DESIGN = Record("Design", Design, {
+    "variables": TupleOf(VARIABLE), "factors": Array(np.int64, 2), "names": TupleOf(TEXT),
     "centre": VECTOR, "transform": MATRIX,
 })
 _GROUPING = Record("Grouping", Grouping, {
-    "name": TEXT, "sources": TupleOf(COUNT), "keys": MATRIX, "design": _DESIGN,
+    "name": TEXT, "sources": TupleOf(COUNT), "keys": MATRIX, "design": DESIGN,
 })
-_TERMS = Record("Terms", Terms, {
-    "effects": _DESIGN, "nominal": _DESIGN, "scale": _DESIGN, "groupings": TupleOf(_GROUPING),
+TERMS = Record("Terms", Terms, {
+    "effects": DESIGN, "nominal": DESIGN, "scale": DESIGN, "groupings": TupleOf(_GROUPING),
 })
 _GROUP_DRAWS = Record("GroupDraws", GroupDraws, {
     "root": Array(np.float64, 4), "effects": Array(np.float32, 3),
 })
 REGRESSION = Record("RegressionPosterior", RegressionPosterior, {
-    "link": format_1.LINEAR.fields["link"], "terms": _TERMS, "seen": Array(np.bool_, 1),
+    "link": format_1.LINEAR.fields["link"], "terms": TERMS, "seen": Array(np.bool_, 1),
     "cuts": Array(np.float64, 3), "slopes": Array(np.float64, 3), "groups": TupleOf(_GROUP_DRAWS),
     "kept": Array(np.int64, 1), "prior_scale": NUMBER,
 })

@@ -59,7 +59,7 @@ def rank_maps(
     >>> [ax.get_title() for ax in rung.plots.rank_maps(model, X, ("debt", "age"), y)]
     ['Expected rank', 'Most probable', 'P(low)', 'P(mid)', 'P(high)']
     """
-    scene = Scene.of(model, X, None)
+    scene = Scene.of(model, X, 1)
     labels = scene.fitted.labels
     pair = [scene.position(column) for column in np.atleast_1d(np.array(columns, object))]
     if not labels.ordered or len(pair) != 2 or pair[0] == pair[1]:

@@ -28,7 +28,7 @@ def importance(
     ----------
     $model
     $X
-    $sample_weight
+    $later_weight
     $ax
 
     Examples
@@ -60,7 +60,7 @@ def effects(
     column : str or int
         The input's name or place.
     $interval
-    $sample_weight
+    $later_weight
     $ax
 
     Examples
@@ -84,7 +84,7 @@ def interactions(
     ----------
     $model
     $X
-    $sample_weight
+    $later_weight
     $ax
 
     Examples
@@ -183,7 +183,7 @@ def calibration(
     $model
     $X
     $y
-    $sample_weight
+    $later_weight
     $ax
 
     Examples
@@ -207,7 +207,7 @@ def confusion(
     $model
     $X
     $y
-    $sample_weight
+    $later_weight
     $ax
 
     Examples

@@ -3,7 +3,7 @@
 from rung.estimators.summaries import regression_of
 from rung.explain.study import Study
 from rung.models.regression.posterior import RegressionPosterior
-from rung.models.regression.priors import CUT_SD, GROUP_SD_MEAN, LKJ_SHAPE, SCALE_SD
+from rung.models.regression.priors import GROUP_SD_MEAN, LKJ_SHAPE, PRIOR_CASES, SCALE_SD
 from rung.tables.text import as_text
 from rung.version import __version__
 
@@ -20,8 +20,9 @@ def priors(posterior: RegressionPosterior) -> list[str]:
     found = [
         f"Effects had normal priors with mean 0, and SD {sd:g} for one standard deviation of a "
         f"number or {2 * sd:g} for a change of category.",
-        f"Cut points had ordered normal priors with mean 0 and SD {CUT_SD:g}, at the inputs' "
-        "means.",
+        f"Cut points had the prior under which the levels' probabilities at the inputs' means are "
+        f"Dirichlet, with concentration {PRIOR_CASES:g}/{posterior.seen.sum()} for each"
+        f"{'' if posterior.link.on_log_odds else ', for logistic noise of the same SD'}.",
     ]
     if len(terms.nominal):
         found.append(
@@ -68,9 +69,11 @@ def paragraph(study: Study, contrast: str | None) -> str:
             "Observations were weighted by their sampling weights, and the draws were rescaled to "
             "the design-based sandwich covariance (Binder, 1983), without strata."
         )
+    if posterior.fillers:
+        sentences.append(_imputation(study))
     designs = (terms.effects, terms.nominal, terms.scale)
     if any("[(missing)]" in name for design in designs for name in design.names):
-        sentences.append("Missing inputs were kept, with an indicator of being missing.")
+        sentences.append("An input that could not be imputed had an indicator of being missing.")
     scale = ", with odds ratios as their exponentials" * posterior.link.on_log_odds
     sentences.append(f"We report posterior means and central 95% credible intervals{scale}.")
     if contrast is not None:
@@ -79,6 +82,21 @@ def paragraph(study: Study, contrast: str | None) -> str:
             "observations, with that input set to each value in turn."
         )
     return " ".join(sentences)
+
+
+def _imputation(study: Study) -> str:
+    fitted = study.scene.fitted
+    posterior = regression_of(fitted)
+    assert posterior is not None
+    names = [fitted.schema.names[each.source] for each in posterior.fillers]
+    more = f" and {len(names) - _MOST_NAMED:,} more" * (len(names) > _MOST_NAMED)
+    return (
+        f"Missing values of {', '.join(names[:_MOST_NAMED])}{more} were assumed to be missing at "
+        "random, given the outcome and the observed inputs in the formula. No observation was "
+        "dropped. They were imputed within the sampler, compatibly with this model (Bartlett and "
+        "others, 2015), from a semiparametric model of each input given the others (Chen, Xie and "
+        "Qian, 2011), so the intervals include their uncertainty."
+    )
 
 
 def _terms(study: Study) -> str:

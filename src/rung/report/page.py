@@ -71,7 +71,7 @@ def write_report(
     $y
     path : path
         Where to write. A file that is there is replaced.
-    $sample_weight
+    $later_weight
     $groups
     $time
     notes : list of str, default=()

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from rung.estimators.summaries import Figures, named_parameters, regression_of
+from rung.estimators.summaries import Figures, included_terms, named_parameters, regression_of
 from rung.explain.study import INTERVAL, Study
 from rung.models.regression.parameters import Parameter
 from rung.report import methods, pictures
@@ -34,7 +34,7 @@ def section(study: Study, contrast: str | None) -> Section:
     posterior = regression_of(fitted)
     assert posterior is not None
     found, on_odds = named_parameters(fitted), posterior.link.on_log_odds
-    effects = _effects(found)
+    effects = _effects(found, included_terms(fitted))
     top = as_text(fitted.labels.values[-1])
     lead = f"Higher means towards {top}."
     if groupings := posterior.terms.groupings:
@@ -43,10 +43,10 @@ def section(study: Study, contrast: str | None) -> Section:
             f" These effects are conditional on {names}: they compare rows whose groups have equal "
             "effects of their own, and are larger than effects on the average over groups."
         )
-    if study.refitted:
+    if study.allows_for:
         lead = (
-            "The model that predicts takes rows as independent. So this section is from an "
-            f"OrdinalRegression with an intercept for each group, fitted to this table. {lead}"
+            f"The effects of the model that predicts do not allow for {study.allows_for}. So this "
+            f"section is from an OrdinalRegression that does, fitted to this table. {lead}"
         )
     verdict = fitted.diagnostics
     warnings = (*([] if verdict.converged else [verdict.verdict]), *verdict.notes)
@@ -59,13 +59,14 @@ def section(study: Study, contrast: str | None) -> Section:
     )
 
 
-def _effects(found: list[Parameter]) -> pd.DataFrame:
+def _effects(found: list[Parameter], included: dict[str, str]) -> pd.DataFrame:
     """Nominal effects too, with their sign turned so that all are effects on a higher level."""
     names, draws = [], []
     for each in found:
         if each.kind in ("effect", "nominal"):
             step, words = _step(each)
-            names.append(each.term + words)
+            others = included.get(each.term.partition(" @ ")[0])
+            names.append(each.term + words + f", together with {others}" * bool(others))
             draws.append(each.draws.ravel() * (step if each.kind == "effect" else -step))
     if not names:
         return pd.DataFrame()

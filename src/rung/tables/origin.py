@@ -48,6 +48,11 @@ class Origin:
         return float(self.class_weight.sum())
 
     @property
+    def is_weighted(self) -> bool:
+        """Whether the rows' weights made a difference."""
+        return self.weighting is not None and abs(self.n_cases - self.n_rows) > 1e-6 * self.n_rows
+
+    @property
     def weights_in_words(self) -> str:
         """What the weights were taken as. Empty if there were none."""
         if self.weighting == "sampling":

@@ -22,7 +22,7 @@ from rung.tables.partitions import Part, Partitions
 from rung.tables.schema import Schema, learn_schema
 from rung.tables.suspects import extreme_values, suspects, unanswered_labels, unseen_levels
 from rung.tables.training import Training
-from rung.tables.weights import Totals, Weighting, doubts
+from rung.tables.weights import TAKEN_AS_SAMPLING, Totals, Weighting, lists_frequencies
 
 _SAMPLE_CELLS = 2_000_000
 _FEWEST_SAMPLE_ROWS = 50
@@ -123,8 +123,14 @@ def scan(x: Any, y: Any, weight: Any, order: Order, weighting: Weighting = "auto
     partitions = Partitions.of(x, y, weight)
     with progress.task("Reading the partitions") as update:
         schema, distinct, weights = _found(partitions.reduced(_Outline.of, _Outline.joined))
-        kind = None if weight is None else weights.kind(weighting)
+        kind = None if weight is None else weights.kind(weighting, getattr(weight, "name", None))
         labels = learn_labels(distinct, order, True, n_rows=weights.n_rows)
+        doubted = False
+        if weight is not None and kind is None:
+            counted = partial(_Contents.of, _Encoder(schema, labels, None))
+            rows = _found(partitions.reduced(counted, _Contents.joined)).unweighted
+            doubted = not lists_frequencies(rows)
+            kind = "sampling" if doubted else "counts"
         encode = _Encoder(schema, labels, weights if kind == "sampling" else None)
         update(0.3)
         contents = _found(partitions.reduced(partial(_Contents.of, encode), _Contents.joined))
@@ -141,7 +147,7 @@ def scan(x: Any, y: Any, weight: Any, order: Order, weighting: Weighting = "auto
                 partitions.reduced(lambda part: summarise(encode(part), limits), _joined_summaries)
             )
     notices = (
-        *(doubts(weights, contents.unweighted) if (kind, weighting) == ("counts", "auto") else ()),
+        *[TAKEN_AS_SAMPLING] * doubted,
         *unseen_levels(labels),
         *unanswered_labels(labels, getattr(y, "name", None)),
         *_unpooled(schema),

@@ -7,21 +7,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rung.core.data import Data
+from rung.core.data import Data, merged
 from rung.errors import RungError
 from rung.runtime import memory
-from rung.tables.frames import as_series, as_table, check_length
+from rung.tables.frames import Table, as_series, as_table, check_length
 from rung.tables.labels import Labels, Order, learn_labels
 from rung.tables.origin import Marks, Origin, origin_of
 from rung.tables.schema import Schema, learn_schema
 from rung.tables.suspects import notices, numbers_held_as_text, unanswered_labels
 from rung.tables.weights import (
+    TAKEN_AS_SAMPLING,
     Totals,
     Weighting,
     WeightKind,
     as_sampling_weights,
     as_weights,
-    doubts,
+    lists_frequencies,
 )
 
 
@@ -123,19 +124,35 @@ def given_rows(
     kind: WeightKind = None
     found: tuple[str, ...] = ()
     if weight is not None and len(x):
-        totals = Totals.of(data.weight)
-        kind = totals.kind(weighting)
+        kind = Totals.of(data.weight).kind(weighting, getattr(weight, "name", None))
+        if kind is None:
+            kind = "counts" if lists_frequencies(_unweighted(data)) else "sampling"
+            found = (TAKEN_AS_SAMPLING,) * (kind == "sampling" and not np.isscalar(weight))
         if kind == "sampling":
             scaled = as_sampling_weights(data.weight)
             # Equal sampling weights are no weights at all.
             data = replace(data, weight=scaled, sampling=bool((scaled != 1).any()))
-        elif weighting == "auto":
-            found = doubts(totals, _unweighted(data))
     if groups is not None:
         group = _group_codes(groups, kept)
         if (np.bincount(group, data.cases) > 1).any():
             data = replace(data, group=group)
     return GivenRows(data, kept, kind, found)
+
+
+def weighting_of_whole(table: Table, y: Any, weight: Any, weighting: Weighting) -> Weighting:
+    """Settles on counts for a table of frequencies, before columns that show it are left out."""
+    if weighting != "auto" or weight is None:
+        return weighting
+    target, weights = _target(y), as_weights(weight, table.n_rows)
+    check_length(table.n_rows, len(target), "y")
+    kept, own = weights > 0, [getattr(each, "name", None) for each in (y, weight)]
+    if not kept.any() or Totals.of(weights[kept]).kind(weighting, own[1]) is not None:
+        return weighting
+    inputs = [c for n, c in zip(table.names_or_places, table.columns, strict=True) if n not in own]
+    codes = np.column_stack([pd.factorize(each.astype(str))[0][kept] for each in (target, *inputs)])
+    x, labels = codes[:, 1:].astype(float), np.unique(codes[:, 0], return_inverse=True)[1]
+    rows = merged(x, labels, np.ones(len(x)), np.zeros(x.shape[1], int), labels.max() + 1)
+    return "counts" if lists_frequencies(rows) else weighting
 
 
 def _unweighted(rows: Data) -> Data:

@@ -1,6 +1,7 @@
 """The user's weights: reading them, and telling counts from sampling weights."""
 
 import math
+import re
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -16,8 +17,15 @@ WeightKind = Literal["counts", "sampling"] | None
 
 # Beyond these totals, weights cannot be counts of rows and single precision loses them.
 _COUNT_RANGE = (1e-6, 1e12)
-# Whole numbers of this mean or more are doubted as counts, unless the table is one of frequencies.
-_DOUBTFUL_MEAN = 10
+# What tools call the column of counts when they make a table of frequencies.
+_NAME_OF_COUNTS = re.compile(r"n|_?freq(uency)?_?|counts?|(n_?)?cases", re.IGNORECASE)
+# A longer table is one of frequencies only if a sample would so seldom look like it.
+_SHORT_TABLE, _BY_CHANCE = 20, 0.01
+TAKEN_AS_SAMPLING = (
+    "The weights are whole numbers, but the table is not plainly one of frequencies. So they are "
+    "taken as sampling weights, which gives the wider intervals. If each counts identical cases, "
+    'pass weighting="counts" (--weighting counts); weighting="sampling" confirms this choice.'
+)
 _BITS_KEPT = 24
 
 
@@ -73,9 +81,12 @@ class Totals(NamedTuple):
             large.squares + ratio**2 * small.squares,
         )
 
-    def kind(self, weighting: Weighting) -> Literal["counts", "sampling"]:
+    def kind(self, weighting: Weighting, name: object) -> WeightKind:
+        """For weights with this `name`. None where that is left to `lists_frequencies`."""
         if weighting == "sampling" or (weighting == "auto" and not self.whole):
             return "sampling"
+        if weighting == "auto" and self.largest > 1 and not _NAME_OF_COUNTS.fullmatch(str(name)):
+            return None if self.largest <= _COUNT_RANGE[1] / self.n_rows else "sampling"
         if not _COUNT_RANGE[0] <= self.largest <= _COUNT_RANGE[1] / self.n_rows:
             raise RungError(
                 f"The largest weight is {self.largest:g}, which cannot be a count of rows. If the "
@@ -104,19 +115,15 @@ def share_with_other_labels(rows: Data) -> float:
     return float(n_labels[n_labels > 1].sum() / len(rows.y))
 
 
-def doubts(totals: Totals, rows: Data) -> tuple[str, ...]:
-    """A notice if whole weights look like a population's. `rows` are merged without weights.
+def lists_frequencies(rows: Data) -> bool:
+    """Whether the table is plainly one of frequencies. `rows` are merged without their weights.
 
-    A table of frequencies lists each row once, and most of its inputs with several labels.
+    Such a table has most of its inputs with several labels, yet no row twice. In a sample of
+    cases, some that share their inputs would share their label too.
     """
-    mean = totals.largest * totals.total / totals.n_rows
-    if mean < _DOUBTFUL_MEAN:
-        return ()
-    if rows.weight.mean() < 1.1 and share_with_other_labels(rows) >= 0.5:
-        return ()
-    return (
-        f"The weights are whole numbers, so they are taken as counts: {mean * totals.n_rows:,.0f} "
-        f"cases in {totals.n_rows:,} rows. They look like a survey's population weights. If they "
-        'are, scores and intervals will be far too sure: pass weighting="sampling" (--weighting '
-        'sampling). If they are counts, weighting="counts" says so.',
-    )
+    if rows.weight.max() > 1 or share_with_other_labels(rows) < 0.5:
+        return False
+    n_labels = np.unique(row_hashes(rows.x), return_counts=True)[1]
+    differ = 1 - np.sum((rows.class_weight / len(rows.y)) ** 2)
+    n_pairs = np.sum(n_labels * (n_labels - 1)) / 2
+    return len(rows.y) <= _SHORT_TABLE or bool(differ**n_pairs < _BY_CHANCE)

@@ -11,6 +11,7 @@ from rung.core.refits import checked_loo
 from rung.errors import ConvergenceWarning, RungError, warn
 from rung.estimators import options
 from rung.estimators.base import Classifier, is_ordinal, model_of, order_of
+from rung.estimators.pipelines import Subject
 from rung.estimators.sizing import check_memory
 from rung.helptext import documented
 from rung.runtime import parallel
@@ -45,7 +46,7 @@ def leave_one_out(
         It need not be fitted, and is not changed.
     $training_X
     $y
-    $sample_weight
+    $later_weight
     $groups
 
     Returns
@@ -74,6 +75,8 @@ def leave_one_out(
             "one fit, so no row can be left out of a Pipeline's other steps. For a Pipeline, use "
             "scikit-learn's cross_val_score."
         )
+    if hasattr(model, "classes_"):
+        sample_weight = Subject.of(model).weights(X, sample_weight)
     schema, labels, given = rows_to_score(
         X, y, sample_weight, order_of(model), is_ordinal(model), groups, model.weighting
     )

@@ -3,6 +3,7 @@
 import numpy as np
 
 from rung.models.regression.groups import pull_back, set_effects
+from rung.models.regression.priors import PRIOR_CASES
 from rung.models.regression.problem import Problem, Work
 from rung.models.regression.rows import add_rows
 from rung.runtime.compiled import compiled, inner
@@ -31,16 +32,28 @@ def log_density(problem: Problem, work: Work, position: np.ndarray, full: bool) 
 
 @inner
 def _set_cuts(problem: Problem, work: Work, position: np.ndarray) -> float:
-    """Gives their log prior, with its Jacobian."""
+    """Gives their log prior, with its Jacobian.
+
+    Let the shares that they cut from a logistic distribution be Dirichlet, with concentration a.
+    Their density is then the logistic density at each to the power a, times 1 - exp(-gap) for each
+    gap to the power a - 1.
+    """
     cuts, anchor, total = work.cuts, problem.anchor, 0.0
     cuts[anchor] = position[anchor]
     for r in range(anchor + 1, len(cuts)):
         cuts[r] = cuts[r - 1] + np.exp(position[r])
     for r in range(anchor - 1, -1, -1):
         cuts[r] = cuts[r + 1] - np.exp(position[r])
+    concentration, unit = PRIOR_CASES / (len(cuts) + 1), problem.to_log_odds
     for r in range(len(cuts)):
-        total += position[r] * (r != anchor) - problem.precision[r] * cuts[r] ** 2 / 2
-        work.cut_gradient[r] -= problem.precision[r] * cuts[r]
+        tail = np.exp(-unit * abs(cuts[r]))
+        total -= concentration * (unit * abs(cuts[r]) + 2 * np.log1p(tail))
+        work.cut_gradient[r] -= concentration * unit * np.sign(cuts[r]) * (1 - tail) / (1 + tail)
+        if r != anchor:
+            gap = unit * np.exp(position[r])
+            apart = -np.expm1(-gap)
+            total += position[r] + (concentration - 1) * np.log(apart)
+            work.gradient[r] = 1 + (concentration - 1) * gap * (1 - apart) / apart
     return total
 
 
@@ -49,10 +62,10 @@ def _through_cuts(problem: Problem, work: Work, position: np.ndarray) -> None:
     above, below = 0.0, 0.0
     for r in range(len(work.cuts) - 1, problem.anchor, -1):
         above += work.cut_gradient[r]
-        work.gradient[r] = 1 + above * np.exp(position[r])
+        work.gradient[r] += above * np.exp(position[r])
     for r in range(problem.anchor):
         below += work.cut_gradient[r]
-        work.gradient[r] = 1 - below * np.exp(position[r])
+        work.gradient[r] -= below * np.exp(position[r])
     work.gradient[problem.anchor] = above + below + work.cut_gradient[problem.anchor]
 
 

@@ -1,5 +1,6 @@
 """Fitting a regression whose terms are known."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -15,6 +16,7 @@ from rung.errors import RungError, listed
 from rung.models.regression import surveys
 from rung.models.regression.density import decode
 from rung.models.regression.design import Design
+from rung.models.regression.imputation import Completion, fillers_of, one_case_a_row
 from rung.models.regression.notices import notices
 from rung.models.regression.posterior import GroupDraws, Grouping, RegressionPosterior, Terms
 from rung.models.regression.problem import Block, Problem, Rows, lies_within, problem_of, work_for
@@ -29,29 +31,40 @@ def fit_regression(
     link: Link,
     prior_scale: float,
     run: RunSettings,
+    imputed: Sequence[int] = (),
 ) -> Fit:
-    """`terms` has its groupings in order, from few groups to many."""
+    """`terms` has its groupings in order, from few groups to many.
+
+    The missing values of the inputs in `imputed` are sampled too.
+    """
     data = _with_two_ranks(data)
     seen = data.class_weight > 0
-    rows, survey = rows_of(data, terms), None
+    cases = one_case_a_row(data, imputed) if imputed else data
+    rows, survey = rows_of(cases, terms), None
     originals = [np.arange(len(grouping.keys)) for grouping in terms.groupings]
     if data.sampling:
         _check_nested(terms, rows)
-        assert data.clusters is not None
-        survey = surveys.sample_of(rows, data.clusters)
+        assert cases.clusters is not None
+        survey = surveys.sample_of(rows, cases.clusters)
         rows, originals = (
             survey.rows,
             [a[b] for a, b in zip(survey.originals, originals, strict=True)],
         )
     problem = problem_of(rows, link, prior_scale)
     del rows
-    found = sample(rng, problem, link, run)
+    completion = None
+    if imputed:
+        x = cases.x if survey is None else cases.x[survey.source]
+        completion = Completion.first(rng, problem, terms, x, imputed)
+        problem = completion.problem
+    found = sample(rng, problem, link, run, completion)
+    fillers = () if completion is None else tuple(fillers_of(found.completions, originals))
     if survey is not None:
-        found = surveys.stretched(problem, survey, found)
+        found = surveys.stretched(rng, problem, survey, found)
     cuts, groups = _decoded(problem, found, originals)
     slopes = found.shared[..., problem.n_cuts : len(problem.precision)].copy()
     posterior = RegressionPosterior(
-        link, terms, seen, cuts, slopes, groups, found.kept, prior_scale
+        link, terms, seen, cuts, slopes, groups, found.kept, prior_scale, fillers
     )
     n_clusters = None if survey is None else int(survey.cluster.max()) + 1
     verdict = replace(

@@ -4,22 +4,38 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from rung.core.links import LOGIT
 from rung.errors import listed
 from rung.models.regression.parameters import noise_unit, parameters
 from rung.models.regression.posterior import RegressionPosterior
+from rung.models.regression.priors import PRIOR_CASES, TO_LOG_ODDS
 
 FEW_CLUSTERS = 30
 # The rows say little of an effect whose posterior SD is still this share of its prior's.
 _VAGUE = 0.35
+# So they do where the priors move it by this many of its posterior SDs.
+_PULLED = 0.8
 # An SD cannot be told from 0 if its 2.5% quantile is below this share of its median.
 _NEAR_ZERO = 0.15
 _UNSURE_UNIT = 0.5
 
 
+def _pull(posterior: RegressionPosterior) -> np.ndarray:
+    """About how far each slope would move without its own prior and that of the cut points.
+
+    That is its covariance with their log density (Giordano, Broderick and Jordan, 2018).
+    """
+    cuts, slopes = (np.concatenate(each) for each in (posterior.cuts, posterior.slopes))
+    of_cuts = LOGIT.log_density(cuts * TO_LOG_ODDS[posterior.link])[0].sum(axis=1, keepdims=True)
+    height = of_cuts * PRIOR_CASES / (cuts.shape[1] + 1) - (slopes / posterior.prior_scale) ** 2 / 2
+    return np.asarray(np.abs(np.mean((slopes - slopes.mean(axis=0)) * height, axis=0)))
+
+
 def notices(posterior: RegressionPosterior, n_clusters: int | None) -> Iterator[str]:
     """`n_clusters` is the number of independent parts of a sample with sampling weights."""
     terms, spread = posterior.terms, posterior.slopes.std(axis=(0, 1))
-    effects, nominal, _ = posterior.split(spread > _VAGUE * posterior.prior_scale)
+    unsettled = (spread > _VAGUE * posterior.prior_scale) | (_pull(posterior) > _PULLED * spread)
+    effects, nominal, _ = posterior.split(unsettled)
     names = (*terms.effects.names, *terms.nominal.names)
     if vague := [
         n

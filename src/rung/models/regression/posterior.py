@@ -1,5 +1,6 @@
 """Draws of a regression's parameters, and the probabilities that they give."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
@@ -12,6 +13,7 @@ from rung.core.links import Link
 from rung.core.posterior import Drawer, Posterior, portion_of
 from rung.core.soundness import POSITIVE, check_array, check_range, check_rising, require
 from rung.models.regression.design import Design
+from rung.models.regression.filling import Completed, Filler, completed
 from rung.models.regression.new_groups import averaged_cdf
 
 _MOST_LOG_SCALE = 30.0
@@ -45,12 +47,23 @@ class Grouping:
 
 @dataclass(frozen=True)
 class Terms:
-    """What a regression makes of the inputs."""
+    """What a regression makes of the inputs.
+
+    Where terms were left out as repeats of others, each column of the `ties` is such a term less
+    what it repeats, and so is 0 in every training row.
+    """
 
     effects: Design
     nominal: Design
     scale: Design
     groupings: tuple[Grouping, ...]
+    ties: tuple[Design, ...] = ()
+
+    @property
+    def sources(self) -> set[int]:
+        """The inputs that have an effect of some kind."""
+        designs = (self.effects, self.nominal, self.scale, *(g.design for g in self.groupings))
+        return {source for design in designs for source in design.sources}
 
 
 @dataclass(frozen=True)
@@ -71,7 +84,8 @@ class RegressionPosterior(Posterior):
 
     The slopes are the effects, the nominal effects of each cut point in turn, and the scale
     effects. The cut points lie between the ranks that were `seen`. All draws serve summaries, and
-    those numbered `kept` in each chain give the probabilities.
+    those numbered `kept` in each chain give the probabilities. Each input that was imputed in
+    training has one of the `fillers`.
     """
 
     link: Link
@@ -82,6 +96,7 @@ class RegressionPosterior(Posterior):
     groups: tuple[GroupDraws, ...]
     kept: np.ndarray
     prior_scale: float
+    fillers: tuple[Filler, ...] = ()
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -108,19 +123,42 @@ class RegressionPosterior(Posterior):
         return effects, nominal.reshape(*slopes.shape[:-1], *shape), scale
 
     def proba(self, x: np.ndarray) -> np.ndarray:
-        below = np.empty((len(x), self.cuts.shape[2]))
-        for part in self._blocks(len(x)):
-            below[part] = self._below(x[part]).mean(axis=2).T
+        below = np.zeros((len(x), self.cuts.shape[2]))
+        for rows, own in self._parts(x):
+            below[rows] += own.mean(axis=2).T
         return self._by_level(below)
 
     def drawer(self) -> Drawer:
         def draws(x: np.ndarray) -> np.ndarray:
-            below = np.empty((prod(self.shape), len(x), self.cuts.shape[2]))
-            for part in self._blocks(len(x)):
-                below[:, part] = self._below(x[part]).T
+            below = np.zeros((prod(self.shape), len(x), self.cuts.shape[2]))
+            for rows, own in self._parts(x):
+                below[:, rows] += own.T
             return self._by_level(below).reshape(*self.shape, len(x), len(self.seen))
 
         return draws
+
+    def completed(self, x: np.ndarray) -> Completed:
+        """The rows, with each imputed input filled in wherever it is missing."""
+        x = x.copy()
+        for filler in self.fillers:
+            if len(filler.of_groups):
+                group = self.terms.groupings[filler.grouping].find(x)
+                rows = np.isnan(x[:, filler.source]) & (group >= 0)
+                x[rows, filler.source] = filler.of_groups[group[rows]]
+        return completed(self.fillers, x)
+
+    def _parts(self, x: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+        """Some rows, and a part of their `_below`. The parts of a row add up to all of it."""
+        if not self.fillers:
+            yield from ((part, self._below(x[part])) for part in self._blocks(len(x)))
+            return
+        for given in blocks(len(x), x.shape[1], cells=2**16):
+            filled = self.completed(x[given])
+            for part in self._blocks(len(filled.x)):
+                row = given.start + filled.row[part]
+                rows = slice(row[0], row[-1] + 1)
+                shares = (row == np.arange(rows.start, rows.stop)[:, None]) * filled.share[part]
+                yield rows, shares @ self._below(filled.x[part])
 
     def _blocks(self, n_rows: int) -> list[slice]:
         return list(blocks(n_rows, prod(self.shape) * self.cuts.shape[2], cells=2**17))
@@ -167,8 +205,10 @@ class RegressionPosterior(Posterior):
         terms, draws, n_cuts = self.terms, self.cuts.shape[:2], int(self.seen.sum()) - 1
         require(len(self.seen) == n_classes and n_cuts > 0, "the levels seen do not match")
         check_rising("the cut points", self.cuts, (*draws, n_cuts))
-        for design in (terms.effects, terms.nominal, terms.scale):
+        for design in (terms.effects, terms.nominal, terms.scale, *terms.ties):
             design.check(len(n_levels))
+        for filler in self.fillers:
+            filler.check(len(n_levels), [len(each.keys) for each in terms.groupings])
         n_slopes = len(terms.effects) + n_cuts * len(terms.nominal) + len(terms.scale)
         check_array("the effects", self.slopes, (*draws, n_slopes))
         require(prod(self.shape) > 0, "there are no draws")

@@ -8,16 +8,18 @@ A component is one effect that varies between the groups of one grouping: its in
 
 from collections.abc import Sequence
 from itertools import combinations
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from rung.core.links import CLOGLOG, LOGIT, PROBIT, Link
-from rung.models.regression.priors import CUT_SD, GROUP_SD_MEAN, SCALE_SD
+from rung.models.regression.priors import GROUP_SD_MEAN, SCALE_SD, TO_LOG_ODDS
 
 LOGISTIC, NORMAL, GUMBEL = range(3)
 ROWS_A_BLOCK = 512
-_ROOM = 64
+_ROOM = 512  # In bytes.
 _DISTRIBUTIONS = {LOGIT: LOGISTIC, PROBIT: NORMAL, CLOGLOG: GUMBEL}
 
 
@@ -58,7 +60,9 @@ class Problem(NamedTuple):
     patterns: np.ndarray
     # The cut point that is a parameter itself. The others are log gaps, outwards from it.
     anchor: int
-    # Of the normal priors of the cut points, and of the three kinds of effect.
+    # The cut points' prior is on them times this.
+    to_log_odds: float
+    # 0 for each cut point, and then that of the normal priors of the three kinds of effect.
     precision: np.ndarray
     n_shared: int
     # (component, row): the place of the row's group among all groups' effects, and its multiplier.
@@ -123,7 +127,7 @@ def problem_of(rows: Rows, link: Link, prior_scale: float) -> Problem:
     """`rows` must be sorted by rank, and their blocks from few groups to many."""
     n_cuts, n_rows = int(rows.y.max()), len(rows.y)
     n_slopes = rows.effects.shape[1] + n_cuts * rows.nominal.shape[1]
-    prior_sd = np.repeat([CUT_SD, prior_scale, SCALE_SD], [n_cuts, n_slopes, rows.scale.shape[1]])
+    prior_sd = np.repeat([np.inf, prior_scale, SCALE_SD], [n_cuts, n_slopes, rows.scale.shape[1]])
     sizes = np.array([block.loadings.shape[1] for block in rows.blocks], dtype=np.int64)
     block = [index for index, size in enumerate(sizes) for _ in range(size)]
     leader = (np.cumsum(sizes) - sizes)[block]
@@ -148,6 +152,7 @@ def problem_of(rows: Rows, link: Link, prior_scale: float) -> Problem:
         scale=np.ascontiguousarray(rows.scale.T, np.float32),
         patterns=np.unique(nominal.T, axis=0).astype(float) if len(nominal) else np.empty((0, 0)),
         anchor=int(np.argmin(np.abs(below - 0.5))),
+        to_log_odds=TO_LOG_ODDS[link],
         precision=prior_sd**-2.0,
         n_shared=int(len(prior_sd) + len(block) + n_earlier.sum()),
         member=member,
@@ -161,6 +166,13 @@ def problem_of(rows: Rows, link: Link, prior_scale: float) -> Problem:
         softness=np.full(len(block), GROUP_SD_MEAN),
         information=np.ones(n_groups.sum()),
     )
+
+
+def with_designs(problem: Problem, columns: np.ndarray) -> Problem:
+    """Its effects, nominal and scale columns and its loadings become views of the `columns`."""
+    ends = np.cumsum([len(problem.effects), len(problem.nominal), len(problem.scale)])
+    effects, nominal, scale, loading = np.split(columns, ends)
+    return problem._replace(effects=effects, nominal=nominal, scale=scale, loading=loading)
 
 
 def lies_within(inner: np.ndarray, outer: np.ndarray) -> bool:
@@ -179,14 +191,17 @@ def _parents(member: np.ndarray, loading: np.ndarray, n_effects: int) -> np.ndar
     return parent
 
 
-def spaced(shape: int | tuple[int, ...]) -> np.ndarray:
+def spaced(shape: int | tuple[int, ...], dtype: DTypeLike = float) -> np.ndarray:
     """Zeros with room on either side, for a kernel to write to.
 
     A compiled loop is not vectorised where it finds two arrays close together in memory, and it
     then rounds differently. The draws of a seed would depend on the allocator.
     """
-    size = int(np.prod(shape))
-    return np.zeros(size + 2 * _ROOM)[_ROOM : _ROOM + size].reshape(shape)
+    size, room = (
+        prod(shape) if isinstance(shape, tuple) else shape,
+        _ROOM // np.dtype(dtype).itemsize,
+    )
+    return np.zeros(size + 2 * room, dtype)[room : room + size].reshape(shape)
 
 
 def work_for(problem: Problem) -> Work:

@@ -63,7 +63,7 @@ def _fill(out: np.ndarray, value: float, size: int) -> None:
 
 
 @inlined
-def add_multiple(out: np.ndarray, factor: float, values: np.ndarray) -> None:
+def add_multiple(out: np.ndarray, factor: float | np.float32, values: np.ndarray) -> None:
     for i in range(len(values)):
         out[i] += factor * values[i]
 

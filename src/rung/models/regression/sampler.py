@@ -5,18 +5,20 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rung.core.data import blocks
 from rung.core.diagnostics import RHAT_LIMIT
 from rung.core.links import Link
 from rung.core.mixing import rhat_and_ess
 from rung.models.regression.geometry import balanced, curvature_at, find_mode, metric_of
 from rung.models.regression.hamiltonian import MOST_STEPS, Chain, Metric, advance
+from rung.models.regression.imputation import Completion
 from rung.models.regression.problem import Problem, Work, spaced, work_for
 from rung.models.regression.sparse import scatter
 from rung.runtime import parallel, progress
 from rung.runtime.chains import RunSettings
 
 # Effective draws that are sought for every shared parameter. Of a table with more than
-# _MANY_ROWS, each draw is dear, and the second number is enough.
+# _MANY_ROWS, or with gaps, each draw is dear, and the second number is enough.
 _WANTED_ESS, _WANTED_OF_MANY = 800, 300
 _MANY_ROWS = 20_000
 _MOST_DRAWS = 8000
@@ -29,6 +31,8 @@ _KEPT_DRAWS, _KEPT_NUMBERS, _FEWEST_KEPT = 1000, 10**7, 200
 _WORK_A_CALL = 5e7
 # After a quarter turn, a normal posterior is forgotten. A little more makes up for rejections.
 _DURATION = 1.65
+# Missing values are drawn anew after so many trajectories.
+_DRAWS_A_COMPLETION = 2
 
 
 class Samples(NamedTuple):
@@ -42,6 +46,7 @@ class Samples(NamedTuple):
     metric: Metric
     acceptance: float
     n_warmup: int = 0
+    completions: tuple[Completion, ...] = ()
 
     def followed_by(self, later: "Samples") -> "Samples":
         sizes = [self.shared.shape[1], later.shared.shape[1]]
@@ -62,20 +67,25 @@ class Samples(NamedTuple):
 
 @dataclass(frozen=True)
 class Team:
-    """Chains that share one metric and one duration of a trajectory."""
+    """Chains that share one metric and one duration of a trajectory.
+
+    With `completions`, each has its own values for the table's gaps, and so its own problem.
+    """
 
     problem: Problem
     metric: Metric
     members: list[tuple[Chain, Work, np.random.Generator]]
     n_jobs: int | None
     duration: float = _DURATION
+    completions: tuple[Completion, ...] = ()
 
     @property
     def work_a_draw(self) -> float:
         n_steps = min(self.duration / self.members[0][0].step[0], MOST_STEPS) + 1
         width = len(self.problem.effects) + len(self.problem.nominal) + len(self.problem.member)
         of_rows = len(self.problem.weight) * (1 + width / 20)
-        return n_steps * (of_rows + self.metric.directions.size / 20 + 100)
+        of_gaps = self.completions[0].work / _DRAWS_A_COMPLETION if self.completions else 0
+        return n_steps * (of_rows + self.metric.directions.size / 20 + 100) + of_gaps
 
     def run(self, n_draws: int, thin: int, tuning: float = 0.0) -> Samples:
         problem, metric = self.problem, self.metric
@@ -90,9 +100,15 @@ class Team:
             chain, work, rng = self.members[index]
             momenta = rng.standard_normal(out=spaced((len(draws), n_momenta)))
             uniforms, out = rng.random((len(draws), 3)), spaced((len(draws), problem.size))
-            total = advance(
-                problem, work, metric, chain, momenta, uniforms, self.duration, tuning, out
-            )
+            own, total = problem, 0.0
+            for part in blocks(len(draws), 1, _DRAWS_A_COMPLETION if self.completions else a_call):
+                if self.completions:
+                    self.completions[index].update(rng, chain.position, tuning > 0)
+                    own = self.completions[index].problem
+                randoms = (momenta[part], uniforms[part])
+                total += advance(
+                    own, work, metric, chain, *randoms, self.duration, tuning, out[part]
+                )
             shared[index, draws] = out[:, : problem.n_shared]
             positions[index, draws[draws % thin == 0] // thin] = out[draws % thin == 0]
             return total
@@ -121,10 +137,19 @@ class Team:
         return replace(self, duration=float(np.clip(widest * np.pi / 2, _DURATION, 15)))
 
 
-def sample(rng: np.random.Generator, problem: Problem, link: Link, run: RunSettings) -> Samples:
+def sample(
+    rng: np.random.Generator,
+    problem: Problem,
+    link: Link,
+    run: RunSettings,
+    completion: Completion | None = None,
+) -> Samples:
+    """A table with gaps comes with a `completion`, whose `problem` this is."""
     many = len(problem.weight) > _MANY_ROWS
     n_warmup = (40 if many else 100) if run.n_warmup is None else run.n_warmup
     team = _warmed_up(_started(rng, problem, link, run), n_warmup)
+    if completion is not None:
+        team, many = _imputing(team, completion), True
     wanted = max((_WANTED_OF_MANY if many else _WANTED_ESS) * run.effort, 200)
     # Where draws cost next to nothing, more are taken than are needed.
     free = min(_FREE_WORK / team.work_a_draw, _MOST_FREE) * min(run.effort, 1)
@@ -139,11 +164,12 @@ def sample(rng: np.random.Generator, problem: Problem, link: Link, run: RunSetti
         work = (n_done + n_more) * run.n_chains * team.work_a_draw
         if n_done >= _MOST_DRAWS * run.effort or work > _MOST_WORK * run.effort:
             break
-        if short > 2:
+        if short > 2 and completion is None:
             team = _tuned(team, found, n_warmup // 3)
         more = team.run(n_more, run.thin or max((n_done + n_more) // n_kept, 1))
         found = found.followed_by(more)
-    return (found if run.thin else found.keeping(n_kept))._replace(n_warmup=n_warmup)
+    found = found if run.thin else found.keeping(n_kept)
+    return found._replace(n_warmup=n_warmup, completions=team.completions)
 
 
 def _started(rng: np.random.Generator, problem: Problem, link: Link, run: RunSettings) -> Team:
@@ -167,6 +193,18 @@ def _warmed_up(team: Team, n_warmup: int) -> Team:
     team.run(n_first, n_first, tuning=0.5)
     found = team.run(n_second, max(n_second // 40, 1), tuning=0.3)
     return _tuned(team, found, n_warmup - n_first - n_second)
+
+
+def _imputing(team: Team, completion: Completion) -> Team:
+    """Chains that were tuned on one completed table go on, each with missing values of its own.
+
+    They first run until those have forgotten their start, which takes longer the more they are.
+    """
+    team = replace(team, completions=tuple(completion.copy() for _ in team.members))
+    n_draws = _DRAWS_A_COMPLETION * int(np.clip(6 / (1 - completion.largest_share), 8, 40))
+    team.run(n_draws, n_draws, tuning=0.2)
+    team.run(n_draws, n_draws, tuning=0.1)
+    return team
 
 
 def _tuned(team: Team, found: Samples, n_draws: int) -> Team:

@@ -24,6 +24,8 @@ _COPIES = (4, 16)
 # the SD of the weights within a group.
 _HARMLESS_ADDITION, _HARMLESS_VARIATION = 0.02, 0.2
 _N_POSITIONS = 40
+# Missing values are drawn so many times over at each of those positions.
+_TURNS_TO_SETTLE = 6
 _NUDGE = 1e-5
 # No variance is put below this share of the model's own or, with few clusters, below all of it.
 _LEAST_SHARE = 0.25
@@ -33,20 +35,24 @@ class Sample(NamedTuple):
     """The `rows` to fit, and for each its independent `cluster`.
 
     `multiple` is about how many times over the rows hold the information of the true ones.
-    `originals` has, for each block, the code in `rows` of each true group.
+    `originals` has, for each block, the code in `rows` of each true group. `source` is the true
+    row of which each is a copy.
     """
 
     rows: Rows
     cluster: np.ndarray
     multiple: float
     originals: list[np.ndarray]
+    source: np.ndarray
     notices: tuple[str, ...] = ()
 
 
 def sample_of(rows: Rows, cluster: np.ndarray) -> Sample:
     """Every block must lie within the first. Rows of one `cluster` were sampled together."""
     if not rows.blocks:
-        return Sample(rows, np.unique(cluster, return_inverse=True)[1], 1.0, [])
+        return Sample(
+            rows, np.unique(cluster, return_inverse=True)[1], 1.0, [], np.arange(len(cluster))
+        )
     outer = rows.blocks[0].group
     total = np.bincount(outer, rows.weight)
     wanted = total / np.bincount(outer)
@@ -66,7 +72,9 @@ def sample_of(rows: Rows, cluster: np.ndarray) -> Sample:
     cluster = np.unique(cluster if lies_within(outer, cluster) else outer, return_inverse=True)[1]
     multiple = float(copies @ copies / copies.sum())
     notices = _notices(rows.weight / (total / np.bincount(outer))[outer], wanted)
-    return Sample(copied._replace(blocks=blocks), cluster[source], multiple, originals, (*notices,))
+    return Sample(
+        copied._replace(blocks=blocks), cluster[source], multiple, originals, source, (*notices,)
+    )
 
 
 def _notices(within: np.ndarray, copies: np.ndarray) -> Iterator[str]:
@@ -83,7 +91,9 @@ def _notices(within: np.ndarray, copies: np.ndarray) -> Iterator[str]:
         )
 
 
-def stretched(problem: Problem, sample: Sample, found: Samples) -> Samples:
+def stretched(
+    rng: np.random.Generator, problem: Problem, sample: Sample, found: Samples
+) -> Samples:
     """With the design's covariance of the shared parameters. The groups' effects follow them."""
     n_shared = problem.n_shared
     directions, mean = found.metric.directions[:n_shared], found.shared.mean(axis=(0, 1))
@@ -92,7 +102,7 @@ def stretched(problem: Problem, sample: Sample, found: Samples) -> Samples:
     root = np.linalg.cholesky(flat.T @ flat / len(flat) + 1e-9 * np.eye(n_shared))
     # Along these, the draws have unit covariance.
     directions, places = root.T @ directions, places @ np.linalg.inv(root.T)
-    scores = _cluster_scores(problem, sample.cluster, directions, found.positions)
+    scores = _cluster_scores(rng, problem, sample.cluster, directions, found)
     # A cluster pulls the fit towards itself, which lowers its score (Kauermann and Carroll, 2001).
     weight = _cluster_weights(problem, sample)
     scores /= np.sqrt(1 - np.minimum(np.sum(scores**2, axis=1) / weight, MOST_LEVERAGE))[:, None]
@@ -116,10 +126,15 @@ def _cluster_weights(problem: Problem, sample: Sample) -> np.ndarray:
 
 
 def _cluster_scores(
-    problem: Problem, cluster: np.ndarray, directions: np.ndarray, positions: np.ndarray
+    rng: np.random.Generator,
+    problem: Problem,
+    cluster: np.ndarray,
+    directions: np.ndarray,
+    found: Samples,
 ) -> np.ndarray:
-    """(cluster, direction): the slope of its log likelihood, with the groups' effects integrated
-    out. By Fisher's identity, that is the mean over draws of the slope with them held.
+    """(cluster, direction): the slope of its log likelihood, with the groups' effects and any
+    missing values integrated out. By Fisher's identity, that is the mean over draws of the slope
+    with them held.
     """
     work, n_clusters = work_for(problem), cluster.max() + 1
     of_group = np.zeros(len(problem.information), int)
@@ -131,10 +146,13 @@ def _cluster_scores(
             of_group, work.group_term, n_clusters
         )
 
-    flat = positions.reshape(-1, problem.size)
+    flat = found.positions.reshape(-1, problem.size)
     chosen = flat[np.linspace(0, len(flat) - 1, _N_POSITIONS).astype(int)]
     scores = np.zeros((len(directions), n_clusters))
     for position in chosen:
+        for completion in found.completions[:1] * _TURNS_TO_SETTLE:
+            completion.update(rng, position)
+            problem = completion.problem
         here = totals(position)
         for score, direction in zip(scores, directions, strict=True):
             there = totals(position + _NUDGE * direction)
