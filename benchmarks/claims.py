@@ -9,6 +9,7 @@ from sklearn.model_selection import KFold
 from sklearn.preprocessing import TargetEncoder
 
 import rung
+from benchmarks import effects
 from benchmarks.worlds import SLOPES, Study, World
 from rung.estimators.base import Classifier
 from rung.estimators.pipelines import Subject
@@ -107,12 +108,25 @@ def useless_categories(model: Classifier, world: World, rng: np.random.Generator
 def odds_ratios(world: World, rng: np.random.Generator) -> Figures:
     """How often the 90% interval holds the true odds ratio of an input that matters."""
     study, figures = world.study(rng), {}
-    for name, scale in (("default prior", "auto"), ("wide prior", 10)):
-        model = rung.OrdinalLinear(prior_scale=scale).fit(study.x, study.y, study.weight)
-        table = model.odds_ratios().set_index("input")
+    useless = pd.DataFrame(rng.normal(size=(len(study.y), 15))).add_prefix("useless ")
+    for name, x in (("as given", study.x), ("15 more inputs", study.x.join(useless))):
+        model = rung.OrdinalLinear().fit(x, study.y, study.weight)
+        table = model.odds_ratios().set_index("input")[: len(SLOPES)]
         covered = (table["low"] <= np.exp(SLOPES)) & (np.exp(SLOPES) <= table["high"])
         figures[f"odds covered, {name}"] = float(covered[SLOPES != 0].mean())
     return figures
+
+
+def many_levels(model: Classifier, n_levels: int, rng: np.random.Generator) -> Figures:
+    """The slope of the predicted log odds of the upper levels, whose truth is 1."""
+    study, rows = (
+        effects.levels(n_levels, rng),
+        pd.DataFrame({"arm": [0, 1] * 2, "x": [-1, -1, 1, 1]}),
+    )
+    draws = model.fit(study.x, study.y).sample_proba(rows)[..., model.classes_ >= n_levels // 2]
+    slopes = logit(np.concatenate(draws).sum(axis=2)) @ [-1, -1, 1, 1] / 4
+    low, high = np.quantile(slopes, [0.025, 0.975])
+    return {"bias": float(slopes.mean() - 1), "95% interval covers": float(low <= 1 <= high)}
 
 
 def left_out_bias(model: Classifier, world: World, rng: np.random.Generator) -> Figures:

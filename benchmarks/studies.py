@@ -14,13 +14,16 @@ import numpy as np
 import pandas as pd
 
 import rung
-from benchmarks import memory, trials
+from benchmarks import effects, memory, trials
 from benchmarks.runner import KEY, Job, Result
 from benchmarks.setup import Setup, show
+from rung.core.links import LINKS
 
 N_TRIALS, N_QUICK_TRIALS = 500, 40
 N_SWEEPS = 8000
 N_ROUNDS = 3
+N_TIMED = 20
+N_A_SIDE = 100
 CROSSED_ROWS = (75_000, 750_000)
 # Each small problem's number of ranks, and the model's options.
 SMALL = {
@@ -55,6 +58,12 @@ def studies(setup: Setup) -> None:
         show(
             f"{kind.capitalize()}, in % of trials", 100 * found.groupby("set", sort=False).mean(), 1
         )
+    jobs = [Job(name, seed, "errors") for seed in range(n_trials) for name in effects.STUDIES]
+    found = _figures(setup.run(jobs, work, "studies.jsonl")).groupby("set", sort=False).mean()
+    show("Bias and coverage of effects, as shares", found, 3)
+    jobs = [Job(link, 0, "rare events") for link in list(LINKS)[: 1 if setup.quick else None]]
+    found = _figures(setup.run(jobs, work, "studies.jsonl"))
+    show("Intervals that wrongly exclude 0, in %, by the rate of events", 100 * found, 1)
     jobs = [Job(name, 0, "agreement") for name in list(SMALL)[: 2 if setup.quick else None]]
     show("Beside long MCMC", _figures(setup.run(jobs, work, "studies.jsonl")), 2)
     timed = [name for name, fit in fits.items() if "groups" in fit and fit["rows"] > 500]
@@ -79,6 +88,10 @@ def work(data: Path, job: Job) -> Result:
     rng = np.random.default_rng([job.partition, zlib.crc32(f"{job.model} {job.set}".encode())])
     if job.model in ("coverage", "alarms"):
         return getattr(trials, job.model)(trials.DEPARTURES[job.set], rng)
+    if job.model == "errors":
+        return effects.errors(effects.STUDIES[job.set](rng), rng, timed=job.partition < N_TIMED)
+    if job.model == "rare events":
+        return effects.false_alarms(job.set, N_A_SIDE)
     if job.model == "agreement":
         return _agreement(job.set, rng)
     if job.model in ("reference", "clmm"):

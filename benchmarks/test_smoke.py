@@ -104,7 +104,12 @@ def small(monkeypatch):
     monkeypatch.setattr(startup, "N_ROUNDS", 1)
     monkeypatch.setattr(libraries, "N_ROUNDS", 1)
     monkeypatch.setattr(reading, "N_ROUNDS", 1)
-    for name, value in {"N_ROUNDS": 1, "N_SWEEPS": 20, "CROSSED_ROWS": (1500,)}.items():
+    for name, value in {
+        "N_ROUNDS": 1,
+        "N_SWEEPS": 20,
+        "CROSSED_ROWS": (1500,),
+        "N_A_SIDE": 6,
+    }.items():
         monkeypatch.setattr(studies, name, value)
     monkeypatch.setattr(reading, "SHAPES", {"mixed": (N_ROWS, 5, reading.mixed)})
     monkeypatch.setattr(reading, "STREAMED_ROWS", (N_ROWS,))

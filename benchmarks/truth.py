@@ -15,6 +15,7 @@ from benchmarks.setup import Setup, show
 from benchmarks.worlds import WORLDS, World
 
 N_TRIALS, N_QUICK_TRIALS = 200, 20
+LEVELS_FOR_MARS = ["2", "20", "100"]
 _MODELS = {
     "linear": (rung.OrdinalLinear, {}),
     "hme": (rung.OrdinalHME, {}),
@@ -47,6 +48,11 @@ def truth(setup: Setup) -> None:
         trials(["300 rows"], ["intervals mars", "intervals stack"], share=0.25),
     ]
     _show_shares("Other models", pd.concat(others), by=("model", "set"))
+    levels = [
+        trials(["2", "20", "100"], ["many_levels linear", "many_levels gp"]),
+        trials(LEVELS_FOR_MARS, ["many_levels mars"], share=0.1),
+    ]
+    _show_shares("A slope, by the number of levels", pd.concat(levels), by=("model", "set"))
     kinds = [f"left_out_bias {name}" for name in ("linear", "hme", "hme-rbf", "gp")]
     bias = trials(["five ranks, 40 rows", "300 rows", *_DEPENDENT], kinds, share=0.25)
     figures = bias.groupby(["model", "set"], sort=False)["bias"].agg(["mean", "sem"])

@@ -46,6 +46,20 @@ def test_a_few_events_against_none_are_no_finding():
     assert effects.excludes_zero((0, 6))
 
 
+@pytest.mark.parametrize("kind", [rung.OrdinalLinear, rung.LinearClassifier])
+@pytest.mark.parametrize("sampled", [False, True])
+def test_useless_inputs_do_not_shrink_an_odds_ratio(kind, sampled, tmp_path):
+    rng = np.random.default_rng(0)
+    x, weight = rng.normal(size=(400, 30)), rng.lognormal(0, 0.5, 400) if sampled else None
+    y = np.digitize(0.5 * x[:, 0] + rng.logistic(size=400), [-0.7, 0.7])
+    kind().fit(x, y, weight).save(tmp_path / "model.rung")
+    found = rung.load(tmp_path / "model.rung").odds_ratios()
+    weak = kind(prior_scale=2.5).fit(x, y, weight).odds_ratios()
+    assert (abs(found["coefficient"] - weak["coefficient"]) < 0.5 * weak["sd"]).all()
+    useless = found[found["input"] != "x0"]
+    assert (useless["coefficient"] / useless["sd"]).std() == pytest.approx(1, abs=0.3)
+
+
 def minority_responds():
     """A tenth of the population is half of the sample. The mean rise in rank is 0.09."""
     rng = np.random.default_rng(0)

@@ -69,11 +69,11 @@ def test_a_better_model_is_not_shown_with_a_worse_share_right():
     assert "within one rank 100%" in judged(ranks, (ranks + 1) / (ranks + 1).sum(1)[:, None]).detail
 
 
-def test_odds_ratios_have_readable_steps_and_are_said_to_be_shrunk(tmp_path):
+def test_odds_ratios_have_readable_steps_and_say_if_they_are_shrunk(tmp_path):
     rng = np.random.default_rng(0)
     x = pd.DataFrame({"income": rng.normal(5e4, 2e4, 900), "ratio": rng.normal(0.3, 0.05, 900)})
     y = rng.random(900) < expit((x["income"] - 5e4) / 2e4 + 20 * (x["ratio"] - 0.3))
-    for scale, words in (("auto", "The prior shrinks these"), (10, "hardly shrunk")):
+    for scale, words in ((0.5, "prior shrinks these"), ("auto", "hardly shrunk")):
         model = rung.OrdinalLinear(prior_scale=scale).fit(x[:600], y[:600])
         rung.write_report(model, x[600:], y[600:], tmp_path / "r.html")
         page = (tmp_path / "r.html").read_text()

@@ -61,7 +61,8 @@ class Coefficients:
     """The slopes of a linear score in the inputs' own units, one for each of `changes`.
 
     `mean` and `sd` are those of the Laplace approximation. `prior_scale` is the prior standard
-    deviation of a standardised input's slope, or 0 if that is not known.
+    deviation of a standardised input's slope, or 0 if that is not known. If they are `unshrunk`,
+    they are for a weaker prior than that, which the `draws` have.
 
     `draws` gives (draw, change) slopes and (draw, cut) cut points: those behind the posterior's
     draws of probabilities. The score is 0 where numbers are 0 and categories are the reference.
@@ -74,6 +75,7 @@ class Coefficients:
     sd: np.ndarray
     draws: Callable[[], tuple[np.ndarray, np.ndarray]]
     prior_scale: float
+    unshrunk: bool = False
 
 
 @dataclass(frozen=True)

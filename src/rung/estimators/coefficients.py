@@ -34,6 +34,7 @@ def coefficient_table(schema: Schema, coefficients: Coefficients, interval: floa
     skewed = np.abs(draws.mean(axis=0) - mean) > _MOST_SKEW * sd
     near_zero = np.abs(mean) < np.maximum(_NEAR_ZERO * sd, half_width)
     skewed |= near_zero & (np.ptp(np.sign(draws), axis=0) == 0)
+    skewed &= not coefficients.unshrunk
     ends = np.quantile(draws[:, skewed], [(1 - interval) / 2, (1 + interval) / 2], axis=0)
     low[skewed], high[skewed] = np.minimum(ends[0], mean[skewed]), np.maximum(ends[1], mean[skewed])
     figures = {"coefficient": mean, "sd": sd, "coefficient_low": low, "coefficient_high": high}

@@ -82,9 +82,9 @@ class OrdinalLinear(BayesianClassifier):
         """How each input moves the odds of a higher level, with credible intervals.
 
         A number's figure is for one more of its own units, and a category's is against the first
-        category of its column. The default prior shrinks them towards no effect, the more so the
-        more inputs are useless, and their intervals then miss large effects too often. To report
-        an effect, fit with a wide prior such as ``prior_scale=10``.
+        category of its column. Predictions shrink the slopes, the more so the more inputs are
+        useless. These figures do not: they are for a weak prior, unless `prior_scale` or `monotone`
+        was given.
 
         Parameters
         ----------
@@ -182,8 +182,7 @@ class LinearClassifier(BayesianClassifier):
         """How each input moves the odds of each class against another, with credible intervals.
 
         A number's figure is for one more of its own units, and a category's is against the first
-        category of its column. The default prior shrinks them towards no effect, so to report an
-        effect, fit with a wide prior such as ``prior_scale=10``.
+        category of its column. As in `OrdinalLinear.odds_ratios`, they are for a weak prior.
 
         Parameters
         ----------

@@ -40,14 +40,14 @@ FOREST = Record("ForestPosterior", ForestPosterior, {
 })
 
 # All else is as before, but that a stack and the wrappers can hold these too.
-_INNER: OneOf = OneOf(lambda: (
+INNER: OneOf = OneOf(lambda: (
     format_1.LINEAR, format_1.GP, format_1.SVM, format_1.NEIGHBOURS, format_2.LINEAR, format_2.GP,
     earlier.MARS, earlier.TREE, MULTINOMIAL, KERNEL, BOOSTED, FOREST, STACK, POOLED,
-    format_2.UNSEEN.with_fields({"inner": _INNER}),
+    format_2.UNSEEN.with_fields({"inner": INNER}),
 ))
-STACK: Record = earlier.STACK.with_fields({"members": TupleOf(_INNER)})
-POOLED: Record = earlier.POOLED.with_fields({"inner": _INNER})
-POSTERIOR: OneOf = OneOf(lambda: (*_INNER.records(), format_4.REGRESSION, UNSEEN))
+STACK: Record = earlier.STACK.with_fields({"members": TupleOf(INNER)})
+POOLED: Record = earlier.POOLED.with_fields({"inner": INNER})
+POSTERIOR: OneOf = OneOf(lambda: (*INNER.records(), format_4.REGRESSION, UNSEEN))
 UNSEEN: Record = earlier.UNSEEN.with_fields({"inner": POSTERIOR})
 
 CONTENT = earlier.CONTENT.with_fields({"recipe": RECIPE, "posterior": POSTERIOR})

@@ -37,9 +37,9 @@ REFERENCE = Record("Reference", Reference, {
 })
 
 MONOTONE_POOLED = Record("MonotonePooledPosterior", MonotonePooledPosterior, earlier.POOLED.fields)
-POSTERIOR: OneOf = OneOf(lambda: (*earlier.POSTERIOR.records(), MONOTONE_POOLED, UNSEEN))
-UNSEEN: Record = earlier.UNSEEN.with_fields({"inner": POSTERIOR})
+_POSTERIOR: OneOf = OneOf(lambda: (*earlier.POSTERIOR.records(), MONOTONE_POOLED, UNSEEN))
+UNSEEN: Record = earlier.UNSEEN.with_fields({"inner": _POSTERIOR})
 
 CONTENT = earlier.CONTENT.with_fields({
-    "recipe": RECIPE, "origin": ORIGIN, "posterior": POSTERIOR, "reference": Maybe(REFERENCE),
+    "recipe": RECIPE, "origin": ORIGIN, "posterior": _POSTERIOR, "reference": Maybe(REFERENCE),
 })

@@ -1,12 +1,16 @@
-"""Format 8: more of the profile for drift, and a regression's fillers and ties.
+"""Format 8: more of the profile for drift, a regression's fillers and ties, and a linear model's
+unshrunk coefficients.
 
 Format 1's rules hold.
 """
 
-from rung.modelfile import format_4
+import numpy as np
+
+from rung.modelfile import format_2, format_4, format_6
 from rung.modelfile import format_7 as earlier
-from rung.modelfile.codecs import COUNT, Maybe, OneOf, Record, TupleOf
+from rung.modelfile.codecs import COUNT, Array, Maybe, OneOf, Record, TupleOf
 from rung.modelfile.format_1 import MATRIX, VECTOR
+from rung.models.linear.unshrunk import Unshrunk
 from rung.models.regression.filling import Filler
 
 # fmt: off
@@ -25,7 +29,22 @@ REGRESSION = format_4.REGRESSION.with_fields({
     "terms": format_4.TERMS.with_fields({"ties": TupleOf(format_4.DESIGN)}),
     "fillers": TupleOf(_FILLER),
 })
-POSTERIOR: OneOf = OneOf(lambda: (*earlier.POSTERIOR.records(), REGRESSION, UNSEEN))
+_UNSHRUNK = Maybe(Record("Unshrunk", Unshrunk, {
+    "mean": MATRIX, "covariance": Array(np.float64, 3),
+}))
+LINEAR = format_2.LINEAR.with_fields({"unshrunk": _UNSHRUNK})
+MULTINOMIAL = format_6.MULTINOMIAL.with_fields({"unshrunk": _UNSHRUNK})
+
+# Of two records with one name, the later counts.
+_INNER: OneOf = OneOf(lambda: (
+    *format_6.INNER.records(), LINEAR, MULTINOMIAL, STACK, POOLED,
+    earlier.UNSEEN.with_fields({"inner": _INNER}),
+))
+STACK: Record = format_6.STACK.with_fields({"members": TupleOf(_INNER)})
+POOLED: Record = format_6.POOLED.with_fields({"inner": _INNER})
+POSTERIOR: OneOf = OneOf(lambda: (
+    *_INNER.records(), earlier.MONOTONE_POOLED.with_fields({"inner": _INNER}), REGRESSION, UNSEEN,
+))
 UNSEEN: Record = earlier.UNSEEN.with_fields({"inner": POSTERIOR})
 
 CONTENT = earlier.CONTENT.with_fields({"posterior": POSTERIOR, "reference": Maybe(REFERENCE)})

@@ -12,6 +12,7 @@ from rung.estimators.coefficients import by_class, coefficient_table
 from rung.explain.importance import members_of
 from rung.explain.structure import term_table
 from rung.fitted import Fitted
+from rung.models.linear.unshrunk import WEAK_SCALE
 from rung.report.calibration import label_counts
 from rung.report.evidence import Evidence
 from rung.report.finding import in_a_row
@@ -21,7 +22,6 @@ from rung.tables.text import as_text
 _MOST_COEFFICIENTS = 200
 _MOST_CLASSES = 8
 _MOST_TERMS = 12
-_WIDE_PRIOR = 10
 _SCORE_NAMES = {
     "error": "Share of wrong labels",
     "log_loss": "Log loss",
@@ -120,12 +120,11 @@ def _effects(fitted: Fitted, coefficients: Coefficients, interval: float, on: st
         rows.append([row.input, words, *readable(figures, on_odds)])
     name = "odds ratio" if on_odds else "coefficient"
     note = (
-        "The prior shrinks these towards no effect. That helps prediction, but a large effect is "
-        "understated, and its interval can miss the truth. To quote an effect, fit "
-        f"{'OrdinalRegression (--formula), or ' * fitted.labels.ordered}this model with "
-        f"prior_scale={_WIDE_PRIOR}."
+        "This model's prior shrinks these towards no effect, so a large one is understated, and "
+        "its interval can miss the truth. To quote an effect, fit again without prior_scale or "
+        "monotone."
     )
-    if coefficients.prior_scale >= _WIDE_PRIOR - 1e-9:
+    if coefficients.unshrunk or coefficients.prior_scale >= WEAK_SCALE - 1e-9:
         note = "The prior is wide, so these are hardly shrunk towards no effect."
     if any(change.kind == "pooled" for change in coefficients.changes):
         note += " Categories set against a typical one are shrunk towards it, whatever the prior."

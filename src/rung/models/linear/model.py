@@ -14,7 +14,7 @@ from rung.core.features import Features, features_of, learn_features, n_features
 from rung.core.laplace import fit_at_scale, weak_prior
 from rung.core.links import LOGIT, Link
 from rung.core.model import Fit, Model, Partitioned
-from rung.core.newton import Expansion, pass_bytes
+from rung.core.newton import Expansion, Mode, pass_bytes
 from rung.core.passes import shown_passes
 from rung.core.posterior import with_watched_draws
 from rung.models.linear.checking import checked
@@ -22,6 +22,7 @@ from rung.models.linear.density import CumulativeDensity, Density
 from rung.models.linear.loo import gradient_spread, linear_loo
 from rung.models.linear.monotone import Signs, confined
 from rung.models.linear.posterior import LinearPosterior
+from rung.models.linear.unshrunk import Unshrunk
 from rung.runtime.parallel import one_blas_thread
 
 _CUT_SCALE = 20.0
@@ -31,6 +32,8 @@ class _Laplace(NamedTuple):
     posterior: LinearPosterior
     precisions: np.ndarray
     verdict: Diagnostics
+    mode: Mode
+    scale_is_learnt: bool
 
 
 @dataclass(frozen=True)
@@ -105,7 +108,9 @@ class LinearModel(Model):
         seed = int(rng.integers(2**32))
         posterior = LinearPosterior(features, self.link, mode.point, root, seed, alpha**-0.5)
         verdict = optimised(converged, "the slopes and cut points")
-        return _Laplace(posterior, prior.precisions(alpha, len(start)), verdict)
+        return _Laplace(
+            posterior, prior.precisions(alpha, len(start)), verdict, mode, self.prior_scale is None
+        )
 
 
 def _finished(
@@ -125,6 +130,9 @@ def _finished(
         return replace(normal, mean=draws.mean(axis=0), root=root, sampled=draws), verdict
     draws, verdict = checked(density, normal.mean, normal.root, laplace.verdict, has_every_row)
     posterior = replace(normal, sampled=draws)
+    if laplace.scale_is_learnt:
+        unshrunk = Unshrunk.of(normal.features, laplace.mode, laplace.precisions, 1, spread)
+        posterior = replace(posterior, unshrunk=unshrunk)
     if spread is not None:
         posterior = posterior.sandwiched(spread + np.diag(laplace.precisions))
     return posterior, verdict

@@ -25,6 +25,7 @@ from rung.models.linear.softmax import (
     log_proba,
     softmax_sums,
 )
+from rung.models.linear.unshrunk import Unshrunk
 from rung.runtime.parallel import one_blas_thread
 
 _INTERCEPT_SCALE = 20.0
@@ -44,6 +45,7 @@ class MultinomialPosterior(Posterior):
     root: np.ndarray
     prior_scale: float
     sampled: np.ndarray
+    unshrunk: Unshrunk | None = None
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -79,6 +81,8 @@ class MultinomialPosterior(Posterior):
         check_array("the intercepts and slopes", self.mean, (size,))
         check_array("the root of their covariance", self.root, (size, size))
         check_range("the prior's scale", self.prior_scale, 0, np.inf)
+        if self.unshrunk is not None:
+            self.unshrunk.check(self.features, n_classes - 1)
         if len(self.sampled):
             check_array("the draws", self.sampled, (N_DRAWS, size))
 
@@ -94,8 +98,10 @@ class MultinomialPosterior(Posterior):
             points = self._points(N_DRAWS)
             return points @ to_slopes.T, -points @ to_intercept[:, None]
 
-        sd = np.linalg.norm(to_slopes @ self.root, axis=1)
-        return Coefficients(LOGIT, changes, to_slopes @ self.mean, sd, draws, self.prior_scale)
+        mean, sd = to_slopes @ self.mean, np.linalg.norm(to_slopes @ self.root, axis=1)
+        if self.unshrunk is not None:
+            mean, sd = self.unshrunk.along(between)
+        return Coefficients(LOGIT, changes, mean, sd, draws, self.prior_scale, bool(self.unshrunk))
 
     def _points(self, n_normal: int) -> np.ndarray:
         """(draw, parameter): all that were sampled, or else the first `n_normal` normal ones."""
@@ -151,6 +157,9 @@ class MultinomialModel(Model):
             if spread is not None and not data.directions:
                 root, draws = sandwich(mean, root, draws, spread + np.diag(precisions))
                 posterior = replace(own, root=root, sampled=draws)
+            if self.prior_scale is None and not data.directions:
+                unshrunk = Unshrunk.of(features, mode, precisions, n_axes, spread)
+                posterior = replace(posterior, unshrunk=unshrunk)
             verdict = with_watched_draws(verdict, posterior, rng, data)
         return Fit(posterior, verdict, partial(sampled_loo, own, data))
 

@@ -13,6 +13,7 @@ from rung.core.parts import Coefficients, Pair
 from rung.core.posterior import Drawer, Posterior, portion_of
 from rung.core.soundness import LARGE, check_array, check_range, check_rising
 from rung.models.linear.changes import changes_of, reference_row
+from rung.models.linear.unshrunk import Unshrunk
 
 N_DRAWS = 1000
 # Quadrature is exact only up to this variance of a score, and while the gaps between the cut
@@ -46,6 +47,7 @@ class LinearPosterior(Posterior):
     seed: int
     prior_scale: float = 0.0
     sampled: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
+    unshrunk: Unshrunk | None = None
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -100,6 +102,8 @@ class LinearPosterior(Posterior):
         check_range("the gap between two cut points", gaps, 1 / LARGE)
         check_range("the spread of the gap between two cut points", spread, 1 / LARGE)
         check_range("the prior's scale", self.prior_scale, 0, np.inf)
+        if self.unshrunk is not None:
+            self.unshrunk.check(self.features, 1)
         if len(self.sampled):
             check_array("the draws", self.sampled, (N_DRAWS, size))
             check_rising(
@@ -114,13 +118,12 @@ class LinearPosterior(Posterior):
             slopes, cuts = self._drawn_parameters()
             return slopes @ contrasts.T, cuts - (slopes @ reference_row(features))[:, None]
 
+        mean = contrasts @ self.mean[self.n_cuts :]
+        sd = np.linalg.norm(contrasts @ self.root[self.n_cuts :], axis=1)
+        if self.unshrunk is not None:
+            mean, sd = self.unshrunk.along(np.ones(1))
         return Coefficients(
-            self.link,
-            changes,
-            contrasts @ self.mean[self.n_cuts :],
-            np.linalg.norm(contrasts @ self.root[self.n_cuts :], axis=1),
-            draws,
-            self.prior_scale,
+            self.link, changes, mean, sd, draws, self.prior_scale, bool(self.unshrunk)
         )
 
     def _below_by_draws(self, phi: np.ndarray) -> np.ndarray:
