@@ -29,6 +29,9 @@ def reasons(setup: Setup) -> None:
     jobs = [Job("friedman", seed, "stack") for seed in range(setup.partitions or 1)]
     results = setup.run(jobs, reasons.work, "reasons.jsonl")
     show("Reasons", results.drop(columns=["set", "model", "status"]).set_index("partition"), 4)
+    jobs = [Job("arrears", 0, name) for name in reasons.CLASSIFIERS]
+    results = setup.run(jobs, reasons.signs, "reasons-signs.jsonl")
+    show("Rows whose arrears count against them, %", results.set_index("model")[["adverse"]], 0)
 
 
 def sets(setup: Setup) -> None:

@@ -60,7 +60,7 @@ def work(data: Path, job: Job) -> Result:
 def shops(n_shops: int, rng: np.random.Generator, n_rows: int, changed: bool) -> Labelled:
     """Equally common categories, half of which vanish."""
     codes = rng.integers(n_shops // 2 if changed else n_shops, size=n_rows)
-    x = pd.DataFrame({"shop": np.char.add("s", codes.astype(str)), "a": rng.normal(size=n_rows)})
+    x = pd.DataFrame({"shop": [f"s{code:03}" for code in codes], "a": rng.normal(size=n_rows)})
     return x, x["a"] + rng.logistic(size=n_rows) > 0
 
 

@@ -1,4 +1,4 @@
-"""`rung.reasons` beside the permutation explainer of `shap`, for one stack and one background."""
+"""`rung.reasons` beside the permutation explainer of `shap`, and beside a known truth."""
 
 import time
 import tracemalloc
@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 import rung
 from benchmarks import datasets
@@ -17,6 +18,7 @@ N_TRAINING, N_ROWS, N_INPUTS = 2000, 1000, 20
 # Errors are measured on the first rows, against so many orders for each background row.
 N_CHECKED, N_ORDERS = 12, 12
 PERMUTATIONS = (1, 2, 4, 8, 16, 32)
+CLASSIFIERS = {"linear": rung.LinearClassifier, "mars": rung.MARSClassifier}
 
 
 def work(data: Path, job: Job) -> Result:
@@ -55,6 +57,18 @@ def work(data: Path, job: Job) -> Result:
     # Its squared error falls in proportion to its time.
     equal = result["shap_seconds"] * (result["shap_error"] / max(result["error"], 1e-9)) ** 2
     return result | {"times_faster": equal / result["seconds"]}
+
+
+def signs(data: Path, job: Job) -> Result:
+    """Arrears always raise the risk. The % of their rows whose contribution is against "good"."""
+    warnings.simplefilter("ignore")
+    rng = np.random.default_rng(job.partition)
+    x = pd.DataFrame({"arrears": rng.random(600) < 0.3, "debt": rng.normal(size=600)})
+    risk = 1.5 * x["arrears"] + 2 * x["debt"] + rng.logistic(size=len(x))
+    model = CLASSIFIERS[job.model](random_state=0, n_jobs=1)
+    model.fit(x, np.where(risk > 0.5, "bad", "good"))
+    found = rung.reasons(model, x[x["arrears"]])["arrears"]
+    return {"adverse": float(100 * np.mean(found < 0))}
 
 
 def _by_many_orders(

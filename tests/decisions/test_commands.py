@@ -102,6 +102,19 @@ def test_towards_lists_just_the_reasons_that_push_that_way(
     assert listed["reason_2"].isna().any() and listed["reason_2"].notna().any()
 
 
+def test_sampled_reasons_too_small_to_trust_are_not_listed(rung_command):
+    rng = np.random.default_rng(0)
+    x = pd.DataFrame(rng.normal(size=(200, 8))).add_prefix("v")
+    x.assign(grade=3 * x["v0"] > rng.logistic(size=200)).to_csv("grades.csv", index=False)
+    rung_command(FIT)
+    x[:20].to_csv("new.csv", index=False)
+    table = pd.read_csv(io.StringIO(rung_command("predict m.rung new.csv --reasons 8").out))
+    sizes = rung.reasons(rung.load("m.rung"), x[:20])[list(x)].abs().to_numpy()
+    trusted = (sizes >= 0.0005) & (sizes >= 0.01 * sizes.sum(axis=1, keepdims=True))
+    assert table.filter(like="reason_").count(axis=1).tolist() == trusted.sum(axis=1).tolist()
+    assert trusted.sum() < np.sum(sizes >= 0.0005)
+
+
 def test_a_wrong_towards_is_refused(rung_command):
     rung_command(ORDERED)
     for flags, message in {

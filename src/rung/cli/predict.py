@@ -101,7 +101,7 @@ def run(
         tell("To match each prediction to its line of the file, give --line-numbers.")
     tell(f"Scored {n_rows:,} rows{'' if out is None else f' into {out}'}.")
     if wording is not None and not wording.reasoner.shapley.is_exact:
-        tell("With so many inputs, the reasons' sizes are estimates, and small ones are rough.")
+        tell("With so many inputs, the reasons' sizes are estimates, so the least are left out.")
     if n_reasons:
         unit = "levels" if fitted.labels.ordered else "probability"
         tell(f"The reasons' sizes are in {unit}, against typical training rows.")

@@ -207,7 +207,9 @@ class Census:
         if ordered:
             asked = np.append(asked, np.arange(n_levels + 2, 2 * n_levels - 1))
         is_clear = errors[asked] > -ndtri(_RATES_LEVEL / 2 / len(asked))
-        moved = asked[is_clear & (np.abs(logit(now) - logit(then))[asked] >= _LEAST_LOG_ODDS)]
+        # Nothing in a file of format 7 says how much surer its model is of training rows.
+        least = _LEAST_LOG_ODDS * (2 if profile.rate_variances is None else 1)
+        moved = asked[is_clear & (np.abs(logit(now) - logit(then))[asked] >= least)]
         return int(moved[np.argmax(errors[moved])]) if len(moved) else None
 
     def category_shares(self, source: int) -> tuple[np.ndarray, np.ndarray] | None:

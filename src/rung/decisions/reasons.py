@@ -17,6 +17,8 @@ MAX_INPUTS = 1000
 _MOST_BACKGROUND, _POOL = 100, 5000
 # A contribution is told from this size or, for a rare label, from this share of its baseline.
 _LEAST_TOLD, _LEAST_SHARE = 0.0005, 0.01
+# Below this share of a row's contributions, a sampled one may have the wrong sign.
+_LEAST_SAMPLED = 0.01
 
 
 class Reasoner:
@@ -91,6 +93,8 @@ class Wording:
         ends = (1, p.shape[1]) if codes is None else (0, 1)
         room = np.minimum(baseline - ends[0], ends[1] - baseline)
         least = np.clip(_LEAST_SHARE * room, 1e-9, _LEAST_TOLD)
+        if not self.reasoner.shapley.is_exact:
+            least = np.maximum(least, _LEAST_SAMPLED * np.abs(contributions).sum(axis=1))
         texts = np.full((len(x), self.n_reasons), "", dtype=object)
         for row, place in np.ndindex(strongest.shape):
             source = int(strongest[row, place])
