@@ -98,6 +98,7 @@ def small(monkeypatch):
     monkeypatch.setattr(sets, "FEWEST_ROWS", 0)
     monkeypatch.setattr(drift, "N_FITS", 1)
     monkeypatch.setattr(drift, "CHANGE_ROWS", (300,))
+    monkeypatch.delitem(reasons.CLASSIFIERS, "mars")
     for name, value in {"N_ROWS": 8, "N_INPUTS": 7, "N_CHECKED": 2, "N_ORDERS": 2}.items():
         monkeypatch.setattr(reasons, name, value)
     monkeypatch.setattr(speed, "HOLMES_LENGTHS", [1000])

@@ -103,7 +103,8 @@ def run(
     if wording is not None and not wording.reasoner.shapley.is_exact:
         tell("With so many inputs, the reasons' sizes are estimates, so the least are left out.")
     if n_reasons:
-        unit = "levels" if fitted.labels.ordered else "probability"
+        is_scale = fitted.labels.ordered and len(fitted.labels.values) > 2
+        unit = "levels" if is_scale else "probability"
         tell(f"The reasons' sizes are in {unit}, against typical training rows.")
     if n_in_new_groups:
         tell(
