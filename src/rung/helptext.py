@@ -184,9 +184,9 @@ _PASSAGES = {
         """,
     "label": """
         label : label, default=None
-            Explains the probability of this label. None explains the expected rank of ordered
-            labels. Of two unordered labels it takes the second of `classes_`, in every row, and of
-            more it takes each row's predicted label.
+            Explains the probability of this label. With two labels, None takes the second of
+            `classes_`, in every row. With more, it explains the expected rank if they are ordered,
+            and otherwise the probability of each row's predicted label.
         """,
     "interval": """
         interval : float, default=0.9

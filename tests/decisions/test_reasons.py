@@ -95,9 +95,10 @@ def test_an_unordered_row_is_explained_by_the_label_that_its_costs_choose():
     assert np.allclose(rung.reasons(model, x[:9]).sum(axis=1), model.predict_table(x[:9])["p_mid"])
 
 
-def test_two_labels_are_explained_by_the_second_in_every_row():
+@pytest.mark.parametrize("name", ["linear", "multinomial"])
+def test_two_labels_are_explained_by_the_second_in_every_row(name):
     x, y = graded_table()
-    model = make("multinomial").fit(x, np.where(y == "high", "bad", "good"))
+    model = make(name, ["good", "bad"]).fit(x, np.where(y == "high", "bad", "good"))
     table = rung.reasons(model, x[:30])
     assert set(model.predict(x[:30])) == {"bad", "good"}
     assert np.allclose(table.sum(axis=1), model.predict_proba(x[:30])[:, 1])

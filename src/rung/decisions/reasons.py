@@ -53,9 +53,9 @@ class Reasoner:
         labels = self.fitted.labels
         if self.label is not None:
             return np.full(len(p), self.label)
-        if labels.ordered:
-            return None
-        return np.ones(len(p), int) if len(labels.values) == 2 else self.fitted.decide(p)
+        if len(labels.values) == 2:
+            return np.full(len(p), labels.class_codes[-1])
+        return None if labels.ordered else self.fitted.decide(p)
 
     def figures(self, x: np.ndarray, p: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each row's baseline, and (row, input) contributions. `p` is the `proba` of `x`."""
@@ -77,9 +77,10 @@ class Wording:
         code = None if towards is None else _code_towards(labels, towards)
         self.labels = labels
         self.n_reasons = n_reasons
-        self.reasoner = Reasoner(fitted, label=None if labels.ordered else code)
+        by_rank = labels.ordered and len(labels.values) > 2
+        self.reasoner = Reasoner(fitted, label=None if by_rank else code)
         # The sign of the contributions that are wanted, or 0 for both.
-        self.sign = 0 if code is None else -1 if labels.ordered and code == 0 else 1
+        self.sign = 0 if code is None else -1 if by_rank and code == 0 else 1
 
     def columns(
         self, x: np.ndarray, p: np.ndarray, cells: Sequence[Sequence[str | None]], new: np.ndarray
