@@ -10,8 +10,9 @@ from scipy.stats import rankdata
 from rung.explain.scene import ROWS_FOR_GRID, Scene, typical
 from rung.tables.column import Column
 
-# Correlations from which two inputs are the same, are near copies, and can hide each other.
-SAME, NEAR_COPY, RELATED = 0.99, 0.9, 0.5
+# Correlations from which two inputs are the same, are near copies, can pass for each other, and
+# can hide each other.
+SAME, NEAR_COPY, ALIKE, RELATED = 0.99, 0.9, 0.7, 0.5
 _MOST_CATEGORIES = 32
 # A curve through fewer distinct values would fit almost anything.
 _FEWEST_FOR_CURVE = 20

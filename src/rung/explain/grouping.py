@@ -2,14 +2,15 @@
 
 Inputs that go together share their credit, so that each may be unclear although they plainly
 matter. Near copies are therefore swapped as one. So are related inputs that are clear only
-together. A member leaves its group if the model is sure that it adds little.
+together, and an unclear input with a clear one that may have taken its credit. A member leaves
+its group if the model is sure that it adds little.
 """
 
 import numpy as np
 from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.spatial.distance import squareform
 
-from rung.explain.association import NEAR_COPY, RELATED, SAME, association
+from rung.explain.association import ALIKE, NEAR_COPY, RELATED, SAME, association
 from rung.explain.swaps import Group, Swaps
 
 _MOST_GROUPED = 200
@@ -35,7 +36,20 @@ def groups_to_judge(swaps: Swaps) -> list[Group]:
         parts = [unclear[leader] for leader in cluster]
         if swaps.figure(_joined(swaps, parts)).clear:
             groups = [group for group in groups if group not in parts] + _pruned(swaps, parts)
+    for group in [group for group in groups if not swaps.figure(group).clear]:
+        alike = dict(zip(top, strength[top.index(group[0])], strict=True))
+        rivals = [other for other in groups if _may_stand_for(swaps, other, group, alike[other[0]])]
+        if rivals:
+            parts = [group, max(rivals, key=lambda other: alike[other[0]])]
+            if swaps.figure(both := _joined(swaps, parts)).clear:
+                groups = [*(other for other in groups if other not in parts), both]
     return groups + [(index,) for index in ranked[_MOST_GROUPED:]]
+
+
+def _may_stand_for(swaps: Swaps, rival: Group, unclear: Group, correlation: float) -> bool:
+    """Whether the `rival` is clear, and yet the `unclear` group could be the stronger."""
+    figure = swaps.figure(rival)
+    return correlation >= ALIKE and figure.clear and swaps.figure(unclear).most > figure.size
 
 
 def _clusters(
@@ -69,7 +83,7 @@ def _pruned(swaps: Swaps, parts: list[Group]) -> list[Group]:
     kept = list(parts)
     for part in sorted(parts, key=lambda part: swaps.figure(part).size) if whole.clear else ():
         figure, rest = swaps.figure(part), [other for other in kept if other != part]
-        if rest and not figure.clear and figure.high < _MINOR_SHARE * whole.size:
+        if rest and not figure.clear and figure.most < _MINOR_SHARE * whole.size:
             without, _ = swaps.moved(_joined(swaps, rest))
             kept = rest if abs(without - whole.size) < _SAME_SIZE * whole.size else kept
     if not swaps.figure(_joined(swaps, kept)).clear:

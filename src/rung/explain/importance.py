@@ -163,7 +163,7 @@ def interaction_table(
 
 def _frame(fitted: Fitted, figures: list[Figure]) -> pd.DataFrame:
     table = pd.DataFrame(figures, columns=Figure._fields, dtype=float).astype({"clear": bool})
-    return table if fitted.posterior.has_draws else table.drop(columns=["low", "high"])
+    return table.drop(columns=["most"] if fitted.posterior.has_draws else ["most", "low", "high"])
 
 
 def _scores(fitted: Fitted, draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -5,6 +5,9 @@ change is measured along the posterior mean's, which makes it negative where the
 That direction comes from the same data, which favours an input with many parameters. So to be
 clear, the mean change must also be larger than the draws' departures from it, or have a trend with
 the input's value, which is a direction that the data did not choose.
+
+A stack's members also differ over the shape of an effect, which is no sign that it has none. So an
+input is clear too if members with enough of the weight each find it so.
 """
 
 from functools import cached_property
@@ -15,7 +18,9 @@ from scipy.special import ndtr, ndtri
 
 from rung.core.data import mean_and_error
 from rung.estimators import options
+from rung.estimators.steps import AfterSteps
 from rung.explain.scene import Scene, bounds
+from rung.models.stack.posterior import StackPosterior
 
 # Inputs that are swapped as one, by their places. The first stands for them all in a trend.
 Group = tuple[int, ...]
@@ -30,6 +35,8 @@ _NEGLIGIBLE = 0.005
 _NEGLIGIBLE_SHARE = 0.02
 # The chance that anything in a table is called clear when nothing matters.
 _FALSE_ALARMS = 0.05
+# The share of a stack's weight that is enough, from members that each have so many draws.
+_ENOUGH_WEIGHT, _FEWEST_DRAWS = 0.25, 30
 
 
 class Sizes(NamedTuple):
@@ -54,13 +61,17 @@ class Sizes(NamedTuple):
 
 
 class Figure(NamedTuple):
-    """A size with the error of averaging over rows, and its interval."""
+    """A size with the error of averaging over rows, and its interval.
+
+    It is below `most` 19 times in 20, whatever the width of the interval.
+    """
 
     size: float
     error: float
     low: float
     high: float
     clear: bool
+    most: float
 
 
 class Swaps:
@@ -107,8 +118,17 @@ class Swaps:
             size = self.n_for_draws if leads else self._n_for_lesser
             after = self.scene.own_draws(self.swapped(group, size))
             changes = (after - self._draws_before[:, :size]) / 2
-            sizes = Sizes.of(changes, self.steps(group[:1], size))
-            self._figures[group] = self.judged(mean, error, sizes, len(self.alone))
+            steps = self.steps(group[:1], size)
+
+            def by(draws: np.ndarray) -> Figure:
+                return self.judged(mean, error, Sizes.of(draws, steps), len(self.alone))
+
+            figure = by(changes)
+            if not figure.clear:
+                members = _members_draws(self.scene, len(changes))
+                weight = sum(own.mean() for own in members if by(changes[own]).clear)
+                figure = figure._replace(clear=bool(weight >= _ENOUGH_WEIGHT))
+            self._figures[group] = figure
         return self._figures[group]
 
     def judged(self, size: float, error: float, sizes: Sizes, n_tests: int) -> Figure:
@@ -117,15 +137,26 @@ class Swaps:
         counts = fitted.origin.class_weight
         clear = size >= min(_NEGLIGIBLE, _NEGLIGIBLE_SHARE * (1 - counts.max() / counts.sum()))
         if not fitted.posterior.has_draws:
-            return Figure(size, error, size, size, bool(clear))
+            return Figure(size, error, size, size, bool(clear), size)
         along, departure, trend_chance = sizes
         mean, z = along.mean(), -ndtri(_FALSE_ALARMS / 2 / n_tests)
         clear &= mean > z * along.std() and np.quantile(along, 0.05) > 0
         stands_out = mean > departure.mean() + z * departure.std()
         clear &= stands_out or trend_chance < _FALSE_ALARMS / n_tests
-        low, high = bounds(np.array(size), along - mean + size, np.array(error), self.interval)
-        return Figure(size, error, max(float(low), 0.0), float(high), bool(clear))
+        spread = np.array(size), along - mean + size, np.array(error)
+        (low, high), (_, most) = bounds(*spread, self.interval), bounds(*spread, 0.9)
+        return Figure(size, error, max(float(low), 0.0), float(high), bool(clear), float(most))
 
     @cached_property
     def _draws_before(self) -> np.ndarray:
         return self.scene.own_draws(self.rows[: self.n_for_draws])
+
+
+def _members_draws(scene: Scene, n_draws: int) -> list[np.ndarray]:
+    """For a stack, which of the scene's draws come from each member that has enough of them."""
+    posterior = scene.fitted.posterior
+    stack = (posterior.posterior if isinstance(posterior, AfterSteps) else posterior).unwrapped()
+    if not isinstance(stack, StackPosterior):
+        return []
+    source = stack.source.ravel()[np.arange(n_draws) * stack.source.size // n_draws]
+    return [source == member for member in np.flatnonzero(np.bincount(source) >= _FEWEST_DRAWS)]

@@ -23,7 +23,7 @@ _LATE_ALARMS, _OTHER_ALARMS = 0.03, 0.015
 _FEWEST_CASES = 20
 _MOST_KEPT = 0.5
 _MOST_SPELLS = 3
-# Later cases show a recovery if they gain more than a spell does, by so many standard errors.
+# Later cases show a recovery if they gain, and by so many standard errors more than a spell.
 _RECOVERY = 2.0
 
 
@@ -49,7 +49,7 @@ def spells(evidence: Evidence) -> list[Spell]:
             break
         start, stop = run
         inside, later = periods.within(start, stop), periods.within(stop, end)
-        if later.any() and sound[later].all() and _fall(evidence, inside, later) < _RECOVERY:
+        if later.any() and sound[later].all() and not _recovered(evidence, inside, later):
             stop = end
         sound &= ~periods.within(start, stop)
         found.append((start, stop))
@@ -147,6 +147,10 @@ def _fall(evidence: Evidence, inside: np.ndarray, outside: np.ndarray) -> float:
     variances = np.array([gain.error**2 for gain in gains])
     variances = np.maximum(variances, variances[sizes.argmax()] * sizes.max() / sizes)
     return float((gains[1].mean - gains[0].mean) / max(np.sqrt(variances.sum()), 1e-12))
+
+
+def _recovered(evidence: Evidence, spell: np.ndarray, later: np.ndarray) -> bool:
+    return Gain.of(evidence.take(later)).mean > 0 and _fall(evidence, spell, later) > _RECOVERY
 
 
 def _joined(runs: list[tuple[int, int]]) -> list[tuple[int, int]]:

@@ -2,11 +2,9 @@
 
 import pandas as pd
 
-from rung.core.diagnostics import Diagnostics
 from rung.explain.importance import members_of
 from rung.explain.study import Study
 from rung.fitted import Fitted
-from rung.models.stack.verdict import has_unsettled_member
 from rung.report.calibration import calibration
 from rung.report.evidence import Evidence
 from rung.report.finding import Finding, in_a_row
@@ -35,22 +33,23 @@ def findings(
     better = falls[-1].usual.better if falls else bool(worth.good)
     return [
         worth,
-        _convergence(fitted.diagnostics, study),
+        _convergence(fitted, study),
         calibrated,
         _drivers(importance, better, ignores_groups),
     ]
 
 
-def _convergence(verdict: Diagnostics, study: Study | None) -> Finding:
+def _convergence(fitted: Fitted, study: Study | None) -> Finding:
     """Yes only if all that the page rests on has converged."""
-    question, detail = "Did the fit converge?", str(verdict).split(": ", 1)[-1]
+    question, verdict = "Did the fit converge?", fitted.diagnostics
+    detail = str(verdict).split(": ", 1)[-1]
     detail = detail[:1].upper() + detail[1:]
     if not verdict.converged:
         return Finding(question, "No.", detail, False)
     if study is not None and not (refit := study.scene.fitted.diagnostics).converged:
         detail = f"{detail} The regression behind the effects: {refit.verdict}"
         return Finding(question, "The model did, but not the fit of its effects.", detail, False)
-    if has_unsettled_member(verdict):
+    if any(each.weight and not each.converged for each in fitted.posterior.describe_members()):
         return Finding(question, "As a whole, but not in every member.", detail, None)
     return Finding(question, "Yes.", detail, True)
 

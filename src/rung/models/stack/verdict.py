@@ -12,8 +12,6 @@ from rung.models.committees.posterior import Committee
 from rung.models.stack.entries import Results
 from rung.models.stack.posterior import StackPosterior
 
-_TAKEN_ALONE = "Taken alone, "
-
 
 def verdict_on(
     rng: np.random.Generator, data: Data, posterior: StackPosterior, results: Results
@@ -57,14 +55,9 @@ def verdict_on(
         more = "max_seconds" if hurried else "effort"
         text = text.replace("Converged:", "Converged as a whole, but not in every member:", 1)
         notes.append(
-            f"{_TAKEN_ALONE}{_joined(unsettled)} had not converged; raising {more} would help."
+            f"Taken alone, {_joined(unsettled)} had not converged; raising {more} would help."
         )
     return replace(verdict, converged=converged, verdict=text, notes=tuple(notes))
-
-
-def has_unsettled_member(verdict: Diagnostics) -> bool:
-    """Whether a stack that converged as a whole has a member with weight that did not."""
-    return any(note.startswith(_TAKEN_ALONE) for note in verdict.notes)
 
 
 def _lost_to_the_budget(results: Results) -> Iterator[str]:
