@@ -3,6 +3,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 
@@ -106,6 +107,36 @@ def test_plots_take_and_return_axes_and_keep_text_as_text(name):
     assert getattr(plots, name)(model, *arguments.get(name, []), ax=ax) is ax
     assert ax.has_data() or "No pair has an effect" in ax.texts[0].get_text()
     ax.figure.draw_without_rendering()
+
+
+def _tick_gaps(ax: Axes):
+    """The room between neighbouring labels of each axis, in pixels."""
+    for axis in (ax.xaxis, ax.yaxis):
+        labels = [label for label in axis.get_ticklabels() if label.get_text()]
+        assert len({label.get_text() for label in labels}) == len(labels) > 1
+        if axis is ax.xaxis and (angle := labels[0].get_rotation()):
+            places = ax.transData.transform([label.get_position() for label in labels])[:, 0]
+            line = labels[0].get_size() * ax.figure.dpi / 72
+            yield from np.diff(places) * np.sin(np.radians(angle)) - line
+        else:
+            boxes = [label.get_window_extent() for label in labels]
+            ends = np.array([b.intervalx if axis is ax.xaxis else b.intervaly for b in boxes])
+            ends = ends[np.argsort(ends[:, 0])]
+            yield from ends[1:, 0] - ends[:-1, 1]
+
+
+@pytest.mark.parametrize("label", ["{}", "Very much in agreement, {}"])
+def test_tick_labels_do_not_collide(label):
+    rng = np.random.default_rng(0)
+    x = pd.DataFrame({"pay": rng.normal(5e5, 1e5, 600), "job": rng.integers(12, size=600)})
+    x["job"] = "Professional services, grade " + x["job"].astype(str)
+    order = [label.format(rank) for rank in range(30)]
+    y = np.array(order)[pd.qcut(x["pay"] + rng.normal(0, 1e5, 600), 30, labels=False)]
+    model = make("linear", order).fit(x, y)
+    for plot, given in ((plots.confusion, y[:25]), (plots.effects, "job"), (plots.effects, "pay")):
+        ax = plot(model, x[:25], given, ax=Figure((5, 3.3), layout="constrained").add_subplot())
+        ax.figure.draw_without_rendering()
+        assert min(_tick_gaps(ax)) >= 0
 
 
 def test_rank_maps_show_the_models_probabilities():

@@ -7,7 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rung
+from benchmarks import verdicts
 from rung.core.data import Data
+from rung.tables.periods import Timeline
 from rung.tables.times import time_order
 from rung.tables.training import GivenRows
 from rung.validation.folds import forward_folds
@@ -23,6 +25,9 @@ def test_folds_train_on_all_that_is_earlier_and_nothing_else(rows, n_folds):
     for fold, held in enumerate(folds.held):
         start, training = folds.data.x[held > 0].min(), folds.training(fold)
         assert training.x.max() < start and training.weight.sum() == weight[time < start].sum()
+    cases = folds.cases([folds.data.x[held > 0] for held in folds.held])
+    assert (np.unique(cases.proba)[folds.periods.moment] == cases.proba[:, 0]).all()
+    assert cases.weight.sum() == folds.held.sum()
     assert folds.training(0).weight.sum() + folds.held.sum() == weight.sum()
 
 
@@ -38,6 +43,68 @@ def test_a_relation_that_turns_round_fools_only_shuffled_folds(tmp_path):
     model = make("linear").fit(x, y)
     quality = rung.write_report(model, x, y, tmp_path / "r.html", time=year)[0]
     assert not quality.good and "500 cases scored by 5 fits" in quality.detail
+
+
+def years(dead, seed=0, signal=0.0):
+    """Six years of 300 rows. In the `dead` one, the inputs have only `signal` of their effect."""
+    rng, year = np.random.default_rng(seed), np.repeat(np.arange(2019, 2025), 300)
+    x = pd.DataFrame(rng.normal(size=(1800, 2)), columns=["a", "b"])
+    score = np.where(year == dead, signal, 1) * (1.8 * x["a"] + x["b"])
+    return x, 1 * (score + rng.logistic(size=1800) > 0), year
+
+
+@pytest.mark.parametrize(
+    ("dead", "answer", "good"),
+    [
+        (None, "Much better than the baseline.", True),
+        (2022, "Much better than the baseline, except in 2022.", None),
+        (2024, "Worse than the baseline in the latest period, 2024.", False),
+    ],
+)
+def test_new_rows_are_judged_by_period(dead, answer, good, tmp_path):
+    model = make("linear").fit(*years(None, seed=1)[:2])
+    x, y, year = years(dead)
+    quality, _, calibration, *_ = rung.write_report(model, x, y, tmp_path / "r.html", time=year)
+    assert (quality.answer, quality.good) == (answer, good)
+    assert ("latest period, 2024" in calibration.detail) == (dead == 2024)
+    page = (tmp_path / "r.html").read_text()
+    assert all(f"<td>{each}</td><td>300</td>" in page for each in range(2019, 2025))
+    assert page.count("<td>worse</td>") == bool(dead)
+
+
+def test_compare_shows_the_last_period():
+    x, y, year = years(2024)
+    table = rung.compare(x, y, models=["linear"], time=year).set_index("model")
+    last = make("linear").fit(x[:1500], y[:1500]).predict_proba(x[1500:])[range(300), y[1500:]]
+    assert table["last_log_loss"]["linear"] == pytest.approx(-np.log(last).mean(), abs=0.005)
+    assert set(table["last_period"]) == {"2024"} and table["last_log_loss"].idxmin() == "baseline"
+
+
+@pytest.mark.parametrize(
+    ("design", "late"),
+    [("stable, 24 months of 40", 0), ("last 3% dead", 1), ("last sixth dead, sampling weights", 1)],
+)
+def test_refits_find_a_late_failure_and_no_other(design, late):
+    found = verdicts.periods(make("linear"), verdicts.HISTORIES[design], np.random.default_rng(0))
+    assert found == {"a plain yes": 1 - late, "a late failure": late, "an earlier one": 0}
+
+
+@pytest.mark.parametrize(
+    ("time", "n_periods", "last"),
+    [
+        (pd.date_range("2018-01-01", "2024-12-31"), 7, "2024"),
+        (pd.date_range("2022-01-01", "2024-12-31", tz="UTC"), 12, "2024Q4"),
+        (pd.date_range("2024-01-01", "2024-12-31").strftime("%Y-%m"), 12, "2024-12"),
+        (pd.period_range("2020-01", "2024-12", freq="M").astype(str), 20, "2024Q4"),
+        (pd.date_range("2024-01-01", "2024-01-31"), 16, "2024-01-30 to 2024-01-31"),
+        (np.arange(1990.0, 2025), 18, "2023 to 2024"),
+        (pd.Categorical(["Feb", "Jan"], ["Jan", "Feb"], ordered=True), 2, "Feb"),
+    ],
+)
+def test_periods_follow_the_calendar(time, n_periods, last):
+    timeline = Timeline.of(pd.Series(time), np.ones(len(time), bool))
+    periods = timeline.periods(timeline.moment)
+    assert (len(periods.spans), periods.name(*periods.spans[-1])) == (n_periods, last)
 
 
 @expecting("OrdinalMARS did not converge")

@@ -11,10 +11,16 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 
 import rung
+from benchmarks import verdicts
 from benchmarks.worlds import World
+from rung.estimators.base import fitted_of
+from rung.explain.importance import importance_table
+from rung.explain.scene import Scene
+from rung.models.stack.posterior import StackPosterior
 from rung.report.calibration import calibration
 from rung.report.evidence import Evidence
 from rung.report.quality import quality
+from rung.report.verdict import _convergence
 from rung.tables.labels import Labels
 from rung.validation.folds import Cases
 from tests.support import ORDER, SHORT_RUNS, evidence, expecting, graded_table, make
@@ -43,6 +49,15 @@ def test_a_rare_label_is_judged_against_its_rate():
     assert calibration(counted([[19_770, 230]], [[0.9885, 0.0115]]), BINARY).answer == "Yes."
     for counts, p in (([41, 59], 0.5), ([50, 50], 0.5), ([990, 10], 0.01)):
         assert calibration(counted([counts], [[1 - p, p]]), BINARY).good is None
+
+
+def test_a_label_of_few_cases_is_set_aside_unless_it_is_far_off():
+    labels = Labels(("a", "b", "c"), (True,) * 3, ordered=False)
+    found = calibration(counted([[2500, 2498, 2]], [[0.5, 0.4984, 0.0016]]), labels)
+    assert found.answer == "Yes." and "Too few cases have 'c'" in found.detail
+    assert calibration(counted([[2500, 2475, 25]], [[0.5, 0.4996, 0.0004]]), labels).good is False
+    many = Labels(tuple(range(101)), (True,) * 101, ordered=False)
+    assert calibration(counted([[2000] + [20] * 100], [[0.5] + [0.005] * 100]), many).good is None
 
 
 def test_errors_that_cancel_over_all_cases_are_found():
@@ -113,6 +128,74 @@ def test_a_linear_model_has_no_interaction_to_draw(link):
     assert not rung.interactions(model, x)[["strength", "high", "clear"]].any(axis=None)
     ax = rung.plots.interactions(model, x, ax=Figure().add_subplot())
     assert not ax.patches and "No pair" in ax.texts[0].get_text()
+
+
+@expecting("Columns that repeat")
+@pytest.mark.parametrize("design", ["three copies", "a copy in bands"])
+def test_copies_hide_neither_an_input_nor_its_effect(design):
+    found, plain = (
+        verdicts.twins(make("linear"), twins, np.random.default_rng(0))
+        for twins in (verdicts.TWINS[design], verdicts.Twins(n_copies=0))
+    )
+    assert found["the strongest is clear"] and not found["a useless input is clear"]
+    effect = "its effect, of the true one"
+    assert found[effect] == pytest.approx(plain[effect], rel=0.15)
+
+
+def test_twins_are_named_together_and_every_input_has_a_figure(tmp_path):
+    x, y, *_ = World(600).study(np.random.default_rng(0))
+    x["price"] = (0.17 * x["a"]).round(2)
+    model = make("linear").fit(x, y)
+    answer = rung.write_report(model, x, y, tmp_path / "r.html")[3].answer
+    assert re.match("(a and price|price and a), which go together; b", answer)
+    page = (tmp_path / "r.html").read_text()
+    clear, unclear = page.split("Inputs that clearly matter")[1].split("</table>")[:2]
+    assert re.findall(r"<tr><td>(\w+)</td><td>\d", clear)[2:] == ["b", "c"]
+    assert sorted(re.findall(r"<tr><td>(\w+)</td><td>\d", unclear)) == ["d", "e"]
+    assert "No pair of the leading inputs" in page and "two inputs together" not in page
+
+
+def test_twins_are_no_interaction():
+    rng = np.random.default_rng(0)
+    x = pd.DataFrame(rng.normal(size=(200, 2)), columns=["a", "b"]).eval("twin = 2 * a")
+    model = make("gp").fit(x, 1 * (3 * x["a"].abs() - 2.4 + rng.logistic(size=200) > 0))
+    (pair,) = rung.interactions(model, x).itertuples()
+    assert pair.second == "b" and not pair.clear
+
+
+@pytest.mark.parametrize(
+    ("correlation", "n_rows", "slopes", "n_groups", "n_clear"),
+    [(0.85, 150, [0.5, 0.5], 1, 2), (0.92, 20_000, [1, 0], 2, 1), (0.95, 3000, [3, -3], 2, 2)],
+)
+def test_inputs_are_grouped_only_where_the_data_cannot_part_them(
+    correlation, n_rows, slopes, n_groups, n_clear
+):
+    rng = np.random.default_rng(0)
+    x = rng.multivariate_normal([0, 0], [[1, correlation], [correlation, 1]], n_rows)
+    model = make("linear").fit(x, np.digitize(x @ slopes + rng.logistic(size=n_rows), [-1, 1]))
+    table = rung.importance(model, x)
+    assert (table["group"].nunique(), table["clear"].sum()) == (n_groups, n_clear)
+
+
+def test_a_stack_does_not_hide_an_input_that_one_member_cannot_see():
+    rng = np.random.default_rng(0)
+    x = pd.DataFrame(rng.normal(size=(300, 2)), columns=["a", "b"])
+    y = 1 * (3 * x["a"].abs() - 2.4 + rng.logistic(size=300) > 0)
+    fitted = fitted_of(make("stack", models=["linear", "gp"]).fit(x, y))
+    members = [fitted_of(make(name).fit(x, y)).posterior for name in ("linear", "gp")]
+    halves = tuple(replace(each, weight=0.5) for each in fitted.posterior.describe_members())
+    even = StackPosterior(halves, tuple(members), np.arange(1000).reshape(4, -1) % 2)
+    table = importance_table(Scene(replace(fitted, posterior=even), x.to_numpy(), np.ones(300)))
+    assert table["input"][table["clear"]].tolist() == ["a"]
+
+
+def test_a_stack_with_an_unconverged_member_is_not_plainly_converged():
+    x, y = graded_table()
+    short = rung.OrdinalMARS(n_chains=2, n_warmup=30, n_draws=40)
+    model = make("stack", ORDER, models=["linear", "gp", short]).fit(x, y)
+    card = _convergence(fitted_of(model), None)
+    assert (card.answer, card.good) == ("As a whole, but not in every member.", None)
+    assert not str(model.diagnostics_).startswith("Converged:")
 
 
 def test_what_drives_a_very_rare_label_is_clear():

@@ -38,8 +38,8 @@ def effects(
     describes the model, and not cause and effect. Of many rows, a stratified sample is averaged,
     and the band includes the small error of that.
 
-    Near copies that `importance` judges with the input move with it, to their usual values at
-    each of its own. Held still, they would hide their share of the effect.
+    Near copies of the input move with it, to their usual values at each of its own. Held still,
+    they would hide their share of the effect. One stays if `importance` finds it clear by itself.
 
     Parameters
     ----------
@@ -97,8 +97,12 @@ def _copies(
     if not any(copies.values()):
         return copies
     table = importance_table(scene) if importances is None else importances
-    group = table.set_index("input")["group"][list(scene.fitted.schema.names)].to_numpy()
-    return {a: [b for b in others if group[b] == group[a]] for a, others in copies.items()}
+    table = table.set_index("input").reindex(scene.fitted.schema.names)
+    group, clear = table["group"].to_numpy(), table["clear"].to_numpy()
+    return {
+        a: [b for b in others if group[b] == group[a] or not clear[b]]
+        for a, others in copies.items()
+    }
 
 
 def _effect_table(

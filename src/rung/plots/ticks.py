@@ -15,17 +15,19 @@ from matplotlib.ticker import Locator
 # In units of the font's size: the height of a line, and the gap between labels in a row.
 _LINE, _GAP = 1.2, 0.6
 _SLANT = 45
+# Names of so few characters, such as scores, are thinned out and never turned.
+_SHORT = 3
 # Labels of tick names and a legend leave about this share of the axes' first width.
-_SHARE_LEFT = 0.7
+_SHARE_LEFT = 0.6
 
 
 class _Spaced(Locator):
     """Every so many of another locator's ticks: as many as have room when they are drawn."""
 
-    def __init__(self, inner: Locator, along: Axis, slanted: bool) -> None:
+    def __init__(self, inner: Locator, along: Axis, angle: float) -> None:
         self.inner = inner
         self.along = along
-        self.slanted = slanted
+        self.angle = angle
 
     def __call__(self) -> Sequence[float]:
         axis, ticks = self.along, np.asarray(self.inner(), float)
@@ -42,8 +44,8 @@ class _Spaced(Locator):
     def _sizes(self, ticks: list[float]) -> np.ndarray:
         """How many points of the axis each label needs."""
         axis, font = self.along, _font(self.along)
-        if self.slanted or axis is axis.axes.yaxis:
-            slant = np.sin(np.radians(_SLANT)) if self.slanted else 1
+        if self.angle or axis is axis.axes.yaxis:
+            slant = np.sin(np.radians(self.angle or 90))
             return np.full(len(ticks), _LINE * font.get_size_in_points() / slant)
         return np.array([_width(n, font) for n in axis.get_major_formatter().format_ticks(ticks)])
 
@@ -57,21 +59,26 @@ class _Spaced(Locator):
         self.inner.set_params(**params)
 
 
-def space(*axes: Axis, slanted: bool = False) -> None:
+def space(*axes: Axis, angle: float = 0) -> None:
     """Leaves out the ticks whose labels would run into their neighbours'."""
     for axis in axes:
         if not isinstance(inner := axis.get_major_locator(), _Spaced):
-            axis.set_major_locator(_Spaced(inner, axis, slanted))
+            axis.set_major_locator(_Spaced(inner, axis, angle))
 
 
 def name_columns(ax: Axes, names: Sequence[str]) -> None:
-    """Names the places 0, 1, 2 and so on along the x axis, at a slant if the names are wide."""
-    widest = max((_width(name, _font(ax.xaxis)) for name in names), default=0)
-    crowded = widest * len(names) > _SHARE_LEFT * _length(ax.xaxis)
-    slanted = crowded and max(map(len, names)) > 3
-    style: dict[str, Any] = {"rotation": _SLANT, "ha": "right", "rotation_mode": "anchor"}
-    ax.set_xticks(range(len(names)), names, **(style if slanted else {}))
-    space(ax.xaxis, slanted=slanted)
+    """Names the places 0, 1, 2 and so on along the x axis, turned if the names are wide."""
+    font, room = _font(ax.xaxis), _SHARE_LEFT * _length(ax.xaxis) / max(len(names), 1)
+    if all(_width(name, font) <= room or len(name) <= _SHORT for name in names):
+        ax.set_xticks(range(len(names)), names)
+        space(ax.xaxis)
+        return
+    angle = _SLANT if room > 2 * font.get_size_in_points() else 90
+    ax.tick_params(axis="x", labelsize="small")
+    ax.set_xticks(
+        range(len(names)), names, rotation=angle, ha="right", va="center", rotation_mode="anchor"
+    )
+    space(ax.xaxis, angle=angle)
 
 
 def name_dates(axis: Axis) -> None:

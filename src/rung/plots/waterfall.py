@@ -8,6 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from rung.decisions.reasons import rounded, setting
+from rung.plots import ticks
 from rung.plots.drawing import text
 from rung.reading.cells import as_seen
 from rung.tables.column import Column
@@ -75,6 +76,8 @@ def waterfall(
         ranks = ranks[:: 1 + len(ranks) // 9]
         top = ax.secondary_xaxis("top")
         top.set_xticks(ranks, [text(levels[rank - 1], 12) for rank in ranks])
+        ticks.space(top.xaxis)
+    ticks.space(ax.xaxis)
     ax.spines[["top", "right"]].set_visible(False)
     ax.set_xlabel("Expected rank" if len(levels) else f"Probability of {text(label)}")
     return ax

@@ -83,12 +83,14 @@ def inputs(importance: pd.DataFrame, interval: float) -> Iterator[Table]:
         ]
         shown["changed alone"] = points["alone"]
     if (clear := importance["clear"]).any():
-        yield Table("Inputs that clearly matter", shown[clear], note)
+        # Without a posterior, nothing tells an input's use from chance.
+        title = "Inputs that clearly matter" if "low" in points else "Inputs that the model uses"
+        yield Table(title, shown[clear], note)
     if not clear.all():
-        note = "These may be chance. That does not show that they have no effect. " + note * (
-            not clear.any()
+        doubt = "These may be chance, which does not show that they have no effect."
+        yield Table(
+            "Inputs that are not clear", shown[~clear], doubt if clear.any() else f"{note} {doubt}"
         )
-        yield Table("Inputs that are not clear", shown[~clear], note)
 
 
 def insides(fitted: Fitted, interval: float, with_effects: bool) -> Iterator[Table]:

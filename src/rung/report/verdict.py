@@ -81,6 +81,8 @@ def _drivers(importance: pd.DataFrame, better: bool, grouped: bool) -> Finding:
         detail += f" The figure is larger for {unsure}, but is not clear of chance."
     if not better:
         detail += " The model is not shown to beat the baseline, so this may be chance."
+    elif "low" not in importance:
+        detail += " This model has no posterior, so a lesser one may be chance."
     elif grouped:
         detail += " This takes rows as independent, so with groups a lesser one may be chance."
     answer = comma.join(
