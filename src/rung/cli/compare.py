@@ -41,7 +41,7 @@ def run(request: Request, models: list[str], n_folds: int, out: Path | None) -> 
     show("\nHeld-out means with standard errors; lower is better. The baseline ignores the inputs.")
     if cases.time is not None:
         show(
-            f"Each period of {cases.time.name!r} but the first was scored by fits to earlier rows."
+            f"All but the earliest rows by {cases.time.name!r} were scored by fits to earlier rows."
         )
         show(_of_late(table))
     if out is not None:

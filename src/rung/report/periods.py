@@ -17,6 +17,7 @@ from rung.report.evidence import Evidence
 from rung.report.gain import Gain, lack
 from rung.report.tables import Table
 from rung.tables.periods import Periods
+from rung.validation.folds import latest
 
 # The chances of a false alarm, in runs that reach the last time and in the others.
 _LATE_ALARMS, _OTHER_ALARMS = 0.03, 0.015
@@ -42,27 +43,18 @@ def spells(evidence: Evidence) -> list[Spell]:
     periods = evidence.periods
     if periods is None:
         return []
-    end, sound = int(periods.edges[-1]), np.ones(len(periods.moment), dtype=bool)
+    end, runs = int(periods.edges[-1]), _failed_runs(evidence, periods)
+    sound = ~np.any([periods.within(*run) for run in runs], axis=0)
     found = []
-    for _ in range(_MOST_SPELLS):
-        if (run := _clearest_run(evidence, periods, sound)) is None:
-            break
-        start, stop = run
-        inside, later = periods.within(start, stop), periods.within(stop, end)
-        if later.any() and sound[later].all() and not _recovered(evidence, inside, later):
-            stop = end
-        sound &= ~periods.within(start, stop)
-        found.append((start, stop))
-    named = []
-    for start, stop in _joined(found):
+    for start, stop in _joined(runs):
         rows = periods.within(start, stop)
         gain = Gain.of(evidence.take(rows))
         # The first refits have few rows to learn from, so that they gain little is no failure.
         learning = start == 0 and evidence.new is None and not gain.worse
         if stop == end or not (gain.better or learning):
             usual = Gain.of(evidence.take(sound))
-            named.append(Spell(periods.name(start, stop), rows, gain, usual, stop == end))
-    return named
+            found.append(Spell(periods.name(start, stop), rows, gain, usual, stop == end))
+    return found
 
 
 def period_table(evidence: Evidence) -> Iterator[Table]:
@@ -88,6 +80,25 @@ def period_table(evidence: Evidence) -> Iterator[Table]:
         "period is judged by itself; the verdict allows for how many there are."
     )
     yield Table("By period", pd.DataFrame(rows), note)
+
+
+def _failed_runs(evidence: Evidence, periods: Periods) -> list[tuple[int, int]]:
+    """They leave some cases out. The latest cases fail too if they alone are clearly worse."""
+    end, sound = int(periods.edges[-1]), np.ones(len(periods.moment), dtype=bool)
+    runs: list[tuple[int, int]] = []
+    while len(runs) < _MOST_SPELLS and (run := _clearest_run(evidence, periods, sound)):
+        start, stop = run
+        earlier, later = periods.within(0, start), periods.within(stop, end)
+        may_last = sound[earlier].any() and later.any() and sound[later].all()
+        if may_last and not _recovered(evidence, periods.within(start, stop), later):
+            stop = end
+        sound &= ~periods.within(start, stop)
+        runs.append((start, stop))
+    last = periods.within(*(span := latest(evidence.cases, periods)))
+    if sound[last].all() and (sound & ~last).any():
+        now, before = (Gain.of(evidence.take(rows)) for rows in (last, sound & ~last))
+        runs += [span] if now.worse and before.better else []
+    return runs
 
 
 def _clearest_run(

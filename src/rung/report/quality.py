@@ -62,7 +62,8 @@ def _of_late(evidence: Evidence) -> str:
     """A sentence on the latest cases, if there are earlier ones."""
     if evidence.periods is None:
         return ""
-    name, rows = latest(evidence.cases, evidence.periods)
+    span = latest(evidence.cases, evidence.periods)
+    name, rows = evidence.periods.name(*span), evidence.periods.within(*span)
     if rows.all():
         return ""
     return f"In the latest period, {name}, its log loss is {Gain.of(evidence.take(rows)).figure}. "

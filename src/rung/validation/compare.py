@@ -119,9 +119,10 @@ def compare(
 
     def scores(cases: Cases) -> dict[str, Any]:
         found: dict[str, Any] = cases.scores(ordered, prices)
-        if folds.periods is not None:
-            found["last_period"], last = latest(cases, folds.periods)
-            late = cases.take(last).scores(False, None)
+        if (periods := folds.periods) is not None:
+            last = latest(cases, periods)
+            late = cases.take(periods.within(*last)).scores(False, None)
+            found["last_period"] = periods.name(*last)
             found |= {f"last_{name}": late[name] for name in ("log_loss", "log_loss_se")}
         return found
 

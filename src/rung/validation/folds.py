@@ -127,14 +127,15 @@ class Folds(NamedTuple):
         )
 
 
-def latest(cases: Cases, periods: Periods) -> tuple[str, np.ndarray]:
-    """The name of the last period and its cases, with earlier periods if it has too few."""
+def latest(cases: Cases, periods: Periods) -> tuple[int, int]:
+    """The span of the last period, with earlier ones if it has too few cases."""
     *starts, end = periods.edges.tolist()
-    for start in reversed(starts):
-        rows = periods.within(start, end)
-        if cases.take(rows).n_effective >= _FEWEST_LATEST:
-            break
-    return periods.name(start, end), rows
+    enough = (
+        start
+        for start in reversed(starts)
+        if cases.take(periods.within(start, end)).n_effective >= _FEWEST_LATEST
+    )
+    return next(enough, 0), end
 
 
 def rows_to_score(
