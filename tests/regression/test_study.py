@@ -112,7 +112,7 @@ def test_with_groups_a_report_takes_its_effects_from_their_intercepts(tmp_path):
     arm = mixed.summary().iloc[0]
     shown = np.log(np.array(row_of(page, "arm")[:3], float))
     np.testing.assert_allclose(shown, arm[["estimate", "low", "high"]].astype(float), atol=0.15)
-    assert page.count("<td>arm</td>") == 3  # The other two are its importance and its summary.
+    assert page.count("<td>arm</td>") == 3  # Also in what drives it, and among the inputs.
     assert "<b>" not in page and "SD of &lt;b&gt;who" in page and "allow for the groups" in page
     rise = rung.contrast(mixed, X, "arm").set_index("quantity")["estimate"]["expected_rank"]
     assert float(re.search(r": (\S+) levels", found[4].answer)[1]) == pytest.approx(rise, abs=0.05)

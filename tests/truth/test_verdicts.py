@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from scipy.special import expit
 import rung
 from benchmarks import verdicts
 from benchmarks.worlds import World
+from rung.core import diagnostics
 from rung.estimators.base import fitted_of
 from rung.explain.importance import importance_table
 from rung.explain.scene import Scene
@@ -189,10 +191,12 @@ def test_a_stack_does_not_hide_an_input_that_one_member_cannot_see():
     assert table["input"][table["clear"]].tolist() == ["a"]
 
 
-def test_a_stack_with_an_unconverged_member_is_not_plainly_converged():
-    x, y = graded_table()
-    short = rung.OrdinalMARS(n_chains=2, n_warmup=30, n_draws=40)
-    model = make("stack", ORDER, models=["linear", "gp", short]).fit(x, y)
+def test_a_stack_with_an_unconverged_member_is_not_plainly_converged(monkeypatch):
+    agreed = diagnostics.Diagnostics(True, "Converged: the chains agree.")
+    lenient = SimpleNamespace(**vars(diagnostics) | {"sampled": lambda *_: agreed})
+    monkeypatch.setattr("rung.models.stack.verdict.diagnostics", lenient)
+    short = rung.OrdinalMARS(n_chains=2, n_warmup=30, n_draws=20)
+    model = make("stack", ORDER, models=["linear", short]).fit(*graded_table())
     card = _convergence(fitted_of(model), None)
     assert (card.answer, card.good) == ("As a whole, but not in every member.", None)
     assert not str(model.diagnostics_).startswith("Converged:")
