@@ -81,7 +81,7 @@ def test_scorers_work_with_rare_levels_and_other_models(name):
 @pytest.mark.parametrize("name", NAMES)
 def test_weights_reach_a_scorer_under_metadata_routing(name):
     weight, train, test = 1 + np.arange(150) % 7, np.arange(100), np.arange(100, 150)
-    model = rung.OrdinalLinear(order=ORDER, costs="squared")
+    model = rung.OrdinalLinear(order=ORDER, costs="squared", weighting="counts")
     scorer = metrics.make_scorer(name)
     given = {"scoring": scorer, "cv": [(train, test)], "params": {"sample_weight": weight}}
     with config_context(enable_metadata_routing=True):

@@ -23,7 +23,7 @@ pytestmark = SHORT_RUNS
 def test_leave_one_out_against_real_refits(name, monkeypatch):
     monkeypatch.setattr(RadialGate, "can_leave_out", lambda *_: True)
     longer = {"n_warmup": 100, "n_draws": 600} if "n_draws" in ESTIMATORS[name][1] else {}
-    model = make(name, ORDER, **longer)
+    model = make(name, ORDER, weighting="counts", **longer)
     weight = np.where(np.arange(len(Y)) % 5, 1, 2)
     loo = rung.leave_one_out(model, NOISY, Y, weight)
     # MARS can fit a row or two so closely that their weights fail, and those are refitted.
@@ -104,7 +104,7 @@ def test_compare_on_a_sorted_file_with_a_rare_level():
 def test_compare_counts_weights_as_rows():
     counts = np.arange(len(Y)) % 3
     rows, options = np.repeat(np.arange(len(Y)), counts), {"order": ORDER, "models": ["hme"]}
-    weighted = rung.compare(X, Y, sample_weight=counts, **options)
+    weighted = rung.compare(X, Y, sample_weight=counts, weighting="counts", **options)
     assert_allclose(
         weighted["log_loss"], rung.compare(X.iloc[rows], Y.iloc[rows], **options)["log_loss"]
     )

@@ -134,8 +134,8 @@ def test_a_file_of_format_7_still_shows_drift():
 
 def test_counts_are_repeats_and_sampling_weights_are_not():
     counts = 1 + 5 * (X["size"] > 0)
-    counted = make("linear", ORDER).fit(X, Y, counts)
-    assert "size" in moved(counted, X).index and moved(counted, X, counts).empty
+    counted = make("linear", ORDER, weighting="counts").fit(X, Y, counts)
+    assert "size" in moved(counted, X, 1).index and moved(counted, X, counts).empty
     survey = make("linear", ORDER).fit(X, Y, counts / 7)
     assert moved(survey, X).empty and moved(survey, X, 1000 * counts).empty
 

@@ -69,7 +69,7 @@ def test_sampled_contributions_are_near_the_exact_ones_and_add_up(model):
 def test_the_kept_background_stands_for_the_weighted_training_rows(tmp_path):
     x, y = graded_table(900)
     weight = 1 + 4 * (x["size"] > 0.5)
-    make("linear", ORDER).fit(x, y, weight).save(tmp_path / "m.rung")
+    make("linear", ORDER, weighting="counts").fit(x, y, weight).save(tmp_path / "m.rung")
     model, rows = rung.load(tmp_path / "m.rung"), x[10:30]
     table, whole = (
         rung.reasons(model, rows),

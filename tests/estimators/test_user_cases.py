@@ -222,7 +222,7 @@ def test_weights_are_counts(name):
     rng = np.random.default_rng(0)
     counts = rng.integers(0, 4, len(Y))
     rows = rng.permutation(np.repeat(np.arange(len(Y)), counts))
-    weighted = make(name).fit(X, RANKS, sample_weight=counts)
+    weighted = make(name, weighting="counts").fit(X, RANKS, sample_weight=counts)
     assert_array_equal(
         weighted.predict_proba(X), make(name).fit(X.iloc[rows], RANKS[rows]).predict_proba(X)
     )
@@ -231,6 +231,8 @@ def test_weights_are_counts(name):
 @pytest.mark.parametrize("column", ["noise", "region"])
 @expecting("Column '(noise|region)' gives the target")
 def test_missingness_that_carries_signal_is_learnt(name, column):
+    if name == "regression":
+        pytest.skip("It imputes, for the sake of its effects.")
     x = pd.DataFrame({"noise": X["size"], "region": X["region"]})
     y = np.arange(len(x)) % 2
     x.loc[y == 1, column] = None

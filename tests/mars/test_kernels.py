@@ -8,8 +8,9 @@ import pytest
 from scipy import special, stats
 
 import rung
+from rung.core import vector_math
 from rung.core.data import merged
-from rung.models.mars import laws, likelihood, vector_math
+from rung.models.mars import laws, likelihood
 from rung.models.mars.chain import Chain
 from rung.models.mars.draws import pool
 from rung.models.mars.guide import RIDGE

@@ -24,7 +24,9 @@ ANCHORS = [(0.0, "a", 0, 1), (1.0, "b", 1, 1)]
 def encoded(rows, weighted):
     frame = pd.DataFrame(rows, columns=["number", "text", "y", "weight"])
     weight = frame["weight"] if weighted else None
-    return encode_training(frame[["number", "text"]], frame["y"], weight, None, True)
+    return encode_training(
+        frame[["number", "text"]], frame["y"], weight, None, True, None, "counts"
+    )
 
 
 @given(ROWS, st.randoms())

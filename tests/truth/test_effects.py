@@ -96,8 +96,8 @@ def test_the_commands_ask_for_weights_that_a_file_lacks(rung_command):
     table.drop(columns="w").to_csv("plain.csv", index=False)
     assert rung_command("fit survey.csv --target y --weight w --model linear").status == 0
     assert "No scores are given" in rung_command("predict survey.rung plain.csv").err
-    assert "--weight 1" in rung_command("report survey.rung plain.csv").err
-    assert rung_command("report survey.rung plain.csv --weight 1").status == 0
+    assert "--weight 1" in rung_command("report survey.rung plain.csv --out a.html").err
+    assert rung_command("report survey.rung plain.csv --out a.html --weight 1").status == 0
 
 
 def frequencies():

@@ -52,7 +52,7 @@ def test_population_weights_are_doubted_and_give_no_column_away():
     weight = np.ceil(2000 * SURVEY)
     with pytest.warns(rung.RungWarning) as caught:
         make("linear", ORDER).fit(X, Y, weight)
-    assert ["population weights" in str(warning.message) for warning in caught] == [True]
+    assert ["taken as sampling weights" in str(warning.message) for warning in caught] == [True]
     for weighting in ("counts", "sampling"):
         make("linear", ORDER, weighting=weighting).fit(X, Y, weight)
     cells = pd.DataFrame({"region": np.repeat(["a", "b"], 3), "grade": ORDER * 2})
@@ -93,7 +93,7 @@ def test_groups_that_are_routed_to_a_splitter_are_no_error():
 def test_the_commands_take_weights_groups_and_an_interval(rung_command):
     person = np.arange(len(Y)) // 3
     X.assign(grade=Y, w=np.ceil(900 * SURVEY), person=person).to_csv("w.csv", index=False)
-    assert "population weights" in rung_command(f"{FIT} --weight w --group person").err
+    assert "not plainly one of frequencies" in rung_command(f"{FIT} --weight w --group person").err
     more = "--weight w --weighting sampling --group person --report r.html --interval 0.8"
     fit = rung_command(f"{FIT} {more}")
     assert "taken as sampling weights: 150 cases" in fit.out and "Warning" not in fit.err
@@ -108,7 +108,7 @@ def test_the_commands_take_weights_groups_and_an_interval(rung_command):
     )
     assert compared.status == 2 and "--weight" in compared.err
     with pytest.warns(rung.RungWarning, match="report was given none"):
-        rung.write_report(rung.load("m.rung"), X, Y, "r.html")
+        rung.write_report(rung.load("m.rung"), X, Y, "r.html", sample_weight=SURVEY)
 
 
 def test_more_rows_of_a_training_group_are_not_new():
@@ -123,7 +123,7 @@ def test_more_rows_of_a_training_group_are_not_new():
 
 def test_counts_do_not_hide_training_rows():
     counts = 1 + np.arange(len(Y)) % 5
-    model = make("linear", ORDER).fit(X[:130], Y[:130], counts[:130])
+    model = make("linear", ORDER, weighting="counts").fit(X[:130], Y[:130], counts[:130])
     assert "the 60 new cases" in evidence(model, X[20:], Y[20:], counts[20:]).source
 
 

@@ -36,13 +36,22 @@ class Density(ABC):
         """About the most by which the Laplace approximation misses a training row's probability.
 
         Skew moves the mean off the mode by half the covariance times the third derivatives, summed
-        along the axes in `root` (Tierney and Kadane, 1986). So does any slope that is left there.
+        along the axes in `root` (Tierney and Kadane, 1986). So does the prior of the gaps, which
+        the search for the mode leaves out.
         """
         step = 0.01
         _, gradient = self(np.vstack([mode, mode + step * root.T, mode - step * root.T]))
-        pull = gradient[0] + np.sum(gradient[1:] - gradient[0], axis=0) / (2 * step**2)
-        shift = root @ (root.T @ pull)
+        skew = np.sum(gradient[1:] - gradient[0], axis=0) / (2 * step**2)
+        shift = root @ (root.T @ (skew + self._gap_prior(mode[None])[1][0]))
         return float(np.abs(self.probabilities(mode + shift) - self.probabilities(mode)).max())
+
+    def _gap_prior(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The log of the prior's factor for the gaps between cut points, and its gradient."""
+        gaps = np.maximum(np.diff(points[:, : self.n_cuts]), 1e-100)
+        power, gradient = gap_power(self.n_cuts + 1), np.zeros(points.shape)
+        gradient[:, 1 : 1 + gaps.shape[1]] += power / gaps
+        gradient[:, : gaps.shape[1]] -= power / gaps
+        return power * np.log(gaps).sum(axis=1), gradient
 
 
 @dataclass(frozen=True)
@@ -62,11 +71,8 @@ class CumulativeDensity(Density):
         n_cuts = self.n_cuts
         gradient = -points * self.precisions
         value = np.sum(gradient * points, axis=1) / 2
-        if power := gap_power(n_cuts + 1):
-            gaps = np.maximum(np.diff(points[:, :n_cuts]), 1e-100)
-            value += power * np.log(gaps).sum(axis=1)
-            gradient[:, 1:n_cuts] += power / gaps
-            gradient[:, : n_cuts - 1] -= power / gaps
+        of_gaps, slope = self._gap_prior(points)
+        value, gradient = value + of_gaps, gradient + slope
         ends = np.pad(points[:, :n_cuts], ((0, 0), (1, 1)), constant_values=(-np.inf, np.inf))
         for part in blocks(len(self.y), len(points), cells=2**14):
             phi, y, weight = self.phi[part], self.y[part], self.weight[part]
