@@ -42,7 +42,7 @@ def test_a_relation_that_turns_round_fools_only_shuffled_folds(tmp_path):
         assert (table["linear"] < 0.9) == (time is None)
     model = make("linear").fit(x, y)
     quality = rung.write_report(model, x, y, tmp_path / "r.html", time=year)[0]
-    assert not quality.good and "500 cases scored by 5 fits" in quality.detail
+    assert not quality.good and "500 cases in 5 periods" in quality.detail
 
 
 def years(dead, seed=0, signal=0.0):

@@ -97,8 +97,10 @@ def _by_refits(fitted: Fitted, refit: Refit, time: Any, reason: str) -> Evidence
     if time is not None:
         folds = forward_folds(refit.rows, time, N_FOLDS)
         n_fits = len(folds.held)
-        fits = f"{n_fits} fits, each" if n_fits > 1 else "a fit"
-        how = f"scored by {fits} to earlier rows alone"
+        # A fit may serve several of the periods that the page shows.
+        steps = "periods" if folds.periods and len(folds.periods.spans) == n_fits else "stages"
+        each = f"{n_fits} {steps}, each" if n_fits > 1 else "one stage,"
+        how = f"in {each} scored by a fit to the earlier rows alone"
     else:
         folds = make_folds(rng, refit.rows, N_FOLDS)
         how = f"{len(folds.held)}-fold cross-validation"
