@@ -155,6 +155,17 @@ def test_rows_with_gaps_are_predicted_from_their_other_inputs(confounded, tmp_pa
     np.testing.assert_allclose(again[-2:], model.predict_proba(rows), rtol=1e-9)
 
 
+@pytest.mark.parametrize("kind", ["skewed", "spline", "three inputs"])
+def test_a_few_condensed_completions_stand_for_them_all(kind):
+    study = effects.confounded(kind, np.random.default_rng(5), 300)
+    fitted = fitted_of(fit(study.formula, study.x, study.y, n_draws=400, thin=8))
+    posterior, x = regression_of(fitted), fitted.encode(study.x)
+    whole, exact = posterior.completed(x), np.zeros((len(x), 4))
+    np.add.at(exact, whole.row, whole.share[:, None] * posterior.proba(whole.x))
+    assert np.abs(posterior.proba(x) - exact).max() < 0.02
+    assert np.abs(posterior.proba(x) - exact).mean() < 0.001
+
+
 def test_the_report_of_a_predictive_model_quotes_a_regression(confounded, tmp_path):
     x, y = confounded
     model = rung.OrdinalLinear().fit(x, y)

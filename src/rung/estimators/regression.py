@@ -63,7 +63,7 @@ class OrdinalRegression(BayesianClassifier):
         Each chain's trajectories that tune the sampler, before draws are kept.
     n_draws : int or "auto", default="auto"
         Each chain's draws. "auto" goes on until every parameter has 800 effective draws, or 300 on
-        a table with gaps or over 20,000 rows, or until a limit of work.
+        a table of over 20,000 rows and 200 on one with gaps, or until a limit of work.
     thin : int or "auto", default="auto"
         One draw in so many gives probabilities. "auto" keeps at most 1,000 in all.
     effort : float, default=1.0

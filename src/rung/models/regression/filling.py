@@ -13,6 +13,9 @@ from rung.models.regression.design import Variable
 # A row with several gaps gets so many completions, each after so many rounds over its gaps.
 _N_COMPLETIONS, _N_ROUNDS = 32, 3
 _NEGLIGIBLE = 1e-4
+# A row's completions are averaged within bands of so many log odds. That moves a probability by
+# about 0.001.
+_BAND = 0.5
 
 
 @dataclass(frozen=True)
@@ -75,6 +78,17 @@ def completed(fillers: Sequence[Filler], x: np.ndarray) -> Completed:
     found = Completed(*map(np.concatenate, zip(*parts, strict=True)))
     order = np.argsort(found.row, kind="stable")
     return Completed(*(each[order] for each in found))
+
+
+def condensed(found: Completed, columns: np.ndarray, score: np.ndarray) -> Completed:
+    """A few rows of `columns` for each row: the means of its completions of like `score`."""
+    order = np.lexsort([score, found.row])
+    row, share = found.row, found.share[order]
+    band = np.round((score[order] - np.bincount(row, found.share * score)[row]) / _BAND)
+    starts = np.flatnonzero(np.diff([row, band], prepend=-1).any(axis=0))
+    total = np.add.reduceat(share, starts)
+    means = np.add.reduceat(share[:, None] * columns[order], starts) / total[:, None]
+    return Completed(means, row[starts], total)
 
 
 def _with_each_value(filler: Filler, x: np.ndarray, rows: np.ndarray) -> Completed:

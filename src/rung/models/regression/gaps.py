@@ -21,7 +21,7 @@ from rung.models.regression.posterior import Terms
 from rung.models.regression.problem import Problem, lies_within
 
 # An input with a smaller share of gaps has its turn less often, but at least once in so many.
-_COMMON, _LONGEST_WAIT = 0.2, 6
+_COMMON, _LONGEST_WAIT = 0.4, 8
 
 
 class Layout(NamedTuple):
@@ -39,7 +39,7 @@ class Layout(NamedTuple):
 
     @classmethod
     def of(cls, terms: Terms) -> "Layout":
-        designs = [terms.effects, terms.nominal, terms.scale, *(g.design for g in terms.groupings)]
+        designs = terms.designs
         variables = list({id(v): v for each in designs for v in each.variables}.values())
         owner = np.repeat(np.arange(-1, len(variables)), [1, *(len(v.fill) for v in variables)])
         places = {id(v): np.flatnonzero(owner == k) for k, v in enumerate(variables)}

@@ -13,8 +13,9 @@ from rung.core.links import Link
 from rung.core.posterior import Drawer, Posterior, portion_of
 from rung.core.soundness import POSITIVE, check_array, check_range, check_rising, require
 from rung.models.regression.design import Design
-from rung.models.regression.filling import Completed, Filler, completed
+from rung.models.regression.filling import Completed, Filler, completed, condensed
 from rung.models.regression.new_groups import averaged_cdf
+from rung.models.regression.priors import TO_LOG_ODDS
 
 _MOST_LOG_SCALE = 30.0
 
@@ -60,10 +61,17 @@ class Terms:
     ties: tuple[Design, ...] = ()
 
     @property
+    def designs(self) -> tuple[Design, ...]:
+        return self.effects, self.nominal, self.scale, *(each.design for each in self.groupings)
+
+    @property
     def sources(self) -> set[int]:
         """The inputs that have an effect of some kind."""
-        designs = (self.effects, self.nominal, self.scale, *(g.design for g in self.groupings))
-        return {source for design in designs for source in design.sources}
+        return {source for design in self.designs for source in design.sources}
+
+    def columns(self, x: np.ndarray) -> np.ndarray:
+        """(row, column), of all the `designs` side by side."""
+        return np.hstack([design(x) for design in self.designs])
 
 
 @dataclass(frozen=True)
@@ -149,16 +157,22 @@ class RegressionPosterior(Posterior):
 
     def _parts(self, x: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
         """Some rows, and a part of their `_below`. The parts of a row add up to all of it."""
+        terms = self.terms
         if not self.fillers:
-            yield from ((part, self._below(x[part])) for part in self._blocks(len(x)))
+            for part in self._blocks(len(x)):
+                yield part, self._below(x[part], terms.columns(x[part]))
             return
-        for given in blocks(len(x), x.shape[1], cells=2**16):
-            filled = self.completed(x[given])
-            for part in self._blocks(len(filled.x)):
-                row = given.start + filled.row[part]
+        effects, nominal, scale = self.split(self._kept[1].mean(axis=0))
+        slopes = np.concatenate([effects, -nominal.mean(axis=0), scale]) * TO_LOG_ODDS[self.link]
+        for given in blocks(len(x), x.shape[1] + len(slopes), cells=2**16):
+            whole = self.completed(x[given])
+            columns = terms.columns(whole.x)
+            few = condensed(whole, columns, columns[:, : len(slopes)] @ slopes)
+            for part in self._blocks(len(few.x)):
+                row = given.start + few.row[part]
                 rows = slice(row[0], row[-1] + 1)
-                shares = (row == np.arange(rows.start, rows.stop)[:, None]) * filled.share[part]
-                yield rows, shares @ self._below(filled.x[part])
+                shares = (row == np.arange(rows.start, rows.stop)[:, None]) * few.share[part]
+                yield rows, shares @ self._below(x[row], few.x[part])
 
     def _blocks(self, n_rows: int) -> list[slice]:
         return list(blocks(n_rows, prod(self.shape) * self.cuts.shape[2], cells=2**17))
@@ -176,14 +190,18 @@ class RegressionPosterior(Posterior):
         arrays = (self.cuts, self.slopes, *(group.root for group in self.groups))
         return [each[:, self.kept].reshape(prod(self.shape), *each.shape[2:]) for each in arrays]
 
-    def _below(self, x: np.ndarray) -> np.ndarray:
-        """(cut, row, draw): cumulative probabilities."""
+    def _below(self, x: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """(cut, row, draw): cumulative probabilities. `x` gives only the groups."""
         terms, (cuts, slopes, *roots) = self.terms, self._kept
         effects, nominal, scale = self.split(slopes)
-        score = terms.effects(x) @ effects.T
+        ends = np.cumsum([len(each) for each in terms.designs])[:-1]
+        of_effects, of_nominal, of_scale, *of_groups = np.split(columns, ends, axis=1)
+        score = of_effects @ effects.T
         variance = np.zeros(score.shape)
-        for grouping, drawn, root in zip(terms.groupings, self.groups, roots, strict=True):
-            group, loadings = grouping.find(x), grouping.design(x)
+        for grouping, drawn, root, loadings in zip(
+            terms.groupings, self.groups, roots, of_groups, strict=True
+        ):
+            group = grouping.find(x)
             known = group >= 0
             for k in range(len(grouping.design)):
                 score[known] += loadings[known, k, None] * drawn.effects[:, k, group[known]].T
@@ -191,10 +209,10 @@ class RegressionPosterior(Posterior):
         z = cuts.T[:, None] - score
         if len(terms.nominal):
             # Training rows keep the cut points in order, but a row unlike them all may not.
-            z = np.sort(z + terms.nominal(x) @ nominal.transpose(1, 2, 0), axis=0)
+            z = np.sort(z + of_nominal @ nominal.transpose(1, 2, 0), axis=0)
         sd = np.sqrt(variance)
         if len(terms.scale):
-            noise = np.exp(np.clip(terms.scale(x) @ scale.T, -_MOST_LOG_SCALE, _MOST_LOG_SCALE))
+            noise = np.exp(np.clip(of_scale @ scale.T, -_MOST_LOG_SCALE, _MOST_LOG_SCALE))
             z, sd = z / noise, sd / noise
         new = variance.any(axis=1)
         z[:, new] = averaged_cdf(self.link, z[:, new], sd[new]) if new.any() else 0

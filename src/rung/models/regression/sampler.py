@@ -18,8 +18,8 @@ from rung.runtime import parallel, progress
 from rung.runtime.chains import RunSettings
 
 # Effective draws that are sought for every shared parameter. Of a table with more than
-# _MANY_ROWS, or with gaps, each draw is dear, and the second number is enough.
-_WANTED_ESS, _WANTED_OF_MANY = 800, 300
+# _MANY_ROWS each draw is dear, and with gaps it is dearer still.
+_WANTED_ESS, _WANTED_OF_MANY, _WANTED_WITH_GAPS = 800, 300, 200
 _MANY_ROWS = 20_000
 _MOST_DRAWS = 8000
 _FREE_WORK, _MOST_FREE = 2e7, 6000
@@ -148,9 +148,10 @@ def sample(
     many = len(problem.weight) > _MANY_ROWS
     n_warmup = (40 if many else 100) if run.n_warmup is None else run.n_warmup
     team = _warmed_up(_started(rng, problem, link, run), n_warmup)
+    sought = _WANTED_OF_MANY if many else _WANTED_ESS
     if completion is not None:
-        team, many = _imputing(team, completion), True
-    wanted = max((_WANTED_OF_MANY if many else _WANTED_ESS) * run.effort, 200)
+        team, sought = _imputing(team, completion), _WANTED_WITH_GAPS
+    wanted = max(sought * run.effort, 200)
     # Where draws cost next to nothing, more are taken than are needed.
     free = min(_FREE_WORK / team.work_a_draw, _MOST_FREE) * min(run.effort, 1)
     at_first = max(min((2 if many else 2.5) * wanted, _MOST_FREE), free)
