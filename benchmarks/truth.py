@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 
 import rung
-from benchmarks import claims
+from benchmarks import claims, verdicts
 from benchmarks.runner import KEY, Job, Result
 from benchmarks.setup import Setup, show
 from benchmarks.worlds import WORLDS, World
 
 N_TRIALS, N_QUICK_TRIALS = 200, 20
-LEVELS_FOR_MARS = ["2", "20", "100"]
+_LEVELS = ["2", "20", "100"]
 _MODELS = {
     "linear": (rung.OrdinalLinear, {}),
     "hme": (rung.OrdinalHME, {}),
@@ -49,8 +49,8 @@ def truth(setup: Setup) -> None:
     ]
     _show_shares("Other models", pd.concat(others), by=("model", "set"))
     levels = [
-        trials(["2", "20", "100"], ["many_levels linear", "many_levels gp"]),
-        trials(LEVELS_FOR_MARS, ["many_levels mars"], share=0.1),
+        trials(_LEVELS, ["many_levels linear", "many_levels gp"]),
+        trials(_LEVELS, ["many_levels mars"], share=0.1),
     ]
     _show_shares("A slope, by the number of levels", pd.concat(levels), by=("model", "set"))
     kinds = [f"left_out_bias {name}" for name in ("linear", "hme", "hme-rbf", "gp")]
@@ -59,6 +59,7 @@ def truth(setup: Setup) -> None:
     show("Left-out log loss on noise, less the true one", figures.sort_index())
     losses = trials(["600", "5000"], ["many_categories linear", "many_categories hme"], share=0.05)
     show("Many categories", losses.groupby(["model", "set"])[["pooled", "target encoding"]].mean())
+    verdicts.verdicts(setup)
 
 
 def work(data: Path, job: Job) -> Result:

@@ -60,6 +60,17 @@ def test_useless_inputs_do_not_shrink_an_odds_ratio(kind, sampled, tmp_path):
     assert (useless["coefficient"] / useless["sd"]).std() == pytest.approx(1, abs=0.3)
 
 
+def test_a_linear_models_report_quotes_an_unshrunk_contrast(tmp_path):
+    rng = np.random.default_rng(0)
+    x = pd.DataFrame(rng.normal(size=(300, 20))).add_prefix("u").assign(arm=np.arange(300) % 2)
+    y = np.digitize(x["arm"] + rng.logistic(size=300), [0, 1])
+    model, raw = rung.OrdinalLinear().fit(x, y), y[1::2].mean() - y[::2].mean()
+    assert rise(rung.contrast(model, x, "arm"))["estimate"] < 0.7 * raw
+    found = rung.write_report(model, x, y, tmp_path / "page.html", contrast="arm")
+    (answer,) = (each.answer for each in found if each.question == "What is the effect of arm?")
+    assert float(answer.split()[3]) == pytest.approx(raw, rel=0.15)
+
+
 def minority_responds():
     """A tenth of the population is half of the sample. The mean rise in rank is 0.09."""
     rng = np.random.default_rng(0)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from rung.core.data import Data
+from rung.core.parts import Pair
 from rung.errors import RungError, warn
 from rung.estimators.base import member_of, monotone_of
 from rung.estimators.pipelines import Subject
@@ -27,7 +28,7 @@ from rung.tables.training import GivenRows
 
 # Papers quote this width, whatever that of a report's other intervals.
 INTERVAL = 0.95
-_GROUPS, _GAPS = "the groups", "the missing values"
+_GROUPS, _GAPS, _LARGE = "the groups", "the missing values", "large effects"
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,8 @@ def effects_of(
         )
         name = scene.fitted.schema.names[scene.position(column)]
     study, need = None, _need_of_a_regression(subject.fitted, given.data)
+    if contrast is not None and subject.steps is None and not need:
+        need = _LARGE * _is_shrunk_regression(subject.fitted)
     try:
         study = _study_of(subject, given, groups, need)
     except RungError as error:
@@ -108,6 +111,15 @@ def _need_of_a_regression(fitted: Fitted, rows: Data) -> str:
         else []
     )
     return " and ".join([_GROUPS] * grouped + [_GAPS] * bool(gaps))
+
+
+def _is_shrunk_regression(fitted: Fitted) -> bool:
+    """Whether it is a cumulative linear model, or one of two labels, whose prior was learnt."""
+    pair = None if fitted.labels.ordered else Pair(1, 0)
+    if pair and len(fitted.labels.values) > 2:
+        return False
+    coefficients = fitted.posterior.describe_coefficients(pair)
+    return coefficients is not None and coefficients.unshrunk
 
 
 def _study_of(subject: Subject, given: GivenRows, groups: Any, need: str) -> Study | None:

@@ -61,10 +61,12 @@ def period_table(evidence: Evidence) -> Iterator[Table]:
     """Nothing unless the cases have times."""
     if (periods := evidence.periods) is None:
         return
-    rows = []
+    rows, failed = [], spells(evidence)
     for span in periods.spans:
-        part = evidence.take(periods.within(*span))
-        gain, judged = Gain.of(part), not lack(part.cases)
+        part = evidence.take(inside := periods.within(*span))
+        gain = Gain.of(part)
+        in_spell = any(spell.rows[inside].all() for spell in failed)
+        judged = not lack(part.cases) or (in_spell and gain.worse)
         rows.append(
             {
                 "Period": periods.name(*span),

@@ -17,6 +17,7 @@ from rung.tables.text import as_text
 
 _MOST_ROWS = 200
 _MOST_IN_FOREST = 25
+_INCLUDES = " †"
 
 
 class Section(NamedTuple):
@@ -65,8 +66,9 @@ def _effects(found: list[Parameter], included: dict[str, str]) -> pd.DataFrame:
     for each in found:
         if each.kind in ("effect", "nominal"):
             step, words = _step(each)
-            others = included.get(each.term.partition(" @ ")[0])
-            names.append(each.term + words + f", together with {others}" * bool(others))
+            names.append(
+                each.term + words + _INCLUDES * (each.term.partition(" @ ")[0] in included)
+            )
             draws.append(each.draws.ravel() * (step if each.kind == "effect" else -step))
     if not names:
         return pd.DataFrame()
@@ -122,6 +124,11 @@ def _effect_table(effects: pd.DataFrame, on_odds: bool) -> Iterator[Table]:
         note += (
             " A term with @ is nominal: its effect is on being above that cut point. summary() "
             "gives it with the opposite sign, as R does."
+        )
+    if effects["term"].str.endswith(_INCLUDES).any():
+        note += (
+            f" A term with{_INCLUDES} cannot be told from others that repeat it and were left out, "
+            "so its figure is not its own effect."
         )
     if len(effects) > len(rows):
         note += f" These are the first {len(rows)} of {len(effects):,}."
