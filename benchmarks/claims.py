@@ -108,7 +108,8 @@ def useless_categories(model: Classifier, world: World, rng: np.random.Generator
 def odds_ratios(world: World, rng: np.random.Generator) -> Figures:
     """How often the 90% interval holds the true odds ratio of an input that matters."""
     study, figures = world.study(rng), {}
-    useless = pd.DataFrame(rng.normal(size=(len(study.y), 15))).add_prefix("useless ")
+    alike = pd.factorize(study.x["a"])[0]  # In a table of counts, rows share their inputs.
+    useless = pd.DataFrame(rng.normal(size=(len(alike), 15))[alike]).add_prefix("useless ")
     for name, x in (("as given", study.x), ("15 more inputs", study.x.join(useless))):
         model = rung.OrdinalLinear().fit(x, study.y, study.weight)
         table = model.odds_ratios().set_index("input")[: len(SLOPES)]
