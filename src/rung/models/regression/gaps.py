@@ -3,6 +3,7 @@
 The table here is (column, row), and holds the raw columns of all a regression's variables.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -130,7 +131,8 @@ class Gaps:
         self.own = layout.columns_of(source)
         self.reach = self._reach(problem, layout, columns_at(variables, self.support.values).T)
         self.means = None if self.grouping is None else _averaging(self.unit, problem.weight)
-        self.neighbours = self._neighbours(problem)
+        traits = self.support.traits - self.support.traits[place].mean(axis=0)
+        self.near = [(group, trait) for group in self._coarser(problem) for trait in traits.T]
 
     def _reach(self, problem: Problem, layout: Layout, at_values: np.ndarray) -> Reach:
         rows = np.flatnonzero(~self.known[self.unit])
@@ -155,33 +157,40 @@ class Gaps:
         )
         return Reach(*map(np.ascontiguousarray, arrays))
 
-    def _neighbours(self, problem: Problem) -> np.ndarray:
-        """(predictor, unit): in each coarser grouping, the mean traits of the other known units."""
-        traits, found = self.support.traits[self.place] * self.known[:, None], []
-        traits -= np.outer(self.known, traits[self.known].mean(axis=0))
+    def _coarser(self, problem: Problem) -> Iterator[np.ndarray]:
+        """Each unit's group, in each grouping whose groups hold several units."""
         for group in _groups(problem):
             if lies_within(self.unit, group) and not lies_within(group, self.unit):
-                own = np.zeros(len(traits), int)
+                own = np.zeros(len(self.known), int)
                 own[self.unit] = group
-                others = np.bincount(own, self.known)[own] - self.known
-                found += [(np.bincount(own, each)[own] - each) / (others + 1) for each in traits.T]
-        return np.reshape(found, (len(found), len(traits)))
+                yield own
+
+    def _neighbours(self, place: np.ndarray, counted: np.ndarray | bool = True) -> np.ndarray:
+        """(predictor, unit): for each of `near`, a trait's mean over the group's other units."""
+        found = np.empty((len(self.near), len(place)))
+        for out, (group, trait) in zip(found, self.near, strict=True):
+            own = trait[place] * counted
+            out[:] = np.bincount(group, own)[group] - own
+            out /= np.bincount(group)[group]
+        return found
 
     def by_unit(self, of_rows: np.ndarray) -> np.ndarray:
         return of_rows if self.means is None else np.asarray((self.means @ of_rows.T).T)
 
     def choose_predictors(self, others: Predictors, table: np.ndarray) -> None:
         others = others.take(~np.isin(others.columns, self.own))
-        candidates = np.vstack([self.by_unit(others(table)), self.neighbours])
+        candidates = np.vstack(
+            [self.by_unit(others(table)), self._neighbours(self.place, self.known)]
+        )
         chosen = most_telling(
             self.support.traits, self.place[self.known], candidates[:, self.known]
         )
         is_column = chosen < len(others.columns)
         self.predictors = others.take(chosen[is_column])
-        self.neighbours = self.neighbours[chosen[~is_column] - len(others.columns)]
+        self.near = [self.near[k] for k in chosen[~is_column] - len(others.columns)]
 
     def cases(self, table: np.ndarray, place: np.ndarray) -> Cases:
-        parts = [self.by_unit(self.predictors(table)), self.neighbours]
+        parts = [self.by_unit(self.predictors(table)), self._neighbours(place)]
         return Cases(
             np.ascontiguousarray(np.concatenate(parts, dtype=np.float32)), place, self.weight
         )

@@ -89,7 +89,9 @@ class Completion:
         others, starts = standardised(table), []
         for gaps in inputs:
             gaps.choose_predictors(others, table)
-            cases, reach = gaps.cases(table, gaps.place.copy()), gaps.reach
+            place = gaps.place.copy()
+            place[gaps.missing] = rng.choice(place[gaps.known], len(gaps.missing))
+            cases, reach = gaps.cases(table, place), gaps.reach
             point = gaps.model.mode(Cases(*(each[..., gaps.known] for each in cases)))
             p = softmax(gaps.model.scores(point, cases.predictors[:, gaps.missing]), axis=0)
             drawn = np.sum(np.cumsum(p, axis=0)[:-1] < rng.random(len(gaps.missing)), axis=0)
