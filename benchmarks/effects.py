@@ -35,6 +35,14 @@ def levels(n_levels: int, rng: np.random.Generator) -> Study:
     return Study("arm + x", x, y, {"arm": 0.7, "x": 1.0})
 
 
+def rare(slope: float, rng: np.random.Generator) -> Study:
+    """400 rows with about 20 events, which `x` drives."""
+    x = pd.DataFrame({"arm": np.arange(40_000) % 2, "x": rng.normal(size=40_000)})
+    score = 0.7 * x["arm"] + slope * x["x"] + rng.logistic(size=40_000)
+    y = 1 * (score > score.quantile(0.95)).to_numpy()
+    return Study("arm + x", x[:400], y[:400], {"arm": 0.7, "x": slope})
+
+
 def _gaps(rng: np.random.Generator, arm: np.ndarray, y: np.ndarray) -> np.ndarray:
     """About 40%, and commoner in one arm and at high outcomes."""
     return rng.random(len(y)) < expit(-0.5 + (arm - arm.mean()) + 0.7 * (y - y.mean()) / y.std())
@@ -99,6 +107,7 @@ def surveyed(gaps: bool, rng: np.random.Generator) -> Study:
 _KINDS = ("normal", "skewed", "category", "spline", "interaction", "three inputs")
 STUDIES: dict[str, Callable[[np.random.Generator], Study]] = {
     **{f"{n} levels": partial(levels, n) for n in (2, 5, 20, 100)},
+    **{f"20 events, a slope of {slope}": partial(rare, slope) for slope in (1, 3.5)},
     **{f"gaps: {kind}": partial(confounded, kind) for kind in _KINDS},
     "gaps: a patient's input": partial(of_groups, True),
     "gaps: a visit's input": partial(of_groups, False),

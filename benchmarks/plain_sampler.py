@@ -7,13 +7,14 @@ none of the first one's coordinates, gradients or kernels.
 from itertools import combinations
 
 import numpy as np
-from scipy.special import expit, ndtr
+from scipy.optimize import brentq
+from scipy.special import expit, logit, ndtr
 
 from rung.models.regression import priors
 from rung.models.regression.problem import Rows
 
 _CDF = {"logit": expit, "probit": ndtr, "cloglog": lambda z: -np.expm1(-np.exp(np.minimum(z, 50)))}
-_SD = {"logit": np.pi / 3**0.5, "probit": 1.0, "cloglog": np.pi / 6**0.5}
+_VARIANCE = {"logit": np.pi**2 / 3, "probit": 1.0, "cloglog": np.pi**2 / 6}
 
 
 class PlainSampler:
@@ -23,7 +24,13 @@ class PlainSampler:
 
     def __init__(self, rows: Rows, link: str, rng: np.random.Generator, n_chains: int) -> None:
         self.rows, self.cdf, self.rng, self.n_cuts = rows, _CDF[link], rng, int(rows.y.max())
-        self.to_log_odds = _SD["logit"] / _SD[link]
+        below = [np.average(rows.y <= r, weights=rows.weight) for r in range(self.n_cuts)]
+        middle = brentq(lambda z: self.cdf(z) - min(below, key=lambda p: abs(p - 0.5)), -40, 40)
+        self.to_log_odds = (logit(self.cdf(middle + 1e-5)) - logit(self.cdf(middle))) / 1e-5
+        self.numeric = rows.effects * [
+            len(set(each)) > priors.FEW_VALUES for each in rows.effects.T
+        ]
+        self.noise_variance = _VARIANCE[link]
         widths = [block.loadings.shape[1] for block in rows.blocks]
         sizes = [self.n_cuts, rows.effects.shape[1], self.n_cuts * rows.nominal.shape[1]]
         sizes += [rows.scale.shape[1], *(n for d in widths for n in (d, d * (d - 1) // 2))]
@@ -84,10 +91,13 @@ class PlainSampler:
         normal_priors = [(scale, priors.SCALE_SD)]
         normal_priors += [(effects, priors.EFFECT_SD), (nominal, priors.EFFECT_SD)]
         prior = -sum(np.sum((values / sd) ** 2, axis=1) for values, sd in normal_priors) / 2
-        below = expit(cuts * self.to_log_odds)
+        added = np.average((effects @ self.numeric.T) ** 2, axis=1, weights=rows.weight)
+        added += sum(np.sum(sd**2, axis=1) for sd in spreads[::2])
+        unit = self.to_log_odds / np.sqrt(1 + added[:, None] / self.noise_variance)
+        below = expit(cuts * unit)
         shares = np.maximum(np.diff(below, prepend=0, append=1), 1e-300)
         prior += (priors.PRIOR_CASES / (self.n_cuts + 1) - 1) * np.log(shares).sum(axis=1)
-        prior += np.log(np.maximum(below * (1 - below), 1e-300)).sum(axis=1)
+        prior += np.log(np.maximum(unit * below * (1 - below), 1e-300)).sum(axis=1)
         score, valid = effects @ rows.effects.T, (np.diff(cuts) > 0).all(axis=1)
         for block, sd, pairs, z in zip(
             rows.blocks, spreads[::2], spreads[1::2], normals, strict=True

@@ -10,7 +10,9 @@ import pytest
 
 import rung
 from rung import modelfile
+from rung.estimators.summaries import regression_of
 from rung.explain.structure import term_table, tree_table
+from rung.report import methods
 from tests.modelfile.edits import HEADER, edits_of, members_of, rewritten
 from tests.support import expecting
 
@@ -129,3 +131,10 @@ def test_a_refusal_says_what_is_wrong(name, edit, reason, tmp_path):
     path = FIXTURES / "format-1" / f"{name}.rung"
     with pytest.raises(rung.RungError, match=f"is damaged: .*{reason}.*Copy it again"):
         rung.load(rewritten(path, dict(edits_of(path))[edit], tmp_path / "edited.rung"))
+
+
+@pytest.mark.parametrize(("version", "prior"), [(7, "normal priors"), (8, "Dirichlet")])
+def test_the_methods_name_the_prior_that_the_saved_regression_had(version, prior, tmp_path):
+    rung.load(FIXTURES / f"format-{version}" / "regression.rung").save(tmp_path / "again.rung")
+    sentences = methods.priors(regression_of(modelfile.read(tmp_path / "again.rung").fitted))
+    assert prior in next(each for each in sentences if each.startswith("Cut points"))

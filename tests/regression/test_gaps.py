@@ -51,7 +51,9 @@ def exact_and_sampled(of_groups):
     cut, effect, sd = (each.reshape(-1, 1, 1) for each in np.meshgrid(*axes, indexing="ij"))
     nodes, masses = hermegauss(21)
     p = expit(effect * standard[:, None] + sd * nodes - cut)
-    mass = stats.logistic.pdf(cut) ** (priors.PRIOR_CASES / 2) * np.exp(-sd / priors.GROUP_SD_MEAN)
+    unit = (1 + 3 * sd**2 / np.pi**2) ** -0.5
+    mass = unit * stats.logistic.pdf(unit * cut) ** (priors.PRIOR_CASES / 2)
+    mass = mass * np.exp(-sd / priors.GROUP_SD_MEAN)
     mass, lacking = (mass * stats.norm.pdf(effect, 0, priors.EFFECT_SD)).ravel(), []
     for _, rows in x.groupby("unit"):
         n_high, value = y[rows.index].sum(), rows["x"].iloc[0]

@@ -40,6 +40,11 @@ def draws_of(rows, rng, **settings):
     return np.concatenate(cuts), np.concatenate(slopes), roots, [g.effects for g in groups]
 
 
+def widened(added):
+    """By how much the logistic noise's SD grows, when so much variance is added."""
+    return np.sqrt(1 + 3 * added / np.pi**2)
+
+
 def moments(draws):
     return np.column_stack([draws, draws**2])
 
@@ -69,7 +74,9 @@ def test_without_the_likelihood_it_returns_the_prior():
     sd = np.linalg.norm(roots[2], axis=2)
     correlations = roots[2] @ roots[2].transpose(0, 2, 1) / sd[:, None] / sd[:, :, None]
     own = np.linalg.solve(roots[2], effects[2])[:, :, 0]
-    found = [cuts, slopes, sd, correlations[:, [0, 0, 1], [1, 2, 2]], own]
+    added = np.average((slopes[:, :2] @ rows.effects.T) ** 2, axis=1, weights=rows.weight)
+    added += sum(np.sum(root**2, axis=(1, 2)) for root in roots)
+    found = [cuts / widened(added[:, None]), slopes, sd, correlations[:, [0, 0, 1], [1, 2, 2]], own]
     found.append(effects[3][:, 0, :1] / roots[3][:, 0])
     shape = priors.LKJ_SHAPE + 0.5  # Each correlation of three components has this beta.
     direct = [
@@ -98,7 +105,7 @@ def exact_moments():
     nodes, masses = hermegauss(31)
     axes = np.linspace(-14, 14, 57), np.linspace(-6, 12, 37), (np.arange(50) + 0.5) / 5
     cut, effect, sd = (each[..., None] for each in np.meshgrid(*axes, indexing="ij"))
-    mass = SHARE.pdf(expit(cut)) * stats.logistic.pdf(cut)
+    mass = SHARE.pdf(expit(cut / widened(sd**2))) * stats.logistic.pdf(cut, scale=widened(sd**2))
     mass = mass * stats.norm.pdf(effect, 0, priors.EFFECT_SD)
     mass = (mass * stats.expon.pdf(sd, scale=priors.GROUP_SD_MEAN))[..., 0]
     for group in range(3):
@@ -135,7 +142,7 @@ def test_the_truth_has_a_uniform_rank_among_the_draws():
     while len(ranks) < 200:
         cut, effect = logit(SHARE.rvs(random_state=rng)), rng.normal(0, priors.EFFECT_SD)
         sd = rng.exponential(priors.GROUP_SD_MEAN)
-        own = sd * rng.normal(size=3)
+        cut, own = cut * widened(sd**2), sd * rng.normal(size=3)
         y = 1 * (effect * given.effects[:, 0] + np.repeat(own, 3) + rng.logistic(size=9) > cut)
         if 0 < y.sum() < 9:
             cuts, slopes, (root,), (b,) = draws_of(tiny_rows(y), rng, n_draws=400, n_chains=1)

@@ -41,9 +41,25 @@ def test_many_levels_do_not_inflate_an_effect(model):
     assert np.std(log_odds) / np.std(study.x @ peak.params[:2]) == pytest.approx(1, abs=0.11)
 
 
-def test_a_few_events_against_none_are_no_finding():
-    assert not effects.excludes_zero((0, 3)) and not effects.excludes_zero((1, 5))
-    assert effects.excludes_zero((0, 6))
+@pytest.mark.parametrize("link", ["logit", "probit", "cloglog"])
+def test_a_few_events_against_none_are_no_finding(link):
+    assert not effects.excludes_zero((0, 3), link) and not effects.excludes_zero((1, 5), link)
+    assert effects.excludes_zero((0, 6), link)
+
+
+@pytest.mark.parametrize(("link", "noise"), [("logit", "logistic"), ("probit", "normal")])
+def test_a_rare_label_does_not_shrink_a_strong_effect(link, noise):
+    """A prior on the label's share at the input's mean would take a sixth off."""
+    from statsmodels.discrete.discrete_model import Logit, Probit
+
+    rng = np.random.default_rng(0)
+    x = pd.DataFrame({"x": rng.normal(size=400)})
+    errors = getattr(rng, noise)(size=400)
+    score = 2 * errors.std() * x["x"] + errors
+    y = 1 * (score > score.quantile(0.95))
+    peak = {"logit": Logit, "probit": Probit}[link](y, x.assign(one=1)).fit(disp=False).params["x"]
+    found = regression("x", link=link, prior_scale=10).fit(x, y).summary()["estimate"][0]
+    assert found / peak == pytest.approx(1, abs=0.08)
 
 
 @pytest.mark.parametrize("kind", [rung.OrdinalLinear, rung.LinearClassifier])

@@ -40,6 +40,12 @@ class Link(ABC):
         They are on the side where they are small, so that their difference never rounds to 0.
         """
 
+    def log_odds_slope(self, p: float) -> float:
+        """How fast the log odds of F(z) rise with z, where F(z) is `p`."""
+        if self.on_log_odds:
+            return 1.0
+        return float(np.exp(self.log_density(self.quantile(np.array(p)))[0]) / (p * (1 - p)))
+
     def mean_cdf(self, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
         """The mean of F(z) for a normal z, by Gauss-Hermite quadrature."""
         spread = np.sqrt(variance)

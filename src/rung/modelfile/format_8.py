@@ -1,5 +1,5 @@
-"""Format 8: more of the profile for drift, a regression's fillers and ties, and a linear model's
-unshrunk coefficients.
+"""Format 8: more of the profile for drift, a regression's fillers, ties and prior of cut points,
+and a linear model's unshrunk coefficients.
 
 Format 1's rules hold.
 """
@@ -8,7 +8,7 @@ import numpy as np
 
 from rung.modelfile import format_2, format_4, format_6
 from rung.modelfile import format_7 as earlier
-from rung.modelfile.codecs import COUNT, Array, Maybe, OneOf, Record, TupleOf
+from rung.modelfile.codecs import COUNT, NUMBER, Array, Maybe, OneOf, Record, TupleOf
 from rung.modelfile.format_1 import MATRIX, VECTOR
 from rung.models.linear.unshrunk import Unshrunk
 from rung.models.regression.filling import Filler
@@ -27,7 +27,7 @@ _FILLER = Record("Filler", Filler, {
 })
 REGRESSION = format_4.REGRESSION.with_fields({
     "terms": format_4.TERMS.with_fields({"ties": TupleOf(format_4.DESIGN)}),
-    "fillers": TupleOf(_FILLER),
+    "fillers": TupleOf(_FILLER), "prior_cases": Maybe(NUMBER),
 })
 _UNSHRUNK = Maybe(Record("Unshrunk", Unshrunk, {
     "mean": MATRIX, "covariance": Array(np.float64, 3),

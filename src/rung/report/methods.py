@@ -3,7 +3,7 @@
 from rung.estimators.summaries import regression_of
 from rung.explain.study import Study
 from rung.models.regression.posterior import RegressionPosterior
-from rung.models.regression.priors import GROUP_SD_MEAN, LKJ_SHAPE, PRIOR_CASES, SCALE_SD
+from rung.models.regression.priors import GROUP_SD_MEAN, LKJ_SHAPE, SCALE_SD
 from rung.tables.text import as_text
 from rung.version import __version__
 
@@ -15,14 +15,24 @@ _MODELS = {
 _MOST_NAMED = 30
 
 
+def _cut_prior(posterior: RegressionPosterior) -> str:
+    if posterior.prior_cases is None:
+        return "Cut points had ordered normal priors with mean 0 and SD 10, at the inputs' means."
+    noise = ", for logistic noise scaled to the link at the middle cut point"
+    return (
+        "Cut points had the prior under which the levels' probabilities are Dirichlet, with "
+        f"concentration {posterior.prior_cases:g}/{posterior.seen.sum()} for each"
+        f"{noise * (not posterior.link.on_log_odds)}. The noise was widened by the variance "
+        "that numeric inputs and any groups explain, and other inputs were at their means."
+    )
+
+
 def priors(posterior: RegressionPosterior) -> list[str]:
     terms, sd = posterior.terms, posterior.prior_scale
     found = [
         f"Effects had normal priors with mean 0, and SD {sd:g} for one standard deviation of a "
         f"number or {2 * sd:g} for a change of category.",
-        f"Cut points had the prior under which the levels' probabilities at the inputs' means are "
-        f"Dirichlet, with concentration {PRIOR_CASES:g}/{posterior.seen.sum()} for each"
-        f"{'' if posterior.link.on_log_odds else ', for logistic noise of the same SD'}.",
+        _cut_prior(posterior),
     ]
     if len(terms.nominal):
         found.append(
@@ -73,7 +83,7 @@ def paragraph(study: Study, contrast: str | None) -> str:
         sentences.append(_imputation(study))
     designs = (terms.effects, terms.nominal, terms.scale)
     if any("[(missing)]" in name for design in designs for name in design.names):
-        sentences.append("An input that could not be imputed had an indicator of being missing.")
+        sentences.append("An input that was not imputed had an indicator of being missing.")
     scale = ", with odds ratios as their exponentials" * posterior.link.on_log_odds
     sentences.append(f"We report posterior means and central 95% credible intervals{scale}.")
     if contrast is not None:

@@ -5,7 +5,7 @@ import numpy as np
 from rung.models.regression.groups import pull_back, set_effects
 from rung.models.regression.priors import PRIOR_CASES
 from rung.models.regression.problem import Problem, Work
-from rung.models.regression.rows import add_rows
+from rung.models.regression.rows import add_rows, dot
 from rung.runtime.compiled import compiled, inner
 
 
@@ -17,7 +17,8 @@ def log_density(problem: Problem, work: Work, position: np.ndarray, full: bool) 
     work.effect_gradient[:] = 0.0
     work.innovation_gradient[:] = 0.0
     work.offset_gradient[:] = 0.0
-    total = _set_cuts(problem, work, position) + _keep_order(problem, work, position)
+    _set_cuts(problem, work, position)
+    total = _keep_order(problem, work, position)
     if not total > -np.inf:
         return -np.inf
     for k in range(len(work.cuts), len(problem.precision)):
@@ -26,34 +27,62 @@ def log_density(problem: Problem, work: Work, position: np.ndarray, full: bool) 
     total += set_effects(problem, work, position, full)
     total += add_rows(problem, work, position, full)
     pull_back(problem, work, position)
+    total += _cut_prior(problem, work, position)
     _through_cuts(problem, work, position)
     return total if np.isfinite(total) and np.isfinite(work.gradient[problem.anchor]) else -np.inf
 
 
 @inner
-def _set_cuts(problem: Problem, work: Work, position: np.ndarray) -> float:
-    """Gives their log prior, with its Jacobian.
-
-    Let the shares that they cut from a logistic distribution be Dirichlet, with concentration a.
-    Their density is then the logistic density at each to the power a, times 1 - exp(-gap) for each
-    gap to the power a - 1.
-    """
-    cuts, anchor, total = work.cuts, problem.anchor, 0.0
+def _set_cuts(problem: Problem, work: Work, position: np.ndarray) -> None:
+    cuts, anchor = work.cuts, problem.anchor
     cuts[anchor] = position[anchor]
     for r in range(anchor + 1, len(cuts)):
         cuts[r] = cuts[r - 1] + np.exp(position[r])
     for r in range(anchor - 1, -1, -1):
         cuts[r] = cuts[r + 1] - np.exp(position[r])
-    concentration, unit = PRIOR_CASES / (len(cuts) + 1), problem.to_log_odds
+
+
+@inner
+def _cut_prior(problem: Problem, work: Work, position: np.ndarray) -> float:
+    """The cut points' log prior, with its Jacobian.
+
+    Let the shares that they cut from a logistic distribution be Dirichlet, with concentration a.
+    Their density is then the logistic density at each to the power a, times 1 - exp(-gap) for each
+    gap to the power a - 1. That distribution widens with the variance that numeric inputs and
+    groups add to the noise's, or a rare level would hold their effects back.
+    """
+    cuts, numeric, slopes = work.cuts, problem.numeric, position[len(work.cuts) :]
+    variance = problem.noise_variance
+    for a in range(len(numeric)):
+        work.covariance[a] = 0.0
+        for b in range(len(numeric)):
+            work.covariance[a] += problem.numeric_covariance[a, b] * slopes[numeric[b]]
+        variance += work.covariance[a] * slopes[numeric[a]]
+    for component in range(len(work.root)):
+        variance += dot(work.root[component], work.root[component])
+    unit = problem.to_log_odds * np.sqrt(problem.noise_variance / variance)
+    concentration = PRIOR_CASES / (len(cuts) + 1)
+    total, by_log_unit = len(cuts) * np.log(unit), float(len(cuts))
     for r in range(len(cuts)):
         tail = np.exp(-unit * abs(cuts[r]))
         total -= concentration * (unit * abs(cuts[r]) + 2 * np.log1p(tail))
-        work.cut_gradient[r] -= concentration * unit * np.sign(cuts[r]) * (1 - tail) / (1 + tail)
-        if r != anchor:
+        by_cut = -concentration * unit * np.sign(cuts[r]) * (1 - tail) / (1 + tail)
+        work.cut_gradient[r] += by_cut
+        by_log_unit += by_cut * cuts[r]
+        if r != problem.anchor:
             gap = unit * np.exp(position[r])
             apart = -np.expm1(-gap)
             total += position[r] + (concentration - 1) * np.log(apart)
-            work.gradient[r] = 1 + (concentration - 1) * gap * (1 - apart) / apart
+            by_log_gap = (concentration - 1) * gap * (1 - apart) / apart
+            work.gradient[r] += 1 + by_log_gap
+            by_log_unit += by_log_gap
+    for a in range(len(numeric)):
+        work.gradient[len(cuts) + numeric[a]] -= by_log_unit * work.covariance[a] / variance
+    for component in range(len(work.root)):
+        place = len(problem.precision) + component
+        sd = np.sqrt(dot(work.root[component], work.root[component]))
+        rate = 1.0 / (1.0 + np.exp(-position[place] / problem.softness[component]))
+        work.gradient[place] -= by_log_unit * sd * rate / variance
     return total
 
 

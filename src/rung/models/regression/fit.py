@@ -19,6 +19,7 @@ from rung.models.regression.design import Design
 from rung.models.regression.imputation import Completion, fillers_of, one_case_a_row
 from rung.models.regression.notices import notices
 from rung.models.regression.posterior import GroupDraws, Grouping, RegressionPosterior, Terms
+from rung.models.regression.priors import PRIOR_CASES
 from rung.models.regression.problem import Block, Problem, Rows, lies_within, problem_of, work_for
 from rung.models.regression.sampler import Samples, sample
 from rung.runtime.chains import RunSettings
@@ -64,13 +65,11 @@ def fit_regression(
     cuts, groups = _decoded(problem, found, originals)
     slopes = found.shared[..., problem.n_cuts : len(problem.precision)].copy()
     posterior = RegressionPosterior(
-        link, terms, seen, cuts, slopes, groups, found.kept, prior_scale, fillers
+        link, terms, seen, cuts, slopes, groups, found.kept, prior_scale, fillers, PRIOR_CASES
     )
     n_clusters = None if survey is None else int(survey.cluster.max()) + 1
-    verdict = replace(
-        _verdict(found),
-        notes=(*notices(posterior, n_clusters), *(survey.notices if survey else ())),
-    )
+    notes = notices(posterior, problem, n_clusters)
+    verdict = replace(_verdict(found), notes=(*notes, *(survey.notices if survey else ())))
     # Stretched draws are no posterior of these rows, and so cannot be reweighted.
     loo = None if data.sampling else partial(sampled_loo, posterior, data)
     return Fit(posterior, with_watched_draws(verdict, posterior, rng, data), loo)

@@ -8,7 +8,8 @@ from rung.core.links import LOGIT
 from rung.errors import listed
 from rung.models.regression.parameters import noise_unit, parameters
 from rung.models.regression.posterior import RegressionPosterior
-from rung.models.regression.priors import PRIOR_CASES, TO_LOG_ODDS
+from rung.models.regression.priors import PRIOR_CASES
+from rung.models.regression.problem import Problem
 
 FEW_CLUSTERS = 30
 # The rows say little of an effect whose posterior SD is still this share of its prior's.
@@ -20,21 +21,28 @@ _NEAR_ZERO = 0.15
 _UNSURE_UNIT = 0.5
 
 
-def _pull(posterior: RegressionPosterior) -> np.ndarray:
+def _pull(posterior: RegressionPosterior, problem: Problem) -> np.ndarray:
     """About how far each slope would move without its own prior and that of the cut points.
 
     That is its covariance with their log density (Giordano, Broderick and Jordan, 2018).
     """
     cuts, slopes = (np.concatenate(each) for each in (posterior.cuts, posterior.slopes))
-    of_cuts = LOGIT.log_density(cuts * TO_LOG_ODDS[posterior.link])[0].sum(axis=1, keepdims=True)
+    numeric = slopes[:, problem.numeric]
+    added = np.sum(numeric @ problem.numeric_covariance * numeric, axis=1)
+    added += sum(np.sum(each.root**2, axis=(2, 3)).ravel() for each in posterior.groups)
+    unit = problem.to_log_odds / np.sqrt(1 + added / problem.noise_variance)
+    of_cuts = LOGIT.log_density(cuts * unit[:, None])[0].sum(axis=1, keepdims=True)
     height = of_cuts * PRIOR_CASES / (cuts.shape[1] + 1) - (slopes / posterior.prior_scale) ** 2 / 2
     return np.asarray(np.abs(np.mean((slopes - slopes.mean(axis=0)) * height, axis=0)))
 
 
-def notices(posterior: RegressionPosterior, n_clusters: int | None) -> Iterator[str]:
+def notices(
+    posterior: RegressionPosterior, problem: Problem, n_clusters: int | None
+) -> Iterator[str]:
     """`n_clusters` is the number of independent parts of a sample with sampling weights."""
     terms, spread = posterior.terms, posterior.slopes.std(axis=(0, 1))
-    unsettled = (spread > _VAGUE * posterior.prior_scale) | (_pull(posterior) > _PULLED * spread)
+    pulled = _pull(posterior, problem) > _PULLED * spread
+    unsettled = pulled | (spread > _VAGUE * posterior.prior_scale)
     effects, nominal, _ = posterior.split(unsettled)
     names = (*terms.effects.names, *terms.nominal.names)
     if vague := [

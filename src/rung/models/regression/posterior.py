@@ -15,7 +15,6 @@ from rung.core.soundness import POSITIVE, check_array, check_range, check_rising
 from rung.models.regression.design import Design
 from rung.models.regression.filling import Completed, Filler, completed, condensed
 from rung.models.regression.new_groups import averaged_cdf
-from rung.models.regression.priors import TO_LOG_ODDS
 
 _MOST_LOG_SCALE = 30.0
 
@@ -93,7 +92,8 @@ class RegressionPosterior(Posterior):
     The slopes are the effects, the nominal effects of each cut point in turn, and the scale
     effects. The cut points lie between the ranks that were `seen`. All draws serve summaries, and
     those numbered `kept` in each chain give the probabilities. Each input that was imputed in
-    training has one of the `fillers`.
+    training has one of the `fillers`. The cut points' prior was worth `prior_cases`; a model from a
+    file before format 8 has none, and had normal priors with SD 10.
     """
 
     link: Link
@@ -105,6 +105,7 @@ class RegressionPosterior(Posterior):
     kept: np.ndarray
     prior_scale: float
     fillers: tuple[Filler, ...] = ()
+    prior_cases: float | None = None
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -163,7 +164,8 @@ class RegressionPosterior(Posterior):
                 yield part, self._below(x[part], terms.columns(x[part]))
             return
         effects, nominal, scale = self.split(self._kept[1].mean(axis=0))
-        slopes = np.concatenate([effects, -nominal.mean(axis=0), scale]) * TO_LOG_ODDS[self.link]
+        slopes = np.concatenate([effects, -nominal.mean(axis=0), scale])
+        slopes *= self.link.log_odds_slope(0.5)
         for given in blocks(len(x), x.shape[1] + len(slopes), cells=2**16):
             whole = self.completed(x[given])
             columns = terms.columns(whole.x)

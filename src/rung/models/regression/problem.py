@@ -8,19 +8,20 @@ A component is one effect that varies between the groups of one grouping: its in
 
 from collections.abc import Sequence
 from itertools import combinations
-from math import prod
+from math import pi, prod
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from rung.core.links import CLOGLOG, LOGIT, PROBIT, Link
-from rung.models.regression.priors import GROUP_SD_MEAN, SCALE_SD, TO_LOG_ODDS
+from rung.models.regression.priors import FEW_VALUES, GROUP_SD_MEAN, SCALE_SD
 
 LOGISTIC, NORMAL, GUMBEL = range(3)
 ROWS_A_BLOCK = 512
 _ROOM = 512  # In bytes.
 _DISTRIBUTIONS = {LOGIT: LOGISTIC, PROBIT: NORMAL, CLOGLOG: GUMBEL}
+_NOISE_VARIANCES = {LOGIT: pi**2 / 3, PROBIT: 1.0, CLOGLOG: pi**2 / 6}
 
 
 class Block(NamedTuple):
@@ -60,8 +61,12 @@ class Problem(NamedTuple):
     patterns: np.ndarray
     # The cut point that is a parameter itself. The others are log gaps, outwards from it.
     anchor: int
-    # The cut points' prior is on them times this.
+    # The cut points' prior is on them times this, which turns steps at the anchor into log odds.
     to_log_odds: float
+    # It widens as the groups and the `numeric` effects add to the variance of the link's noise.
+    noise_variance: float
+    numeric: np.ndarray
+    numeric_covariance: np.ndarray
     # 0 for each cut point, and then that of the normal priors of the three kinds of effect.
     precision: np.ndarray
     n_shared: int
@@ -98,6 +103,8 @@ class Work(NamedTuple):
     gradient: np.ndarray
     cuts: np.ndarray
     cut_gradient: np.ndarray
+    # Of each numeric column with the score that those columns give.
+    covariance: np.ndarray
     # The lower root of the components' covariance.
     root: np.ndarray
     root_gradient: np.ndarray
@@ -142,6 +149,8 @@ def problem_of(rows: Rows, link: Link, prior_scale: float) -> Problem:
         member[component] = start[component] + rows.blocks[each].group
         loading[component] = rows.blocks[each].loadings[:, n_earlier[component]]
     below = np.cumsum(np.bincount(rows.y, rows.weight))[:-1] / rows.weight.sum()
+    anchor = int(np.argmin(np.abs(below - 0.5)))
+    numeric = np.flatnonzero([len(np.unique(each)) > FEW_VALUES for each in rows.effects.T])
     nominal = np.ascontiguousarray(rows.nominal.T, np.float32)
     return Problem(
         distribution=_DISTRIBUTIONS[link],
@@ -151,8 +160,11 @@ def problem_of(rows: Rows, link: Link, prior_scale: float) -> Problem:
         nominal=nominal,
         scale=np.ascontiguousarray(rows.scale.T, np.float32),
         patterns=np.unique(nominal.T, axis=0).astype(float) if len(nominal) else np.empty((0, 0)),
-        anchor=int(np.argmin(np.abs(below - 0.5))),
-        to_log_odds=TO_LOG_ODDS[link],
+        anchor=anchor,
+        to_log_odds=link.log_odds_slope(below[anchor]),
+        noise_variance=_NOISE_VARIANCES[link],
+        numeric=numeric,
+        numeric_covariance=_covariance(rows.effects[:, numeric], rows.weight),
         precision=prior_sd**-2.0,
         n_shared=int(len(prior_sd) + len(block) + n_earlier.sum()),
         member=member,
@@ -166,6 +178,11 @@ def problem_of(rows: Rows, link: Link, prior_scale: float) -> Problem:
         softness=np.full(len(block), GROUP_SD_MEAN),
         information=np.ones(n_groups.sum()),
     )
+
+
+def _covariance(columns: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """The columns are centred already."""
+    return np.asarray((columns.T * weight.astype(columns.dtype)) @ columns, float) / weight.sum()
 
 
 def with_designs(problem: Problem, columns: np.ndarray) -> Problem:
@@ -207,6 +224,7 @@ def spaced(shape: int | tuple[int, ...], dtype: DTypeLike = float) -> np.ndarray
 def work_for(problem: Problem) -> Work:
     square = (len(problem.start), len(problem.start))
     shapes: dict[str, int | tuple[int, int]] = {"gradient": problem.size}
+    shapes["covariance"] = len(problem.numeric)
     shapes |= dict.fromkeys(["cuts", "cut_gradient"], problem.n_cuts)
     shapes |= dict.fromkeys(["root", "root_gradient"], square)
     shapes |= dict.fromkeys(["row_term", "row_slope"], len(problem.weight))
