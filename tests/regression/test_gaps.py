@@ -160,7 +160,7 @@ def test_rows_with_gaps_are_predicted_from_their_other_inputs(confounded, tmp_pa
 @pytest.mark.parametrize("kind", ["skewed", "spline", "three inputs"])
 def test_a_few_condensed_completions_stand_for_them_all(kind):
     study = effects.confounded(kind, np.random.default_rng(5), 300)
-    fitted = fitted_of(fit(study.formula, study.x, study.y, n_draws=400, thin=8))
+    fitted = fitted_of(fit(study.formula, study.x, study.y, n_draws=1200, thin=24))
     posterior, x = regression_of(fitted), fitted.encode(study.x)
     whole, exact = posterior.completed(x), np.zeros((len(x), 4))
     np.add.at(exact, whole.row, whole.share[:, None] * posterior.proba(whole.x))
