@@ -11,6 +11,12 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture
+def without_sets(monkeypatch):
+    """For tests of many fits: each skips the left-out scores that only prediction sets need."""
+    monkeypatch.setattr("rung.estimators.outcome._left_out", lambda *_: None)
+
+
+@pytest.fixture
 def rung_command(tmp_path, monkeypatch, capsys):
     """Runs `rung` in a folder that holds grades.csv."""
     monkeypatch.chdir(tmp_path)

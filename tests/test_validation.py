@@ -20,7 +20,7 @@ pytestmark = SHORT_RUNS
 @pytest.mark.parametrize(
     "name", [name for name in ESTIMATORS if name != "svm" and "stack" not in name]
 )
-def test_leave_one_out_against_real_refits(name, monkeypatch):
+def test_leave_one_out_against_real_refits(name, monkeypatch, without_sets):
     monkeypatch.setattr(RadialGate, "can_leave_out", lambda *_: True)
     longer = {"n_warmup": 100, "n_draws": 600} if "n_draws" in ESTIMATORS[name][1] else {}
     model = make(name, ORDER, weighting="counts", **longer)

@@ -58,7 +58,7 @@ def test_a_small_table_gets_the_exact_posterior():
 
 @expecting("The weights")
 @pytest.mark.parametrize("survey", [False, True])
-def test_intervals_cover_the_true_odds_ratios(survey):
+def test_intervals_cover_the_true_odds_ratios(survey, without_sets):
     truth, covered = np.exp([1, 0, -0.5, 0.07]), []
     for seed in range(60):
         weight = np.random.default_rng([seed, 1]).lognormal(size=500) if survey else None

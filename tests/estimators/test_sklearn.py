@@ -18,7 +18,7 @@ pytestmark = SHORT_RUNS
 # The checks take weights to be counts.
 @parametrize_with_checks([make(name, order="sorted", weighting="counts") for name in ESTIMATORS])
 @expecting("Column 'x0' gives the target", "There are more columns")
-def test_estimator_checks(estimator, check):
+def test_estimator_checks(estimator, check, without_sets):
     check(estimator)
 
 

@@ -43,7 +43,7 @@ def test_a_right_model_is_better_and_not_miscalibrated():
     assert pd.concat([plain, grouped])["fitted is miscalibrated"].mean() <= 0.1
 
 
-def test_bands_cover_and_useless_inputs_are_not_clear():
+def test_bands_cover_and_useless_inputs_are_not_clear(without_sets):
     model = rung.OrdinalLinear(random_state=0)
     worlds = [WORLDS["3,000 rows"], World(2000, weights="sampling")]
     found = pd.concat([trials(claims.intervals, 25, model, world) for world in worlds])
@@ -54,7 +54,7 @@ def test_bands_cover_and_useless_inputs_are_not_clear():
 
 
 @pytest.mark.parametrize("model", [rung.OrdinalGP(), rung.OrdinalHME(gate="rbf", tree="balanced")])
-def test_left_out_scores_of_few_noisy_rows_are_not_optimistic(model):
+def test_left_out_scores_of_few_noisy_rows_are_not_optimistic(model, without_sets):
     world = World(40, (-1.4, -0.4, 0.4, 1.4))
     bias = trials(claims.left_out_bias, 25, model.set_params(random_state=0), world)["bias"]
     assert bias.mean() > -0.03
