@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from benchmarks import accuracy, decisions, large, overheads, scale, studies, suites, truth
+from benchmarks import accuracy, decisions, large, overheads, privacy, scale, studies, suites, truth
 from benchmarks.setup import Setup
 
 _ALL = (
@@ -15,6 +15,7 @@ _ALL = (
     *overheads.ALL,
     *large.ALL,
     *decisions.ALL,
+    privacy.privacy,
 )
 SUITES = {suite.__name__: suite for suite in _ALL}
 

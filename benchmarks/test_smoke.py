@@ -21,6 +21,7 @@ from benchmarks import (
     monotone,
     numba_public,
     peers,
+    privacy,
     reading,
     reasons,
     runner,
@@ -95,6 +96,7 @@ def small(monkeypatch):
         monkeypatch.setitem(large.STACKS, name, partial(kind, models=["linear"]))
     monkeypatch.setattr(large, "FIT", [*large.FIT, "--model", "linear"])
     monkeypatch.setattr(monotone, "SIZES", (N_ROWS,))
+    monkeypatch.setattr(privacy, "N_TRIALS", 3)
     monkeypatch.setattr(sets, "FEWEST_ROWS", 0)
     monkeypatch.setattr(drift, "N_FITS", 1)
     monkeypatch.setattr(drift, "CHANGE_ROWS", (300,))

@@ -10,7 +10,7 @@ from rung.models.stack.mixture import mixing_weights
 from rung.models.tree.laplace_gates import RadialGate
 from rung.tables.training import learn_rows
 from rung.validation.folds import make_folds
-from tests.support import ESTIMATORS, ORDER, SHORT_RUNS, graded_table, make
+from tests.support import ESTIMATORS, ORDER, SHORT_RUNS, expecting, graded_table, make
 
 X, Y = graded_table(90)
 NOISY = X.assign(size=X["size"] + np.random.default_rng(5).normal(size=len(X)) * 0.7)
@@ -110,6 +110,7 @@ def test_compare_counts_weights_as_rows():
     )
 
 
+@expecting("Column 'person' looks like an identifier")
 def test_groups_stay_together_and_stop_a_leak():
     rng = np.random.default_rng(0)
     person = np.repeat(np.arange(30), 5)

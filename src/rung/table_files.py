@@ -112,6 +112,7 @@ def read_table(
         reader.typed(raw.only(n for n in raw if n not in index), trained)
     )
     attrs = reader.attrs(table.columns) | {"notes": tuple(reader.notes)}
+    attrs["notes_without_cells"] = tuple(reader.notes.without_cells())
     table = table.rename(columns={name: column.name for name, column in trained.items()})
     table.index = _index([raw.series(name) for name in index]) if index else pd.RangeIndex(len(raw))
     table.attrs = attrs

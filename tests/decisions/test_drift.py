@@ -80,11 +80,12 @@ def test_half_of_many_categories_vanishing_is_seen_after_saving(n_shops, group_s
     assert not fresh["drifted"] and fresh["psi"] < 0.25
 
 
+@pytest.mark.parametrize("fewest", [1, 3])
 @pytest.mark.parametrize(("n_bins", "n_then", "n_now"), [(40, 5000, 2000), (400, 600, 150)])
-def test_what_chance_gives_is_that_of_simulated_samples(n_bins, n_then, n_now):
-    rng, shares = np.random.default_rng(0), 1 / np.arange(5, n_bins + 5)
+def test_what_chance_gives_is_that_of_simulated_samples(n_bins, n_then, n_now, fewest):
+    rng, shares = np.random.default_rng(0), np.append(1 / np.arange(5, n_bins + 5), 0)
     pairs = [
-        TwoSamples(*rng.multinomial([n_then, n_now], shares / shares.sum()), known_only=True)
+        TwoSamples(*rng.multinomial([n_then, n_now], shares / shares.sum()), fewest)
         for _ in range(100)
     ]
     found = np.mean([each.index() for each in pairs])

@@ -85,7 +85,8 @@ def test_the_kept_background_stands_for_the_weighted_training_rows(tmp_path):
 def test_the_kept_background_has_no_training_row():
     x, y = numbers(3)
     kept = fitted_of(make("linear").fit(x, y)).reference.background
-    assert np.isin(kept, x).all() and (kept[:, None] == x).sum(axis=2).max() == 1
+    assert not np.isin(kept, x).any()
+    assert np.abs(kept.std(axis=0) / np.std(x, axis=0) - 1).max() < 0.25
 
 
 def test_an_unordered_row_is_explained_by_the_label_that_its_costs_choose():

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.special import logit
 
 import rung
 from rung.core.data import Data
@@ -106,7 +107,7 @@ def test_levels_that_no_set_can_hold_are_named():
 @expecting("Its probabilities")
 def test_a_fit_without_left_out_scores_says_so(tmp_path):
     x, y = graded_table(60)
-    make("svm", ORDER, n_folds=0, C=1, gamma=1).fit(x, y).save(tmp_path / "m.rung")
+    make("svm", ORDER, n_folds=0, C=1, gamma=1).fit(x, y).save(tmp_path / "m.rung", keep_rows=True)
     with pytest.raises(rung.RungError, match="this fit has none"):
         rung.load(tmp_path / "m.rung").predict_set(x)
 
@@ -116,8 +117,9 @@ def test_the_threshold_is_the_conformal_order_statistic_or_just_below(n, coverag
     p = np.sort(np.random.default_rng(seed).random(n))
     rows = Data(p[:, None], np.zeros(n, int), np.ones(n), np.zeros(1, int), 1)
     place = int((1 - coverage) * (n + 1) + 1e-9)
-    found = np.sum(p <= LeftOutScores.of(rows, np.log(p)).threshold(coverage) * (1 + 1e-12))
-    assert place - (0 if n <= 1000 else 7) <= found <= place
+    threshold = LeftOutScores.of(rows, np.log(p)).threshold(coverage)
+    exact = np.append(0, p)[place]
+    assert logit(exact) - 1 / 32 <= logit(threshold) and threshold <= exact * (1 + 1e-6)
 
 
 def test_a_gap_between_ranks_is_filled_and_the_likeliest_label_kept():

@@ -87,7 +87,8 @@ def _wrong_arrays(array):
         for value in _wrong_numbers(array[field].dtype):
             for part, cells in (("first", np.s_[:1]), ("all", np.s_[:])):
                 changed = array.copy()
-                changed[field].flat[cells] = value
+                with np.errstate(over="ignore"):  # In half precision, a large value is infinite.
+                    changed[field].flat[cells] = value
                 yield f"{'' if field is ... else field} {part} set to {value}".lstrip(), changed
 
 

@@ -46,7 +46,7 @@ def test_every_released_file_predicts_as_it_did(path):
 
 @pytest.mark.parametrize("path", sorted({*FILES} - {*PRESENT}), ids=lambda path: path.stem)
 def test_an_older_file_saved_in_the_present_format_predicts_as_it_did(path, tmp_path):
-    rung.load(path).save(tmp_path / "again.rung")
+    rung.load(path).save(tmp_path / "again.rung", keep_rows=True)
     table = rung.load(tmp_path / "again.rung").predict_table(rows_for(path))
     pd.testing.assert_frame_equal(table, pd.read_csv(path.with_suffix(".csv")), atol=1e-5)
 
@@ -72,7 +72,7 @@ def content_of(path):
 
 @pytest.mark.parametrize("path", PRESENT, ids=lambda path: path.stem)
 def test_saving_a_released_file_again_changes_nothing_in_it(path, tmp_path):
-    rung.load(path).save(tmp_path / "again.rung")
+    rung.load(path).save(tmp_path / "again.rung", keep_rows=True)
     assert content_of(tmp_path / "again.rung") == content_of(path)
 
 

@@ -83,7 +83,8 @@ def test_every_kind_of_parameter_is_found_in_its_own_units(rich):
 
 
 def test_predictions_follow_the_formula_for_known_and_new_groups(rich, tmp_path):
-    rich[0].save(tmp_path / "model.rung")
+    with pytest.warns(rung.RungWarning, match="every value of 'patient'"):
+        rich[0].save(tmp_path / "model.rung")
     model = rung.load(tmp_path / "model.rung")
     pd.testing.assert_frame_equal(model.summary(), rich[0].summary())
     draws = model.to_arviz()["posterior"].to_dataset().stack(sample=("chain", "draw"))

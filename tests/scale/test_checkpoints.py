@@ -89,7 +89,7 @@ def test_an_automatic_run_resumes_through_its_pilot_and_every_extension(
     assert deaths > 10
     np.testing.assert_array_equal(resumed.sample_proba(X), unbroken.sample_proba(X))
     resumed.save(tmp_path / "m.rung")
-    assert rung.load(tmp_path / "m.rung").checkpoint == str(tmp_path)
+    assert rung.load(tmp_path / "m.rung").checkpoint is None
 
 
 def test_a_fit_without_a_seed_resumes(dying, tmp_path):

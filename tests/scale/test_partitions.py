@@ -13,7 +13,7 @@ from rung.core.data import Data
 from rung.core.features import Summary, features_of, learn_features, learn_limits, summarise
 from rung.estimators.base import fitted_of
 from rung.runtime.lockstep import in_lockstep
-from rung.tables import origin, scan
+from rung.tables import overlap, scan
 from tests.support import ESTIMATORS, ORDER, SHORT_RUNS, evidence, expecting, graded_table, make
 
 X, Y = graded_table(600)
@@ -121,9 +121,9 @@ def test_mistakes_are_named(lazy):
 
 
 def test_training_rows_are_known_where_only_some_are_remembered(lazy, monkeypatch):
-    monkeypatch.setattr(origin, "MOST_MARKS", 40)
+    monkeypatch.setattr(overlap, "MOST_MARKS", 40)
     model = rung.OrdinalLinear(order=ORDER).fit(lazy[INPUTS], lazy["grade"])
-    assert len(fitted_of(model).origin.marks) == 40
+    assert len(fitted_of(model).origin.marks.values) == 40
     assert "holds training rows" in evidence(model, FRAME[::7], FRAME["grade"][::7]).source
     assert "not fitted on" in evidence(model, *graded_table(300, seed=1)).source
 

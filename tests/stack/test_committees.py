@@ -93,9 +93,12 @@ def test_the_low_rank_kernel_on_every_row_is_the_exact_one():
     x, y = rings(120, 0)
     data = table(x, y, 3, 1.0 + np.arange(120) % 3)
     folds, base = Folds.deal(np.random.default_rng(0), data), np.full((5, 3), 1 / 3)
-    given = (folds, data.x, data.x, base, kernel._Setting(False, 2.0, 0.1))
-    for exact, low_rank in zip(kernel._exact(*given), kernel._low_rank(*given), strict=True):
-        assert_allclose(low_rank[1], exact[1], atol=1e-6)
+    setting = kernel._Setting(False, 2.0, 0.1)
+    gram = kernel.similarity(data.x, data.x, False, 2.0)
+    for fold, (_, found) in enumerate(kernel._solutions(folds, data.x, data.x, base, setting)):
+        kept = folds.kept(fold)[:, None]
+        exact = np.linalg.solve(kept * gram + 0.1 * np.eye(120), kept * (np.eye(3)[data.y] - 1 / 3))
+        assert_allclose(found, gram[folds.held[fold] > 0] @ exact, atol=1e-6)
 
 
 @settings(max_examples=8)

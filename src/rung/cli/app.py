@@ -137,6 +137,9 @@ def fit(
     out: Annotated[
         Path | None, text_flag("MODEL", "Where to save. [default: DATA's name, .rung]")
     ] = None,
+    keep_rows: Annotated[
+        bool, Option("--keep-rows", help="Save even a model that must hold its training rows.")
+    ] = False,
     report: Annotated[Path | None, text_flag("FILE.html", "Also write a report.")] = None,
     interval: flags.Interval = 0.9,
     checkpoint: Annotated[
@@ -162,7 +165,7 @@ def fit(
 
     command = shlex.join(["rung", *context.obj])
     with _cluster(scheduler):
-        outputs = fit.Outputs(out, report, interval, contrast)
+        outputs = fit.Outputs(out, report, interval, contrast, keep_rows)
         own_flags = {"checkpoint": checkpoint, "max_seconds": max_seconds}
         fit.run(_request(context), model, settings or [], outputs, own_flags, command)
 

@@ -49,7 +49,7 @@ class Request:
 
 @dataclass(frozen=True)
 class FileCases:
-    """The labelled rows of a file. `notes` account for every row, and say what was guessed."""
+    """The labelled rows of a file. The `notes` for a report account for rows and for guesses."""
 
     x: pd.DataFrame
     y: pd.Series
@@ -205,11 +205,12 @@ def labelled(
     if group is not None:
         groups = pd.Series(reader.cells(used, group).labels(), y.index, name=group)
     times = None if time is None else _read_times(reader, used, time)
-    notes = [f"{account}.", *reader.notes]
+    zeros = []
     if weights is not None and not weights.all():
-        notes.append(f"{(weights == 0).sum():,} rows have weight 0, and count for nothing.")
-    for note in notes:
+        zeros.append(f"{(weights == 0).sum():,} rows have weight 0, and count for nothing.")
+    for note in (f"{account}.", *reader.notes, *zeros):
         tell(note)
+    notes = [f"{account}.", *reader.notes.without_cells(), *zeros]
     return FileCases(x, y, weights, groups, notes, times)
 
 

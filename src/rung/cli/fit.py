@@ -1,11 +1,14 @@
 """`rung fit`."""
 
 import time
+import warnings
 from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import typer
+from sklearn.base import clone
 
 from rung.cli.arguments import (
     check_output,
@@ -14,14 +17,23 @@ from rung.cli.arguments import (
     model_options,
     parse_contrast,
 )
-from rung.cli.cases import Request, load_cases
+from rung.cli.cases import FileCases, Request, load_cases
 from rung.cli.messages import show, show_members, tell
 from rung.errors import RungError
-from rung.estimators.base import Classifier, fitted_of, record_command
+from rung.estimators.base import (
+    Classifier,
+    fitted_of,
+    order_of,
+    parts_that_may_hold_rows,
+    record_command,
+)
+from rung.estimators.off_rows import needs_its_rows
 from rung.estimators.stack import CATALOGUE
 from rung.estimators.summaries import regression_of
 from rung.reading.packing import STANDARD_INPUT, unpacked_name
 
+# A trial takes a quarter of the rows, within these limits.
+_TRIAL_ROWS = (500, 1500)
 _LACKS = {
     "checkpoint": "keeps no checkpoints.",
     "max_seconds": "takes no time budget; the stack and MARS do.",
@@ -35,6 +47,7 @@ class Outputs(NamedTuple):
     page: Path | None
     interval: float
     contrast: str | None
+    keep_rows: bool
 
 
 def run(
@@ -46,7 +59,7 @@ def run(
     command: str,
 ) -> None:
     """`flags` are the model's options that have a flag of their own, and None if not given."""
-    out, page, interval, contrast = outputs
+    out, page, interval, contrast, keep_rows = outputs
     stem = "model" if request.data == STANDARD_INPUT else unpacked_name(request.data).stem
     out, inputs = out or Path(f"{stem}.rung"), (request.data, costs_file(request.costs))
     check_share(interval)
@@ -63,6 +76,8 @@ def run(
     cases, options = load_cases(request)
     asked = parse_contrast(contrast, list(cases.x))
     model = _model(model_name, {**options, **request.formulas}, settings, flags)
+    if not keep_rows:
+        _check_that_rows_can_go(model, cases)
     start = time.monotonic()
     model.fit(cases.x, cases.y, sample_weight=cases.weight, groups=cases.groups)
     record_command(model, command, request.group, request.time)
@@ -70,7 +85,7 @@ def run(
         tell(f"The fit was interrupted, so {out} is left as it was.")
         names = (out.with_stem(f"{out.stem}-interrupted-{number}") for number in count(1))
         out = next(name for name in names if not name.exists())
-    model.save(out)
+    model.save(out, keep_rows)
     show(
         f"Fitted {type(model).__name__} to {len(cases.y):,} rows and {model.n_features_in_} "
         f"inputs in {time.monotonic() - start:.1f} s."
@@ -91,6 +106,25 @@ def run(
         from rung.cli import report  # Only now, since Matplotlib is slow to import.
 
         report.write(model, cases, page, interval, asked)
+
+
+def _check_that_rows_can_go(model: Classifier, cases: FileCases) -> None:
+    """Tries a sample first, so that a long fit does not end in a model that cannot be saved."""
+    size = int(np.clip(len(cases.y) // 4, *_TRIAL_ROWS))
+    if len(cases.y) <= 1.5 * size:
+        return
+    rows = np.sort(np.random.default_rng(0).choice(len(cases.y), size, replace=False))
+    weight, groups = (None if s is None else s.iloc[rows] for s in (cases.weight, cases.groups))
+    for part in parts_that_may_hold_rows(model, len(cases.y)):
+        trial = clone(part).set_params(order=order_of(model), random_state=0)
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                trial.fit(cases.x.iloc[rows], cases.y.iloc[rows], weight, groups)
+        except RungError:  # It may be the sample's fault. If not, the whole fit will say so.
+            continue
+        if fitted_of(trial).posterior.holds_rows:
+            tell(f"Before the whole fit, {size:,} of the rows were tried.")
+            raise needs_its_rows(fitted_of(trial))
 
 
 def _model(

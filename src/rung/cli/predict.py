@@ -82,7 +82,7 @@ def run(
                 columns |= _set_columns(fitted, fitted.sets(p, threshold))
             if wording is not None:
                 names = reader.columns_of(fitted.schema, besides=[truth, *kept])
-                cells = [cell_texts(_as_written(reader, raw, name)) for name in names]
+                cells = {c.name: cell_texts(_as_written(reader, raw, n)) for n, c in names.items()}
                 columns |= wording.columns(x, p, cells, fitted.schema.new_categories(inputs, x))
             if watch is not None:
                 watch.add(inputs, x, p, _counts(fitted, reader, raw))

@@ -11,7 +11,6 @@ from rung.errors import RungError
 from rung.fitted import Fitted
 from rung.reading.raw import Raw
 from rung.reading.reader import Reader
-from rung.tables.origin import Overlap
 
 _NAMES = {
     "error": "error",
@@ -35,7 +34,7 @@ class Tally:
     totals: dict[str, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.overlap = Overlap(self.fitted.origin)
+        self.overlap = self.fitted.origin.overlap()
 
     def add(self, reader: Reader, raw: Raw, truth: str, x: np.ndarray, p: np.ndarray) -> None:
         """`x` has the rows of `raw`, encoded, and `p` their probabilities."""
@@ -85,8 +84,11 @@ class Tally:
                 else ""
             )
             tell(f"On the {self.n_rows:,} rows with a true label{others}: {scores}.")
-            if self.overlap.holds_training_rows:
+            holds, unnoticed = self.overlap.recognition()
+            if holds:
                 tell(
                     "These include training rows, so the scores flatter the "
                     "model. `rung report` gives held-out ones."
                 )
+            elif unnoticed >= 1:
+                tell("The model's file cannot tell whether it was fitted on these rows.")

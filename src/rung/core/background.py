@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rung.core.bins import N_BINS, Bins
+from rung.core.data import FEWEST_HOLDERS, Data, row_hashes
 
 _MOST_INPUTS, _N_PASSES = 200, 3
 # How much more a gap in the mean predictions counts than one in a bin's share.
@@ -22,7 +23,7 @@ class Predicted(NamedTuple):
 def made_up(rows: Predicted) -> np.ndarray:
     """As many rows, each with its values from different ones of like prediction.
 
-    So a model file need hold no one's row, while the inputs that matter still go together.
+    So the inputs that matter still go together.
     """
     (x, p), rng = rows, np.random.default_rng(0)
     order = np.argsort(np.round(p @ np.arange(p.shape[1]), 9), kind="stable")
@@ -31,6 +32,33 @@ def made_up(rows: Predicted) -> np.ndarray:
         donors = rng.permutation(band)[(np.arange(len(band))[:, None] + sources) % len(band)]
         mixed.append(x[donors, sources])
     return np.concatenate(mixed)
+
+
+def off_rare_values(x: np.ndarray, rows: Data) -> np.ndarray:
+    """`x`, whose values are those of `rows`, with each number that few hold moved off it.
+
+    It goes halfway to the next one towards the median.
+    """
+    out = x.copy()
+    for source in np.flatnonzero(rows.n_levels == 0):
+        distinct, codes = np.unique(rows.x[:, source], return_inverse=True)
+        n_known = np.count_nonzero(~np.isnan(distinct))
+        if n_known > 1 and source not in rows.n_bands:
+            rare = (rows.holders(codes) < FEWEST_HOLDERS) & ~np.isnan(distinct)
+            at = np.searchsorted(distinct, x[:, source])
+            moving = at[rare[at]]
+            beside = np.where(moving < n_known // 2, moving + 1, moving - 1)
+            out[rare[at], source] = distinct[moving] / 2 + distinct[beside] / 2
+    return out
+
+
+def no_ones(x: np.ndarray, rows: Data) -> np.ndarray:
+    """Those of `x` that equal none of the `rows` that few share. At worst, one row of gaps."""
+    ours, theirs = row_hashes(x), row_hashes(rows.x)
+    equal = np.isin(theirs, ours)
+    hashes, codes = np.unique(theirs[equal], return_inverse=True)
+    kept = x[~np.isin(ours, hashes[rows.take(equal).holders(codes) < FEWEST_HOLDERS])]
+    return kept if len(kept) else np.full((1, x.shape[1]), np.nan)
 
 
 def typical_rows(

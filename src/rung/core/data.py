@@ -5,6 +5,9 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+# What fewer cases or groups than this have in common is personal, and is not kept.
+FEWEST_HOLDERS = 3
+
 
 @dataclass(frozen=True)
 class Data:
@@ -55,6 +58,13 @@ class Data:
     def clusters(self) -> np.ndarray | None:
         """Numbers the independent sets of rows. None if every counted case is independent."""
         return np.arange(len(self.y)) if self.sampling and self.group is None else self.group
+
+    def holders(self, codes: np.ndarray, n_codes: int = 0) -> np.ndarray:
+        """How many cases have each code, or how many groups if there are any. One code a row."""
+        if self.group is None:
+            return np.bincount(codes, self.cases, n_codes)
+        n_groups = self.group.max(initial=0) + 1
+        return np.bincount(np.unique(codes * n_groups + self.group) // n_groups, None, n_codes)
 
     def merged(self) -> "Data":
         """Sorts the rows and merges equal ones, so that neither order nor repetition matters.

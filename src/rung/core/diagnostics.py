@@ -31,7 +31,8 @@ class Diagnostics:
     acceptance : dict of str to float
         The share of each kind of move that the sampler accepted.
     traces : dict of str to ndarray
-        (chain, draw) arrays, with a further axis of rows for "probability". A model that does not
+        (chain, draw) arrays, with a further axis of rows for "probability". Those are the 32
+        made-up rows that the model keeps, and not those that were watched. A model that does not
         sample has only that trace, of independent draws.
     n_warmup, n_sweeps : int
         The sweeps of each chain in warm-up, and after it.
@@ -122,7 +123,6 @@ def sampled(
             rhat[name], ess[name] = (float(each[0]) for each in rhat_and_ess(trace[:, :, None]))
     converged = worst <= RHAT_LIMIT and fewest >= ESS_LIMIT
     figures = f"R-hat {worst:.3f} and {fewest:,.0f} effective draws for the worst rows"
-    stored = {**traces, "probability": traces["probability"].astype(np.float32)}
     cost = _cost_in_words(draws) if draws is not None and len(draws) > 1 else ""
     if converged:
         who = "chains" if len(traces["probability"]) > 1 else "two halves of the chain"
@@ -133,7 +133,7 @@ def sampled(
             f"Not converged: the predicted probabilities have {figures}; at most {RHAT_LIMIT} and "
             f"at least {ESS_LIMIT} are needed. {cost} {cure}"
         )
-    return Diagnostics(converged, verdict.strip(), rhat=rhat, ess=ess, traces=stored)
+    return Diagnostics(converged, verdict.strip(), rhat=rhat, ess=ess, traces=traces)
 
 
 def watched_rows(rng: np.random.Generator, x: np.ndarray, n_rows: int = 96) -> np.ndarray:

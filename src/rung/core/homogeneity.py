@@ -25,15 +25,15 @@ def index_terms(then: np.ndarray, now: np.ndarray, n_then: float, n_now: float) 
 class TwoSamples:
     """`then` and `now` count independent cases in each bin, and are rounded.
 
-    With `known_only`, bins that `then` lacks count only towards the size of `now`. That suits
-    categories, whose new ones have no bins of their own.
+    Categories have a bin only if `then` has the `fewest` cases of them. If that is given, the last
+    bin is of all the others, and counts only towards the samples' sizes.
     """
 
-    def __init__(self, then: np.ndarray, now: np.ndarray, known_only: bool = False) -> None:
+    def __init__(self, then: np.ndarray, now: np.ndarray, fewest: int = 0) -> None:
         then, now = np.round(then), np.round(now)
         self.sizes = max(then.sum(), 1), max(now.sum(), 1)
         self.coin = self.sizes[1] / sum(self.sizes)
-        used = then > 0 if known_only else then + now > 0
+        used = np.append(then[:-1] >= fewest, False) if fewest else then + now > 0
         self.now, self.total = now[used], (then + now)[used]
         # The arrays below are (distinct total, value): what `now` could be, and how probably.
         totals, self.which, self.repeats = np.unique(
@@ -43,7 +43,7 @@ class TwoSamples:
         mean = self.totals * self.coin
         step = np.ceil(np.sqrt(mean * (1 - self.coin)) / _STEPS_A_DEVIATION)
         values = np.maximum(np.round(mean) - _REACH * step, 0) + step * np.arange(2 * _REACH + 1)
-        self.values = np.minimum(values, self.totals - known_only)
+        self.values = np.minimum(values, self.totals - fewest)
         log_odds = np.log(self.sizes[1] / self.sizes[0])
         log_mass = values * log_odds - gammaln(values + 1) - gammaln(self.totals - self.values + 1)
         self.mass = softmax(np.where(values == self.values, log_mass, -np.inf), axis=1)

@@ -8,7 +8,7 @@ from math import prod
 import numpy as np
 
 from rung.core.data import Data
-from rung.core.diagnostics import Diagnostics, likeliest, watched_rows
+from rung.core.diagnostics import Diagnostics, likeliest
 from rung.core.links import LOGIT, Link
 from rung.core.loo import Loo, by_importance
 from rung.core.parts import Coefficients, Node, Pair, Standing, Terms
@@ -24,6 +24,15 @@ class Posterior(ABC):
     def has_draws(self) -> bool:
         """False for a point estimate, whose one "draw" is the estimate itself."""
         return True
+
+    @property
+    def holds_rows(self) -> bool:
+        """Whether its arrays may hold a training row, as a kernel's points can."""
+        return False
+
+    def off_rows(self, rng: np.random.Generator, data: Data, size: int) -> "Posterior":
+        """With `size` made-up points in place of any rows of `data`. It may predict otherwise."""
+        return self
 
     @property
     @abstractmethod
@@ -55,6 +64,10 @@ class Posterior(ABC):
 
         The portions' probabilities average to about those of the whole.
         """
+        return self
+
+    def lightened(self, most_numbers: float, fewest_draws: float) -> "Posterior":
+        """One whose sampled terms have about `most_numbers` coefficients, if it has more now."""
         return self
 
     def unwrapped(self) -> "Posterior":
@@ -126,9 +139,12 @@ def sampled_loo(posterior: Posterior, data: Data) -> Loo:
     return by_importance(own_proba, data.unit, n_draws * data.n_classes)
 
 
-def with_watched_draws(
-    verdict: Diagnostics, posterior: Posterior, rng: np.random.Generator, data: Data
-) -> Diagnostics:
-    """Gives a fit that did not sample a few rows' independent draws, as its trace."""
-    draws = posterior.draws(watched_rows(rng, data.x, n_rows=8))
-    return replace(verdict, traces={"probability": likeliest(draws)})
+def traced_at(verdict: Diagnostics, posterior: Posterior, x: np.ndarray) -> Diagnostics:
+    """With the draws for the made-up rows `x` as its trace of probability.
+
+    A row can be worked out from its draws, and the rows that a sampler watches are nearly real.
+    """
+    if not posterior.has_draws:
+        return verdict
+    trace = likeliest(posterior.draws(x)).astype(np.float32)
+    return replace(verdict, traces={**verdict.traces, "probability": trace})

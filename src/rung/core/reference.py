@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rung.core.background import Predicted, made_up, typical_rows
+from rung.core.background import Predicted, made_up, no_ones, off_rare_values, typical_rows
 from rung.core.data import Data, effective_size
 from rung.core.folds import representative
 from rung.core.posterior import Posterior
@@ -29,11 +29,17 @@ class Reference:
 
     @classmethod
     def of(
-        cls, data: Data, is_sample: bool, posterior: Posterior, left_out: LeftOutScores | None
+        cls,
+        data: Data,
+        is_sample: bool,
+        rare: np.ndarray,
+        posterior: Posterior,
+        left_out: LeftOutScores | None,
     ) -> "Reference":
         """If `data` `is_sample`, its weights say how many rows of a larger table each stands for.
 
         The background stands for the population. The profile is of the cases, as a new file is.
+        `rare` is as in `Profile.expecting`.
         """
         cases = replace(data, weight=data.weight if is_sample else data.cases, sampling=False)
         n_cases = effective_size(cases.weight, np.arange(len(data.y)) if is_sample else None)
@@ -46,13 +52,18 @@ class Reference:
                 p_few = posterior.proba(few.x)
             mean = np.average(p_few, axis=0, weights=few.weight)
             profile = replace(
-                _profile(cases, mean, n_cases),
+                _profile(cases, mean, n_cases).expecting(rare, data.n_levels),
                 category_counts=category_counts(cases, n_cases),
                 rate_variances=np.average(rates_of(p_few - mean) ** 2, axis=0, weights=few.weight),
                 predicted_left_out=_mean_if_left_out(few, p_few, left_out),
             )
             real = Predicted(pool.x, p)
-            mixed = made_up(real)
+            # The weights of a sample do not say how many share a value.
+            counted = pool if pool is data and not is_sample else replace(pool, sampling=True)
+            mixed = no_ones(
+                off_rare_values(made_up(real), counted),
+                replace(data, sampling=data.sampling or is_sample),
+            )
             offered = Predicted(mixed, posterior.proba(mixed))
             background = typical_rows(offered, real, pool.weight, profile.bins, N_BACKGROUND)
         return cls(background, profile, left_out)

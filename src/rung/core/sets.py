@@ -4,14 +4,16 @@ A set holds each label whose probability reaches a threshold. That is as high as
 true labels of enough left-out cases would have reached it.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import expit, logit
 
 from rung.core.data import Data, effective_size
 from rung.core.soundness import POSITIVE, check_array, check_range, check_rising, require
 
-_MOST_POINTS = 1000
+# Scores are kept to so many steps for each unit of log odds.
+_STEPS, _MOST_LOG_ODDS = 32, 15
 
 
 @dataclass(frozen=True)
@@ -29,15 +31,18 @@ class LeftOutScores:
 
     @classmethod
     def of(cls, rows: Data, log_score: np.ndarray) -> "LeftOutScores":
-        proba, which = np.unique(np.minimum(np.exp(log_score), 1), return_inverse=True)
+        own = np.minimum(np.exp(log_score), 1)
+        proba, which = np.unique(_rounded_down(own), return_inverse=True)
         mass = np.bincount(which, rows.weight) / rows.weight.sum()
         below = np.append(0, np.cumsum(mass)[:-1])
-        # Points are dense in the low tail. Leaving one out can only lower a threshold.
-        kept = np.unique(np.linspace(0, 1, _MOST_POINTS) ** 2 * (len(proba) - 1) // 1).astype(int)
-        kept = kept if len(proba) > _MOST_POINTS else np.arange(len(proba))
-        totals = np.bincount(rows.y, rows.weight * proba[which], rows.n_classes)
+        totals = np.bincount(rows.y, rows.weight * own, rows.n_classes)
         by_label = totals / np.where(rows.class_weight > 0, rows.class_weight, np.nan)
-        return cls(proba[kept], below[kept], effective_size(rows.weight, rows.clusters), by_label)
+        return cls(proba, below, effective_size(rows.weight, rows.clusters), by_label)
+
+    def rounded(self) -> "LeftOutScores":
+        """As `of` leaves them. Those of formats 7 and 8 were exact."""
+        proba, first = np.unique(_rounded_down(self.proba), return_index=True)
+        return replace(self, proba=proba, below=self.below[first])
 
     def or_lower(self, other: "LeftOutScores") -> "LeftOutScores":
         """Scores whose thresholds are low enough for both."""
@@ -57,6 +62,12 @@ class LeftOutScores:
         check_array("the left-out scores", self.proba, self.below.shape, 0, 1)
         check_range("the share below a left-out score", self.below, 0, 1.001)
         check_range("the number of left-out cases", self.n_units, POSITIVE)
+
+
+def _rounded_down(p: np.ndarray) -> np.ndarray:
+    """A guessed row's score can be worked out from the model, so an exact one would confirm it."""
+    steps = np.floor(np.minimum(logit(p), _MOST_LOG_ODDS) * _STEPS + 1e-6)
+    return np.asarray(expit(steps / _STEPS))
 
 
 def label_sets(p: np.ndarray, threshold: float, ordered: bool) -> np.ndarray:

@@ -1,13 +1,14 @@
 """Whether new rows are spread as the training rows were."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import betaln, chdtri, logit, ndtri
 
 from rung.core.bins import MISSING, N_BINS, NEW, Bins
-from rung.core.data import Data, effective_size
+from rung.core.data import FEWEST_HOLDERS, Data, effective_size
 from rung.core.homogeneity import TwoSamples, index_terms
 from rung.core.soundness import POSITIVE, check_array, check_range, require
 
@@ -60,6 +61,22 @@ class Profile:
             design[:] = [_design(cases, bins.codes(i, each)) for i, each in enumerate(cases.x.T)]
         return cls(bins, shares, lone / total, predicted, n_cases, design)
 
+    def expecting(self, rare: np.ndarray, n_levels: np.ndarray) -> "Profile":
+        """For inputs with a last, rare category, in which fresh cases have a `rare` share.
+
+        New categories cannot be told from those, so drift takes both as new. Training has fewer
+        of them, and the rest are counted against the other categories.
+        """
+        lone = self.lone.copy()
+        for source in np.flatnonzero(rare):
+            shares, own = self.shares[source, :NEW].copy(), (n_levels[source] - 1) % NEW
+            expected = rare[source] * shares.sum()
+            in_own = min(shares[own], expected)
+            shares[own] -= in_own
+            lone[source, :NEW] = shares * (expected - in_own) / max(shares.sum(), 1e-300)
+            lone[source, own] += in_own
+        return replace(self, lone=lone)
+
     def check(self, n_levels: np.ndarray, n_classes: int) -> None:
         self.bins.check(n_levels)
         check_array("the bins' shares", self.shares, (len(n_levels), N_BINS), 0, 1.001)
@@ -100,10 +117,7 @@ def _is_lone(cases: Data, source: int) -> np.ndarray:
     """Which rows have a category that no other case, or no other group, has."""
     values = cases.x[:, source]
     codes = np.unique(values, return_inverse=True)[1]
-    holders = np.bincount(codes, cases.weight)
-    if cases.group is not None:
-        holders = np.bincount(np.unique([codes, cases.group], axis=1)[0])
-    return (holders[codes] <= 1) & ~np.isnan(values)
+    return (cases.holders(codes)[codes] <= 1) & ~np.isnan(values)
 
 
 def _design(cases: Data, codes: np.ndarray) -> float:
@@ -132,10 +146,13 @@ class Shift(NamedTuple):
 
 
 class Census:
-    """Adds up new rows, given in any number of parts, and sets them against a `Profile`."""
+    """Adds up new rows, given in any number of parts, and sets them against a `Profile`.
 
-    def __init__(self, profile: Profile) -> None:
-        self.profile, self.n_cases = profile, 0.0
+    `rare_codes` has the code of the rare category, for each input that has one.
+    """
+
+    def __init__(self, profile: Profile, rare_codes: Mapping[int, int]) -> None:
+        self.profile, self.rare_codes, self.n_cases = profile, rare_codes, 0.0
         self.counts = np.zeros(profile.shares.shape)
         self.predicted = np.zeros(len(profile.predicted))
         # The rates' squared distances from their means in training.
@@ -152,7 +169,7 @@ class Census:
         self.level = _LEVEL / (3 * len(self.counts) + 1)
 
     def add(self, x: np.ndarray, new: np.ndarray, p: np.ndarray, weight: np.ndarray) -> None:
-        """`new` is each input's weight of new categories, which `x` has as missing."""
+        """`new` is each input's weight of new or rare categories, which `x` has as missing."""
         self.n_cases += float(weight.sum())
         self.counts += self.profile.bins.counts(x, weight)
         self.counts[:, MISSING] = np.maximum(self.counts[:, MISSING] - new, 0)
@@ -215,20 +232,30 @@ class Census:
     def category_shares(self, source: int) -> tuple[np.ndarray, np.ndarray] | None:
         """Each category's share of the cases then and now, unless the profile lacks them."""
         then, now = self.profile.shares[source], self.counts[source] / self.n_cases
-        if source not in self.category_counts:
-            return None if self.profile.category_counts is None else (then[:NEW], now[:NEW])
-        trained = self.trained_counts[source]
-        known = 1 - then[MISSING]
-        return known * trained / trained.sum(), self.category_counts[source] / self.n_cases
+        if source in self.category_counts:
+            trained = self.trained_counts[source]
+            then = (1 - then[MISSING]) * trained / trained.sum()
+            now = self.category_counts[source] / self.n_cases
+        elif self.profile.category_counts is None:
+            return None
+        else:
+            then, now = then[:NEW], now[:NEW]
+        return then[: self.rare_codes.get(source)], now[: self.rare_codes.get(source)]
+
+    def _fewest(self, source: int) -> int:
+        """The fewest training cases that a listed category has."""
+        return FEWEST_HOLDERS if source in self.rare_codes else 1
 
     def _lone_error(self, source: int) -> float:
         """How many times a share's variance the forecast of new categories has (Esty, 1983)."""
         if (counts := self.trained_counts.get(source)) is None:
             return 1.0
         lone = self.profile.lone[source].sum()
-        in_pairs = 2 * np.sum(np.round(counts / self.profile.design[source]) == 2)
-        share_in_pairs = in_pairs * self.profile.design[source] / counts.sum()
-        return 1 + share_in_pairs / max(lone * (1 - lone), _LEAST_CHANGE)
+        design, k = self.profile.design[source], self._fewest(source)
+        n_just_above = np.sum(np.round(counts / design) == k + 1)
+        return 1 + k * (k + 1) * n_just_above * design / counts.sum() / max(
+            lone * (1 - lone), _LEAST_CHANGE
+        )
 
     def _by_category(self, source: int, design: float) -> tuple[float, bool]:
         """The index over single categories, net of chance, and whether it counts.
@@ -239,14 +266,19 @@ class Census:
         if not now.any():
             return 0.0, False
         new = self.counts[source, NEW] / design
+        end = self.rare_codes.get(source, len(then))
+        then, now, unlisted = then[:end], now[:end], then[end:].sum()
         if design > 1:
+            new = max(new - unlisted * (now.sum() + new) / (then.sum() + unlisted), 0)
             n_bins = max(int(min(then.sum(), now.sum()) / _CLUMPS_A_BIN), 1)
             bins = np.arange(len(then)) % n_bins
             # Training overstates each category about equally, by what new ones take in all.
             now += new * (then > 0) / np.count_nonzero(then)
             samples = TwoSamples(np.bincount(bins, then), np.bincount(bins, now))
         else:
-            samples = TwoSamples(np.append(then, 0), np.append(now, new), known_only=True)
+            samples = TwoSamples(
+                np.append(then, unlisted), np.append(now, new), self._fewest(source)
+            )
         net_index = samples.index() - samples.chance_index()
         return net_index, net_index >= _LEAST_INDEX and samples.p_value() < self.level
 

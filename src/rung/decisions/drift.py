@@ -1,11 +1,13 @@
 """How far new rows have moved from those that a model was fitted on."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 
 from rung.core.bins import MISSING, NEW
+from rung.core.data import FEWEST_HOLDERS
 from rung.core.homogeneity import index_terms
 from rung.core.stability import Census, rates_of
 from rung.errors import listed
@@ -19,7 +21,7 @@ _UNCLEAR = "a large index, but too few cases or groups to rule out chance"
 # Below this index, a change in the mean prediction may only be from how that was sampled.
 _TOLD_INDEX = 0.01
 _MUCH_OF_INDEX = 0.25
-_MOST_NAMED = 5
+_MOST_NAMED, _MOST_COUNTED = 5, 1000
 
 
 class Watch:
@@ -30,18 +32,24 @@ class Watch:
         self.profile = fitted.reference_for(
             "drift: it needs the inputs' spread in training"
         ).profile
-        self.census = Census(self.profile)
-        self.new_names: dict[int, list[str]] = {}
+        columns = enumerate(fitted.schema.columns)
+        self.rare_codes = {i: len(column.categories) - 1 for i, column in columns if column.rare}
+        self.census = Census(self.profile, self.rare_codes)
+        self.new_names: defaultdict[int, Counter[str]] = defaultdict(Counter)
 
     def add(self, table: Table, x: np.ndarray, p: np.ndarray, weight: np.ndarray) -> None:
         """`x` is the `table`, encoded, and `p` its probabilities. Weights are counts."""
         schema = self.fitted.schema
-        new = schema.new_categories(table, x) & (weight > 0)[:, None]
-        self.census.add(x, weight @ new, p, weight)
-        for source in np.flatnonzero(new.any(axis=0)).tolist():
+        new = schema.new_categories(table, x)
+        for source, code in self.rare_codes.items():
+            new[:, source] = x[:, source] == code
+        self.census.add(np.where(new, np.nan, x) if self.rare_codes else x, weight @ new, p, weight)
+        for source in np.flatnonzero(weight @ new).tolist():
             values = schema.matched(table, self.fitted.name)[source][new[:, source]]
-            names = self.new_names.get(source, []) + factorized(values, schema.names[source])[1]
-            self.new_names[source] = list(dict.fromkeys(names))[: _MOST_NAMED + 1]
+            codes, texts = factorized(values, schema.names[source])
+            names = self.new_names[source]
+            names.update(dict(zip(texts, np.bincount(codes, weight[new[:, source]]), strict=True)))
+            self.new_names[source] = Counter(dict(names.most_common(_MOST_COUNTED)))
 
     def table(self) -> pd.DataFrame:
         """That of `rung.drift`."""
@@ -77,10 +85,11 @@ class Watch:
                 changes.append(_UNCLEAR)
             if shift.missing_moved:
                 changes.append(f"{now[MISSING]:.0%} missing, against {before[MISSING]:.0%}")
-            if new:
-                names = self.new_names[source]
-                some = listed(names[:_MOST_NAMED]) + " and more" * (len(names) > _MOST_NAMED)
-                changes.append(f"{new:.{int(new < 0.1)}%} in new categories ({some})")
+            if new and (shift.many_new or not column.rare):
+                kind = "new or rare" if column.rare else "new"
+                changes.append(
+                    f"{new:.{int(new < 0.1)}%} in {kind} categories{self._named(source)}"
+                )
             yield {
                 "input": column.name,
                 "psi": shift.psi,
@@ -90,6 +99,12 @@ class Watch:
                 "new_categories": new,
                 "change": "; ".join(changes),
             }
+
+    def _named(self, source: int) -> str:
+        """The commonest new categories, less any that so few have that it may be a person's."""
+        counted = self.new_names[source].most_common()
+        names = [name for name, cases in counted[:_MOST_NAMED] if cases >= FEWEST_HOLDERS]
+        return f" ({listed(names)}{' and more' * (len(counted) > len(names))})" if names else ""
 
     def _of_categories(self, source: int) -> str:
         """The category that has much of the index, or else how many have gone."""

@@ -1,6 +1,6 @@
 """Why a model gave each row its prediction, in figures and in words."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -83,9 +83,13 @@ class Wording:
         self.sign = 0 if code is None else -1 if by_rank and code == 0 else 1
 
     def columns(
-        self, x: np.ndarray, p: np.ndarray, cells: Sequence[Sequence[str | None]], new: np.ndarray
+        self,
+        x: np.ndarray,
+        p: np.ndarray,
+        cells: Mapping[str, Sequence[str | None]],
+        new: np.ndarray,
     ) -> dict[str, np.ndarray]:
-        """`reason_1` and on. `cells` is (input, row) text, and `new` marks new categories."""
+        """`reason_1` and on. `cells` has each input's text, and `new` marks new categories."""
         names = self.reasoner.fitted.schema.names
         baseline, contributions = self.reasoner.figures(x, p)
         codes = self.reasoner.explained(p)
@@ -101,7 +105,7 @@ class Wording:
             source = int(strongest[row, place])
             if (size := sizes[row, source]) >= least[row]:
                 is_gap = bool(np.isnan(x[row, source]))
-                value = setting(names[source], cells[source][row], is_gap, new[row, source])
+                value = setting(names[source], cells[names[source]][row], is_gap, new[row, source])
                 way = self._way(None if codes is None else codes[row], contributions[row, source])
                 texts[row, place] = f"{value}: {way} by {rounded(size)}"
         return {f"reason_{place + 1}": texts[:, place] for place in range(self.n_reasons)}

@@ -16,6 +16,7 @@ from rung.core.model import Model
 from rung.core.posterior import Posterior
 from rung.errors import ConvergenceWarning, RungError, warn
 from rung.estimators import options
+from rung.estimators.off_rows import needs_its_rows
 from rung.estimators.outcome import Outcome, outcome
 from rung.estimators.predictor import Predictor
 from rung.estimators.recipes import recipe_of, released_class
@@ -28,10 +29,12 @@ from rung.modelfile.saved import Saved
 from rung.models.prepared.model import PreparedModel
 from rung.runtime import progress
 from rung.runtime.files import PathLike
+from rung.tables.command import without_places
 from rung.tables.costs import cost_matrix
 from rung.tables.directions import Monotone, against_directions, directions_of
 from rung.tables.frames import is_dask, warn_if_out_of_step
 from rung.tables.labels import Labels, Order
+from rung.tables.personal import names_kept
 from rung.tables.scan import scan
 from rung.tables.schema import Schema
 from rung.tables.training import Training, encode_training
@@ -58,6 +61,10 @@ class Classifier(Predictor):
 
     def _fits_partitions(self) -> bool:
         return False
+
+    def _parts_that_may_hold_rows(self, n_rows: int) -> list["Classifier"]:
+        """Itself, or members of it, if on so many rows they are slow and their kernel has rows."""
+        return []
 
     @documented
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
@@ -114,16 +121,21 @@ class Classifier(Predictor):
         return self
 
     @documented
-    def save(self, path: PathLike) -> None:
+    def save(self, path: PathLike, keep_rows: bool = False) -> None:
         """Writes the fitted model to one file, which every later release of Rung can open.
 
-        The file is written whole or not at all, and holds no pickle. That of a GP, an SVM or a
-        stack contains training rows. Any contains single values, mixed into 32 made-up rows.
+        The file is written whole or not at all, and holds no pickle. It holds no training row,
+        nothing that confirms a guessed row, and no text that belongs to one person. It does hold
+        summaries, such as ranges, quantiles and common categories, and any groups that a formula
+        names. This is not differential privacy.
 
         Parameters
         ----------
         path : path
             Where to write. A file that is there is replaced, unless the fit was interrupted.
+        keep_rows : bool, default=False
+            Whether to save a model that cannot do without its training rows, as a GP or an SVM
+            that was asked for by name may not. Any other model's file is the same either way.
 
         Examples
         --------
@@ -138,7 +150,11 @@ class Classifier(Predictor):
                 f"The fit was interrupted, so it does not replace {path}. Save it under a new "
                 "name, or fit it again to the end."
             )
+        if fitted.posterior.holds_rows and not keep_rows:
+            raise needs_its_rows(fitted)
         modelfile.write(path, Saved.of(recipe_of(self), fitted))
+        for notice in () if keep_rows else names_kept(fitted.schema):
+            warn(notice)
 
     @classmethod
     @documented
@@ -170,6 +186,7 @@ class Classifier(Predictor):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
+        tags.input_tags.sparse = True
         return tags
 
     def _fit_rows(
@@ -188,13 +205,12 @@ class Classifier(Predictor):
     def _fit_partitions(
         self, rng: np.random.Generator, X: Any, y: Any, weight: Any, groups: Any
     ) -> Outcome:
-        """These models leave no rows out while they fit, so `groups` change nothing."""
         if not self._fits_partitions():
             raise RungError(
                 "Only OrdinalLinear, and OrdinalHME with linear or RBF Laplace gates, fit a Dask "
                 "DataFrame. Use one of those, or collect the rows first with X.compute()."
             )
-        table = scan(X, y, weight, self.order, options.weighting(self.weighting))
+        table = scan(X, y, weight, groups, self.order, options.weighting(self.weighting))
         training = self._checked(table.training)
         model = model_of(self, training.labels, training.schema)
         return outcome(training, model.fit_partitions(rng, table), None)
@@ -257,6 +273,10 @@ def member_of(estimator: Classifier, labels: Labels) -> Model:
     return estimator._model(labels).with_threads(options.jobs(estimator.n_jobs))
 
 
+def parts_that_may_hold_rows(estimator: Classifier, n_rows: int) -> list[Classifier]:
+    return estimator._parts_that_may_hold_rows(n_rows)
+
+
 def is_ordinal(estimator: Classifier) -> bool:
     return estimator._ordered
 
@@ -284,5 +304,7 @@ def record_command(
     estimator: Classifier, command: str, group: str | None, time: str | None
 ) -> None:
     """Makes a fitted model remember the command line that fitted it, `--group` and `--time`."""
-    origin = replace(estimator._fitted.origin, command=command, group=group, time=time)
+    origin = replace(
+        estimator._fitted.origin, command=without_places(command), group=group, time=time
+    )
     estimator._fitted = replace(estimator._fitted, origin=origin)

@@ -3,12 +3,13 @@
 import numpy as np
 
 from rung.estimators import options
+from rung.estimators.base import Classifier
 from rung.estimators.bayesian import BayesianClassifier
 from rung.fitted import Fitted
 from rung.helptext import documented
 from rung.models.gp.hyper import Inference
 from rung.models.gp.inference import laplace, propagate
-from rung.models.gp.model import GPModel
+from rung.models.gp.model import MOST_EXACT_ROWS, GPModel
 from rung.models.gp.posterior import GPPosterior
 from rung.tables.costs import Costs
 from rung.tables.labels import Labels, Order
@@ -20,7 +21,8 @@ _INFERENCES: dict[str, Inference] = {"laplace": laplace, "ep": propagate}
 class OrdinalGP(BayesianClassifier):
     """Gaussian-process ordinal regression: a smooth score, cut into ranks.
 
-    It suits a smooth function of few rows. A saved model contains training rows.
+    It suits a smooth function of few rows. An exact fit is moved onto made-up points if that keeps
+    its probabilities within 0.01, and otherwise `save` needs ``keep_rows=True``.
 
     Parameters
     ----------
@@ -89,6 +91,10 @@ class OrdinalGP(BayesianClassifier):
             per_input=scales == "per_input",
             n_inducing=options.whole_or_auto("n_inducing", self.n_inducing, 1, 5000),
         )
+
+    def _parts_that_may_hold_rows(self, n_rows: int) -> list[Classifier]:
+        n_inducing = options.whole_or_auto("n_inducing", self.n_inducing, 1, 5000)
+        return [self] if n_rows <= (n_inducing or MOST_EXACT_ROWS) else []
 
     def _adopt(self, fitted: Fitted) -> None:
         super()._adopt(fitted)

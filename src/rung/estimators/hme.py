@@ -4,6 +4,7 @@ from typing import Any, Self
 
 from rung.errors import RungError
 from rung.estimators import options
+from rung.estimators.base import Classifier
 from rung.estimators.bayesian import BayesianClassifier
 from rung.fitted import Fitted
 from rung.helptext import documented
@@ -171,6 +172,9 @@ class OrdinalHME(BayesianClassifier):
             return _MODEL_GATES[gate]
         laplace = _LAPLACE_GATES[gate](published)
         return SampledGate(laplace) if inference == "mcmc" else laplace
+
+    def _parts_that_may_hold_rows(self, n_rows: int) -> list[Classifier]:
+        return [self] if self.gate == "gp" else []
 
     def _adopt(self, fitted: Fitted) -> None:
         super()._adopt(fitted)

@@ -1,4 +1,4 @@
-"""The last step of a fit: gathering the model's `Reference`."""
+"""The last steps of a fit: moving any kernel off the rows, and gathering the `Reference`."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -7,9 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from rung.core.model import Fit
+from rung.core.posterior import traced_at
 from rung.core.reference import Reference
 from rung.core.sets import LeftOutScores
 from rung.errors import RungError
+from rung.estimators.off_rows import off_rows_if_alike
 from rung.formulas.model import sampling_groups
 from rung.models.regression.posterior import RegressionPosterior
 from rung.runtime import deadline, progress
@@ -35,9 +37,15 @@ def outcome(training: Training, fit: Fit, max_seconds: float | None) -> Outcome:
         except KeyboardInterrupt:
             fit = replace(fit, diagnostics=replace(fit.diagnostics, interrupted=True))
     data = training.data
+    fit = replace(fit, posterior=off_rows_if_alike(fit.posterior, data))
     if data.group is None and isinstance(own := fit.posterior.unwrapped(), RegressionPosterior):
         data = replace(data, group=sampling_groups(own.terms, data.x))
-    return Outcome(training, fit, Reference.of(data, training.is_sample, fit.posterior, left_out))
+    reference = Reference.of(
+        data, training.is_sample, training.schema.rare, fit.posterior, left_out
+    )
+    with one_blas_thread():
+        verdict = traced_at(fit.diagnostics, fit.posterior, reference.background)
+    return Outcome(training, replace(fit, diagnostics=verdict), reference)
 
 
 def _left_out(fit: Fit, max_seconds: float | None) -> LeftOutScores | None:

@@ -16,7 +16,7 @@ from rung.fitted import Fitted
 from rung.tables.decoding import Decoder, table_like
 from rung.tables.directions import directions_of
 from rung.tables.frames import as_table, warn_if_out_of_step
-from rung.tables.origin import row_marks
+from rung.tables.overlap import row_marks
 from rung.tables.schema import learn_schema
 from rung.tables.training import GivenRows, given_rows
 from rung.tables.weights import as_weights

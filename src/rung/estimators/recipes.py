@@ -1,7 +1,6 @@
 """An estimator's options, as the plain values that a model file holds."""
 
 import inspect
-import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -27,6 +26,8 @@ def recipe_of(estimator: BaseEstimator) -> Recipe:
     options = {
         name: getattr(estimator, name) for name in sorted(inspect.signature(kind).parameters)
     }
+    if "checkpoint" in options:  # The path may be private, and is of no use after the fit.
+        options["checkpoint"] = None
     if not isinstance(options["costs"], str | None):
         options["costs"] = dict(as_mapping(options["costs"]))
     plain = {name: _plain(value) for name, value in options.items()}
@@ -45,8 +46,6 @@ def converted(value: Any, kind: type, convert: Callable[[Any], Any]) -> Any:
 def _plain(option: Any) -> Any:
     if isinstance(option, np.random.RandomState | np.random.Generator):
         return None
-    if isinstance(option, os.PathLike):
-        return os.fspath(option)
     if isinstance(option, np.ndarray | pd.Series | pd.Index):
         return option.tolist()
     if np.iterable(option) and not isinstance(option, str | tuple | list | Mapping):

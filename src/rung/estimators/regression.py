@@ -1,5 +1,6 @@
 """The regression for studies as an estimator."""
 
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
@@ -8,10 +9,10 @@ from sklearn.utils import Tags
 
 from rung.core.links import LINKS
 from rung.estimators import options
-from rung.estimators.base import fitted_of
+from rung.estimators.base import Classifier, fitted_of
 from rung.estimators.bayesian import BayesianClassifier
 from rung.estimators.summaries import group_table, summary_table
-from rung.formulas.columns import needed, with_groupings
+from rung.formulas.columns import asked_by, needed, with_groupings
 from rung.formulas.model import FormulaModel
 from rung.formulas.terms import Texts
 from rung.helptext import documented
@@ -19,6 +20,7 @@ from rung.models.regression.priors import EFFECT_SD
 from rung.tables.costs import Costs
 from rung.tables.frames import as_table
 from rung.tables.labels import Labels, Order
+from rung.tables.personal import Asked
 from rung.tables.training import Training, encode_training, weighting_of_whole
 
 
@@ -205,4 +207,15 @@ class OrdinalRegression(BayesianClassifier):
         formulas = Texts(self.formula, self.nominal, self.scale).read(table.names_or_places)
         weighting = weighting_of_whole(table, y, weight, weighting)
         table, relearn = needed(table, formulas), partial(with_groupings, formulas=formulas)
-        return encode_training(table, y, weight, self.order, True, groups, weighting, relearn)
+        asked = asked_by(formulas)
+        return encode_training(
+            table, y, weight, self.order, True, groups, weighting, relearn, asked
+        )
+
+
+def asked_of(estimators: Iterable[Classifier], X: Any) -> Asked:
+    """What the formulas of any regressions among them ask of the columns of `X`."""
+    texts = [
+        Texts(e.formula, e.nominal, e.scale) for e in estimators if isinstance(e, OrdinalRegression)
+    ]
+    return asked_by(*(each.read(as_table(X).names_or_places) for each in texts))

@@ -8,7 +8,7 @@ import pandas as pd
 
 from rung.errors import RungError
 from rung.estimators import options
-from rung.estimators.base import member_of, monotone_of
+from rung.estimators.base import Classifier, member_of, monotone_of, parts_that_may_hold_rows
 from rung.estimators.bayesian import BayesianClassifier
 from rung.estimators.catalogue import Catalogue
 from rung.estimators.outcome import Outcome
@@ -64,6 +64,12 @@ class _Stack(BayesianClassifier):
                 )
         return replace(stack, members=models)
 
+    def _parts_that_may_hold_rows(self, n_rows: int) -> list[Classifier]:
+        named = (
+            {} if options.is_auto(self.models) else CATALOGUE.resolve(self.models, self._ordered)
+        )
+        return [part for each in named.values() for part in parts_that_may_hold_rows(each, n_rows)]
+
     @classmethod
     def _from_options(cls, stored: dict[str, Any]) -> Self:
         return cls(**converted(stored, Recipe, CATALOGUE.by_recipe))
@@ -80,7 +86,7 @@ class OrdinalStack(_Stack):
     """Several ordinal models, mixed with the weights that best predict left-out rows.
 
     This is the default choice for ordered labels. Each posterior draw comes from one member, so
-    intervals widen where the members disagree. A saved stack contains training rows.
+    intervals widen where the members disagree.
 
     Parameters
     ----------
@@ -144,7 +150,7 @@ class StackClassifier(_Stack):
     """Several classifiers, mixed with the weights that best predict left-out rows.
 
     This is the default choice for binary and unordered labels. Each draw comes from one member, so
-    intervals widen where the members disagree. A saved stack contains training rows.
+    intervals widen where the members disagree.
 
     Parameters
     ----------

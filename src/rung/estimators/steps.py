@@ -13,10 +13,12 @@ from rung.core.links import Link
 from rung.core.model import Fit, Model
 from rung.core.posterior import Drawer, Posterior
 from rung.errors import RungError
-from rung.formulas.model import for_columns
+from rung.formulas.columns import asked_by
+from rung.formulas.model import FormulaModel, for_columns
 from rung.models.prepared.model import PreparedModel
 from rung.tables.frames import as_table
 from rung.tables.labels import Labels
+from rung.tables.personal import screened_rows
 from rung.tables.schema import Schema, learn_schema
 
 # From encoded rows to a table of the kind that the user gives the pipeline.
@@ -115,6 +117,10 @@ class ModelAfterSteps(Model):
         schema = learn_schema(table, np.ones(table.n_rows, dtype=bool))
         rows = schema.data(schema.encode(table, quiet=True), data.y, data.weight, data.n_classes)
         rows = replace(rows, sampling=data.sampling, group=data.group)
+        formulas = (
+            [self.model.texts.read(schema.names)] if isinstance(self.model, FormulaModel) else []
+        )
+        (schema, _), rows = screened_rows(schema, rows, asked_by(*formulas))
         model = for_columns(self.model, schema)
         if isinstance(model, PreparedModel):
             ways = {i: self.directions.get(name, 0) for i, name in enumerate(schema.names)}

@@ -17,8 +17,9 @@ class OrdinalSVM(Classifier):
     """A ranking support vector machine with a Gaussian kernel.
 
     It has no posterior, and so no intervals. Its probabilities come from a proportional-odds fit
-    to its cross-validated scores. It takes at most 100,000 distinct rows, and a saved model
-    contains training rows.
+    to its cross-validated scores. It takes at most 100,000 distinct rows. Made-up points replace
+    its support vectors if that keeps its probabilities within 0.01, and otherwise `save` needs
+    ``keep_rows=True``.
 
     Parameters
     ----------
@@ -94,6 +95,9 @@ class OrdinalSVM(Classifier):
                 "n_folds=0 leaves no folds to tune on. Give both C and gamma, or raise n_folds."
             )
         return SVMModel(settings)
+
+    def _parts_that_may_hold_rows(self, n_rows: int) -> list[Classifier]:
+        return [self]
 
     def _adopt(self, fitted: Fitted) -> None:
         super()._adopt(fitted)

@@ -190,7 +190,8 @@ def values_to_set(scene: Scene, index: int, values: Sequence[Any] | None) -> np.
         given = list(values) if np.iterable(values) and not isinstance(values, str) else [values]
         chosen, new = column.encode(pd.Series(given))
         if new:
-            raise no_such(f"category of {column.name!r} called", new[0], column.categories)
+            common = "common " * bool(column.rare)
+            raise no_such(f"{common}category of {column.name!r} called", new[0], column.categories)
     elif (levels := _formula_levels(scene.fitted, index)) is not None:
         chosen = levels
     elif column.kind == "category":

@@ -16,7 +16,7 @@ from rung.errors import RungError
 from rung.estimators import options
 from rung.estimators.summaries import regression_of
 from rung.fitted import Fitted
-from rung.formulas.columns import needed
+from rung.formulas.columns import asked_by, needed
 from rung.formulas.model import learn_terms, sampling_groups
 from rung.formulas.terms import Texts
 from rung.helptext import documented
@@ -91,7 +91,7 @@ def proportional_odds(
     formulas = Texts(formula).read(table.names_or_places)
     kind = weighting_of_whole(table, y, sample_weight, options.weighting(weighting))
     schema, _, given = rows_to_score(
-        needed(table, formulas), y, sample_weight, order, True, groups, kind
+        needed(table, formulas), y, sample_weight, order, True, groups, kind, asked_by(formulas)
     )
     data = given.data.merged()
     with one_blas_thread():

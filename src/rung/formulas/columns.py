@@ -6,6 +6,7 @@ import pandas as pd
 
 from rung.formulas.terms import Formulas
 from rung.tables.frames import Table
+from rung.tables.personal import Asked
 from rung.tables.schema import Schema
 from rung.tables.values import factorized
 
@@ -31,6 +32,11 @@ def _as_categories(name: str, values: pd.Series) -> pd.Series:
         return values
     codes, texts = factorized(values, name)
     return pd.Series(pd.Categorical([*texts, None])[codes], values.index)
+
+
+def asked_by(*formulas: Formulas) -> Asked:
+    groups = {name for each in formulas for name in each.grouping_columns}
+    return Asked(groups, {name for each in formulas for name in each.columns - each.implied})
 
 
 def with_groupings(schema: Schema, formulas: Formulas) -> Schema:

@@ -10,7 +10,7 @@ from rung.core.data import Data, blocks, weighted_moments, weighted_quantiles
 from rung.errors import RungError, no_such
 from rung.formulas.factors import Factor
 from rung.models.regression.design import Step, Variable
-from rung.tables.column import Column
+from rung.tables.column import RARE, Column
 from rung.tables.schema import Schema
 from rung.tables.text import as_text, label_key
 
@@ -63,7 +63,8 @@ def levels_in_order(column: Column, values: np.ndarray) -> np.ndarray:
     levels = np.unique(values)
     known = levels[~np.isnan(levels)]
     if column.kind == "category" and not column.ordered:
-        numbers = pd.to_numeric([column.categories[int(code)] for code in known], errors="coerce")
+        texts = [column.categories[int(code)] for code in known]
+        numbers = pd.to_numeric(["inf" if t == RARE else t for t in texts], errors="coerce")
         if not np.isnan(numbers).any():
             known[:] = known[np.argsort(numbers, kind="stable")]
     return np.append(known, levels[len(known) :])

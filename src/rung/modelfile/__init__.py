@@ -14,6 +14,7 @@ from rung.modelfile import (
     format_6,
     format_7,
     format_8,
+    format_9,
 )
 from rung.modelfile.codecs import Codec
 from rung.modelfile.saved import Saved
@@ -29,6 +30,7 @@ FORMATS: Mapping[int, Codec] = {
     6: format_6.CONTENT,
     7: format_7.CONTENT,
     8: format_8.CONTENT,
+    9: format_9.CONTENT,
 }
 
 

@@ -55,7 +55,7 @@ def write(path: PathLike, version: int, content: Any, arrays: Arrays) -> None:
     header = {"format": "rung", "version": version, "written_by": __version__, "content": content}
     with (
         atomic_write(path) as file,
-        zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as zipped,
+        zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=4) as zipped,
     ):
         zipped.writestr(_HEADER, json.dumps(header, allow_nan=False))
         for name, array in arrays.by_identity.values():

@@ -167,7 +167,7 @@ class Record(Codec):
     """
 
     name: str
-    constructor: type
+    constructor: Callable[..., Any]
     fields: Mapping[str, Codec]
     renamed: Mapping[str, str] = field(default_factory=dict)
 

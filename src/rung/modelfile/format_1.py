@@ -12,7 +12,7 @@ import numpy as np
 from rung.core import features, links
 from rung.core.diagnostics import Diagnostics
 from rung.core.parts import Standing
-from rung.core.soundness import require
+from rung.core.soundness import POSITIVE, check_array, check_range, require
 from rung.modelfile.archive import Archive, Arrays
 from rung.modelfile.codecs import (
     COUNT,
@@ -46,8 +46,10 @@ from rung.models.tree.basis import LinearBasis, RadialBasis, RawInputs
 from rung.models.tree.gate_posteriors import BinaryPosterior, GaussianWeights, SampledWeights
 from rung.models.tree.posterior import TreePosterior
 from rung.tables.column import Column
+from rung.tables.command import without_places
 from rung.tables.labels import Labels
 from rung.tables.origin import Origin
+from rung.tables.overlap import Fingerprint, Marks
 from rung.tables.schema import Schema
 from rung.tables.written import Written
 
@@ -137,6 +139,16 @@ class _Content(Record):
         return self.read_fields(DictOf(TEXT, Verbatim()).read(entry, file, where), file, where)
 
 
+def _origin(marks: np.ndarray, counts: np.ndarray, command: str, **others: Any) -> Origin:
+    """Up to format 8, a file has its rows' hashes, and its command with any folders."""
+    require(len(marks) > 0, "there are no hashes of training rows")
+    require((marks[1:] > marks[:-1]).all(), "the rows' hashes are out of order")
+    check_array("the weights of the training rows", counts, marks.shape, 0)
+    check_range("the weight of all training rows", counts.sum(dtype=float), POSITIVE)
+    rows, command = Marks(marks, counts.astype(float)), without_places(command)
+    return Origin(fingerprint=Fingerprint.of(rows), marks=rows, command=command, **others)
+
+
 VECTOR = Array("f8", 1)
 MATRIX = Array("f8", 2)
 _RANGE = TupleOf(NUMBER, length=2)
@@ -178,7 +190,7 @@ _LABELS = Record("Labels", Labels, {
     "values": TupleOf(Scalar("text or a number", (str, int, float, bool))),
     "seen": TupleOf(TRUTH), "ordered": TRUTH,
 })
-ORIGIN = Record("Origin", Origin, {
+ORIGIN = Record("Origin", _origin, {
     "target": TEXT_OR_NONE, "weight": TEXT_OR_NONE, "class_weight": VECTOR,
     "marks": Array("u4", 1), "counts": Array("f4", 1), "repeats": NUMBER,
     "notices": TupleOf(TEXT), "group": TEXT_OR_NONE, "command": TEXT,
@@ -223,11 +235,11 @@ MARS: Record = Record("MarsPosterior", MarsPosterior, {
     "n_classes": COUNT, "n_chains": COUNT,
 })
 
-_BASES = (
-    Record("LinearBasis", LinearBasis, {"features": _FEATURES}),
-    Record("RadialBasis", RadialBasis, {
-        "features": _FEATURES, "centres": MATRIX, "width": NUMBER,
-    }),
+RADIAL = Record("RadialBasis", RadialBasis, {
+    "features": _FEATURES, "centres": MATRIX, "width": NUMBER,
+})
+BASES = (
+    Record("LinearBasis", LinearBasis, {"features": _FEATURES}), RADIAL,
     Record("RawInputs", RawInputs, {}),
 )
 GATES = (
@@ -237,7 +249,7 @@ GATES = (
 MODEL_GATE = Record("ModelGate", BinaryPosterior, {"model": _POSTERIOR, "n_tree_draws": COUNT},
                     renamed={"model": "posterior"})
 TREE: Record = Record("TreePosterior", TreePosterior, {
-    "basis": OneOf(lambda: _BASES), "gates": TupleOf(OneOf(lambda: (*GATES, MODEL_GATE))),
+    "basis": OneOf(lambda: BASES), "gates": TupleOf(OneOf(lambda: (*GATES, MODEL_GATE))),
     "nodes": Array("i8", 2), "share": VECTOR, "holds": Array(bool, 3), "log_evidence": NUMBER,
 })
 

@@ -14,7 +14,7 @@ from rung.modelfile.format_1 import FACTOR, VECTOR, read_factors, stored_factors
 _FIELDS = ("subset", "input", "knot", "if_missing", "degree")
 
 
-class _FactorsByField(Codec):
+class FactorsByField(Codec):
     """The kinds as (term, factor), and each of `_FIELDS` as a vector over the factors in use.
 
     Like values then stand together, and compress well. Only a running chain needs the position.
@@ -24,25 +24,39 @@ class _FactorsByField(Codec):
         factors = stored_factors(value)
         kinds = factors["kind"].astype(np.int8)
         parts = {"kind": kinds} | {name: factors[name][kinds != 0] for name in _FIELDS}
-        return {"dict": [[name, {"array": arrays.add(part)}] for name, part in parts.items()]}
+        stored = self.packed(parts).items()
+        return {"dict": [[name, {"array": arrays.add(part)}] for name, part in stored]}
+
+    def packed(self, parts: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        return parts
+
+    def unpacked(self, parts: dict[str, Any], file: Archive, where: str) -> dict[str, np.ndarray]:
+        """From the header's entries to an array for each field."""
+        require(set(parts) <= {"kind", *_FIELDS}, f"{where} has a field that no factor has")
+        return {
+            name: (Array("i1", 2) if name == "kind" else Array(FACTOR[name], 1)).read(
+                entry, file, f"{where}.{name}"
+            )
+            for name, entry in parts.items()
+        }
 
     def read(self, entry: Any, file: Archive, where: str) -> np.ndarray:
-        parts = DictOf(TEXT, Verbatim()).read(entry, file, where)
+        parts = self.unpacked(DictOf(TEXT, Verbatim()).read(entry, file, where), file, where)
         require(set(parts) == {"kind", *_FIELDS}, f"{where} does not have the fields of a factor")
-        kinds = Array("i1", 2).read(parts["kind"], file, f"{where}.kind")
+        kinds = parts["kind"]
         factors = np.zeros(kinds.shape, FACTOR)
         factors["kind"] = kinds
         for name in _FIELDS:
-            values = Array(FACTOR[name], 1).read(parts[name], file, f"{where}.{name}")
-            require(len(values) == np.count_nonzero(kinds), f"{where}.{name} has the wrong length")
-            factors[name][kinds != 0] = values
+            fits = len(parts[name]) == np.count_nonzero(kinds)
+            require(fits, f"{where}.{name} has the wrong length")
+            factors[name][kinds != 0] = parts[name]
         return read_factors(factors)
 
 
 # fmt: off
 
-_DRAWS = format_1.DRAWS.with_fields({"factors": _FactorsByField(), "noise": VECTOR})
-MARS = format_1.MARS.with_fields({"stored": _DRAWS, "noise_shares": VECTOR})
+DRAWS = format_1.DRAWS.with_fields({"factors": FactorsByField(), "noise": VECTOR})
+MARS = format_1.MARS.with_fields({"stored": DRAWS, "noise_shares": VECTOR})
 
 # All else is as before, but that whatever can hold a MARS model holds this one.
 _INNER: OneOf = OneOf(lambda: (

@@ -36,14 +36,14 @@ LINEAR = format_2.LINEAR.with_fields({"unshrunk": _UNSHRUNK})
 MULTINOMIAL = format_6.MULTINOMIAL.with_fields({"unshrunk": _UNSHRUNK})
 
 # Of two records with one name, the later counts.
-_INNER: OneOf = OneOf(lambda: (
+INNER: OneOf = OneOf(lambda: (
     *format_6.INNER.records(), LINEAR, MULTINOMIAL, STACK, POOLED,
-    earlier.UNSEEN.with_fields({"inner": _INNER}),
+    earlier.UNSEEN.with_fields({"inner": INNER}),
 ))
-STACK: Record = format_6.STACK.with_fields({"members": TupleOf(_INNER)})
-POOLED: Record = format_6.POOLED.with_fields({"inner": _INNER})
+STACK: Record = format_6.STACK.with_fields({"members": TupleOf(INNER)})
+POOLED: Record = format_6.POOLED.with_fields({"inner": INNER})
 POSTERIOR: OneOf = OneOf(lambda: (
-    *_INNER.records(), earlier.MONOTONE_POOLED.with_fields({"inner": _INNER}), REGRESSION, UNSEEN,
+    *INNER.records(), earlier.MONOTONE_POOLED.with_fields({"inner": INNER}), REGRESSION, UNSEEN,
 ))
 UNSEEN: Record = earlier.UNSEEN.with_fields({"inner": POSTERIOR})
 

@@ -1,11 +1,13 @@
 """What a model file holds, whatever its version."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from rung.core.diagnostics import Diagnostics
-from rung.core.posterior import Posterior
+from rung.core.posterior import Posterior, traced_at
 from rung.core.reference import Reference
 from rung.core.soundness import require
 from rung.fitted import Fitted
@@ -19,6 +21,7 @@ from rung.models.svm.posterior import SVMPredictor
 from rung.models.tree.posterior import TreePosterior
 from rung.tables.labels import Labels
 from rung.tables.origin import Origin
+from rung.tables.personal import without_skipped_cases
 from rung.tables.schema import Schema
 
 # For each estimator, its posterior and whether its labels are ordered.
@@ -56,14 +59,25 @@ class Saved:
 
     @classmethod
     def of(cls, recipe: Recipe, fitted: Fitted) -> "Saved":
+        """A model from an older file also loses here what it can without predicting otherwise."""
+        origin, reference = fitted.origin, fitted.reference
+        written = {name: replace(each, captions=()) for name, each in origin.written.items()}
+        if reference is not None and reference.left_out is not None:
+            reference = replace(reference, left_out=reference.left_out.rounded())
+        verdict = fitted.diagnostics
+        if not fitted.schema.screened:
+            gaps = np.full((1, len(fitted.schema.columns)), np.nan)
+            verdict = traced_at(
+                verdict, fitted.posterior, reference.background if reference else gaps
+            )
         return cls(
             recipe,
-            fitted.schema,
+            without_skipped_cases(fitted.schema),
             fitted.labels,
-            fitted.origin,
+            replace(origin, written=written),
             fitted.posterior,
-            fitted.diagnostics,
-            fitted.reference,
+            verdict,
+            reference,
         )
 
     @property

@@ -147,9 +147,8 @@ class Cells:
                 for text, key in zip(texts, keys, strict=True)
             ]
             if changed := [f"{a} = {b}" for a, b in zip(texts, merged, strict=True) if a != b]:
-                notes.on_column(
-                    "Spellings in", self.name, f"were taken as one: {listed(changed, 3)}."
-                )
+                some = notes.quoting(f": {listed(changed, 3)}")
+                notes.on_column("Spellings in", self.name, f"were taken as one{some}.")
             texts = merged
         # A code that is another code's label would be ambiguous in a file that has lost its labels.
         if all(self.code_labels.get(label, label) == label for label in self.code_labels.values()):

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rung.errors import RungError
-from rung.tables.schema import MAX_COLUMNS
+from rung.tables.frames import MAX_COLUMNS
 
 MAX_CELLS = 200_000_000
 

@@ -14,7 +14,7 @@ from rung.reading.cells import DASHES, is_blank, is_number
 from rung.reading.notes import Lines, Notes
 from rung.reading.options import ReadOptions
 from rung.reading.rows import Expected, Row, is_blank_row, is_empty_line, texts_of, words_of
-from rung.tables.schema import MAX_COLUMNS
+from rung.tables.frames import MAX_COLUMNS
 from rung.tables.text import as_text, key
 
 _MOST_TITLE_ROWS = 50
@@ -87,18 +87,14 @@ def find_header(head: list[Row], options: ReadOptions, expected: Expected, notes
         captions = _captions(names, below, expected)
     if at:
         titles = Lines(line for line, _ in filled[:at])
-        notes.add(
-            f"The header is in line {top[0][0]}. Skipped as titles: {titles}, from "
-            f"{listed([words_of(filled[0][1])])}."
-        )
+        start_of_it = notes.quoting(f", from {listed([words_of(filled[0][1])])}")
+        notes.add(f"The header is in line {top[0][0]}. Skipped as titles: {titles}{start_of_it}.")
     if len(top) > 1:
         notes.add(f"The column names were joined from lines {top[0][0]} and {top[1][0]}.")
     if captions:
         what = "the rest of a Qualtrics header" if tool else "units or captions"
-        notes.add(
-            f"Skipped as {what}: {Lines(line for line, _ in captions)}, from "
-            f"{listed([words_of(captions[0][1])])}."
-        )
+        start_of_it = notes.quoting(f", from {listed([words_of(captions[0][1])])}")
+        notes.add(f"Skipped as {what}: {Lines(line for line, _ in captions)}{start_of_it}.")
     names, repeats = distinct_names(names)
     if tool and repeats:  # The tool chose these names, and the user cannot be asked to mend them.
         notes.add(f"Names that repeat were numbered: {listed(repeats)}.")
@@ -219,7 +215,7 @@ def _captions(names: list[str], below: list[Row], expected: Expected) -> list[Ro
 def _as_in_training(names: list[str], row: list[Any], depth: int, expected: Expected) -> bool:
     unfit = False
     for name, text in zip(names, texts_of(row, len(names)), strict=True):
-        if column := expected.trained.get(key(name)):
+        if (column := expected.trained.get(key(name))) and column.lists_its_values:
             if column.written.captions[depth : depth + 1] != (text,):
                 return False
             unfit |= not (expected.is_gap(text) or expected.fits(name, text))

@@ -121,8 +121,9 @@ def as_it_looks(column: Cells) -> Kind:
             return durations
     if numbers and 2 * numbers.read.sum() > len(values):
         words = listed(filterfalse(cells.is_number, values), 3) or "both decimal marks"
+        holds = notes.quoting(f"holds {words} among", "holds other values among")
         notes.add(
-            f"Column {column.name!r} holds {words} among numbers, so all are labels. "
+            f"Column {column.name!r} {holds} numbers, so all are labels. "
             "To make a word a gap, give it to --missing."
         )
     return AsLabels(column)

@@ -109,10 +109,9 @@ class Layout:
             end -= 1
         yield self._sifted(_as_block(held[:end]), words, notes)
         if skipped:
-            notes.add(
-                f"Skipped as totals or footnotes: {Lines(line for line, _ in held[end:])}, from "
-                f"{listed([words_of(skipped[0][1])])}."
-            )
+            start_of_it = notes.quoting(f", from {listed([words_of(skipped[0][1])])}")
+            footer = Lines(line for line, _ in held[end:])
+            notes.add(f"Skipped as totals or footnotes: {footer}{start_of_it}.")
         for word, line in words.items():
             if TOTAL.fullmatch(word) or (self.scoring and not self._is_label(word)):
                 notes.add(

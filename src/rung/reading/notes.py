@@ -36,6 +36,19 @@ class Notes:
 
     def __init__(self) -> None:
         self._said: dict[tuple[str, str], dict[str, None] | Lines | None] = {}
+        self._quotes: dict[str, str] = {}
+
+    def quoting(self, cells: str, instead: str = "") -> str:
+        """Gives back `cells`, a part of a note that a report must not repeat."""
+        self._quotes[cells] = instead
+        return cells
+
+    def without_cells(self) -> list[str]:
+        """The notes for a report, which may be sent where the table may not."""
+        notes = list(self)
+        for cells, instead in self._quotes.items():
+            notes = [note.replace(cells, instead) for note in notes]
+        return list(dict.fromkeys(notes))
 
     def add(self, message: str) -> None:
         if len(self._said) < _MOST_NOTES:

@@ -108,10 +108,11 @@ class Reader:
     def inputs_of(self, schema: Schema, raw: Raw, besides: Collection[str | None]) -> pd.DataFrame:
         """The model's columns, with its names and types. `besides` are known not to be inputs."""
         trained = self.columns_of(schema, besides)
-        return self.typed(raw.only(trained), trained).set_axis(schema.names, axis=1)
+        names = [column.name for column in trained.values()]
+        return self.typed(raw.only(trained), trained).set_axis(names, axis=1)
 
     def columns_of(self, schema: Schema, besides: Collection[str | None] = ()) -> dict[str, Column]:
-        """The model's columns, by their names in this file."""
+        """The model's columns, by their names in this file. It may lack those left out."""
         found = [self.names.find(name) for name in schema.names]
         if not schema.named and None in found:
             besides = [*besides, *self.context.declared.index]
@@ -121,13 +122,14 @@ class Reader:
                     f"The model was fitted on {len(schema.columns)} unnamed columns, but the table "
                     f"has {len(found)}. Give just those, in their order."
                 )
-        absent = [name for name, there in zip(schema.names, found, strict=True) if there is None]
+        pairs = list(zip(found, schema.columns, strict=True))
+        absent = [column.name for name, column in pairs if name is None and not column.left_out]
         if absent:
             raise RungError(
                 f"{self.name} lacks columns that the model was fitted on: {listed(absent)}. "
                 f"It has {listed(self.names)}. Add or rename them; they may be empty."
             )
-        return dict(zip(map(str, found), schema.columns, strict=True))
+        return {name: column for name, column in pairs if name is not None}
 
     def typed(self, raw: Raw, trained: Mapping[str, Column] | None = None) -> pd.DataFrame:
         """Every column as numbers, dates or labels: as `trained` says, or as it looks."""

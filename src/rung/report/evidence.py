@@ -10,7 +10,6 @@ from rung.core import scoring
 from rung.core.data import Data, effective_size
 from rung.estimators.pipelines import Refit, Subject
 from rung.fitted import Fitted
-from rung.tables.origin import Overlap
 from rung.tables.periods import Periods, Timeline
 from rung.tables.training import GivenRows
 from rung.validation.folds import Cases, cross_predict, forward_folds, make_folds
@@ -30,7 +29,7 @@ class Evidence:
     """`source` says in a sentence where the held-out predictions come from.
 
     If they are the model's own, and not those of refits, `new` marks their rows. Cases that
-    have times have `periods`.
+    have times have `periods`. They are `unchecked` if all of them may be training rows.
     """
 
     cases: Cases
@@ -38,6 +37,7 @@ class Evidence:
     source: str
     new: np.ndarray | None = None
     periods: Periods | None = None
+    unchecked: bool = False
 
     @cached_property
     def log_losses(self) -> tuple[np.ndarray, np.ndarray]:
@@ -57,20 +57,23 @@ def held_out(subject: Subject, X: Any, given: GivenRows, time: Any = None) -> Ev
     """`given` has the rows of `X`, encoded. New ones are scored directly, others by refits."""
     fitted, rows = subject.fitted, given.data
     refit = subject.refit(X, given)
-    overlap = Overlap(fitted.origin)
-    matches = overlap.add(rows)
+    overlap = fitted.origin.overlap()
+    overlap.add(rows)
+    holds, unnoticed = overlap.recognition()
     if not refit.knows_its_rows:
         reason = "the pipeline's steps leave no way to tell training rows from new ones"
         return _by_refits(fitted, refit, time, reason)
-    if not overlap.holds_training_rows:
-        source = f"{rows.cases.sum():,.0f} new cases that the model was not fitted on"
+    if not holds:
+        source = _seemingly_new(rows.cases.sum(), unnoticed)
         if fitted.origin.n_groups or any(column.grouping for column in fitted.schema.columns):
             source += ", though any from a group that it saw will flatter it"
         found = _direct(fitted, rows, np.ones(len(rows.y), dtype=bool), source)
+        found = replace(found, unchecked=unnoticed >= 1)
         if time is None:
             return found
         timeline = Timeline.of(time, given.kept)
         return replace(found, periods=timeline.periods(timeline.moment))
+    matches = overlap.may_be_trained_on(rows)
     if rows.group is not None:
         matches = np.isin(rows.group, rows.group[matches])
     enough_new = rows.cases[~matches].sum() >= _FEWEST_NEW_CASES
@@ -81,7 +84,20 @@ def held_out(subject: Subject, X: Any, given: GivenRows, time: Any = None) -> Ev
             f"{'' if rows.group is None else ' or in their groups'}, and were not scored"
         )
         return _direct(fitted, rows, ~matches, source)
-    return _by_refits(fitted, refit, time, "this table holds training rows")
+    return _by_refits(
+        fitted, refit, time, f"this table {'very likely ' * bool(unnoticed)}holds training rows"
+    )
+
+
+def _seemingly_new(n_cases: float, unnoticed: float) -> str:
+    if unnoticed >= 1:
+        return f"{n_cases:,.0f} cases that the model's file cannot tell from its training rows"
+    if unnoticed:
+        return (
+            f"{n_cases:,.0f} new cases, as far as the model's file can tell (up to "
+            f"{np.ceil(100 * unnoticed):.0f}% could be training rows without its noticing)"
+        )
+    return f"{n_cases:,.0f} new cases that the model was not fitted on"
 
 
 def _direct(fitted: Fitted, all_rows: Data, new: np.ndarray, source: str) -> Evidence:

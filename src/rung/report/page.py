@@ -9,7 +9,7 @@ import jinja2
 import numpy as np
 import pandas as pd
 from markupsafe import Markup
-from sklearn import config_context
+from sklearn import clone, config_context
 
 from rung.errors import warn
 from rung.estimators import options
@@ -34,9 +34,17 @@ from rung.runtime import progress
 from rung.runtime.files import PathLike, atomic_write, check_writable
 from rung.tables.frames import warn_if_out_of_step
 from rung.tables.origin import Origin
+from rung.tables.personal import NOTHING_ASKED, screened_rows
+from rung.tables.schema import Schema
 from rung.tables.text import as_text, printable
 from rung.tables.training import GivenRows
 from rung.version import __version__
+
+_UNCHECKED = (
+    "A model's file keeps no training row, and this table has too few distinct rows for it to tell "
+    "them from those. They were scored as they are. If the model was fitted on them, the scores "
+    "flatter it: give the whole training table, or rows that you know to be new."
+)
 
 
 @documented
@@ -115,7 +123,11 @@ def write_report(
         with progress.task("Drawing the report") as update:
             importance = _without_groupings(importance_table(scene, interval), fitted)
             pairs = interaction_table(scene, importance, interval)
-            drivers = list(pictures.drivers(scene, importance, pairs, interval, update))
+            drivers = list(
+                pictures.drivers(
+                    scene, _nameable(subject, scene, given), importance, pairs, interval, update
+                )
+            )
     verdict = findings(fitted, evidence, importance, ignores_groups, effects.study)
     asked = [] if effects.contrast is None else [study.contrast_part(*effects.contrast)]
     verdict += [finding for _, finding in asked]
@@ -130,7 +142,14 @@ def write_report(
         origin=fitted.origin,
         levels=(" < " if fitted.labels.ordered else ", ").join(map(as_text, fitted.labels.values)),
         verdict=verdict,
-        warnings=dict.fromkeys([*fitted.origin.notices, *cautions, *effects.troubles]),
+        warnings=dict.fromkeys(
+            [
+                *fitted.origin.notices,
+                *cautions,
+                *effects.troubles,
+                *[_UNCHECKED] * evidence.unchecked,
+            ]
+        ),
         study=effects.study
         and study.section(effects.study, effects.contrast and effects.contrast[0]),
         contrast=[table for table, _ in asked],
@@ -147,7 +166,10 @@ def write_report(
         inputs=list(tables.inputs(importance, interval)),
         insides=list(pictures.insides(fitted)),
         tables=list(tables.insides(fitted, interval, effects.study is None)),
-        notes=[*notes, *(X.attrs.get("notes", ()) if isinstance(X, pd.DataFrame) else ())],
+        notes=[
+            *notes,
+            *(X.attrs.get("notes_without_cells", ()) if isinstance(X, pd.DataFrame) else ()),
+        ],
         columns=fitted.schema.columns,
         settings=_settings(model, subject),
         seeded=subject.estimator.random_state is not None,
@@ -169,6 +191,15 @@ def _drift(
     return [drift_part(drift_table(subject, X, counts, x))]
 
 
+def _nameable(subject: Subject, scene: Scene, given: GivenRows) -> Schema:
+    """The columns with the values that a page may name. A pipeline's have not been screened."""
+    schema = scene.fitted.schema
+    if subject.steps is None:
+        return schema
+    rows = replace(given.data, x=scene.x[given.kept])
+    return screened_rows(schema, rows, NOTHING_ASKED)[0].schema
+
+
 def _template() -> jinja2.Template:
     def plain(value: object) -> str:
         if isinstance(value, Markup):  # From the template's own macros.
@@ -183,8 +214,13 @@ def _template() -> jinja2.Template:
 
 def _settings(model: Explainable, subject: Subject) -> str:
     """The call that makes the model, with its defaults, since those may change."""
+    unfitted = clone(model)
+    folders = [name for name in unfitted.get_params() if name.split("__")[-1] == "checkpoint"]
+    unfitted.set_params(**dict.fromkeys(folders))
     with config_context(print_changed_only=False):
-        call: str = model.__repr__(10**5)  # The most characters, beyond which it leaves some out.
+        call: str = unfitted.__repr__(
+            10**5
+        )  # The most characters, beyond which it leaves some out.
     return f"rung.{call}" if model is subject.estimator else call
 
 

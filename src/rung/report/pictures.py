@@ -17,11 +17,12 @@ from rung.explain.association import followers
 from rung.explain.checks import calibration_table, confusion_table
 from rung.explain.effects import effect_tables
 from rung.explain.importance import members_of
-from rung.explain.scene import Scene
+from rung.explain.scene import MISSING, Scene
 from rung.explain.structure import tree_table
 from rung.fitted import Fitted
 from rung.plots import drawing
 from rung.runtime import progress
+from rung.tables.schema import Schema
 from rung.validation.folds import Cases
 
 # Effects are drawn for the inputs that clearly matter, within these numbers.
@@ -51,6 +52,7 @@ def checks(fitted: Fitted, held_out: Cases) -> Iterator[Picture]:
 
 def drivers(
     scene: Scene,
+    nameable: Schema,
     importance: pd.DataFrame,
     pairs: pd.DataFrame,
     interval: float,
@@ -74,7 +76,12 @@ def drivers(
     n_shown = np.clip(groups["clear"].sum(), _FEWEST_EFFECTS, _MOST_EFFECTS)
     leading = groups.sort_values("clear", ascending=False, kind="stable")["group"][:n_shown]
     top = [_fullest(scene, members[name]) for name in leading]
+    top = [place for place in top if not nameable.columns[place].left_out]
     for done, table in enumerate(effect_tables(scene, top, interval, importance), start=1):
+        if (column := nameable.columns[top[done - 1]]).rare:
+            table = table[table["value"].isin([*column.categories, MISSING])]
+        if table.empty:
+            continue
         name, copies = table[["input", "moved_with"]].iloc[0]
         along = f", and {copies} with it" * bool(copies)
         yield _picture(
@@ -103,7 +110,8 @@ def insides(fitted: Fitted) -> Iterator[Picture]:
     if fitted.diagnostics.rhat:
         trace = fitted.diagnostics.traces["probability"]
         yield _picture(
-            "The chains' draws for the row that mixed worst. They should overlap, with no drift.",
+            "The chains' draws for the made-up row that mixed worst. They should overlap, with no "
+            "drift.",
             partial(drawing.traces, trace=trace, quantity="probability"),
         )
 

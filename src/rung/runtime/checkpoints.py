@@ -63,8 +63,8 @@ class Checkpoint:
         start = time.monotonic()
         arrays = content()
         try:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            with atomic_write(self.path) as file:
+            self.path.parent.mkdir(0o700, parents=True, exist_ok=True)
+            with atomic_write(self.path, private=True) as file:
                 np.savez(file, **arrays)  # type: ignore[arg-type]
         except (OSError, RungError) as error:
             number = getattr(error, "errno", None)

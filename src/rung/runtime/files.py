@@ -43,8 +43,12 @@ def check_writable(path: PathLike) -> None:
 
 
 @contextmanager
-def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
-    """A file that replaces `path` only if the block ends without an error."""
+def atomic_write(path: PathLike, private: bool = False) -> Iterator[BinaryIO]:
+    """A file that replaces `path` only if the block ends without an error.
+
+    Only its owner can read the draft. Unless it is `private`, the result has the permissions of
+    the file that it replaces, or else those of any new file.
+    """
     check_writable(path)
     if is_stream(Path(path)):
         with naming_a_full_disk(path), Path(path).open("wb") as stream:
@@ -53,12 +57,16 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
     target = Path(path).resolve()
     draft = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.part")
     with naming_a_full_disk(path), _removed_afterwards(draft):
-        with draft.open("xb") as file:
+        # An empty file shows what the umask and the folder allow a new one.
+        draft.touch(exist_ok=False)
+        mode = stat.S_IMODE((target if target.exists() else draft).stat().st_mode)
+        draft.unlink()
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        if target.exists():
-            draft.chmod(stat.S_IMODE(target.stat().st_mode))
+        if not private and mode != stat.S_IMODE(draft.stat().st_mode):
+            draft.chmod(mode)
         draft.replace(target)
 
 

@@ -15,6 +15,7 @@ from rung.tables.values import as_days, as_numbers, factorized, holds_times
 from rung.tables.written import Written
 
 MAX_CATEGORIES = 100_000
+RARE = "(rare)"
 # No date that can be encoded is this many days from 1970.
 _MOST_DAYS = 2e11
 _NUMERIC = {"integer", "floating", "mixed-integer-float", "decimal", "boolean"}
@@ -29,6 +30,10 @@ class Column:
     `ordered` categories are all those declared, from low to high, whether or not they were seen.
     A `complete` column is known to have had no missing value in training. A `grouping` only names
     groups, so new and missing values are expected in it.
+
+    If `rare` is above 0, the last category is RARE, which stands for every value not listed,
+    and `rare` is the share of fresh cases to expect there. An empty column that is `left_out` held
+    identifiers or free text. One that `names_groups` for a formula lists even its rare values.
     """
 
     name: str
@@ -39,6 +44,13 @@ class Column:
     ordered: bool = False
     complete: bool = False
     grouping: bool = False
+    rare: float = 0.0
+    left_out: bool = False
+    names_groups: bool = False
+
+    @property
+    def lists_its_values(self) -> bool:
+        return not (self.rare or self.left_out)
 
     @property
     def in_days(self) -> bool:
@@ -49,7 +61,7 @@ class Column:
         return as_days(values, self.name) if self.kind == "date" else as_numbers(values, self.name)
 
     def encode(self, values: pd.Series) -> tuple[np.ndarray, list[str]]:
-        """The values as floats with NaN for missing ones, and any categories that are new."""
+        """The values as floats with NaN for missing ones, and any categories not listed."""
         if self.kind == "empty":
             return np.full(len(values), np.nan), []
         if self.kind == "category":
@@ -57,7 +69,8 @@ class Column:
             known = pd.Index(self.categories, dtype=object).get_indexer(
                 pd.Index(texts, dtype=object)
             )
-            encoded = np.append(np.where(known < 0, np.nan, known), np.nan)[codes]
+            unlisted = len(self.categories) - 1 if self.rare else np.nan
+            encoded = np.append(np.where(known < 0, unlisted, known), np.nan)[codes]
             return encoded, [text for text, code in zip(texts, known, strict=True) if code < 0]
         encoded = self.quantities(values)
         if self.kind == "number" and (codes_for_gaps := self.written.missing_numbers):
@@ -84,8 +97,8 @@ class Column:
             other.categories,
             other.ordered,
         ):
-            either = _category(self.name, sorted({*self.categories, *other.categories}))
-            return replace(either, complete=complete)
+            either = tuple(sorted({*self.categories, *other.categories}))
+            return check_size(Column(self.name, "category", either, complete=complete))
         span = min(self.span + other.span), max(self.span + other.span)
         return replace(self, span=span, complete=complete)
 
@@ -97,13 +110,20 @@ class Column:
         )
         require(len(set(self.categories)) == len(self.categories), f"{name} repeats a category")
         require(is_category or not self.ordered, f"{name} has an order but no categories")
+        check_range(f"the share of rare values in {name}", self.rare, 0, 1)
+        has_rare = self.categories[-1:] == (RARE,) and not self.ordered
+        require(has_rare or not self.rare, f"{name} has no category for its rare values")
+        require(self.kind == "empty" or not self.left_out, f"{name} is left out, but has values")
         most = _MOST_DAYS if self.kind == "date" else FINITE
         check_range(f"the range of {name}", np.array(self.span), -most, most)
         require(self.span[0] <= self.span[1], f"the range of {name} runs backwards")
 
     def summary(self) -> str:
         if self.kind == "empty":
-            return "ignored"
+            return "left out, as an identifier or free text" if self.left_out else "ignored"
+        if self.rare:
+            common = self.categories[:-1]
+            return f"{len(common):,}, and one for all rare values: {listed(common, 6)}"
         if self.kind == "category":
             order = ", from low to high" if self.ordered else ""
             return f"{len(self.categories):,}{order}: {listed(self.categories, 6)}"
@@ -115,6 +135,19 @@ class Column:
         if self.kind == "category":
             return self.categories[int(encoded)]
         return str(np.datetime64(int(encoded), "D")) if self.kind == "date" else f"{encoded:.6g}"
+
+    def warn_of_unlisted(self, names: list[str], encoded: np.ndarray) -> None:
+        """Where training had rare values, some are expected."""
+        if not self.rare:
+            warn(
+                f"Column {self.name!r} has categories not seen in training, "
+                f"which count as missing: {listed(names, 5)}."
+            )
+        elif np.mean(encoded == len(self.categories) - 1) > min(2 * self.rare, (1 + self.rare) / 2):
+            warn(
+                f"Column {self.name!r} has categories not seen in training, or rare there, in more "
+                f"rows than expected. They count as one rare category: {listed(names, 5)}."
+            )
 
     def warn_if_unlike_training(self, values: pd.Series, encoded: np.ndarray) -> None:
         low, high = self.span
@@ -165,24 +198,23 @@ def _of_its_kind(name: str, values: pd.Series) -> Column:
     if values.isna().all():
         return Column(name, "empty")
     if getattr(values.dtype, "ordered", False):
-        declared = list(dict.fromkeys(map(as_text, values.cat.categories)))
-        return replace(_category(name, declared), ordered=True)
+        declared = tuple(dict.fromkeys(map(as_text, values.cat.categories)))
+        return Column(name, "category", declared, ordered=True)
     inferred = types.infer_dtype(values.dropna()) if values.dtype == object else ""
     if types.is_datetime64_any_dtype(values) or inferred in ("date", "datetime"):
         return _with_span(Column(name, "date"), values)
     if types.is_numeric_dtype(values) or inferred in _NUMERIC or holds_times(values):
         return _with_span(Column(name, "number"), values)
-    categories = sorted(set(factorized(values, name)[1]))
-    return _category(name, categories)
+    return Column(name, "category", tuple(sorted(set(factorized(values, name)[1]))))
 
 
-def _category(name: str, categories: list[str]) -> Column:
-    if len(categories) > MAX_CATEGORIES:
+def check_size(column: Column) -> Column:
+    if len(column.categories) > MAX_CATEGORIES:
         raise RungError(
-            f"Column {name!r} has {len(categories):,} categories; the limit is "
+            f"Column {column.name!r} has {len(column.categories):,} categories; the limit is "
             f"{MAX_CATEGORIES:,}. It is probably an identifier or free text: drop it."
         )
-    return Column(name, "category", tuple(categories))
+    return column
 
 
 def _with_span(column: Column, values: pd.Series) -> Column:

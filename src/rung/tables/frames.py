@@ -9,8 +9,11 @@ import numpy as np
 import pandas as pd
 
 from rung.errors import RungError, listed, warn
+from rung.runtime import memory
 from rung.tables.text import as_text
 from rung.tables.written import Written, written_in
+
+MAX_COLUMNS = 10_000
 
 
 @dataclass(frozen=True)
@@ -136,7 +139,7 @@ def joined_rows(first: Any, second: Any) -> Any:
     top, bottom = _foreign_frame(first), _foreign_frame(second)
     if top is not None and bottom is not None:
         return nw.concat([top, bottom.select(top.columns)]).to_native()
-    return np.concatenate([first, second])
+    return np.concatenate([t.toarray() if hasattr(t, "toarray") else t for t in (first, second)])
 
 
 def summary_like(x: Any, table: pd.DataFrame) -> Any:
@@ -164,8 +167,11 @@ def _from_narwhals(column: nw.Series[Any]) -> pd.Series:
 
 
 def _from_array(x: Any) -> Table:
+    from scipy import sparse
     from sklearn.utils import check_array
 
+    if sparse.issparse(x):
+        x = _dense(x)
     if isinstance(x, np.ma.MaskedArray):
         x = np.where(np.ma.getmaskarray(x), np.nan, x.data)
     if isinstance(x, list | tuple):
@@ -178,6 +184,18 @@ def _from_array(x: Any) -> Table:
     if array.dtype.kind == "U":  # An array of text cannot say which of its columns were numbers.
         columns = [_numbers_if_possible(column) for column in columns]
     return Table(columns, None, len(array))
+
+
+def _dense(x: Any) -> np.ndarray:
+    """Every model works on whole columns."""
+    cure = "Give fewer columns: for words, set the vectoriser's max_features."
+    if x.shape[-1] > MAX_COLUMNS:
+        raise RungError(
+            f"The table has {x.shape[-1]:,} columns; the limit is {MAX_COLUMNS:,}. {cure}"
+        )
+    if memory.lacks(needed := 8.0 * x.shape[0] * x.shape[-1]):
+        raise RungError(f"{memory.shortage('Filling in this sparse table', needed)} {cure}")
+    return np.asarray(x.toarray(order="F"))
 
 
 def _numbers_if_possible(column: pd.Series) -> pd.Series:

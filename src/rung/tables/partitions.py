@@ -32,10 +32,10 @@ class Partitions:
     parts: list[tuple[Any, Any, Any]]
 
     @classmethod
-    def of(cls, x: Any, y: Any, weight: Any) -> "Partitions":
+    def of(cls, x: Any, y: Any, weight: Any, name_of_y: str = "y") -> "Partitions":
         if x.ndim != 2:
             raise RungError("X is a Dask Series. Give a DataFrame: X.to_frame().")
-        given = {"y": y} | ({} if weight is None else {"sample_weight": weight})
+        given = {name_of_y: y} | ({} if weight is None else {"sample_weight": weight})
         for name, series in given.items():
             if not is_dask(series) or series.ndim != 1 or series.npartitions != x.npartitions:
                 raise RungError(

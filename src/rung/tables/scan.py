@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from rung.core.centres import MOST_ROWS
-from rung.core.data import Data
+from rung.core.data import FEWEST_HOLDERS, Data
 from rung.core.features import MAX_LEVELS as MOST_CATEGORIES
 from rung.core.features import NO_LIMITS, Limits, Summary, learn_limits, summarise
 from rung.core.newton import Expansion
@@ -17,8 +17,10 @@ from rung.errors import RungError, listed
 from rung.runtime import progress
 from rung.tables.column import Column
 from rung.tables.labels import MAX_LEVELS, Labels, Order, check_present, learn_labels
-from rung.tables.origin import Marks, origin_of
+from rung.tables.origin import origin_of
+from rung.tables.overlap import Marks
 from rung.tables.partitions import Part, Partitions
+from rung.tables.personal import NOTHING_ASKED, Counts, screened
 from rung.tables.schema import Schema, learn_schema
 from rung.tables.suspects import extreme_values, suspects, unanswered_labels, unseen_levels
 from rung.tables.training import Training
@@ -56,15 +58,20 @@ class Scanned:
 
 
 class _Outline(NamedTuple):
+    """`tallies` has each column's categories, with their numbers of rows and their weights."""
+
     schema: Schema
     labels: pd.Series
     weights: Totals
+    tallies: list[pd.DataFrame | None]
 
     @classmethod
     def of(cls, part: Part) -> "_Outline":
         check_present(part.y)
         schema = learn_schema(part.table, np.ones(len(part.y), dtype=bool))
-        return cls(schema, _distinct(part.y), Totals.of(part.weight))
+        pairs = zip(schema.columns, part.table.columns, strict=True)
+        tallies = [_tally(column, values, part.weight) for column, values in pairs]
+        return cls(schema, _distinct(part.y), Totals.of(part.weight), tallies)
 
     def joined(self, other: "_Outline") -> "_Outline":
         columns = tuple(map(Column.joined, self.schema.columns, other.schema.columns))
@@ -72,6 +79,7 @@ class _Outline(NamedTuple):
             replace(self.schema, columns=columns),
             _distinct(pd.concat([self.labels, other.labels])),
             self.weights.joined(other.weights),
+            list(map(_joined_tallies, self.tallies, other.tallies)),
         )
 
 
@@ -119,10 +127,12 @@ class _Contents(NamedTuple):
         )
 
 
-def scan(x: Any, y: Any, weight: Any, order: Order, weighting: Weighting = "auto") -> Scanned:
+def scan(x: Any, y: Any, weight: Any, groups: Any, order: Order, weighting: Weighting) -> Scanned:
+    """The `groups` serve only to tell which categories are rare."""
     partitions = Partitions.of(x, y, weight)
     with progress.task("Reading the partitions") as update:
-        schema, distinct, weights = _found(partitions.reduced(_Outline.of, _Outline.joined))
+        outline = _found(partitions.reduced(_Outline.of, _Outline.joined))
+        schema, distinct, weights, tallies = outline
         kind = None if weight is None else weights.kind(weighting, getattr(weight, "name", None))
         labels = learn_labels(distinct, order, True, n_rows=weights.n_rows)
         doubted = False
@@ -131,6 +141,11 @@ def scan(x: Any, y: Any, weight: Any, order: Order, weighting: Weighting = "auto
             rows = _found(partitions.reduced(counted, _Contents.joined)).unweighted
             doubted = not lists_frequencies(rows)
             kind = "sampling" if doubted else "counts"
+        by = "weight" if kind == "counts" else "rows"
+        counts = list(map(partial(_counts, by), schema.columns, tallies))
+        if grouped := groups is not None and any(counts):
+            counts = _by_groups(Partitions.of(x, groups, weight, "groups"), schema, counts)
+        schema, left_out = screened(schema, counts, NOTHING_ASKED, grouped)
         encode = _Encoder(schema, labels, weights if kind == "sampling" else None)
         update(0.3)
         contents = _found(partitions.reduced(partial(_Contents.of, encode), _Contents.joined))
@@ -148,6 +163,7 @@ def scan(x: Any, y: Any, weight: Any, order: Order, weighting: Weighting = "auto
             )
     notices = (
         *[TAKEN_AS_SAMPLING] * doubted,
+        *left_out,
         *unseen_levels(labels),
         *unanswered_labels(labels, getattr(y, "name", None)),
         *_unpooled(schema),
@@ -159,6 +175,49 @@ def scan(x: Any, y: Any, weight: Any, order: Order, weighting: Weighting = "auto
     sample = replace(sample, sampling=kind == "sampling")
     training = Training(schema, labels, sample, origin, is_sample=not whole)
     return Scanned(partitions, encode, training, summaries, whole)
+
+
+def _tally(column: Column, values: pd.Series, weight: np.ndarray) -> pd.DataFrame | None:
+    if column.kind != "category":
+        return None
+    codes, size = column.encode(values)[0], len(column.categories)
+    known = ~np.isnan(codes)
+    totals = {"rows": None, "weight": weight[known]}
+    found = {name: np.bincount(codes[known].astype(int), w, size) for name, w in totals.items()}
+    return pd.DataFrame(found, pd.Index(column.categories, dtype=object))
+
+
+def _joined_tallies(a: pd.DataFrame | None, b: pd.DataFrame | None) -> pd.DataFrame | None:
+    return b if a is None else a if b is None else a.add(b, fill_value=0)
+
+
+def _counts(by: str, column: Column, tally: pd.DataFrame | None) -> Counts | None:
+    if tally is None or column.ordered:
+        return None
+    cases = tally[by].loc[list(column.categories)].to_numpy(float)
+    return Counts(cases, cases)
+
+
+def _by_groups(
+    partitions: Partitions, schema: Schema, counts: list[Counts | None]
+) -> list[Counts | None]:
+    """With groups as the holders, counted as far as they matter. They are the partitions' `y`."""
+
+    def a_few(*parts: pd.DataFrame) -> pd.DataFrame:
+        pairs = pd.concat(parts).drop_duplicates()
+        return pairs.groupby(["source", "code"]).head(FEWEST_HOLDERS + 1)
+
+    def of_part(part: Part) -> pd.DataFrame:
+        x, group = schema.encode(part.table, quiet=True), part.y.astype(str).to_numpy()
+        sources = (source for source, own in enumerate(counts) if own)
+        return a_few(
+            *(pd.DataFrame({"source": s, "code": x[:, s], "group": group}) for s in sources)
+        )
+
+    sizes = _found(partitions.reduced(of_part, a_few)).groupby(["source", "code"]).size()
+    return [
+        own and own._replace(holders=sizes[source].to_numpy()) for source, own in enumerate(counts)
+    ]
 
 
 def _joined_summaries(a: Sequence[Summary], b: Sequence[Summary]) -> list[Summary]:

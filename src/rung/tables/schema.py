@@ -9,18 +9,20 @@ from rung.core.data import Data
 from rung.core.soundness import require
 from rung.errors import RungError, listed, warn
 from rung.tables.column import Column, learn_column
-from rung.tables.frames import Table
+from rung.tables.frames import MAX_COLUMNS, Table
 from rung.tables.written import Written
-
-MAX_COLUMNS = 10_000
 
 
 @dataclass(frozen=True)
 class Schema:
-    """`named` says whether the training table had column names, to match new tables by."""
+    """`named` says whether the training table had column names, to match new tables by.
+
+    It is `screened` if its columns have been rid of what belongs to one person.
+    """
 
     columns: tuple[Column, ...]
     named: bool
+    screened: bool = False
 
     @property
     def names(self) -> list[str]:
@@ -30,6 +32,10 @@ class Schema:
     def n_levels(self) -> np.ndarray:
         """As in `Data`, to which ordered categories are numbers."""
         return np.array([0 if c.ordered else len(c.categories) for c in self.columns])
+
+    @property
+    def rare(self) -> np.ndarray:
+        return np.array([column.rare for column in self.columns])
 
     def data(self, x: np.ndarray, y: np.ndarray, weight: np.ndarray, n_classes: int) -> Data:
         """Independent rows `x` from `encode`, with the codes of their labels, and counts."""
@@ -43,7 +49,7 @@ class Schema:
             column.check()
 
     def encode(self, table: Table, model: str = "the model", quiet: bool = False) -> np.ndarray:
-        """(row, input). A category not seen in training counts as missing.
+        """(row, input). A category not seen in training counts as missing, or as rare.
 
         Unless `quiet`, it warns about that, and about other signs that the table is not as the
         training table was. `model` is the name that messages use.
@@ -57,10 +63,7 @@ class Schema:
             if quiet or column.grouping:
                 continue
             if new:
-                warn(
-                    f"Column {column.name!r} has categories not seen in training, "
-                    f"which count as missing: {listed(new, 5)}."
-                )
+                column.warn_of_unlisted(new, x[:, i])
             column.warn_if_unlike_training(values, x[:, i])
         return x
 
@@ -100,13 +103,14 @@ class Schema:
         """The table's columns in training order: by name if both have names, else by position."""
         if table.names is not None and self._matches_by_name(table):
             by_name = dict(zip(table.names, table.columns, strict=True))
-            absent = [name for name in self.names if name not in by_name]
+            absent = [c.name for c in self.columns if c.name not in by_name and not c.left_out]
             if absent:
                 raise RungError(
                     f"The table lacks columns that the model was fitted on: {listed(absent)}. "
                     f"It has {listed(table.names)}. Add or rename them; they may be empty."
                 )
-            return [by_name[name] for name in self.names]
+            gaps = pd.Series(np.full(table.n_rows, np.nan))
+            return [by_name.get(name, gaps) for name in self.names]
         if len(table.columns) != len(self.columns):
             raise RungError(
                 f"X has {len(table.columns)} features, but {model} is expecting "

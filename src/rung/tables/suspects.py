@@ -1,6 +1,5 @@
 """Notices about a training table, such as columns that give the label away. None stops a fit."""
 
-import re
 from collections.abc import Sequence
 from itertools import chain, takewhile
 from typing import Any
@@ -8,21 +7,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rung.core.data import Data, row_hashes
-from rung.core.features import MAX_LEVELS, Limits, learn_limits
+from rung.core.data import FEWEST_HOLDERS, Data, row_hashes
+from rung.core.features import Limits, learn_limits
 from rung.errors import listed
 from rung.tables import no_answers
 from rung.tables.column import Column
 from rung.tables.frames import Table
 from rung.tables.labels import Labels
+from rung.tables.personal import NAMED_LIKE_AN_ID
 from rung.tables.schema import Schema
 
 _MOST_ROWS = 5000
 _FEWEST_ROWS = 20
 _MOST_CODES = 10
-_NAMED_LIKE_AN_ID = re.compile(
-    r"(?i:(.*[\W_])?(id|uuid|key|index|no\.?)|\(column 1\)|unnamed: 0)|.*[a-z]I[dD]"
-)
 
 
 def notices(schema: Schema, labels: Labels, data: Data, unweighted: Data) -> tuple[str, ...]:
@@ -35,24 +32,8 @@ def notices(schema: Schema, labels: Labels, data: Data, unweighted: Data) -> tup
             f"There are more columns ({data.x.shape[1]:,}) than rows ({data.cases.sum():,.0f}), "
             "so the prior matters: expect wide intervals."
         )
-    if nested := _nested_in_groups(schema, data):
-        found.append(
-            "Columns of many categories that each lie within one group say nothing of a new group, "
-            f"and have next to no effect: {listed(nested)}. To predict more rows of the same "
-            "groups, fit without groups."
-        )
     extreme = extreme_values(schema, data.x, learn_limits(data))
     return (*found, *unseen_levels(labels), *extreme, *suspects(schema, unweighted))
-
-
-def _nested_in_groups(schema: Schema, data: Data) -> list[str]:
-    names = []
-    many = (data.n_levels > MAX_LEVELS) & [not column.grouping for column in schema.columns]
-    for source in np.flatnonzero(many) if data.group is not None else ():
-        n_groups = pd.Series(data.group).groupby(data.x[:, source]).transform("nunique")
-        if np.average(n_groups > 1, weights=data.weight) < 0.1:
-            names.append(schema.names[source])
-    return names
 
 
 def unseen_levels(labels: Labels) -> tuple[str, ...]:
@@ -88,10 +69,12 @@ def extreme_values(schema: Schema, x: np.ndarray, limits: Sequence[Limits]) -> t
             found.append(no_answers.notice(column.name, codes))
         if np.isinf([low, high]).all():
             continue
-        extreme = np.unique(values[(values < low) | (values > high)])
-        farthest_first = extreme[np.argsort(-np.abs(extreme), kind="stable")]
-        named = ", ".join(map(column.in_words, farthest_first[:5]))
-        more = f" and {len(extreme) - 5:,} more" if len(extreme) > 5 else ""
+        extreme, counts = np.unique(values[(values < low) | (values > high)], return_counts=True)
+        # The notice is saved, so it names only the ends of the range and values that many have.
+        shown = extreme[(counts >= FEWEST_HOLDERS) | np.isin(extreme, column.span)]
+        shown = shown[np.argsort(-np.abs(shown), kind="stable")[:5]]
+        named = ", ".join(map(column.in_words, shown))
+        more = f" and {len(extreme) - len(shown):,} more" * (len(extreme) > len(shown))
         usual = np.clip(column.span, low, high)
         found.append(
             f"Column {column.name!r} has extreme values: {named}{more}, where the rest run from "
@@ -116,7 +99,8 @@ def numbers_held_as_text(schema: Schema, table: Table) -> tuple[str, ...]:
     if not names:
         return ()
     return (
-        f"Columns that hold numbers as text are taken as unordered categories: {listed(names)}. "
+        f"Columns that hold numbers as text are taken as unordered categories, or left out if "
+        f"nearly all differ: {listed(names)}. "
         'Convert them with pandas.to_numeric or, if they are codes, with astype("category").',
     )
 
@@ -139,7 +123,8 @@ def suspects(schema: Schema, data: Data) -> tuple[str, ...]:
         elif _is_identifier(column, values, weight):
             found.append(
                 f"Column {column.name!r} looks like an identifier, which says nothing about new "
-                "cases. Drop it or, if it marks repeated measures, use it as the group."
+                "cases, and a model file would hold its values. Drop it or, if it marks repeated "
+                "measures, use it as the group."
             )
     return tuple(found)
 
@@ -150,7 +135,7 @@ def _is_identifier(column: Column, values: np.ndarray, weight: np.ndarray) -> bo
         return False
     unique = len(distinct) >= 0.9 * weight.sum()
     numbered = column.kind == "category" or np.ptp(distinct) < 1.05 * len(distinct)
-    return bool(_NAMED_LIKE_AN_ID.fullmatch(column.name) or (unique and numbered))
+    return bool(NAMED_LIKE_AN_ID.fullmatch(column.name) or (unique and numbered))
 
 
 def _gives_away(column: Column, values: np.ndarray, y: np.ndarray, weight: np.ndarray) -> bool:
@@ -176,7 +161,7 @@ def _useless(schema: Schema, x: np.ndarray) -> dict[str, list[str]]:
     for i, (name, key) in enumerate(zip(schema.names, row_hashes(sample.T), strict=True)):
         alike = earlier.setdefault(int(key), [])
         if np.isnan(sample[:, i]).all() and np.isnan(x[:, i]).all():
-            empty.append(name)
+            empty += [name] * (not schema.columns[i].left_out)
         elif (sample[:, i] == x[0, i]).all() and (x[:, i] == x[0, i]).all():
             constant.append(name)
         elif any(np.array_equal(x[:, i], x[:, j], equal_nan=True) for j in alike):

@@ -12,7 +12,9 @@ from rung.errors import RungError
 from rung.runtime import memory
 from rung.tables.frames import Table, as_series, as_table, check_length
 from rung.tables.labels import Labels, Order, learn_labels
-from rung.tables.origin import Marks, Origin, origin_of
+from rung.tables.origin import Origin, origin_of
+from rung.tables.overlap import Marks
+from rung.tables.personal import NOTHING_ASKED, Asked, screened_rows
 from rung.tables.schema import Schema, learn_schema
 from rung.tables.suspects import notices, numbers_held_as_text, unanswered_labels
 from rung.tables.weights import (
@@ -41,7 +43,8 @@ class Training:
 class GivenRows:
     """`data` has the user's rows in the user's order, less those of weight 0.
 
-    `kept` says which rows those are. `doubts` are notices about what the weights were taken as.
+    `kept` says which rows those are. `doubts` are notices about what the weights, and any
+    columns learnt from these rows, were taken as.
     """
 
     data: Data
@@ -59,16 +62,17 @@ def encode_training(
     groups: Any = None,
     weighting: Weighting = "auto",
     marked: Callable[[Schema], Schema] = lambda schema: schema,
+    asked: Asked = NOTHING_ASKED,
 ) -> Training:
     """`marked` says what the model knows of the columns, before they are judged."""
     target = _target(y)
-    schema, labels, rows = learn_rows(X, target, weight, order, ordered, groups, weighting)
+    schema, labels, rows = learn_rows(X, target, weight, order, ordered, groups, weighting, asked)
     schema = marked(schema)
     kind, n_rows, found = rows.weighting, len(rows.data.y), rows.doubts
     data = rows.data.merged()
     plain = data if weight is None and groups is None else _unweighted(rows.data)
     del rows  # Its copy of the table is not needed again.
-    found += numbers_held_as_text(schema, as_table(X)) + notices(schema, labels, data, plain)
+    found += notices(schema, labels, data, plain)
     found += unanswered_labels(labels, target.name)
     series = None if weight is None or np.isscalar(weight) else as_series(weight, "sample_weight")
     origin = origin_of(Marks.of(data), data.class_weight, target, series, found, kind, n_rows)
@@ -86,6 +90,7 @@ def learn_rows(
     ordered: bool,
     groups: Any = None,
     weighting: Weighting = "auto",
+    asked: Asked = NOTHING_ASKED,
 ) -> tuple[Schema, Labels, GivenRows]:
     """Learns the columns and the labels from a table, and encodes it by them."""
     target, table = _target(y), as_table(X)
@@ -101,7 +106,10 @@ def learn_rows(
     labels = learn_labels(target[kept], order, ordered)
     schema = learn_schema(table, kept)
     x = schema.encode(table, quiet=True)
-    return schema, labels, given_rows(schema, labels, x, target, weight, groups, weighting)
+    rows = given_rows(schema, labels, x, target, weight, groups, weighting)
+    found, data = screened_rows(schema, rows.data, asked)
+    doubts = rows.doubts + numbers_held_as_text(schema, table) + found.notices
+    return found.schema, labels, replace(rows, data=data, doubts=doubts)
 
 
 def given_rows(

@@ -9,6 +9,7 @@ from sklearn.base import clone
 from rung.errors import ConvergenceWarning, RungError, warn
 from rung.estimators import options
 from rung.estimators.base import Classifier, model_of, monotone_of
+from rung.estimators.regression import asked_of
 from rung.estimators.stack import CATALOGUE
 from rung.helptext import documented
 from rung.runtime.progress import shown
@@ -97,7 +98,11 @@ def compare(
     progress = options.progress(progress)
     ordered = not unordered
     warn_if_out_of_step(X, time=time)
-    schema, labels, given = rows_to_score(X, y, sample_weight, order, ordered, groups, weighting)
+    given_models = {} if options.is_auto(models) else CATALOGUE.resolve(models, ordered)
+    asked = asked_of(given_models.values(), X)
+    schema, labels, given = rows_to_score(
+        X, y, sample_weight, order, ordered, groups, weighting, asked
+    )
     monotone = monotone if directions_of(monotone, schema, labels) else None
     prices = None if costs is None else cost_matrix(costs, labels)
     n_folds = options.whole("cv", cv, 2, 1000)

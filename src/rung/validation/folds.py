@@ -15,11 +15,11 @@ from rung.errors import RungError, warn
 from rung.estimators import options
 from rung.estimators.sizing import check_memory
 from rung.runtime import cluster, parallel
-from rung.tables.frames import as_table, warn_if_out_of_step
+from rung.tables.frames import warn_if_out_of_step
 from rung.tables.labels import Labels, Order
 from rung.tables.periods import Periods, Timeline
+from rung.tables.personal import Asked
 from rung.tables.schema import Schema
-from rung.tables.suspects import numbers_held_as_text
 from rung.tables.training import GivenRows, learn_rows
 
 _FEWEST_EARLIER = 10
@@ -139,13 +139,20 @@ def latest(cases: Cases, periods: Periods) -> tuple[int, int]:
 
 
 def rows_to_score(
-    X: Any, y: Any, weight: Any, order: Order, ordered: bool, groups: Any, weighting: Any
+    X: Any,
+    y: Any,
+    weight: Any,
+    order: Order,
+    ordered: bool,
+    groups: Any,
+    weighting: Any,
+    asked: Asked,
 ) -> tuple[Schema, Labels, GivenRows]:
     """`learn_rows`, with the warnings that bear on held-out scores."""
     warn_if_out_of_step(X, y=y, sample_weight=weight, groups=groups)
     kind = options.weighting(weighting)
-    schema, labels, given = learn_rows(X, y, weight, order, ordered, groups, kind)
-    for notice in given.doubts + numbers_held_as_text(schema, as_table(X)):
+    schema, labels, given = learn_rows(X, y, weight, order, ordered, groups, kind, asked)
+    for notice in given.doubts:
         warn(notice)
     return schema, labels, given
 

@@ -12,6 +12,7 @@ from rung.errors import ConvergenceWarning, RungError, warn
 from rung.estimators import options
 from rung.estimators.base import Classifier, is_ordinal, model_of, order_of
 from rung.estimators.pipelines import Subject
+from rung.estimators.regression import asked_of
 from rung.estimators.sizing import check_memory
 from rung.helptext import documented
 from rung.runtime import parallel
@@ -77,8 +78,9 @@ def leave_one_out(
         )
     if hasattr(model, "classes_"):
         sample_weight = Subject.of(model).weights(X, sample_weight)
+    asked = asked_of([model], X)
     schema, labels, given = rows_to_score(
-        X, y, sample_weight, order_of(model), is_ordinal(model), groups, model.weighting
+        X, y, sample_weight, order_of(model), is_ordinal(model), groups, model.weighting, asked
     )
     data = given.data.merged()
     # A copy, so that a generator given as the seed is left as it was.

@@ -51,7 +51,8 @@ def grow(
 
     # A class that has no row gets a slight one, so that every class has its logit.
     absent = np.flatnonzero(np.bincount(data.y, weight, data.n_classes) == 0)
-    rows = np.append(np.flatnonzero(weight), np.zeros(len(absent), int))
+    rows = np.flatnonzero(weight)
+    rows = np.append(rows, np.resize(rows, len(absent)))
     y = np.append(data.y[weight > 0], absent)
     weight = np.append(weight[weight > 0], np.full(len(absent), 0.1))
 

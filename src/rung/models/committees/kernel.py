@@ -19,13 +19,16 @@ from rung.core.features import learn_features, n_features
 from rung.core.folds import subsample
 from rung.core.model import Fit, Model
 from rung.core.newton import cholesky
+from rung.core.points import stand_ins
 from rung.core.soundness import LARGE, check_array, check_range, require
 from rung.models.committees.folds import Folds
 from rung.models.committees.posterior import Committee
 from rung.runtime import deadline
 from rung.runtime.parallel import one_blas_thread
 
-_MOST_SEARCH_ROWS, _MOST_POINTS = 800, 3000
+_MOST_SEARCH_ROWS = 800
+# A small table gets two points a row, up to the first figure. A large one gets one for two rows.
+_ENOUGH_POINTS, _MOST_POINTS = 600, 3000
 # Widths are shares of the mean squared distance between rows, and noises of the kernel's variance.
 _WIDTHS = (0.1, 0.5, 2.5)
 _NOISES = (0.003, 0.05, 0.5)
@@ -49,13 +52,21 @@ def similarity(a: np.ndarray, b: np.ndarray, smooth: bool, width: float) -> np.n
 
 @dataclass(frozen=True)
 class KernelPosterior(Committee):
-    """`base` is (fold, class), and `weights` (fold, point, class)."""
+    """`base` is (fold, class), and `weights` (fold, point, class).
+
+    In files of formats 6 to 8 the points are `at_rows`.
+    """
 
     points: np.ndarray
     smooth: bool
     width: float
     base: np.ndarray
     weights: np.ndarray
+    at_rows: bool = True
+
+    @property
+    def holds_rows(self) -> bool:
+        return self.at_rows
 
     def votes(self, phi: np.ndarray) -> np.ndarray:
         out = np.empty((len(self.base), len(phi), self.base.shape[1]))
@@ -77,11 +88,11 @@ class KernelPosterior(Committee):
 
 @dataclass(frozen=True)
 class KernelModel(Model):
-    """On a large table, some of the rows choose the setting, and some span the kernel."""
+    """Made-up points span the kernel. On a large table, some of the rows choose the setting."""
 
     def memory(self, data: Data) -> float:
         n_rows = len(data.y)
-        return 8.0 * (8 * min(n_rows, _MOST_POINTS) ** 2 + n_rows * (n_features(data) + 50))
+        return 8.0 * (8 * _n_points(n_rows) ** 2 + n_rows * (n_features(data) + 50))
 
     def fit(self, rng: np.random.Generator, data: Data) -> Fit:
         with one_blas_thread():
@@ -92,15 +103,23 @@ class KernelModel(Model):
             settings = [_Setting(*each) for each in every]
             if (few := subsample(rng, data, _MOST_SEARCH_ROWS)) is not data:
                 few_phi = features(few.x)
-                settings = [_best(Folds.deal(rng, few), few_phi, few_phi, settings).setting]
-            folds = Folds.deal(rng, data)
-            points = phi
-            if len(phi) > _MOST_POINTS:
-                points = phi[np.sort(rng.choice(len(phi), _MOST_POINTS, replace=False))]
+                points = _points(rng, few_phi, few)
+                settings = [_best(Folds.deal(rng, few), few_phi, points, settings).setting]
+            folds, points = Folds.deal(rng, data), _points(rng, phi, data)
             (smooth, width, _), base, weights, log_score = _best(folds, phi, points, settings)
         seed = int(rng.integers(2**32))
-        posterior = KernelPosterior(features, seed, points, smooth, float(width), base, weights)
+        posterior = KernelPosterior(
+            features, seed, points, smooth, float(width), base, weights, at_rows=False
+        )
         return folds.fit_of(posterior, log_score, "the kernel")
+
+
+def _points(rng: np.random.Generator, phi: np.ndarray, data: Data) -> np.ndarray:
+    return stand_ins(rng, phi, data.group, _n_points(len(phi)))
+
+
+def _n_points(n_rows: int) -> int:
+    return min(2 * n_rows, max(n_rows // 2, _ENOUGH_POINTS), _MOST_POINTS)
 
 
 class _Best(NamedTuple):
@@ -111,13 +130,13 @@ class _Best(NamedTuple):
 
 
 def _best(folds: Folds, phi: np.ndarray, points: np.ndarray, settings: list[_Setting]) -> _Best:
-    n_folds, solve = len(folds.held), _exact if points is phi else _low_rank
+    n_folds = len(folds.held)
     base = np.array([folds.class_shares(fold) for fold in range(n_folds)])
     weights: list[list[np.ndarray]] = []
     log_scores: list[list[np.ndarray]] = [[] for _ in range(n_folds)]
     for setting in settings:
         weights.append([])
-        for fold, (own, held_out) in enumerate(solve(folds, phi, points, base, setting)):
+        for fold, (own, held_out) in enumerate(_solutions(folds, phi, points, base, setting)):
             weights[-1].append(own)
             votes = base[fold] + held_out
             log_scores[fold] += [folds.log_scores(fold, s * votes) for s in _SHARPNESSES]
@@ -126,28 +145,13 @@ def _best(folds: Folds, phi: np.ndarray, points: np.ndarray, settings: list[_Set
     return _Best(settings[index], sharpness * base, sharpness * np.array(weights[index]), log_score)
 
 
-# Each gives every fold's (point, class) weights, and what they add for the rows that it holds.
-_Solutions = Iterator[tuple[np.ndarray, np.ndarray]]
-
-
-def _exact(
+def _solutions(
     folds: Folds, phi: np.ndarray, points: np.ndarray, base: np.ndarray, setting: _Setting
-) -> _Solutions:
-    gram = similarity(phi, points, setting.smooth, setting.width)
-    indicators = np.eye(folds.data.n_classes)[folds.data.y]
-    for fold, held in enumerate(folds.held):
-        deadline.check()
-        kept, weights = folds.kept(fold), np.zeros_like(indicators)
-        if (rows := np.flatnonzero(kept)).size:
-            factor = cholesky(gram[rows][:, rows] + np.diag(setting.noise / kept[rows]))
-            weights[rows] = dpotrs(factor, indicators[rows] - base[fold], lower=True)[0]
-        yield weights, gram[held > 0] @ weights
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Every fold's (point, class) weights, and what they add for the rows that it holds.
 
-
-def _low_rank(
-    folds: Folds, phi: np.ndarray, points: np.ndarray, base: np.ndarray, setting: _Setting
-) -> _Solutions:
-    """Each fold's sums are made once, and a fit adds up those of the other folds."""
+    Each fold's sums are made once, and a fit adds up those of the other folds.
+    """
     data, size = folds.data, len(points)
     indicators = np.eye(data.n_classes)[data.y]
 

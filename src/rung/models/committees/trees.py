@@ -107,10 +107,22 @@ class BoostedPosterior(Committee):
 
 @dataclass(frozen=True)
 class ForestPosterior(BoostedPosterior):
-    """Its votes are shares. They are spread over the classes by `blur`, and raised to `power`."""
+    """Its votes are shares. They are spread over the classes by `blur`, and raised to `power`.
+
+    In files of formats 6 to 8 it is `at_rows`: a leaf may stand for one row.
+    """
 
     blur: np.ndarray
     power: float
+    at_rows: bool = True
+
+    @property
+    def holds_rows(self) -> bool:
+        return self.at_rows
+
+    def votes(self, phi: np.ndarray) -> np.ndarray:
+        """Refined leaves can add up to less than nothing."""
+        return np.maximum(super().votes(phi), self.base[:, None])
 
     def logits(self, votes: np.ndarray) -> np.ndarray:
         return self.power * np.log(votes @ self.blur)
@@ -118,8 +130,6 @@ class ForestPosterior(BoostedPosterior):
     def check(self, n_levels: np.ndarray, n_classes: int) -> None:
         super().check(n_levels, n_classes)
         check_range("a forest's least share", self.base, 1 / LARGE)
-        for each in self.trees:
-            check_range("a leaf's share", each.value, 0)
         check_array("the forest's blur", self.blur, (n_classes, n_classes), 0, 1)
         check_range("what a class keeps of its share", np.diag(self.blur), 1 / LARGE)
         check_range("the forest's power", self.power, POSITIVE)

@@ -5,18 +5,22 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg.lapack import dtrtri
 
-from rung.core.centres import k_means
 from rung.core.data import Data
 from rung.core.diagnostics import optimised
 from rung.core.features import learn_features, n_features
 from rung.core.folds import subsample
 from rung.core.loo import Loo
 from rung.core.model import Fit, Model
-from rung.core.posterior import with_watched_draws
+from rung.core.points import stand_ins
 from rung.models.gp.hyper import Inference, Search
 from rung.models.gp.inference import laplace
 from rung.models.gp.loo import with_hyperparameters_fixed, without_their_say
-from rung.models.gp.posterior import GPPosterior, UnsureCutsPosterior
+from rung.models.gp.posterior import (
+    ROWS_A_DIRECTION,
+    GPPosterior,
+    UnsureCutsPosterior,
+    blurred_root,
+)
 from rung.runtime import progress
 from rung.runtime.parallel import one_blas_thread
 
@@ -32,11 +36,15 @@ _ROWS_TO_IGNORE_A_HYPERPARAMETER = 200
 
 @dataclass(frozen=True)
 class GPModel(Model):
-    """With `per_input`, each input has its own length scale. `n_inducing` of None is by size."""
+    """With `per_input`, each input has its own length scale. `n_inducing` of None is by size.
+
+    Inducing points are made up. If it `may_be_exact`, no more rows than points are used themselves.
+    """
 
     inference: Inference = laplace
     per_input: bool = False
     n_inducing: int | None = None
+    may_be_exact: bool = True
 
     def fit(self, rng: np.random.Generator, data: Data) -> Fit:
         with one_blas_thread(), progress.task("Fitting the Gaussian process") as update:
@@ -50,14 +58,17 @@ class GPModel(Model):
 
     def _rank(self, n_rows: int) -> int:
         """How many points span the covariance."""
-        return min(n_rows, self.n_inducing or (N_INDUCING if n_rows > MOST_EXACT_ROWS else n_rows))
+        most = n_rows if self.may_be_exact else 2 * n_rows
+        return min(most, self.n_inducing or (N_INDUCING if n_rows > MOST_EXACT_ROWS else n_rows))
 
     def _fit(self, rng: np.random.Generator, data: Data, update: progress.Update) -> Fit:
         features = learn_features(data)
         few = subsample(rng, data, _MOST_SEARCH_ROWS)
         x = features(few.x)
         rank = self._rank(len(x))
-        inducing = k_means(rng, x, few.weight, rank) if rank < len(x) else None
+        inducing = (
+            stand_ins(rng, x, few.group, rank) if rank < len(x) or not self.may_be_exact else None
+        )
         groups = features.source if self.per_input else None
         search = Search(x, few.y, few.weight, data.n_classes, inducing, groups)
 
@@ -72,6 +83,9 @@ class GPModel(Model):
 
         basis = solver.low_rank()
         basis.condition(data.weight * evidence.sites.precision)
+        root = dtrtri(basis.factor, lower=True)[0].T
+        if inducing is not None and ROWS_A_DIRECTION * rank > len(data.y):
+            root = blurred_root(np.eye(rank) - root @ root.T, len(data.y))
         posterior = GPPosterior(
             features,
             hyper.scale,
@@ -80,9 +94,10 @@ class GPModel(Model):
             basis.inducing,
             basis.whiten,
             basis.mean(data.weight * evidence.sites.shift),
-            dtrtri(basis.factor, lower=True)[0].T,
+            root,
             evidence.value,
             int(rng.integers(2**32)),
+            at_rows=inducing is None,
         )
         notes = []
         if inducing is not None and self.n_inducing is None:
@@ -105,4 +120,4 @@ class GPModel(Model):
             with one_blas_thread():
                 return without_their_say(fixed, search, self.inference, data)
 
-        return Fit(posterior, with_watched_draws(verdict, posterior, rng, data), loo)
+        return Fit(posterior, verdict, loo)

@@ -1,7 +1,8 @@
 """The posterior of an ordinal Gaussian process."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 from scipy.special import ndtr
@@ -17,11 +18,13 @@ from rung.core.data import Data
 from rung.core.features import Features
 from rung.core.links import PROBIT, Link
 from rung.core.newton import cholesky
+from rung.core.points import spanning, stand_ins
 from rung.core.posterior import Drawer, Posterior
 from rung.core.soundness import LARGE, check_array, check_range, check_rising
 from rung.models.gp.kernel import kernel
 
 N_DRAWS = 1000
+ROWS_A_DIRECTION = 2
 # The prior precision of a cut point, in units of the noise. It keeps their variance below a half.
 _CUT_PRECISION = 2.0
 
@@ -31,7 +34,7 @@ class GPPosterior(Posterior):
     """In units of the noise, the score is phi w with phi = kernel(x, points) @ whiten.
 
     The weights w are `mean + root @ z` for standard normal z. What the points cannot explain of
-    a new row's prior variance is added to its own.
+    a new row's prior variance is added to its own. If `at_rows`, the points may be training rows.
     """
 
     features: Features
@@ -44,10 +47,27 @@ class GPPosterior(Posterior):
     root: np.ndarray
     log_evidence: float
     seed: int
+    at_rows: bool = field(default=True, kw_only=True)
 
     @property
     def shape(self) -> tuple[int, int]:
         return 1, N_DRAWS
+
+    @property
+    def holds_rows(self) -> bool:
+        return self.at_rows
+
+    def off_rows(self, rng: np.random.Generator, data: Data, size: int) -> "GPPosterior":
+        """The same process, as far as its values at made-up points tell."""
+        if not self.at_rows:
+            return self
+        offered = stand_ins(rng, self.features(data.x) * self.scale, data.group, size)
+        points, whiten = spanning(offered, partial(kernel, amplitude=self.amplitude))
+        times = whiten.T @ kernel(points, self.points, self.amplitude) @ self.whiten
+        spread = times @ self.root
+        root = blurred_root(times @ times.T - spread @ spread.T, len(data.y))
+        mean = times @ self.mean
+        return replace(self, points=points, whiten=whiten, mean=mean, root=root, at_rows=False)
 
     def latent_link(self) -> Link:
         return PROBIT
@@ -88,6 +108,18 @@ class GPPosterior(Posterior):
         check_array("the whitening matrix", self.whiten, (n_points, n_points))
         check_array("the weights", self.mean, (n_points,))
         check_array("the root of the weights' covariance", self.root, (n_points, n_points))
+
+
+def blurred_root(learnt: np.ndarray, n_rows: int) -> np.ndarray:
+    """The root of a covariance that is the identity less `learnt`, in its main directions.
+
+    Given a direction for each row, a guessed row could be confirmed by lying in their span. The
+    others are given back their prior variance.
+    """
+    shares, axes = np.linalg.eigh(learnt)
+    shares = shares.clip(0, 1 - 1e-12)
+    shares[: -max(n_rows // ROWS_A_DIRECTION, 1)] = 0
+    return np.ascontiguousarray(cholesky((axes * (1 - shares)) @ axes.T))
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,6 @@ from rung.core.links import LOGIT, Link
 from rung.core.model import Fit, Model, Partitioned
 from rung.core.newton import Expansion, Mode, pass_bytes
 from rung.core.passes import shown_passes
-from rung.core.posterior import with_watched_draws
 from rung.models.linear.checking import checked
 from rung.models.linear.density import CumulativeDensity, Density
 from rung.models.linear.loo import gradient_spread, linear_loo
@@ -56,7 +55,6 @@ class LinearModel(Model):
             density = CumulativeDensity(*rows, laplace.precisions, self.link)
             spread = gradient_spread(laplace.posterior, data) if data.sampling else None
             posterior, verdict = _finished(laplace, sums, density, data.directions, spread)
-            verdict = with_watched_draws(verdict, posterior, rng, data)
         normal = posterior if data.directions else laplace.posterior
         return Fit(posterior, verdict, partial(linear_loo, normal, data))
 
@@ -85,7 +83,7 @@ class LinearModel(Model):
             posterior, verdict = _finished(
                 laplace, sums, density, sample.directions, spread, table.sample_is_whole
             )
-            return Fit(posterior, with_watched_draws(verdict, posterior, rng, sample))
+            return Fit(posterior, verdict)
 
     def memory(self, data: Data) -> float:
         n_rows, width = len(data.y), n_features(data)

@@ -12,7 +12,7 @@ from rung.core.laplace import fit_at_scale, weak_prior
 from rung.core.links import LOGIT
 from rung.core.model import Fit, Model
 from rung.core.parts import Coefficients, Pair
-from rung.core.posterior import Drawer, Posterior, portion_of, sampled_loo, with_watched_draws
+from rung.core.posterior import Drawer, Posterior, portion_of, sampled_loo
 from rung.core.soundness import check_array, check_range
 from rung.models.linear.changes import changes_of, reference_row
 from rung.models.linear.checking import checked
@@ -160,7 +160,6 @@ class MultinomialModel(Model):
             if self.prior_scale is None and not data.directions:
                 unshrunk = Unshrunk.of(features, mode, precisions, n_axes, spread)
                 posterior = replace(posterior, unshrunk=unshrunk)
-            verdict = with_watched_draws(verdict, posterior, rng, data)
         return Fit(posterior, verdict, partial(sampled_loo, own, data))
 
 

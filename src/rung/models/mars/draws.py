@@ -26,7 +26,7 @@ class Draws:
     def __len__(self) -> int:
         return len(self.count)
 
-    def take(self, which: slice) -> "Draws":
+    def take(self, which: slice | np.ndarray) -> "Draws":
         """Some draws, with all the terms."""
         kept = np.zeros(len(self), dtype=bool)
         kept[which] = True

@@ -60,6 +60,17 @@ class MarsPosterior(Posterior):
         some = self.stored.take(portion_of(len(self.stored), index, n_portions))
         return replace(self, stored=pool([some]), n_chains=1)
 
+    def lightened(self, most_numbers: float, fewest_draws: float) -> "MarsPosterior":
+        """It thins every chain alike, and rounds the coefficients to half precision."""
+        stored, (n_chains, length) = self.stored, self.shape
+        share = max(most_numbers / max(stored.coef.size, 1), fewest_draws / len(stored))
+        if share < 1:
+            places = np.linspace(0, length - 1, int(np.ceil(share * length))).astype(int)
+            stored = pool([stored.take(np.add.outer(length * np.arange(n_chains), places))])
+        if np.abs(stored.coef).max(initial=0) < np.finfo(np.float16).max:
+            stored = replace(stored, coef=stored.coef.astype(np.float16).astype(np.float32))
+        return replace(self, stored=stored)
+
     def latent_link(self) -> Link:
         return PROBIT if self.family == state.ORDINAL_PROBIT else LOGIT
 

@@ -8,8 +8,9 @@ import numpy as np
 from scipy.special import expit, logit, softmax
 
 from rung.core.cumulative import level_proba
+from rung.core.data import Data
 from rung.core.parts import Change, Coefficients, Factor, Pair, TermKind, Terms
-from rung.core.posterior import Drawer, with_mean
+from rung.core.posterior import Drawer, Posterior, with_mean
 from rung.core.soundness import check_array, check_range, require
 from rung.models.prepared.wrapper import Wrapper
 
@@ -63,6 +64,9 @@ class PooledPosterior(Wrapper):
 
     def proba(self, x: np.ndarray) -> np.ndarray:
         return self.inner.proba(self._passed(x))
+
+    def off_rows(self, rng: np.random.Generator, data: Data, size: int) -> Posterior:
+        return super().off_rows(rng, replace(data, x=self._passed(data.x)), size)
 
     def own_drawer(self) -> Drawer:
         draw = self.inner.drawer()

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
+
+from rung.core.data import Data
 from rung.core.links import Link
 from rung.core.parts import Coefficients, Node, Pair, Standing, Terms
 from rung.core.posterior import Posterior
@@ -14,6 +17,13 @@ class Wrapper(Posterior):
     @property
     def has_draws(self) -> bool:
         return self.inner.has_draws
+
+    @property
+    def holds_rows(self) -> bool:
+        return self.inner.holds_rows
+
+    def off_rows(self, rng: np.random.Generator, data: Data, size: int) -> Posterior:
+        return replace(self, inner=self.inner.off_rows(rng, data, size))
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -24,7 +24,8 @@ class Filler:
 
     Their log probabilities in one row are, but for a constant, the (value, column) `weights` times
     1 and the columns of the `predictors`. An input that belongs to the groups of the grouping
-    numbered `grouping` has a value for each known group, in `of_groups`, which is otherwise empty.
+    numbered `grouping` has `of_groups`, with a value for each known group that had a gap and NaN
+    for the others. That is otherwise empty.
     """
 
     source: int
@@ -48,7 +49,8 @@ class Filler:
             each.check(n_inputs)
         n_values, width = len(self.values), 1 + sum(len(each.fill) for each in self.predictors)
         require(n_values > 0, "a gap has no values to be filled with")
-        check_range("a value for a gap", np.append(self.values, self.of_groups), -FINITE, FINITE)
+        kept = self.of_groups[~np.isnan(self.of_groups)]
+        check_range("a value for a gap", np.append(self.values, kept), -FINITE, FINITE)
         check_array("the shares of values for a gap", self.shares, (n_values,), 0, 1)
         check_array("the weights for a gap", self.weights, (n_values, width), -FINITE, FINITE)
         if len(self.of_groups):

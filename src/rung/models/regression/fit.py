@@ -11,7 +11,7 @@ from rung.core.diagnostics import ESS_LIMIT, RHAT_LIMIT, Diagnostics
 from rung.core.links import Link
 from rung.core.mixing import rhat_and_ess
 from rung.core.model import Fit
-from rung.core.posterior import sampled_loo, with_watched_draws
+from rung.core.posterior import sampled_loo
 from rung.errors import RungError, listed
 from rung.models.regression import surveys
 from rung.models.regression.density import decode
@@ -72,7 +72,7 @@ def fit_regression(
     verdict = replace(_verdict(found), notes=(*notes, *(survey.notices if survey else ())))
     # Stretched draws are no posterior of these rows, and so cannot be reweighted.
     loo = None if data.sampling else partial(sampled_loo, posterior, data)
-    return Fit(posterior, with_watched_draws(verdict, posterior, rng, data), loo)
+    return Fit(posterior, verdict, loo)
 
 
 def _with_two_ranks(data: Data) -> Data:

@@ -114,6 +114,7 @@ class Gaps:
         self.values = np.full(n_units, np.nan)
         self.values[self.unit[known]] = values[known]
         self.known = ~np.isnan(self.values)
+        self.has_gap = np.bincount(self.unit, ~known) > 0
         self.missing = np.flatnonzero(~self.known)
         self.weight = problem.weight if self.grouping is None else np.ones(n_units)
         share = self.weight[self.missing].sum() / self.weight.sum()

@@ -171,9 +171,12 @@ def fillers_of(chains: Sequence[Completion], originals: Sequence[np.ndarray]) ->
 
 
 def _typical_values(inputs: Sequence[_Input]) -> np.ndarray:
-    """Of each group: its own value, or the one nearest to those that the chains gave it."""
+    """Of each group with a gap: its own value, or the nearest to those that the chains gave it.
+
+    The other groups get NaN, since the model has no need to keep their values beside their names.
+    """
     gaps = inputs[0].gaps
-    values = gaps.values.copy()
+    values = np.where(gaps.has_gap, gaps.values, np.nan)
     if len(gaps.missing):
         mean = np.mean([each.traits / each.n_turns for each in inputs], axis=0)
         distance = np.sum((mean[:, None] - gaps.model.traits) ** 2, axis=2)

@@ -21,21 +21,19 @@ from rung.models.linear.multinomial import MultinomialModel, n_parameters
 from rung.models.mars.model import MarsModel
 from rung.models.mars.problem import MarsSettings
 from rung.models.mars.state import LAPLACE
-from rung.models.stack.neighbours import NeighbourModel
-from rung.models.tree.laplace_gates import RadialGate
 from rung.models.tree.model import TreeModel
 from rung.models.tree.rich_gates import MarsGate
 from rung.runtime.chains import RunSettings
 
 # With fewer cases than this for each level, a tree's deep gates score better than they predict.
 _CASES_PER_LEVEL_FOR_GATES = 25
-_UP_TO_ROWS = {"rules": 150, "ep": 400, "exact gp": 700, "neighbours": 3000}
+_UP_TO_ROWS = {"rules": 150, "ep": 400, "fewer points": 700}
 _MOST_LINEAR_PARAMETERS = 1000
 # Rows times classes. Beyond that, sampling a table that nearly separates can take minutes.
 _MOST_SAMPLED_LINEAR_CELLS = 3000
 _RULES = MarsSettings(LOGIT, degrees=(0,), max_terms=8, max_interaction=2, law=LAPLACE, plain=True)
 _CHEAPEST_FIRST = (
-    *("forest", "linear", "neighbours", "hme", "hme-rbf", "kernel", "gp", "boosted"),
+    *("forest", "linear", "hme", "hme-rbf", "kernel", "gp", "boosted"),
     *("rules", "hme-mars", "mars"),
 )
 # These are quick, or can stop at any time.
@@ -67,7 +65,7 @@ def surest(names: Collection[str]) -> str:
 
 
 def default_members(data: Data, ordered: bool, large: bool) -> dict[str, Member]:
-    """Those that suit the table's size, and can keep to its directions."""
+    """Those that suit the table's size, and can keep to its directions. None holds a row."""
     n_rows, n_scores = len(data.y), 1 if data.n_classes == 2 else data.n_classes
     # A mixture needs less of each sampler than a sampler alone does.
     effort = float(np.clip(n_rows / 2e4, 0.2, 1))
@@ -76,8 +74,6 @@ def default_members(data: Data, ordered: bool, large: bool) -> dict[str, Member]
     )
     if data.directions:
         return {name: each for name, each in members.items() if each.model.keeps_directions}
-    if ordered and n_rows <= _UP_TO_ROWS["neighbours"]:
-        members["neighbours"] = Member(NeighbourModel())
     if len(learn_features(data.take(slice(None, None, 1 + n_rows // 10_000)))):
         members["forest"] = Member(ForestModel(ordered), 30_000, on_trial=True)
         if not ordered:
@@ -99,13 +95,12 @@ def _ordinal(data: Data, effort: float, large: bool) -> Iterator[tuple[str, Memb
             RunSettings(n_chains=2, effort=effort / 8) if large else RunSettings(effort=effort / 4)
         )
         yield "hme-mars", Member(TreeModel(run, MarsGate()), 30_000, on_trial=True)
-    gp = GPModel(propagate if fits["ep"] else laplace, n_inducing=None if fits["exact gp"] else 300)
+    n_points = 200 if fits["fewer points"] else 300
+    gp = GPModel(propagate if fits["ep"] else laplace, n_inducing=n_points, may_be_exact=False)
     yield "gp", Member(gp, 100_000, on_trial=True)
     if fits["rules"]:
         # So few rows make no term strong, and a second sampler would have to be compiled.
         yield "rules", Member(MarsModel(RunSettings("crossing", effort=0.2), _RULES))
-    if gates:
-        yield "hme-rbf", Member(TreeModel(RunSettings(), RadialGate()), 100_000, on_trial=True)
     yield "linear", Member(LinearModel(), on_trial=True)
 
 

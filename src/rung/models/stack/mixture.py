@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from scipy.special import logsumexp
 
 from rung.core.data import Data, mean_and_error
 from rung.core.folds import deal_folds
@@ -19,7 +20,11 @@ from rung.models.stack.verdict import verdict_on
 from rung.runtime.parallel import one_blas_thread
 
 SHAPE = (4, 250)
-_NEGLIGIBLE = 0.01
+# A member is dropped below the first weight. Below the second, it is unless that would raise the
+# mixture's left-out loss by more than the third figure.
+_NEGLIGIBLE, _LIGHT, _HARMLESS = 0.01, 0.08, 0.002
+# However large its draws, a member keeps one for every four that it gives the stack.
+_FEWEST_DRAWS = 250
 _N_WEIGHT_FOLDS = 10
 
 
@@ -40,21 +45,39 @@ def mixing_weights(
     return shares
 
 
+def _earned_weights(log_scores: np.ndarray, weight: np.ndarray, credit: np.ndarray) -> np.ndarray:
+    """`mixing_weights`, with 0 for the members that do not earn their room and scoring time."""
+
+    def loss(shares: np.ndarray) -> float:
+        return -float(weight @ logsumexp(log_scores, axis=1, b=shares / shares.sum()))
+
+    shares = mixing_weights(log_scores, weight, credit)
+    most_loss = (1 + _HARMLESS) * loss(shares)
+    for member in np.argsort(shares)[:-1]:
+        without = shares * (np.arange(len(shares)) != member)
+        if shares[member] < _NEGLIGIBLE or (shares[member] < _LIGHT and loss(without) <= most_loss):
+            shares = without
+    return shares / shares.sum()
+
+
 def scores_of(entries: Mapping[str, Entry]) -> np.ndarray:
     """(row, member)."""
     return np.column_stack([entry.loo.log_score for entry in entries.values()])
 
 
 def mixed(
-    rng: np.random.Generator, data: Data, results: Results, members: Mapping[str, Member]
+    rng: np.random.Generator,
+    data: Data,
+    results: Results,
+    members: Mapping[str, Member],
+    most_numbers: float,
 ) -> Fit:
+    """The members share `most_numbers` by their weights, as in `Posterior.lightened`."""
     scored = results.scored
     entries = {name: e for name, e in results.entries.items() if name not in results.dropped}
     log_scores = scores_of(entries)
     credit = np.array([members[name].credit for name in entries])
-    shares = mixing_weights(log_scores, scored.weight, credit)
-    shares[shares < min(_NEGLIGIBLE, shares.max())] = 0
-    shares /= shares.sum()
+    shares = _earned_weights(log_scores, scored.weight, credit)
     weights = dict(zip(entries, shares.tolist(), strict=True))
     standings = tuple(
         Standing(
@@ -69,7 +92,10 @@ def mixed(
     used = {name: entry for name, entry in entries.items() if weights[name]}
     size = SHAPE[0] * SHAPE[1]
     source = np.searchsorted(np.cumsum(shares[shares > 0]), (np.arange(size) + 0.5) / size)
-    posteriors = tuple(entry.fit.posterior for entry in used.values())
+    posteriors = tuple(
+        entry.fit.posterior.lightened(weights[name] * most_numbers, weights[name] * _FEWEST_DRAWS)
+        for name, entry in used.items()
+    )
     posterior = StackPosterior(standings, posteriors, rng.permutation(source).reshape(SHAPE))
     with one_blas_thread():
         verdict = verdict_on(rng, data, posterior, results)
@@ -83,6 +109,6 @@ def _mixed_loo(data: Data, log_scores: np.ndarray, credit: np.ndarray, reliable:
     """Each fold of the rows is mixed by weights that were chosen on the others."""
     total = np.zeros(len(data.y))
     for held in deal_folds(np.random.default_rng(0), data, _N_WEIGHT_FOLDS):
-        shares = mixing_weights(log_scores, data.weight - held, credit)
-        total += held * np.logaddexp.reduce(log_scores + np.log(shares), axis=1)
+        shares = _earned_weights(log_scores, data.weight - held, credit)
+        total += held * logsumexp(log_scores, axis=1, b=shares)
     return Loo(total / data.weight, reliable, "the members' scores, mixed")

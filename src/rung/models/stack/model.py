@@ -15,6 +15,9 @@ from rung.models.stack.members import Member, cheapest_first, default_members, s
 from rung.models.stack.mixture import mixed
 from rung.runtime import deadline, parallel
 
+# The default members' draws keep so many coefficients, each of which takes about 7 bytes in a file.
+_NUMBERS_A_ROW, _FEW_ROWS = 130, 2000
+
 
 @dataclass(frozen=True)
 class StackModel(Model):
@@ -37,7 +40,8 @@ class StackModel(Model):
                 results = results_on_large_table(rng, data, members, self.n_jobs)
             else:
                 results = self._results(rng, data, members)
-        return mixed(rng, data, results, members)
+        room = np.inf if self.members else _NUMBERS_A_ROW * max(len(data.y), _FEW_ROWS)
+        return mixed(rng, data, results, members, room * max(self.effort, 1))
 
     def memory(self, data: Data) -> float:
         large, members = is_large(data), self._members(data).values()

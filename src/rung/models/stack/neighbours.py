@@ -1,30 +1,16 @@
-"""A member that lets nearby training rows vote.
-
-Smooth models cannot say that equal or nearly equal rows share a label more often than their
-surroundings explain, which is common where cases repeat. A heavy-tailed kernel can.
-"""
+"""A member that lets nearby training rows vote. Only files of formats 1 to 8 have it."""
 
 from dataclasses import dataclass
-from functools import partial
-from itertools import product
 
 import numpy as np
 
 from rung.core.centres import squared_distances
-from rung.core.data import Data, blocks
-from rung.core.diagnostics import optimised
-from rung.core.features import Features, learn_features
-from rung.core.loo import Loo
-from rung.core.model import Fit, Model
+from rung.core.data import blocks
+from rung.core.features import Features
 from rung.core.posterior import Drawer, Posterior
 from rung.core.soundness import LARGE, POSITIVE, check_array, check_range
 
 N_DRAWS = 250
-# Widths are shares of the usual squared distance to the nearest row, and prior masses are in
-# votes of such a row.
-_WIDTHS = (0.02, 0.3, 3.0)
-_POWERS = (2, 4, 8)
-_PRIOR_VOTES = (0.3, 2.0)
 
 
 @dataclass(frozen=True)
@@ -45,6 +31,10 @@ class NeighbourPosterior(Posterior):
     @property
     def shape(self) -> tuple[int, int]:
         return 1, N_DRAWS
+
+    @property
+    def holds_rows(self) -> bool:
+        return True
 
     def _nearness(self, x: np.ndarray) -> np.ndarray:
         return (1 + squared_distances(self.features(x), self.points) / self.width) ** -self.power
@@ -78,45 +68,3 @@ class NeighbourPosterior(Posterior):
         check_range("the kernel's width", self.width, 1 / LARGE)
         check_range("the kernel's power", self.power, POSITIVE)
         check_array("the prior votes", self.prior, (n_classes,), POSITIVE)
-
-
-@dataclass(frozen=True)
-class NeighbourModel(Model):
-    """Takes the setting with the best exact leave-one-out score. Time grows with rows squared."""
-
-    def memory(self, data: Data) -> float:
-        return 8.0 * 3 * len(data.y) ** 2
-
-    def fit(self, rng: np.random.Generator, data: Data) -> Fit:
-        features = learn_features(data)
-        points, rows = features(data.x), np.arange(len(data.y))
-        distances = squared_distances(points, points)
-        nearest = np.where(distances > 1e-9, distances, np.inf).min(axis=1)
-        usual = float(np.median(nearest)) if np.isfinite(nearest).all() else 1.0
-        own = np.eye(data.n_classes)[data.y]
-        votes = own * data.weight[:, None]
-        # A row's other cases vote on the one left out, unless they leave with it, as a group.
-        group = rows if data.group is None else data.group
-        twins = own * (data.weight - data.unit)[:, None] * (data.group is None)
-        together = group[:, None] == group
-        distances[together] = np.inf
-        shares = _shares(data.class_weight)
-        shares_without = _shares(data.class_weight - together @ votes + twins)
-        trials = []
-        for width, power in product(_WIDTHS, _POWERS):
-            others = (1 + distances / (width * usual)) ** -power @ votes + twins
-            for prior_votes in _PRIOR_VOTES:
-                mass = prior_votes * (1 + 1 / width) ** -power
-                tally = others + mass * shares_without
-                log_score = np.log(tally[rows, data.y] / tally.sum(axis=1))
-                trials.append((log_score, width * usual, power, mass * shares))
-        log_score, width, power, prior = max(trials, key=lambda trial: data.weight @ trial[0])
-        posterior = NeighbourPosterior(
-            features, points, votes, width, power, prior, int(rng.integers(2**32))
-        )
-        loo = partial(Loo, log_score, np.ones(len(rows), dtype=bool), "exact")
-        return Fit(posterior, optimised(True, "the kernel"), loo, leaves_groups_out=True)
-
-
-def _shares(class_weight: np.ndarray) -> np.ndarray:
-    return (class_weight + 0.5) / (class_weight + 0.5).sum(axis=-1, keepdims=True)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from rung.core.data import Data
 from rung.core.parts import Node, Standing, Terms
 from rung.core.posterior import Drawer, Posterior, spread_drawer
 from rung.core.soundness import check_range, require
@@ -24,6 +25,14 @@ class StackPosterior(Posterior):
     @property
     def shape(self) -> tuple[int, int]:
         return self.source.shape[0], self.source.shape[1]
+
+    @property
+    def holds_rows(self) -> bool:
+        return any(member.holds_rows for member in self.members)
+
+    def off_rows(self, rng: np.random.Generator, data: Data, size: int) -> Posterior:
+        members = tuple(each.off_rows(rng, data, size) for each in self.members)
+        return replace(self, members=members)
 
     def proba(self, x: np.ndarray) -> np.ndarray:
         pairs = zip(self._weights, self.members, strict=True)

@@ -24,7 +24,6 @@ def verdict_on(
     used = {
         each.name: results.entries[each.name].fit for each in posterior.standings if each.weight
     }
-    watched = diagnostics.likeliest(posterior.draws(diagnostics.watched_rows(rng, data.x)))
     sampled = [name for name, fit in used.items() if fit.diagnostics.rhat]
     committees = [name for name, fit in used.items() if isinstance(fit.posterior, Committee)]
     searched = [name for name in used if name not in sampled + committees]
@@ -40,8 +39,9 @@ def verdict_on(
         text = f"Converged: the search settled for {_joined(searched)}."
     else:
         text = "Converged: no member with weight has a search or chains that could fail."
-    verdict = Diagnostics(not failed, text, traces={"probability": watched.astype(np.float32)})
+    verdict = Diagnostics(not failed, text)
     if sampled:
+        watched = diagnostics.likeliest(posterior.draws(diagnostics.watched_rows(rng, data.x)))
         longer = "Allow longer runs with effort=4, or four times what it is."
         cure = "Raise max_seconds." if hurried else longer
         verdict = diagnostics.sampled({"probability": watched}, cure)

@@ -1,28 +1,37 @@
 """A fitted ranking SVM. It is a point estimate, which stands in a posterior's place."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy.special import expit
 
 from rung.core.centres import squared_distances
 from rung.core.cumulative import level_proba
-from rung.core.data import blocks
+from rung.core.data import Data, blocks
 from rung.core.features import Features
+from rung.core.points import spanning, stand_ins
 from rung.core.posterior import Drawer, Posterior
 from rung.core.soundness import FINITE, POSITIVE, check_array, check_range, check_rising, require
+
+
+def _kernel(a: np.ndarray, b: np.ndarray, gamma: float) -> np.ndarray:
+    return np.exp(np.maximum(-gamma * squared_distances(a, b), -60))
 
 
 def scores(x: np.ndarray, support: np.ndarray, coef: np.ndarray, gamma: float) -> np.ndarray:
     out = np.empty(len(x))
     for part in blocks(len(x), len(support), cells=2**19):
-        out[part] = np.exp(np.maximum(-gamma * squared_distances(x[part], support), -60)) @ coef
+        out[part] = _kernel(x[part], support, gamma) @ coef
     return out
 
 
 @dataclass(frozen=True)
 class SVMPredictor(Posterior):
-    """P(y <= r) is the logistic function of `cuts[r] - slope * (score - mean threshold)`."""
+    """P(y <= r) is the logistic function of `cuts[r] - slope * (score - mean threshold)`.
+
+    If `at_rows`, the `support` is of training rows.
+    """
 
     features: Features
     support: np.ndarray
@@ -32,10 +41,22 @@ class SVMPredictor(Posterior):
     thresholds: np.ndarray
     cuts: np.ndarray
     slope: float
+    at_rows: bool = True
 
     @property
     def has_draws(self) -> bool:
         return False
+
+    @property
+    def holds_rows(self) -> bool:
+        return self.at_rows
+
+    def off_rows(self, rng: np.random.Generator, data: Data, size: int) -> "SVMPredictor":
+        """The score's projection on made-up points: a reduced set (Burges, 1996)."""
+        offered = stand_ins(rng, self.features(data.x), data.group, size)
+        points, whiten = spanning(offered, partial(_kernel, gamma=self.gamma))
+        coef = whiten @ (scores(points, self.support, self.coef, self.gamma) @ whiten)
+        return replace(self, support=points, coef=coef, at_rows=False)
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -13,7 +13,7 @@ from rung.core.diagnostics import Diagnostics
 from rung.core.loo import Loo
 from rung.core.model import Partitioned
 from rung.core.parts import Node
-from rung.core.posterior import Posterior, with_watched_draws
+from rung.core.posterior import Posterior
 from rung.models.tree.basis import Basis
 from rung.models.tree.gate_posteriors import GatePosterior
 from rung.runtime.chains import RunSettings
@@ -53,6 +53,11 @@ class Gate(ABC):
     keeps_directions: ClassVar[bool] = False
 
     @property
+    def may_be_blind(self) -> bool:
+        """Whether one over very few cases may ignore the inputs."""
+        return True
+
+    @property
     def stand_in(self) -> str | None:
         """The name of the gates whose evidence is used, if that is not its own."""
         return None
@@ -84,7 +89,7 @@ def judge_of_chains(data: Data, cure: str) -> Judge:
     return judge
 
 
-def judge_of_searches(data: Data, converged: bool, what: str) -> Judge:
+def judge_of_searches(converged: bool, what: str) -> Judge:
     """Judges gates that searched for `what`."""
     verdict = diagnostics.optimised(converged, what)
-    return lambda rng, tree: with_watched_draws(verdict, tree, rng, data)
+    return lambda rng, tree: verdict

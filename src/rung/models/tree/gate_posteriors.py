@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import expit, log_expit
 
+from rung.core.data import Data
 from rung.core.loo import Loo, by_importance, cavity
 from rung.core.parts import Terms
 from rung.core.posterior import Drawer, Posterior, spread_drawer
@@ -26,6 +27,18 @@ class GatePosterior(ABC):
     @abstractmethod
     def check(self, n_levels: np.ndarray, width: int | None, n_draws: int) -> None:
         """Raises `Unsound` unless it fits a tree of `n_draws`. `width` is from `Basis.check`."""
+
+    @property
+    def holds_rows(self) -> bool:
+        return False
+
+    def off_rows(self, rng: np.random.Generator, data: Data, size: int) -> "GatePosterior":
+        """As `Posterior.off_rows`."""
+        return self
+
+    def lightened(self, most_numbers: float, fewest_draws: float) -> "GatePosterior":
+        """As `Posterior.lightened`."""
+        return self
 
     def portion(self, index: int, n_portions: int) -> "GatePosterior":
         """As `Posterior.portion`."""
@@ -106,6 +119,29 @@ class SampledWeights(GatePosterior):
 
 
 @dataclass(frozen=True)
+class BlindGate(GatePosterior):
+    """One that ignores the inputs. Its probability is Beta, with these `sides`: left and right."""
+
+    sides: np.ndarray
+    seed: int
+
+    def right(self, phi: np.ndarray) -> np.ndarray:
+        return np.full(len(phi), self.sides[1] / self.sides.sum())
+
+    def drawer(self, which: np.ndarray) -> Drawer:
+        drawn = np.random.default_rng(self.seed).beta(self.sides[1], self.sides[0], len(which))
+        return lambda phi: np.repeat(drawn[:, None], len(phi), axis=1)
+
+    def check(self, n_levels: np.ndarray, width: int | None, n_draws: int) -> None:
+        check_array("the sides of a gate", self.sides, (2,), 1)
+
+    def loo(self, goes_right: np.ndarray, unit: np.ndarray) -> Loo:
+        """For the rows that it was fitted on."""
+        own = (self.sides[goes_right.astype(int)] - unit) / (self.sides.sum() - unit)
+        return Loo(np.log(own), np.ones(len(own), dtype=bool), "exact")
+
+
+@dataclass(frozen=True)
 class BinaryPosterior(GatePosterior):
     """Any posterior of two classes. The tree's draws are spread evenly over each of its chains."""
 
@@ -123,6 +159,16 @@ class BinaryPosterior(GatePosterior):
         require(width is None, "a gate does not match the tree's features")
         require(self.n_tree_draws == n_draws, "a gate's draws do not match the tree's")
         self.posterior.check(n_levels, 2)
+
+    @property
+    def holds_rows(self) -> bool:
+        return self.posterior.holds_rows
+
+    def off_rows(self, rng: np.random.Generator, data: Data, size: int) -> GatePosterior:
+        return replace(self, posterior=self.posterior.off_rows(rng, data, size))
+
+    def lightened(self, most_numbers: float, fewest_draws: float) -> GatePosterior:
+        return replace(self, posterior=self.posterior.lightened(most_numbers, fewest_draws))
 
     def portion(self, index: int, n_portions: int) -> GatePosterior:
         return replace(self, posterior=self.posterior.portion(index, n_portions))

@@ -56,6 +56,10 @@ class LaplaceGate(Gate):
 
     published: bool = False
 
+    @property
+    def may_be_blind(self) -> bool:
+        return not self.published
+
     @abstractmethod
     def learn_basis(self, rng: np.random.Generator, data: Data, features: Features) -> Basis: ...
 
@@ -117,7 +121,7 @@ class LaplaceGate(Gate):
             for node, fit in fits.items()
         }
         converged = all(fit.converged for fit in fits.values())
-        judge = judge_of_searches(found.data, converged, "each gate's weights and prior")
+        judge = judge_of_searches(converged, "each gate's weights and prior")
         loo = self.loo_of(found, {node: gate.loo for node, gate in gates.items()})
         return FittedGates(found.basis, list(gates.values()), (1, N_DRAWS), judge, loo)
 
@@ -146,7 +150,9 @@ class RadialGate(LaplaceGate):
     name = "RBF"
 
     def learn_basis(self, rng: np.random.Generator, data: Data, features: Features) -> Basis:
-        return learn_radial_basis(rng, data, features, self._centres_per_rank(data.n_classes))
+        return learn_radial_basis(
+            rng, data, features, self._centres_per_rank(data.n_classes), self.published
+        )
 
     def width(self, data: Data) -> int:
         return 1 + self._centres_per_rank(data.n_classes) * data.n_classes

@@ -7,10 +7,13 @@ from functools import partial
 import numpy as np
 
 from rung.core.data import Data
+from rung.core.loo import Loo
 from rung.core.model import Fit, Partitioned, SamplingModel
 from rung.core.parts import Node
+from rung.core.points import ROWS_A_MEAN
 from rung.models.tree import shapes
-from rung.models.tree.gate import Candidates, Gate
+from rung.models.tree.gate import Candidates, FittedGates, Gate
+from rung.models.tree.gate_posteriors import BlindGate
 from rung.models.tree.loo import tree_loo
 from rung.models.tree.posterior import TreePosterior
 from rung.runtime.parallel import one_blas_thread
@@ -55,7 +58,7 @@ class TreeModel(SamplingModel):
     ) -> Fit:
         best = self.tree == "best"
         share, log_evidence = shapes.weigh(candidates.log_evidence, best, self.gate.least_share)
-        gates = candidates.finish(rng, list(share))
+        gates = self._finished(rng, data, candidates, list(share))
         holds = shapes.sample_trees(rng, share, gates.shape[0] * gates.shape[1])
         posterior = TreePosterior(
             gates.basis,
@@ -69,6 +72,31 @@ class TreeModel(SamplingModel):
         if gates.loo is None or data.weight.sum() < _CASES_PER_RANK_TO_LEAVE_OUT * data.n_classes:
             return Fit(posterior, verdict)
         return Fit(posterior, verdict, partial(tree_loo, data, share, gates.loo))
+
+    def _finished(
+        self, rng: np.random.Generator, data: Data, candidates: Candidates, nodes: list[Node]
+    ) -> FittedGates:
+        """A gate over very few cases ignores the inputs, since it would give their rows away."""
+
+        def under(node: Node) -> Data:
+            return data.take(slice(data.class_start[node.low], data.class_start[node.high]))
+
+        blind = {}
+        for node in nodes[1:] if self.gate.may_be_blind else ():
+            if 0 < (rows := under(node)).cases.sum() < ROWS_A_MEAN:
+                sides = 1 + np.bincount(rows.y >= node.split, rows.weight, 2)
+                blind[node] = BlindGate(sides, int(rng.integers(2**32)))
+        others = [node for node in nodes if node not in blind]
+        found = candidates.finish(rng, others)
+        gates = dict(zip(others, found.posteriors, strict=True)) | blind
+
+        def loo(node: Node) -> Loo:
+            if node in blind:
+                return blind[node].loo(under(node).y >= node.split, under(node).unit)
+            assert found.loo is not None
+            return found.loo(node)
+
+        return replace(found, posteriors=[gates[node] for node in nodes], loo=found.loo and loo)
 
     def _notes(self, n_ranks: int) -> tuple[str, ...]:
         if self.tree not in ("average", "best"):

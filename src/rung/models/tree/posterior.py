@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from rung.core.data import Data
 from rung.core.parts import Node, Terms
 from rung.core.posterior import Drawer, Posterior
 from rung.core.soundness import POSITIVE, check_array, check_shape, require
@@ -63,6 +64,18 @@ class TreePosterior(Posterior):
             return np.moveaxis(out, 0, -1).reshape(*self.shape, len(x), self.n_ranks)
 
         return draws
+
+    @property
+    def holds_rows(self) -> bool:
+        return self.basis.holds_rows or any(gate.holds_rows for gate in self.gates)
+
+    def off_rows(self, rng: np.random.Generator, data: Data, size: int) -> "TreePosterior":
+        """A gate is asked about every row, so all give its points, and not only those under it."""
+        return replace(self, gates=tuple(gate.off_rows(rng, data, size) for gate in self.gates))
+
+    def lightened(self, most_numbers: float, fewest_draws: float) -> "TreePosterior":
+        each = most_numbers / len(self.gates)
+        return replace(self, gates=tuple(gate.lightened(each, fewest_draws) for gate in self.gates))
 
     def portion(self, index: int, n_portions: int) -> "TreePosterior":
         return replace(self, gates=tuple(gate.portion(index, n_portions) for gate in self.gates))

@@ -137,7 +137,7 @@ class GPGate(ModelGate):
 
     def judge(self, data: Data, fits: Sequence[Fit], run: RunSettings) -> Judge:
         converged = all(fit.diagnostics.converged for fit in fits)
-        return judge_of_searches(data, converged, "each gate's length scale and noise")
+        return judge_of_searches(converged, "each gate's length scale and noise")
 
 
 class MarsGate(ModelGate):

@@ -1,0 +1,193 @@
+"""Keeping what belongs to one person out of a model's columns, and so out of its file."""
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from rung.core.data import FEWEST_HOLDERS, Data
+from rung.errors import listed
+from rung.tables.column import RARE, Column, check_size
+from rung.tables.schema import Schema
+from rung.tables.text import label_key
+from rung.tables.written import Written
+
+# A column of so few categories is a list of options, but for any that is as long as a sentence.
+_FEW_CATEGORIES, _LONGEST_OPTION = 10, 40
+# A column is left out if rare values have this share of its cases.
+_MOSTLY = 0.9
+_FEWEST_NUMBERS = 20
+NAMED_LIKE_AN_ID = re.compile(
+    r"(?i:(.*[\W_])?(id|uuid|key|no\.?)|index|\(column 1\)|unnamed: 0)|.*[a-z]I[dD]"
+)
+_NUMERIC = re.compile(r"\W*\d[\d\W]*")
+
+
+class Asked(NamedTuple):
+    """The columns that formulas name: as `groups`, which keep every value, and as `terms`."""
+
+    groups: Collection[str] = ()
+    terms: Collection[str] = ()
+
+
+NOTHING_ASKED = Asked()
+
+
+class Counts(NamedTuple):
+    """For each of a column's values: its cases, and how many cases or groups hold it."""
+
+    cases: np.ndarray
+    holders: np.ndarray
+
+
+class Screened(NamedTuple):
+    schema: Schema
+    notices: tuple[str, ...]
+
+
+def screened_rows(schema: Schema, data: Data, asked: Asked) -> tuple[Screened, Data]:
+    """`screened`, and the rows of `data` encoded for it."""
+    counts = [
+        _counts(column, data, values)
+        for column, values in zip(schema.columns, data.x.T, strict=True)
+    ]
+    found, x = screened(schema, counts, asked, data.group is not None), data.x
+    for source, (before, after) in enumerate(
+        zip(schema.columns, found.schema.columns, strict=True)
+    ):
+        if after.left_out or after.rare:
+            x = x.copy(order="K") if x is data.x else x
+            places = {text: code for code, text in enumerate(after.categories)}
+            codes = np.array([places.get(text, len(places) - 1) for text in before.categories])
+            known = ~np.isnan(x[:, source])
+            x[known, source] = np.nan if after.left_out else codes[x[known, source].astype(int)]
+    return found, replace(data, x=x, n_levels=found.schema.n_levels)
+
+
+def screened(
+    schema: Schema, counts: Sequence[Counts | None], asked: Asked, grouped: bool
+) -> Screened:
+    """With each column's rare values as one category, and identifiers and free text left out."""
+    columns = [
+        _screened(column, own, asked) for column, own in zip(schema.columns, counts, strict=True)
+    ]
+    lost = [old for old, new in zip(schema.columns, columns, strict=True) if new.left_out]
+    found = without_skipped_cases(Schema(tuple(columns), schema.named, screened=True))
+    return Screened(found, tuple(_notice(column, grouped) for column in lost))
+
+
+def _notice(column: Column, grouped: bool) -> str:
+    """For a column that is left out. Text has more words than a name has."""
+    if 2 * sum(len(text.split()) > 3 for text in column.categories) > len(column.categories):
+        return (
+            f"Column {column.name!r} looks like free text, and is left out. To learn from its "
+            "words, put a TfidfVectorizer before the model in a scikit-learn pipeline, as under "
+            "“Free text” in docs/privacy.md."
+        )
+    start = (
+        f"Column {column.name!r} looks like an identifier, and is left out: nearly all its values"
+    )
+    if grouped:
+        return (
+            f"{start} lie within one group or two, so {column.name!r} says nothing of a new group. "
+            "To predict more rows of the same groups, fit without groups."
+        )
+    return (
+        f"{start} are in only one row or two. If it marks repeated measures, use it as the group."
+    )
+
+
+def _counts(column: Column, data: Data, values: np.ndarray) -> Counts | None:
+    """Of the categories, or of the distinct numbers of a column that may be an identifier."""
+    if column.ordered or column.kind not in ("category", "number"):
+        return None
+    if column.kind == "number" and not NAMED_LIKE_AN_ID.fullmatch(column.name):
+        return None
+    known = ~np.isnan(values)
+    if column.kind == "category":
+        codes, size = values[known].astype(int), len(column.categories)
+    else:
+        distinct, codes = np.unique(values[known], return_inverse=True)
+        if (size := len(distinct)) < _FEWEST_NUMBERS or (distinct % 1).any():
+            return None
+    rows = replace(data, x=data.x[:, :0]).take(known)
+    return Counts(np.bincount(codes, rows.cases, size), rows.holders(codes, size))
+
+
+def _screened(column: Column, counts: Counts | None, asked: Asked) -> Column:
+    if column.name in asked.groups:
+        return check_size(replace(column, names_groups=True))
+    is_term = column.name in asked.terms
+    if counts is None or (column.kind == "number" and is_term):
+        return check_size(column)
+    rare = counts.holders < FEWEST_HOLDERS
+    is_many = len(rare) > _FEW_CATEGORIES
+    if not is_many:
+        rare &= [len(text) > _LONGEST_OPTION for text in column.categories]
+    total = counts.cases.sum()
+    if counts.cases[rare].sum() >= _MOSTLY * total:
+        if is_term and counts.cases[counts.cases < FEWEST_HOLDERS].sum() < _MOSTLY * total:
+            return check_size(replace(column, names_groups=True))
+        return Column(
+            column.name, "empty", written=Written(column.written.separator), left_out=True
+        )
+    if column.kind == "category" and rare.any():
+        kept = [t for t, r in zip(column.categories, rare, strict=True) if not r and t != RARE]
+        # A fresh case is outside the list as often as a training case would be, if left out.
+        outside = rare | (is_many & (counts.holders < FEWEST_HOLDERS + 1))
+        share = float(counts.cases[outside].sum() / total)
+        column = replace(column, categories=(*kept, RARE), rare=share)
+    if column.rare or len(column.written.codes) > _FEW_CATEGORIES:
+        labels = set(column.categories)
+        codes = tuple(pair for pair in column.written.codes if pair[1] in labels)
+        column = replace(column, written=replace(column.written, codes=codes))
+    return check_size(column)
+
+
+def without_skipped_cases(schema: Schema) -> Schema:
+    """Less the captions of any row skipped beneath the header that may have been a case."""
+    depths = (
+        depth
+        for column in schema.columns
+        for depth, text in enumerate(column.written.captions)
+        if _could_hold(column, text)
+    )
+    n_rows = min(depths, default=None)
+    columns = [
+        replace(each, written=replace(each.written, captions=each.written.captions[:n_rows]))
+        if each.lists_its_values
+        else replace(each, written=replace(each.written, captions=()))
+        for each in schema.columns
+    ]
+    return replace(schema, columns=tuple(columns))
+
+
+def _could_hold(column: Column, text: str) -> bool:
+    if column.kind == "category":
+        return label_key(text) in map(label_key, column.categories)
+    return bool(_NUMERIC.fullmatch(text))
+
+
+def names_kept(schema: Schema) -> list[str]:
+    """What a user should know of the names in a model file, beyond the promise."""
+    found = []
+    if groups := [each.name for each in schema.columns if each.grouping or each.names_groups]:
+        found.append(
+            f"The file holds every value of {listed(groups)}, since the formula names those "
+            "groups: each with its effect, and any input of its own that some of its rows lacked. "
+            "If they are people, send it only where their data may go."
+        )
+    unsure = [
+        column.name
+        for column, size in zip(schema.columns, schema.n_levels, strict=True)
+        if size > _FEW_CATEGORIES and column.name not in groups
+    ]
+    if unsure and not schema.screened:
+        found.append(
+            f"This model was fitted by an earlier Rung, which kept every value of "
+            f"{listed(unsure)}, however rare. The file still holds them. To be rid of them, fit "
+            "it again."
+        )
+    return found
