@@ -28,7 +28,7 @@ from rung.runtime.parallel import one_blas_thread
 
 _MOST_SEARCH_ROWS = 800
 # A small table gets two points a row, up to the first figure. A large one gets one for two rows.
-_ENOUGH_POINTS, _MOST_POINTS = 600, 3000
+_ENOUGH_POINTS, _MOST_POINTS = 300, 3000
 # Widths are shares of the mean squared distance between rows, and noises of the kernel's variance.
 _WIDTHS = (0.1, 0.5, 2.5)
 _NOISES = (0.003, 0.05, 0.5)
