@@ -85,6 +85,19 @@ def test_what_is_an_identifier(name, values, left_out):
     assert column_of(values, name).left_out == left_out
 
 
+def test_an_order_keeps_a_scale_but_not_a_list_of_names():
+    def ordered(categories, n_common):
+        values = categories[:n_common] * 4 + categories[n_common:-1]
+        return column_of(pd.Categorical(values, categories, ordered=True))
+
+    names = [f"{first}{last}son" for first in "ABCDEFGH" for last in "aeiou"]
+    assert ordered(names[:20], 5).categories == tuple(names[:20])
+    assert len(ordered([f"{age} to {age + 1}" for age in range(40)], 20).categories) == 40
+    assert ordered(names, 20).categories == (*names[:20], "(rare)")
+    assert ordered(names, 39).categories == tuple(names[:39])
+    assert ordered(names, 0).left_out
+
+
 def test_the_value_labels_of_rare_categories_go_too():
     x = X[["town", "name"]].copy()
     codes = {name: tuple((str(i), v) for i, v in enumerate(x[name].unique())) for name in x}

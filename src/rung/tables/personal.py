@@ -18,7 +18,7 @@ from rung.tables.written import Written
 _FEW_CATEGORIES, _LONGEST_OPTION = 10, 40
 # A column is left out if rare values have this share of its cases.
 _MOSTLY = 0.9
-_FEWEST_NUMBERS = 20
+_FEWEST_NUMBERS, _LONGEST_SCALE = 20, 30
 NAMED_LIKE_AN_ID = re.compile(
     r"(?i:(.*[\W_])?(id|uuid|key|no\.?)|index|\(column 1\)|unnamed: 0)|.*[a-z]I[dD]"
 )
@@ -57,13 +57,14 @@ def screened_rows(schema: Schema, data: Data, asked: Asked) -> tuple[Screened, D
     for source, (before, after) in enumerate(
         zip(schema.columns, found.schema.columns, strict=True)
     ):
-        if after.left_out or after.rare:
+        if after.left_out or after.categories != before.categories:
             x = x.copy(order="K") if x is data.x else x
             places = {text: code for code, text in enumerate(after.categories)}
             codes = np.array([places.get(text, len(places) - 1) for text in before.categories])
             known = ~np.isnan(x[:, source])
             x[known, source] = np.nan if after.left_out else codes[x[known, source].astype(int)]
-    return found, replace(data, x=x, n_levels=found.schema.n_levels)
+    rows = found.schema.data(x, data.y, data.weight, data.n_classes)
+    return found, replace(rows, sampling=data.sampling, group=data.group)
 
 
 def screened(
@@ -101,7 +102,7 @@ def _notice(column: Column, grouped: bool) -> str:
 
 def _counts(column: Column, data: Data, values: np.ndarray) -> Counts | None:
     """Of the categories, or of the distinct numbers of a column that may be an identifier."""
-    if column.ordered or column.kind not in ("category", "number"):
+    if column.kind not in ("category", "number"):
         return None
     if column.kind == "number" and not NAMED_LIKE_AN_ID.fullmatch(column.name):
         return None
@@ -122,28 +123,37 @@ def _screened(column: Column, counts: Counts | None, asked: Asked) -> Column:
     is_term = column.name in asked.terms
     if counts is None or (column.kind == "number" and is_term):
         return check_size(column)
-    rare = counts.holders < FEWEST_HOLDERS
-    is_many = len(rare) > _FEW_CATEGORIES
+    rare, seen = counts.holders < FEWEST_HOLDERS, counts.cases > 0
+    is_many = seen.sum() > _FEW_CATEGORIES or len(rare) > _LONGEST_SCALE
     if not is_many:
-        rare &= [len(text) > _LONGEST_OPTION for text in column.categories]
+        rare &= [len(text) > _LONGEST_OPTION and not column.ordered for text in column.categories]
     total = counts.cases.sum()
     if counts.cases[rare].sum() >= _MOSTLY * total:
         if is_term and counts.cases[counts.cases < FEWEST_HOLDERS].sum() < _MOSTLY * total:
             return check_size(replace(column, names_groups=True))
-        return Column(
-            column.name, "empty", written=Written(column.written.separator), left_out=True
-        )
+        written = Written(column.written.separator)
+        return Column(column.name, "empty", written=written, left_out=True)
+    if column.ordered and _is_a_scale(column, rare):
+        return check_size(column)
     if column.kind == "category" and rare.any():
         kept = [t for t, r in zip(column.categories, rare, strict=True) if not r and t != RARE]
         # A fresh case is outside the list as often as a training case would be, if left out.
         outside = rare | (is_many & (counts.holders < FEWEST_HOLDERS + 1))
-        share = float(counts.cases[outside].sum() / total)
-        column = replace(column, categories=(*kept, RARE), rare=share)
+        share = float(counts.cases[outside].sum() / total) if seen[rare].any() else 0.0
+        column = replace(
+            column, categories=(*kept, *[RARE] * bool(share)), rare=share, ordered=False
+        )
     if column.rare or len(column.written.codes) > _FEW_CATEGORIES:
         labels = set(column.categories)
         codes = tuple(pair for pair in column.written.codes if pair[1] in labels)
         column = replace(column, written=replace(column.written, codes=codes))
     return check_size(column)
+
+
+def _is_a_scale(column: Column, rare: np.ndarray) -> bool:
+    """Stata gives any list of names an order. A long true scale is of numbers, bands or dates."""
+    numbered = [bool(re.search(r"\d", text)) for text in column.categories]
+    return len(rare) <= _LONGEST_SCALE or not (rare & ~np.array(numbered)).any()
 
 
 def without_skipped_cases(schema: Schema) -> Schema:

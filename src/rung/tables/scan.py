@@ -192,7 +192,7 @@ def _joined_tallies(a: pd.DataFrame | None, b: pd.DataFrame | None) -> pd.DataFr
 
 
 def _counts(by: str, column: Column, tally: pd.DataFrame | None) -> Counts | None:
-    if tally is None or column.ordered:
+    if tally is None:
         return None
     cases = tally[by].loc[list(column.categories)].to_numpy(float)
     return Counts(cases, cases)
@@ -216,7 +216,11 @@ def _by_groups(
 
     sizes = _found(partitions.reduced(of_part, a_few)).groupby(["source", "code"]).size()
     return [
-        own and own._replace(holders=sizes[source].to_numpy()) for source, own in enumerate(counts)
+        own
+        and own._replace(
+            holders=sizes[source].reindex(range(len(own.cases)), fill_value=0).to_numpy()
+        )
+        for source, own in enumerate(counts)
     ]
 
 
