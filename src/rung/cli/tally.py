@@ -87,8 +87,8 @@ class Tally:
             holds, unnoticed = self.overlap.recognition()
             if holds:
                 tell(
-                    "These include training rows, so the scores flatter the "
-                    "model. `rung report` gives held-out ones."
+                    f"These {'very likely ' * bool(unnoticed)}include training rows, so the scores "
+                    "flatter the model. `rung report` gives held-out ones."
                 )
             elif unnoticed >= 1:
                 tell("The model's file cannot tell whether it was fitted on these rows.")

@@ -41,9 +41,9 @@ from rung.tables.training import GivenRows
 from rung.version import __version__
 
 _UNCHECKED = (
-    "A model's file keeps no training row, and this table has too few distinct rows for it to tell "
-    "them from those. They were scored as they are. If the model was fitted on them, the scores "
-    "flatter it: give the whole training table, or rows that you know to be new."
+    "The model's file cannot tell whether these are training rows, since they are too few or too "
+    "much alike. If they are, the scores flatter the model. Then give the whole training table, or "
+    "rows that you know to be new."
 )
 
 
@@ -121,7 +121,7 @@ def write_report(
         given = _in_formulas_groups(fitted, given)
         evidence = held_out(subject, X, given, time)
         with progress.task("Drawing the report") as update:
-            importance = _without_groupings(importance_table(scene, interval), fitted)
+            importance = _of_inputs(importance_table(scene, interval), fitted)
             pairs = interaction_table(scene, importance, interval)
             drivers = list(
                 pictures.drivers(
@@ -245,9 +245,9 @@ def _in_formulas_groups(fitted: Fitted, given: GivenRows) -> GivenRows:
     return replace(given, data=replace(given.data, group=group))
 
 
-def _without_groupings(importance: pd.DataFrame, fitted: Fitted) -> pd.DataFrame:
-    """The spread between groups has a table of its own."""
-    names = [column.name for column in fitted.schema.columns if column.grouping]
+def _of_inputs(importance: pd.DataFrame, fitted: Fitted) -> pd.DataFrame:
+    """The spread between groups has a table of its own, and a column that is left out has none."""
+    names = [each.name for each in fitted.schema.columns if each.grouping or each.left_out]
     inputs = importance[~importance["input"].isin(names)]
     return inputs.reset_index(drop=True) if len(inputs) else importance
 
