@@ -10,7 +10,8 @@ SLOW := estimator_checks or test_user_cases or test_docs or test_checkpoints or 
 	or a_study_on_the_command_line or worker_lost_between_partitions or how_far_another_seed \
 	or do_not_leak or cover_the_true_odds or an_ample_budget or do_not_inflate \
 	or with_gaps_is_adjusted_for or quotes_an_unshrunk or does_not_shrink_a_strong \
-	or no_marked_row or moves_off_the_rows or has_cases_or_folders or quotes_no_note
+	or no_marked_row or moves_off_the_rows or has_cases_or_folders or quotes_no_note \
+	or a_memory_of_rows or the_commands_take_weights or an_older_file_saved
 
 # Tests run in two processes, whose idle threads would otherwise spin and slow each other.
 test oldest smoke: export OMP_WAIT_POLICY := passive

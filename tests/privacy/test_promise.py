@@ -56,7 +56,6 @@ def test_the_search_finds_rows_that_are_kept_and_save_asks_before_keeping_them(t
     np.testing.assert_array_equal(rung.load(path).predict_proba(X), model.predict_proba(X))
 
 
-@pytest.mark.usefixtures("without_sets")
 @pytest.mark.parametrize("name", ["gp", "svm", "hme-gp"])
 def test_a_kernel_moves_off_the_rows_only_within_a_hundredth(name, monkeypatch):
     moved = make(name, ORDER).fit(X, Y)
