@@ -70,7 +70,7 @@ def _predict(folder: str, size: int) -> Result:
     """The peak memory of the command, on a CSV file of `size` partitions."""
     rows, file = _partition(0), Path(folder) / "new.csv"
     rung.OrdinalSVM(C=1, gamma=0.05, n_folds=0).fit(rows.iloc[:300, :-1], rows["y"][:300]).save(
-        f"{folder}/m.rung"
+        f"{folder}/m.rung", keep_rows=True
     )
     header, text = rows.to_csv(index=False).split("\n", 1)
     with file.open("w") as out:
