@@ -54,7 +54,8 @@ def off_rare_values(x: np.ndarray, rows: Data) -> np.ndarray:
 
 def no_ones(x: np.ndarray, rows: Data) -> np.ndarray:
     """Those of `x` that equal none of the `rows` that few share. At worst, one row of gaps."""
-    ours, theirs = row_hashes(x), row_hashes(rows.x)
+    # Halved and signed, since the `isin` of NumPy 2.0 overflows on larger numbers.
+    ours, theirs = ((row_hashes(each) >> np.uint64(1)).astype(np.int64) for each in (x, rows.x))
     equal = np.isin(theirs, ours)
     hashes, codes = np.unique(theirs[equal], return_inverse=True)
     kept = x[~np.isin(ours, hashes[rows.take(equal).holders(codes) < FEWEST_HOLDERS])]
