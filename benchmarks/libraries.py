@@ -1,10 +1,8 @@
 """What would be lost if a library took the place of one of Rung's own routines."""
 
-import csv
 import io
-import itertools
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +16,6 @@ from benchmarks.runner import Job, Result
 from rung.cli.writing import to_csv
 from rung.core.loo import by_importance
 from rung.core.mixing import rhat_and_ess
-from rung.reading.delimited import find_separator
 
 N_ROUNDS = 5
 # Our routine and the library's, and what turns the result of either into numbers to compare.
@@ -78,49 +75,3 @@ def _seconds(routine: Callable[[], Any]) -> float:
     start = time.process_time()
     routine()
     return time.process_time() - start
-
-
-def _standard(lines: list[str]) -> str | None:
-    try:
-        return csv.Sniffer().sniff("".join(lines), ",;\t|").delimiter
-    except csv.Error:
-        return None
-
-
-def _clevercsv(lines: list[str]) -> str | None:
-    import clevercsv
-
-    dialect = clevercsv.Detector().detect("".join(lines), delimiters=list(",;\t|"))
-    return dialect and dialect.delimiter
-
-
-SNIFFERS = {"rung": find_separator, "csv.Sniffer": _standard, "CleverCSV": _clevercsv}
-
-
-def sniff(data: Path, job: Job) -> Result:
-    """Where a sniffer finds no separator, it is credited with a comma.
-
-    `first_ms` is for the first file in a process, with any import: what `rung predict` would pay.
-    """
-    sniffer, files = SNIFFERS[job.model], list(_files())
-    first = _seconds(lambda: sniffer(files[-1][1]))
-    right = sum((sniffer(lines) or ",") == separator for separator, lines in files)
-    return {"right": right, "files": len(files), "first_ms": 1000 * first}
-
-
-def _files() -> Iterator[tuple[str, list[str]]]:
-    """Small tables in each combination of the habits that docs/reading.md accepts."""
-    rng = np.random.default_rng(0)
-    texts = ([], ["north", "south"], ["Lee, Ann", "O'Neill", "Kim"], ["red; blue", '5" nail', ""])
-    titles = ([], [["Loans, by branch"], []])
-    footnotes = ([], [[], ["Source: our books"]])
-    for separator, decimal, words, title, footnote, n_rows in itertools.product(
-        ",;\t|", ".,", texts, titles, footnotes, (5, 50)
-    ):
-        rows = [["debt", "income", "age", *["note"] * bool(words)]]
-        for _ in range(n_rows):
-            numbers = [f"{value:.2f}".replace(".", decimal) for value in rng.random(3) * 100]
-            rows.append(numbers + ([rng.choice(words)] if words else []))
-        text = io.StringIO()
-        csv.writer(text, delimiter=separator).writerows([*title, *rows, *footnote])
-        yield separator, text.getvalue().splitlines(keepends=True)

@@ -21,11 +21,6 @@ def libraries(setup: Setup) -> None:
     results = setup.run(jobs, libraries.work, "libraries.jsonl", workers=1)
     figures = ["ours_s", "theirs_s", "ratio", "difference"]
     show("CPU seconds", results.set_index("model")[figures], 4)
-    jobs = [Job("generated", 0, sniffer) for sniffer in libraries.SNIFFERS]
-    results = setup.run(jobs, libraries.sniff, "sniffers.jsonl", workers=1)
-    show(
-        "Files whose separator is found", results.set_index("model")[["right", "files", "first_ms"]]
-    )
 
 
 def numba_public(setup: Setup) -> None:

@@ -13,13 +13,13 @@ import numpy as np
 from benchmarks import contestants, datasets
 from benchmarks.runner import Job, Result
 
-# The name of a column that is not used decides whether the file's encoding must be detected.
-_NAMES = {"ASCII": "note", "accents": "pièce"}
+# A column that is not used decides whether the file has one possible separator, or two.
+_NOTES = {"plain": "none", "semicolons": "red; blue"}
 JOBS = [
-    Job("ASCII", 0, "linear"),
-    Job("accents", 0, "linear"),
-    Job("ASCII", 0, "hme-linear"),
-    Job("ASCII", 0, "ordinal-mars"),
+    Job("plain", 0, "linear"),
+    Job("semicolons", 0, "linear"),
+    Job("plain", 0, "hme-linear"),
+    Job("plain", 0, "ordinal-mars"),
 ]
 N_ROUNDS = 15
 
@@ -33,7 +33,7 @@ def work(data: Path, job: Job) -> Result:
     with tempfile.TemporaryDirectory() as folder:
         model = contestants.build(job.model, 3, 0).fit(split.x_train, split.y_train)
         model.save(f"{folder}/m.rung")
-        split.x_test.assign(**{_NAMES[job.set]: 1}).to_csv(f"{folder}/new.csv", index=False)
+        split.x_test.assign(note=_NOTES[job.set]).to_csv(f"{folder}/new.csv", index=False)
         times = [[_seconds(command, folder) for command in commands] for _ in range(1 + N_ROUNDS)]
     # The first round only fills the caches of compiled code.
     predict, pandas = np.median(times[1:], axis=0).tolist()

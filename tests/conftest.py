@@ -1,3 +1,4 @@
+import gc
 from types import SimpleNamespace
 
 import pytest
@@ -30,3 +31,8 @@ def rung_command(tmp_path, monkeypatch, capsys):
         return SimpleNamespace(status=exit.value.code, out=out, err=err)
 
     return run
+
+
+def pytest_collection_finish():
+    """Otherwise each full collection of garbage searches all the libraries and all the tests."""
+    gc.freeze()

@@ -36,6 +36,5 @@ def test_every_imported_package_is_declared():
 def test_the_oldest_tier_pins_each_floor():
     pins = re.findall(r"^(\S+)==(\S+)", (ROOT / "constraints-oldest.txt").read_text(), re.M)
     for each in DECLARED:
-        (floor,) = each.specifier
-        assert floor.operator == ">=", each
+        (floor,) = (bound for bound in each.specifier if bound.operator == ">=")
         assert min(Version(v) for name, v in pins if name == each.name) == Version(floor.version)

@@ -1,10 +1,14 @@
 """What Rung raises and warns."""
 
 import inspect
+import json
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
-from typing import Any
+from typing import Any, NamedTuple
+
+_commands_running = 0
 
 
 class RungError(ValueError):
@@ -85,3 +89,47 @@ def no_such(kind: str, name: object, known: Iterable[object]) -> RungError:
     near = get_close_matches(str(name).casefold(), folded, n=1)
     hint = f" Did you mean {folded[near[0]]!r}?" if near else ""
     return RungError(f"There is no {kind} {name!r}.{hint} Choose from: {listed(names, 30)}.")
+
+
+@contextmanager
+def on_command_line() -> Iterator[None]:
+    """Within this, cures name the command's flags, and not Python's arguments."""
+    global _commands_running
+    _commands_running += 1
+    try:
+        yield
+    finally:
+        _commands_running -= 1
+
+
+def cure(in_python: str, in_command: str) -> str:
+    """The wording for the interface in use."""
+    return in_command if _commands_running else in_python
+
+
+def option(name: str, value: object = None) -> str:
+    """As the user would type it: header_row=3 in Python, and --header-row 3 in a command."""
+    flag = f"--{name.replace('_', '-')}"
+    if value is None or value is True:
+        return cure(f"{name}={value or ''}", flag)
+    typed = listed(value) if isinstance(value, list) else value
+    return cure(f"{name}={json.dumps(value, ensure_ascii=False)}", f"{flag} {typed}")
+
+
+class Doubt(NamedTuple):
+    """A `message` about one `column`. Those of one `kind` differ only in their details."""
+
+    kind: str
+    column: str
+    message: str
+
+
+def together(doubts: Iterable[Doubt]) -> tuple[str, ...]:
+    """One message of each kind, which names any other columns that it holds for."""
+    by_kind: dict[str, list[Doubt]] = {}
+    for doubt in doubts:
+        by_kind.setdefault(doubt.kind, []).append(doubt)
+    return tuple(
+        first.message + f" Likewise {listed((d.column for d in others), 50)}." * bool(others)
+        for first, *others in by_kind.values()
+    )

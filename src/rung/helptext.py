@@ -151,8 +151,9 @@ _PASSAGES = {
         """,
     "training_X": """
         X : array or DataFrame of shape (n_rows, n_inputs)
-            A pandas or Polars frame, or a list of dicts, may hold numbers, text, categories,
-            booleans, dates, durations and missing values.
+            A pandas, Polars or PyArrow table, or a list of dicts, may hold numbers, text,
+            categories, booleans, dates, durations and missing values. Text that holds only
+            numbers or dates is read as those.
         """,
     "y": """
         y : array-like of shape (n_rows,)

@@ -47,10 +47,9 @@ def test_coefficients_and_cut_points_give_the_models_own_draws():
         model.to_arviz(y=Y)
 
 
-def test_it_is_a_data_tree_that_arviz_can_summarise_and_compare():
+def test_arviz_can_summarise_and_compare():
     trees = {name: make(name, ORDER).fit(X, Y).to_arviz(X, Y) for name in ("linear", "hme-linear")}
     tree = trees["linear"]
-    assert isinstance(tree, xarray.DataTree) and "/posterior" in tree.groups
-    assert tree.posterior.to_dataset().identical(tree["posterior"].to_dataset())
-    assert "coefficient[size]" in az.summary(tree.posterior).index
+    assert isinstance(tree, az.InferenceData if az.__version__[0] == "0" else xarray.DataTree)
+    assert "coefficient[size]" in az.summary(tree).index
     assert set(az.compare(trees).index) == set(trees)

@@ -109,8 +109,8 @@ def test_the_value_labels_of_rare_categories_go_too():
 def test_the_notices_say_what_was_left_out_and_a_later_table_needs_none_of_it():
     with warnings.catch_warnings(record=True, action="always") as caught:
         model = rung.OrdinalLinear(order=ORDER, random_state=0).fit(X, Y)
-    name, text, number = (str(each.message) for each in caught)
-    assert "'name'" in name and "'patient_id'" in number and "'note'" in text and "pipeline" in text
+    names, text = (str(each.message) for each in caught)
+    assert "'name'" in names and "'patient_id'" in names and "'note'" in text and "pipeline" in text
     used = X[[*NUMBERS, "town"]]
     np.testing.assert_array_equal(model.predict_proba(used), model.predict_proba(X))
     with pytest.warns(rung.RungWarning, match="one rare category: 'Atlantis'"):

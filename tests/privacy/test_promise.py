@@ -5,15 +5,18 @@ import os
 import pickle
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.pipeline import make_pipeline
 
 import rung
 from rung.core.points import means_of_rows
 from rung.estimators.base import fitted_of
 from rung.models.committees.trees import LEAF
+from rung.report.page import _settings
 from rung.runtime import checkpoints
 from rung.runtime.files import atomic_write
 from rung.tables.command import without_places
@@ -37,7 +40,8 @@ def test_no_marked_row_is_in_any_array_or_string(name, options, tmp_path, monkey
     assert "secret" not in text and "town 3" in text
     assert rows_in(arrays, X[NUMBERS]) == hashes_in(arrays, fitted, X, Y) == 0
     assert values_in(arrays, X["patient_id"]) == 0
-    assert values_in(arrays, X["income"]) <= 5  # The ends, and the model's or gates' medians.
+    # The ends and the median. Each of two MARS gates has the median of its own rows too.
+    assert values_in(arrays, X["income"]) <= (5 if name == "hme-mars" else 3)
     again = rung.load(tmp_path / "m.rung")
     pd.testing.assert_frame_equal(again.predict_table(X[6:30]), model.predict_table(X[6:30]))
     if fitted.posterior.has_draws:  # The draws for a row would give it away too.
@@ -195,9 +199,7 @@ def test_neither_the_file_nor_the_report_has_cases_or_folders(rung_command, tmp_
     (folder / "t.csv").write_text("\n".join(["Made for secret Dr Who", *lines]))
     flags = f"--model linear --skip-rows 1 --out={folder}/m.rung --report {folder}/fit.html"
     fit = rung_command(f"fit {folder}/t.csv --target grade --order low,mid,high {flags}")
-    assert (
-        fit.status == 0 and "secret Dr Who" in fit.err and "'patient_id' looks like an" in fit.err
-    )
+    assert fit.status == 0 and "secret Dr Who" in fit.err and "Likewise 'patient_id'" in fit.err
     text = stored(folder / "m.rung")[0]
     assert "rung fit t.csv" in text and "refused" not in text
     page = page_text(folder / "fit.html")
@@ -244,6 +246,10 @@ def test_a_checkpoints_folder_is_in_neither_the_file_nor_the_settings(tmp_path):
     model = make("mars", checkpoint=tmp_path / "secret").fit(X[NUMBERS], Y)
     model.save(tmp_path / "m.rung")
     assert "secret" not in stored(tmp_path / "m.rung")[0]
+    stack = make_pipeline(rung.OrdinalStack(models={"own": model}))
+    settings = _settings(stack, SimpleNamespace(estimator=stack[-1]))
+    assert "checkpoint=None" in settings and "secret" not in settings
+    assert model.checkpoint == tmp_path / "secret"
 
 
 @pytest.mark.skipif(os.name != "posix", reason="Windows has no such permissions.")

@@ -6,12 +6,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rung
-from rung.reading import reader
-from rung.reading.bare import BareNumbers
+from rung.reading import delimited, parsed, reader
 from rung.reading.options import ReadOptions
 from rung.tables import no_answers
 from tests.support import expecting
@@ -30,13 +29,13 @@ NAN = np.nan
         (GERMAN, "income;rate\n9.500;4\n", 9500),
         (GERMAN, "income\trate\n9.500\t4.5\n", 9.5),
         (GERMAN, "income\trate\n9,500\t4.5\n", 9500),
-        (GERMAN, "income\trate\n9,500\t4\n", "line 2.*--decimal"),
+        (GERMAN, "income\trate\n9,500\t4\n", "line 2.*decimal="),
         (ENGLISH, "income;rate\n9.500;4,5\n", 9500),
-        (ENGLISH, "income\trate\n9.500\t4\n", "line 2.*--decimal"),
+        (ENGLISH, "income\trate\n9.500\t4\n", "line 2.*decimal="),
         (ENGLISH, 'income,rate\n"9,500",4\n', 9500),
         (WIDE, "income,rate\n9.500,4\n", 9.5),
-        (WIDE, "income;rate\n9.500;4\n", "line 2.*--decimal"),
-        ("income;rate\n0,5;5\n90 530;8\n", "income;rate\n9.500;4\n", "line 2.*--decimal"),
+        (WIDE, "income;rate\n9.500;4\n", "line 2.*decimal="),
+        ("income;rate\n0,5;5\n90 530;8\n", "income;rate\n9.500;4\n", "line 2.*decimal="),
         ("income;rate\n1.5;5,3\n9.25;8,5\n", "income;rate\n9.500;4,5\n", 9.5),
         ("income,b\n5%,1\n90%,2\n", "income,b\n0.7,1\n", 0.7),
         ("income,b\n5%,1\n90%,2\n", "income,b\n70,1\n", "had percentages.*percent sign"),
@@ -204,6 +203,8 @@ def test_codes_and_words_for_no_answer_are_pointed_out_with_a_cure_that_works(ru
         (["2024-07-01 10:00 Europe/Paris"], "2024-07-01 08:00"),
         (["2024-07-01 10:00:00 UTC"], "2024-07-01 10:00"),
         (["2024-07-01 10:00:00 IST"], "2024-07-01 10:00"),
+        (["01MAR2024:10:00:00"], "2024-03-01 10:00"),
+        (["Mon 3rd June 2024 24:00"], "2024-06-04"),
         (["21/04/48", "21/04/91"], "1948-04-21"),
         (["21/04/35", "21/04/45", "21/04/20", "21/04/26"], "2035-04-21"),
         (["21/04/24", "21/04/69"], "2024-04-21"),
@@ -232,14 +233,30 @@ def test_durations_grades_and_debits(read, texts, first):
 
 
 CELLS = ["", "NA", "0", "7", "-3", "007", "1.5", "1.234", "-0.25", "1e3", "1e999", "-999", "."]
-CELLS += ["1-", "-NA", "NA1", "+4", "1234567890123456", "1.2.3", "e", "-"]
+CELLS += [
+    "1-",
+    "-NA",
+    "NA1",
+    "+4",
+    "1234567890123456",
+    "1.2.3",
+    "e",
+    "-",
+    '"5"',
+    '"a,b"',
+    '"a\nb"',
+    'x"',
+    " 8",
+]
+CELLS += ["Total", "a", "True", "inf", "1,5", "0.1234567890123456789", "\0"]
 
 
 @expecting("table.csv")
+@settings(max_examples=200)
 @given(st.lists(st.sampled_from(CELLS), min_size=1, max_size=4), st.sampled_from(",;"))
 def test_the_quick_way_reads_as_the_careful_one(tmp_path_factory, cells, separator):
     path = tmp_path_factory.getbasetemp() / "table.csv"
-    path.write_text("\n".join(f"{cell}{separator}x" for cell in ["a", "2", *cells]))
+    path.write_text("\n".join(f"{cell}{separator}x" for cell in ["a", "2", *cells, "3"]) + "\n")
 
     def outcome():
         source = reader.Reader(path, ReadOptions(header_row=1, missing=[["-999"]]))
@@ -247,9 +264,10 @@ def test_the_quick_way_reads_as_the_careful_one(tmp_path_factory, cells, separat
             table = source.typed(source.whole())
         except rung.RungError as error:
             return str(error)
-        return table.to_json(), list(table.dtypes), list(source.notes), source.attrs(table)
+        return table.to_csv(), list(table.dtypes), list(source.notes), source.attrs(table)
 
     quick = outcome()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(BareNumbers, "of", lambda *_: None)
+        patch.setattr(parsed.CaseLines, "_numbers", lambda *_: ())
+        patch.setattr(delimited.Delimited, "_if_plain", lambda *_: None)
         assert quick == outcome()

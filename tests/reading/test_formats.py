@@ -90,6 +90,31 @@ def test_a_hidden_sheet_is_read_only_if_it_is_named(read, tmp_path):
     )
 
 
+@pytest.mark.parametrize("n_items", [1, 30, 70])
+def test_the_sheet_of_cases_is_found_behind_a_codebook_and_remembered(rung_command, read, n_items):
+    names = ["y", *(f"q{item}" for item in range(n_items))]
+    cases = pd.DataFrame(np.random.default_rng(0).integers(1, 4, (15, len(names))), columns=names)
+    codebook = pd.DataFrame({"Variable": names, "Meaning": "an answer", "Lowest": 1})
+    for path, sheets in {
+        "t.xlsx": {"Sheet1": codebook, "Cases": cases},
+        "new.xlsx": {"Codebook": codebook, "Pilot": cases[:12], "Cases": cases[:2]},
+    }.items():
+        with pd.ExcelWriter(path) as book:
+            for name, table in sheets.items():
+                table.to_excel(book, sheet_name=name, index=False)
+    pd.testing.assert_frame_equal(read(Path("t.xlsx")), cases)
+    assert "to 15 rows" in rung_command("fit t.xlsx --target y --model linear").out
+    assert "Scored 2 rows" in rung_command("predict t.rung new.xlsx").err
+
+
+def test_an_impossible_date_in_a_sheet_is_placed(read, rung_command):
+    rows = [["seen", "a", "y"], *([45_000 + n, n % 5, n % 2] for n in range(30)), [2958466, 1, 1]]
+    path = workbook(Path("t.xlsx"), rows, A="yyyy-mm-dd")
+    with pytest.raises(rung.RungError, match="line 32.*column 'seen'"):
+        read(path)
+    assert rung_command("fit t.xlsx --target y --drop seen --model linear").status == 0
+
+
 def test_a_formula_with_no_result_is_named(read, rung_command, fitted_on):
     path = workbook(Path("t.xlsx"), [["a", "b"], [1, 2], [3, "=1+1"]])
     with pytest.raises(rung.RungError, match="Cell B3.*save it"):
@@ -178,17 +203,16 @@ def survey(rung_command):
 
 def test_spss_labels_orders_and_missing_values(survey, read):
     table = read(Path("t.sav"))
-    assert list(table["health"].cat.categories) == ["poor", "fair", "good", "Don't know"]
+    assert list(table["health"].cat.categories) == ["poor", "fair", "good"]
     assert table["health"].cat.ordered and not table["sex"].cat.ordered
-    assert table["age"].isna().sum() == 1 and table["health"].isna().sum() == 1
+    assert table["age"].isna().sum() == 1 and table["health"].isna().sum() == 2
     assert list(table["ends"]) == list(survey["ends"])
 
 
 def test_a_labelled_target_needs_no_order(survey, rung_command, monkeypatch):
     fit = "fit t.sav --target health --model linear"
-    assert """--missing "health=Don't know\"""" in rung_command(fit).err
-    assert "1 < 2 < 3." in rung_command(f"{fit} --order 1,2,3 --missing health=8").err
-    assert "poor < fair < good." in rung_command(f"{fit} --missing health=8").err
+    assert "1 < 2 < 3." in rung_command(f"{fit} --order 1,2,3").err
+    assert "poor < fair < good." in rung_command(fit).err
     labelled = rung_command("predict t.rung t.sav")
     coded = rung_command("predict t.rung codes.csv")
     assert coded.out == labelled.out and "On the 248 rows" in coded.err

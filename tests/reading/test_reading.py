@@ -16,8 +16,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rung
-from rung.reading import cells, workbooks
 from rung.reading import reader as reading
+from rung.reading import workbooks
+from rung.tables import numerals
 from tests.support import expecting
 
 # The notes on each file are checked through `attrs`.
@@ -109,6 +110,8 @@ PLACES = {
     "cp1250": ["Gdańsk", "Łódź", "Kraków", "Poznań", "Wrocław", "Białystok"],
     "cp1251": ["Москва", "Казань", "Самара", "Пермь", "Воронеж", "Тверь"],
     "cp1252": ["Köln", "München", "Düsseldorf", "Gießen", "Nürnberg", "Lübeck"],
+    "cp1257": ["Šiauliai", "Rīga", "Panevėžys", "Liepāja", "Jūrmala", "Klaipėda"],
+    "cp874": ["เชียงใหม่", "ภูเก็ต", "ขอนแก่น", "นครราชสีมา"],
     "cp932": ["東京", "大阪", "さいたま", "名古屋", "つくば", "札幌"],
 }
 
@@ -116,17 +119,26 @@ PLACES = {
 @pytest.mark.parametrize("encoding", PLACES)
 def test_a_code_page_is_guessed_and_the_guess_is_named(path, encoding):
     content = as_csv([["town", "n"], *([town, 1] for town in PLACES[encoding])]).encode(encoding)
-    with pytest.warns(rung.RungWarning, match=f"not UTF-8.*{PLACES[encoding][0]}.*--encoding"):
+    with pytest.warns(rung.RungWarning, match=f"not UTF-8.*{PLACES[encoding][0][:3]}.*encoding="):
         assert list(read(path, content)["town"]) == PLACES[encoding]
     assert not read(path, content, encoding=encoding).attrs["notes"]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "cp1251"])
-@pytest.mark.parametrize("n_plain", [0, 202, 203, 40_000])
-def test_letters_are_read_wherever_in_a_long_file_they_begin(path, encoding, n_plain):
+@pytest.mark.parametrize(
+    ("encoding", "n_plain"), [("utf-8", 0), ("utf-8", 80_000), ("cp1251", 0), ("cp1251", 203)]
+)
+def test_letters_are_read_though_they_begin_late(path, encoding, n_plain):
     towns = ["x"] * n_plain + PLACES["cp1251"] * 3000
     content = as_csv([["town", "n"], *([town, 1] for town in towns)]).encode(encoding)
     assert list(read(path, content)["town"]) == towns
+
+
+@pytest.mark.parametrize("n_plain", [3, 80_000])
+def test_a_lone_pound_sign(path, n_plain):
+    rows = [["note", "price"], *[["none", 1]] * n_plain, ["cost £5", 2]]
+    assert read(path, as_csv(rows).encode("cp1252"))["note"][n_plain] == "cost £5"
+    prices = as_csv([rows[0], *(["none", f"£{n}.50"] for n in range(50))]).encode("cp1252")
+    assert read(path, prices)["price"][7] == 7.5
 
 
 @given(st.text(st.characters(categories=["L", "Sc"]), min_size=1, max_size=6))
@@ -157,17 +169,17 @@ def test_workbook_and_parquet(tmp_path):
 @pytest.mark.parametrize(
     ("content", "message", "option", "expected"),
     [
-        ("a;b\n1.234;x\n2.500;y\n", "line 2.*--decimal", {"decimal": ","}, 1234),
-        ("a\tb\n1,234\tx\n2\ty\n", "line 2.*--decimal", {"decimal": ","}, 1.234),
+        ("a;b\n1.234;x\n2.500;y\n", "line 2.*decimal=", {"decimal": ","}, 1234),
+        ("a\tb\n1,234\tx\n2\ty\n", "line 2.*decimal=", {"decimal": ","}, 1.234),
         (
             "a,b\n01/02/2024,x\n",
-            "line 2.*--dates",
+            "line 2.*dates=",
             {"dates": "day-first"},
             pd.Timestamp("2024-02-01"),
         ),
-        ("a,b\n1,x\n2,y\n3,x\nabout 4,y\n", "line 5.*--missing.*--text", {"missing": "about 4"}, 1),
-        ("a,b\n1,x\n2,y\n3,x\n4+,y\n", "line 5.*--text", {"text": ["a"]}, "1"),
-        ("1,2\n3,4\n", "no header.*--header-row", {"header_row": 1}, 3),
+        ("a,b\n1,x\n2,y\n3,x\nabout 4,y\n", "line 5.*missing=.*text=", {"missing": "about 4"}, 1),
+        ("a,b\n1,x\n2,y\n3,x\n4+,y\n", "line 5.*text=", {"text": ["a"]}, "1"),
+        ("1,2\n3,4\n", "no header.*header_row=", {"header_row": 1}, 3),
     ],
 )
 def test_an_ambiguity_names_the_option_that_settles_it(path, content, message, option, expected):
@@ -245,7 +257,7 @@ def test_limits(path, tmp_path, monkeypatch):
 )
 def test_any_written_number_reads_back(value, marks, form):
     text = f"{value:,}".translate({ord(","): marks[0], ord("."): marks[1]})
-    assert cells.number(form.format(text), marks[1])[0] == float(value)
+    assert numerals.number(form.format(text), marks[1])[0] == float(value)
 
 
 WORDS = st.text(st.sampled_from('xyzé ,;"\n|'), max_size=5).map(lambda text: f"w{text}w")
@@ -300,7 +312,7 @@ def test_damage_to_one_line_loses_and_changes_no_other_row(path, line, at, size,
     try:
         table = read(path, b"\n".join(lines))
     except rung.RungError as error:
-        assert re.search(rf"[Ll]ine ({line + 1}|{line + 2})\b|--encoding", str(error))
+        assert re.search(rf"[Ll]ine ({line + 1}|{line + 2})\b|encoding=", str(error))
         return
     del rows[line - 1]
     found = table.to_numpy().tolist()
@@ -334,7 +346,7 @@ def test_rows_and_values_that_are_easily_lost(path, content, options, first_colu
 
 
 def test_a_list_does_not_set_the_decimal_mark_of_other_columns(path):
-    with pytest.raises(rung.RungError, match="'45,000'.*--decimal"):
+    with pytest.raises(rung.RungError, match="'45,000'.*decimal="):
         read(path, 'ticked,salary\n"1,2","45,000"\n"2,3","52,500"\n')
 
 

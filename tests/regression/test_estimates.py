@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+import xarray
 from numpy.polynomial.hermite_e import hermegauss
 from scipy.special import expit
 from sklearn.compose import make_column_transformer
@@ -87,7 +88,9 @@ def test_predictions_follow_the_formula_for_known_and_new_groups(rich, tmp_path)
         rich[0].save(tmp_path / "model.rung")
     model = rung.load(tmp_path / "model.rung")
     pd.testing.assert_frame_equal(model.summary(), rich[0].summary())
-    draws = model.to_arviz()["posterior"].to_dataset().stack(sample=("chain", "draw"))
+    draws = xarray.Dataset(dict(model.to_arviz()["posterior"].data_vars)).stack(
+        sample=("chain", "draw")
+    )
     rows = pd.DataFrame({"patient": [7, "new", None], "visit": 5.0, "arm": "b", "ward": 1})
     ends = (draws["cut_point"].values + draws["nominal"].values) - 5 * draws["coefficient"].values
     (sd, slope_sd), correlation = draws["group_sd"].values, draws["group_correlation"].values[0]

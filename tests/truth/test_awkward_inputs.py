@@ -11,7 +11,7 @@ from sklearn.metrics import log_loss
 
 import rung
 from rung.core.extremes import usual_range
-from tests.support import ESTIMATORS, ORDER, SHORT_RUNS, expecting, graded_table, make
+from tests.support import ESTIMATORS, ORDER, SHORT_RUNS, graded_table, make
 
 X, Y = graded_table()
 NEW, TRUTH = graded_table(600, seed=1)
@@ -79,16 +79,6 @@ def test_a_number_as_a_column_name_is_matched():
     x = X.rename(columns={"size": 2024})
     model = make("linear", ORDER).fit(x, Y)
     assert (model.predict(x.iloc[:, ::-1]) == model.predict(x)).all()
-
-
-@pytest.mark.parametrize(
-    ("x", "words"),
-    [(X.astype({"size": str}), "numbers as text.*'size'"), (X.sort_values("size"), "by position")],
-)
-@expecting("Column 'size' looks like an identifier")
-def test_a_table_that_is_not_what_was_meant_gets_a_warning(x, words):
-    with pytest.warns(rung.RungWarning, match=words):
-        make("linear", ORDER).fit(x, Y)
 
 
 def test_a_value_missing_only_at_scoring_gets_a_warning():

@@ -50,7 +50,9 @@ def test_an_interrupted_fit_replaces_no_file(rung_command, monkeypatch):
     monkeypatch.setattr(MarsModel, "fit", interrupted)
     Path("m.rung").write_text("good")
     for number in (1, 2):
-        run = rung_command("fit grades.csv --target grade --set n_draws=5 --out m.rung")
+        run = rung_command(
+            "fit grades.csv --target grade --model mars --set n_draws=5 --out m.rung"
+        )
         assert run.status == 130 and f"Saved m-interrupted-{number}.rung" in run.out
     with pytest.raises(rung.RungError, match="does not replace"):
         rung.load("m-interrupted-1.rung").save("m.rung")

@@ -4,7 +4,7 @@ import os
 import sys
 import warnings
 
-from rung.errors import RungError, RungWarning
+from rung.errors import RungError, RungWarning, on_command_line
 from rung.runtime import progress
 
 
@@ -14,7 +14,7 @@ def main(arguments: list[str] | None = None) -> None:
 
     arguments = sys.argv[1:] if arguments is None else arguments
     try:
-        with warnings.catch_warnings(), progress.shown(True):
+        with warnings.catch_warnings(), progress.shown(True), on_command_line():
             warnings.simplefilter("once", RungWarning)
             warnings.showwarning = lambda message, *_, **__: _complain(f"Warning: {message}")
             app(arguments, prog_name="rung", obj=arguments)

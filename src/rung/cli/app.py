@@ -36,7 +36,7 @@ def _reading(context: typer.Context) -> ReadOptions:
     return ReadOptions(
         **{name: given[name] for name in single},
         missing=[as_list(text) for text in given["missing"] or ()],
-        text=as_lists(given.get("text")),
+        text=as_lists(given["text"]),
     )
 
 
@@ -44,10 +44,11 @@ def _request(context: typer.Context) -> "Request":
     from rung.cli.cases import Request
 
     given = context.params
-    names = ("target", "order", "unordered", "weight", "weighting", "group", "costs", "seed")
+    names = ("target", "unordered", "weight", "weighting", "group", "costs", "seed")
     return Request(
         Path(given["data"]),
         _reading(context),
+        order=given["order"] or (),
         drop=as_lists(given["drop"]),
         time=given["time"],
         monotone=as_lists(given["monotone"]),
@@ -209,6 +210,7 @@ def predict(
     decimal: flags.Decimal = None,
     dates: flags.Dates = None,
     missing: flags.Missing = None,
+    text: flags.Text = None,
 ) -> None:
     """Score the rows of a table."""
     with _uncollected():
@@ -271,6 +273,9 @@ def report(
     weighting: flags.Weighting = None,
     group: flags.Group = None,
     time: flags.Time = None,
+    order: Annotated[
+        list[str] | None, text_flag("COLUMN=A,B,C", "The periods of --time, from first to last.")
+    ] = None,
     scheduler: flags.Scheduler = None,
     sheet: flags.Sheet = None,
     header_row: flags.HeaderRow = None,
@@ -280,10 +285,11 @@ def report(
     decimal: flags.Decimal = None,
     dates: flags.Dates = None,
     missing: flags.Missing = None,
+    text: flags.Text = None,
 ) -> None:
     """Write a report on a model, from a table with true labels."""
     from rung.cli import report
 
     with _cluster(scheduler):
-        columns = report.Columns(target, weight, weighting, group, time, contrast)
+        columns = report.Columns(target, weight, weighting, group, time, contrast, order or [])
         report.run(model, data, _reading(context), out, interval, columns)

@@ -2,13 +2,14 @@
 
 import ast
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, get_args
 
 from rung.cli.lists import as_list
 from rung.cli.writing import BINARY, check_table_name
-from rung.errors import RungError, no_such
+from rung.errors import RungError, listed, no_such
 from rung.reading.names import Names
 from rung.reading.options import ReadOptions
 from rung.reading.packing import STANDARD_INPUT, name_of
@@ -79,6 +80,29 @@ def parse_contrast(text: str | None, inputs: list[str]) -> dict[str, list[str] |
     if (found := names.find(name.strip())) is None:
         raise no_such("input for --contrast called", name, inputs)
     return {found: as_list(values) if equals else None}
+
+
+def parse_orders(texts: Iterable[str], names: Names, target: str) -> dict[str, list[str]]:
+    """Each is COLUMN=A,B,C, or A,B,C for the `target`."""
+    orders: dict[str, list[str]] = {}
+    for text in texts:
+        splits = ((names.find(text[:at]), text[at + 1 :]) for at, c in enumerate(text) if c == "=")
+        name, labels = next(((n, rest) for n, rest in splits if n is not None), (target, text))
+        if labels == text and (typed := re.fullmatch(r"([^\W\d][^,=<>]*)=[^=]*,[^=]*", text)):
+            raise no_such("column for --order called", typed[1], names)
+        order = as_list(labels)
+        if not (order and all(order)):
+            raise RungError(
+                "--order has an empty label. List the labels with one comma between each two."
+            )
+        if name != target and len(set(order)) < len(order):
+            raise RungError(f"--order names a label of {name!r} more than once. List each once.")
+        if orders.setdefault(name, order) != order:
+            raise RungError(
+                f"--order is given twice for {name!r}. For an input, write --order COLUMN=A,B,C "
+                f"with one of these columns: {listed(names, 30)}."
+            )
+    return orders
 
 
 def parse_monotone(items: Iterable[str], inputs: list[str]) -> dict[str, int]:

@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rung.cli.arguments import check_weighting, parse_costs, parse_monotone
-from rung.cli.lists import as_list
+from rung.cli.arguments import check_weighting, parse_costs, parse_monotone, parse_orders
 from rung.cli.messages import tell
 from rung.errors import RungError, listed
 from rung.reading import cells
-from rung.reading.kinds import AsLabels, as_it_looks
+from rung.reading.kinds import as_it_looks
 from rung.reading.notes import Lines
 from rung.reading.numbers import Numbers
 from rung.reading.options import ReadOptions
@@ -22,10 +21,11 @@ from rung.reading.raw import Raw
 from rung.reading.reader import Reader
 from rung.tables import no_answers
 from rung.tables.labels import Labels, learn_labels
+from rung.tables.numerals import number
 from rung.tables.text import as_text
 from rung.tables.times import time_order
 
-_NO_AND_YES = (["false", "true"], ["no", "yes"])
+_NO_AND_YES = (["false", "true"], ["f", "t"], ["no", "yes"], ["n", "y"])
 _BARE_NUMBER = re.compile(r"[-+]?(0|[1-9]\d*)?([.,]\d+)?")
 
 
@@ -34,7 +34,7 @@ class Request:
     data: Path
     reading: ReadOptions
     target: str
-    order: str | None
+    order: Sequence[str]
     unordered: bool
     drop: list[str]
     weight: str | None
@@ -61,13 +61,8 @@ class FileCases:
 
 def load_cases(request: Request) -> tuple[FileCases, dict[str, Any]]:
     """The cases, and the estimator options that the flags set; `order` only if it is ordered."""
-    if request.order is not None and request.unordered:
-        raise RungError("--order and --unordered contradict each other. Give one of them.")
     check_weighting(request.weighting, request.weight)
-    costs, order = (
-        parse_costs(request.costs),
-        None if request.order is None else as_list(request.order),
-    )
+    costs = parse_costs(request.costs)
     reader = Reader(request.data, request.reading, [request.target, *request.drop])
     raw = reader.whole()
     target = reader.names.need(request.target)
@@ -84,17 +79,26 @@ def load_cases(request: Request) -> tuple[FileCases, dict[str, Any]]:
         raise RungError(
             f"No input columns are left beside {target!r}. Check --drop and --separator."
         )
-    if order is not None and not (order and all(order)):
-        raise RungError(
-            "--order has an empty label. List the labels with one comma between each two."
-        )
+    orders = parse_orders(request.order, reader.names, target)
+    order = orders.pop(target, None)
+    if order is not None and request.unordered:
+        raise RungError("--order and --unordered contradict each other. Give one of them.")
+    if idle := orders.keys() - {*inputs, time}:
+        raise RungError(f"--order names {listed(idle)}, which is no input. Leave it out.")
+    if request.unordered:
+        reader.keep_no_answers(target)
     y = read_labels(reader, raw, target, order)
     declared = reader.declared_order(target)
     if order is None and not request.unordered and declared and y.dropna().isin(declared).all():
         order = declared
+    used = raw.where(y.notna())
+    scales = {
+        name: _in_order(reader, used, name, orders[name]) for name in inputs if name in orders
+    }
     reader.take_as_labels(as_labels)
-    x = _with_categories(reader.typed(raw.where(y.notna()).only(inputs)), reader)
-    cases = labelled(reader, raw, x, y, weight, group, time)
+    x = _with_categories(reader.typed(used.only(n for n in inputs if n not in scales)), reader)
+    x = x.assign(**scales)[inputs] if scales else x
+    cases = labelled(reader, raw, x, y, weight, group, time, orders.get(time or ""))
     for part in (cases.x, cases.y, cases.weight):
         if part is not None:
             part.attrs = reader.attrs(inputs if part is cases.x else [part.name])
@@ -117,8 +121,16 @@ def load_cases(request: Request) -> tuple[FileCases, dict[str, Any]]:
     return cases, options | ({"order": list(labels.values)} if ordered else {})
 
 
+def _in_order(reader: Reader, raw: Raw, name: str, order: list[str]) -> pd.Series:
+    labels = pd.Series(reader.cells(raw, name, known=order).labels(order), raw.lines, name=name)
+    _checked_order(order, labels.dropna())
+    if not reader.context.learnt.get(name, {}).get("codes"):  # So that a fit keeps every step.
+        reader.context.learn(name, codes=tuple(zip(order, order, strict=True)))
+    return labels.astype(pd.CategoricalDtype(order, ordered=True))
+
+
 def _put_yes_above_no(x: pd.DataFrame, names: Iterable[str]) -> None:
-    """A file has no other way to order such a column."""
+    """Such a column needs no --order."""
     for name in names:
         if x[name].dtype == "category" or x[name].dtype.kind == "O":
             words = sorted(x[name].dropna().unique(), key=lambda word: str(word).casefold())
@@ -158,7 +170,8 @@ def read_labels(reader: Reader, raw: Raw, name: str, known: list[str] | None) ->
     if reader.is_as_written(column.name) or graded or (known and not as_numbers):
         return pd.Series(column.labels(known or ()), raw.lines, name=name)
     kind = Numbers(column) if as_numbers and column.code_labels else as_it_looks(column)
-    kind = kind if isinstance(kind, Numbers) else AsLabels(column, known or ())
+    if not isinstance(kind, Numbers):
+        return pd.Series(column.labels(known or ()), raw.lines, name=name)
     kind.show()
     return pd.Series(kind.values(), raw.lines, name=name)
 
@@ -172,9 +185,7 @@ def column_named(given: str | None, remembered: str | None, reader: Reader) -> s
 
 def true_labels(labels: Labels, reader: Reader, raw: Raw, name: str) -> pd.Series:
     """The model's own labels where the file's match them, whatever their type there."""
-    known = {as_text(label): label for label in labels.values}
-    y = read_labels(reader, raw, name, list(known))
-    return y.astype(object).map(lambda label: known.get(as_text(label), label), na_action="ignore")
+    return labels.as_own(read_labels(reader, raw, name, list(map(as_text, labels.values))))
 
 
 def labelled(
@@ -185,8 +196,12 @@ def labelled(
     weight: str | None,
     group: str | None,
     time: str | None,
+    periods: list[str] | None,
 ) -> FileCases:
-    """Keeps the rows that have a label, as `x` already does, and says so."""
+    """Keeps the rows that have a label, as `x` already does, and says so.
+
+    `periods` are the values of `time` from first to last, if the user has listed them.
+    """
     lines = y.index[y.isna()]
     if len(lines) == len(y):
         raise RungError(f"Column {y.name!r} has no labels. Choose another target.")
@@ -203,8 +218,10 @@ def labelled(
     weights = None if weight is None else read_weights(reader, used, weight)
     groups = None
     if group is not None:
+        reader.keep_no_answers(group)
         groups = pd.Series(reader.cells(used, group).labels(), y.index, name=group)
-    times = None if time is None else _read_times(reader, used, time)
+        groups = groups.astype("category") if reader.is_as_written(group) else groups
+    times = None if time is None else _read_times(reader, used, time, periods)
     zeros = []
     if weights is not None and not weights.all():
         zeros.append(f"{(weights == 0).sum():,} rows have weight 0, and count for nothing.")
@@ -225,8 +242,11 @@ def read_weights(reader: Reader, raw: Raw, name: str) -> pd.Series:
     return weights
 
 
-def _read_times(reader: Reader, raw: Raw, name: str) -> pd.Series:
-    times = reader.with_declared_orders(reader.typed(raw.only([name])))[name]
+def _read_times(reader: Reader, raw: Raw, name: str, periods: list[str] | None) -> pd.Series:
+    if periods:
+        times = _in_order(reader, raw, name, periods)
+    else:
+        times = reader.with_declared_orders(reader.typed(raw.only([name])))[name]
     if times.isna().any():
         raise RungError(
             f"Line {times.index[times.isna()][0]} has no {name!r}, so it cannot be placed in time. "
@@ -250,15 +270,13 @@ def _with_categories(x: pd.DataFrame, reader: Reader) -> pd.DataFrame:
 
 def _checked_order(order: list[Any], y: pd.Series) -> list[Any]:
     if y.dtype.kind in "if":
-        numbers = [
-            (cells.number(text, ".") or cells.number(text, ",") or (np.nan,))[0] for text in order
-        ]
+        numbers = [(number(text, ".") or number(text, ",") or (np.nan,))[0] for text in order]
         order = [int(n) if n % 1 == 0 else n for n in numbers]
     outside = y[~y.isin(order)]
     if len(outside):
         raise RungError(
-            f"--order leaves out the labels {listed(outside.unique())}, first in line "
-            f"{outside.index[0]}. List every label, or correct the file. If one stands for no "
-            f"answer, mark it as missing: {no_answers.flags(str(y.name), outside.unique()[:1])}."
+            f"--order leaves out the labels {listed(outside.unique())} of {y.name!r}, first in "
+            f"line {outside.index[0]}. List every label, or correct the file. If one stands for "
+            f"no answer, {no_answers.as_missing({str(y.name): outside.unique()[:1]})}."
         )
     return order

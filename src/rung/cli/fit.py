@@ -131,17 +131,17 @@ def _model(
     name: str, options: dict[str, Any], settings: list[str], flags: dict[str, Any]
 ) -> Classifier:
     model = CATALOGUE.by_name(name, "order" in options)
-    if name == "auto" and "order" not in options:
-        mars = CATALOGUE.by_name("mars", ordered=False)
-        given = model_options(settings, model.get_params(deep=False) | mars.get_params())
-        if own := [each for each in given if each not in model.get_params(deep=False)]:
-            tell(f"{own[0]} is an option of MARS, so the model is MARS alone, and not the stack.")
-            model = mars
     known = model.get_params(deep=False)
     if "monotone" in options and "monotone" not in known:
         raise RungError(
             f"The model {name!r} cannot keep to --monotone. Use 'linear', 'mars' or the default."
         )
+    if name == "auto":
+        of_mars = CATALOGUE.by_name("mars", "order" in options).get_params()
+        if own := [each for each in model_options(settings, known | of_mars) if each not in known]:
+            raise RungError(
+                f"{own[0]} is an option of MARS, and not of the stack. Add --model mars."
+            )
     model.set_params(**options | model_options(settings, known))
     for option, lack in _LACKS.items():
         if flags[option] is not None:

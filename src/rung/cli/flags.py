@@ -23,7 +23,10 @@ Target = Annotated[str, text_flag("COLUMN", "The column to predict.")]
 OtherTarget = Annotated[
     str | None, text_flag("COLUMN", "The true labels. [default: as in fitting]")
 ]
-Order = Annotated[str | None, text_flag("A,B,C", "The labels from low to high.")]
+Order = Annotated[
+    list[str] | None,
+    text_flag("A,B,C", "The labels from low to high. Repeat it as COLUMN=A,B,C for an input."),
+]
 Unordered = Annotated[bool, Option("--unordered", help="Treat numeric labels as having no order.")]
 Drop = Annotated[list[str] | None, text_flag("A,B", "Columns to leave out.")]
 Weight = Annotated[str | None, text_flag("COLUMN", "Each row's count, or its sampling weight.")]

@@ -6,7 +6,13 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from rung.cli.arguments import check_output, check_share, check_weighting, parse_contrast
+from rung.cli.arguments import (
+    check_output,
+    check_share,
+    check_weighting,
+    parse_contrast,
+    parse_orders,
+)
 from rung.cli.cases import FileCases, column_named, labelled, true_labels
 from rung.cli.messages import show
 from rung.errors import RungError, listed
@@ -26,6 +32,7 @@ class Columns(NamedTuple):
     group: str | None
     time: str | None
     contrast: str | None
+    order: list[str]
 
 
 def run(
@@ -36,7 +43,7 @@ def run(
     interval: float,
     columns: Columns,
 ) -> None:
-    target, weight, weighting, group, time, contrast = columns
+    target, weight, weighting, group, time, contrast, order = columns
     check_share(interval)
     check_output(out, data, model_path)
     model = load(model_path)
@@ -65,7 +72,12 @@ def run(
             "--missing, or fit again with it."
         )
     x = reader.inputs_of(fitted.schema, raw.where(y.notna()), besides=[target, weight, group, time])
-    cases = labelled(reader, raw, x, y, weight, group, time)
+    orders = parse_orders(order, reader.names, time or target)
+    if orders.keys() - {time}:
+        raise RungError(
+            "The model has the order of its labels and inputs. Here --order is for --time."
+        )
+    cases = labelled(reader, raw, x, y, weight, group, time, orders.get(time or ""))
     if each_once:
         cases = replace(cases, weight=pd.Series(1.0, cases.y.index))
     write(model, cases, out, interval, parse_contrast(contrast, fitted.schema.names))

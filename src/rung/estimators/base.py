@@ -32,7 +32,7 @@ from rung.runtime.files import PathLike
 from rung.tables.command import without_places
 from rung.tables.costs import cost_matrix
 from rung.tables.directions import Monotone, against_directions, directions_of
-from rung.tables.frames import is_dask, warn_if_out_of_step
+from rung.tables.frames import check_in_step, is_dask
 from rung.tables.labels import Labels, Order
 from rung.tables.personal import names_kept
 from rung.tables.scan import scan
@@ -192,7 +192,7 @@ class Classifier(Predictor):
     def _fit_rows(
         self, rng: np.random.Generator, X: Any, y: Any, weight: Any, groups: Any
     ) -> Outcome:
-        warn_if_out_of_step(X, y=y, sample_weight=weight, groups=groups)
+        check_in_step(X, y=y, sample_weight=weight, groups=groups)
         training = self._checked(self._encoded(X, y, weight, groups))
         model = model_of(self, training.labels, training.schema)
         check_memory(type(self).__name__, model, training.data, training.labels.ordered)

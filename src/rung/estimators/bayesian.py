@@ -1,14 +1,11 @@
 """What estimators with a posterior add."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from rung.estimators.base import Classifier, fitted_of
 from rung.helptext import documented
-
-if TYPE_CHECKING:
-    import xarray
 
 
 class BayesianClassifier(Classifier):
@@ -37,7 +34,7 @@ class BayesianClassifier(Classifier):
         return fitted.by_class(fitted.draws(fitted.encode(X)))
 
     @documented
-    def to_arviz(self, X: Any = None, y: Any = None) -> "xarray.DataTree":
+    def to_arviz(self, X: Any = None, y: Any = None) -> Any:
         """The posterior's draws, as a tree that ArviZ accepts.
 
         Parameters
@@ -57,8 +54,8 @@ class BayesianClassifier(Classifier):
             the other kinds of its `summary`. Without `X`, `probability` is
             that of the likeliest class on the eight watched rows that mixed worst. With `X`
             alone, it is that of every class on those rows. With `y` too, those go to the group
-            `predictions`, beside `log_likelihood` and `observed_data`. The `summary` of ArviZ 0.x
-            needs one group, such as ``tree.posterior``.
+            `predictions`, beside `log_likelihood` and `observed_data`. Where ArviZ 0.x is
+            installed, the tree is converted to its `InferenceData`.
 
         Examples
         --------

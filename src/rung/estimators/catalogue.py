@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-from rung.errors import RungError, no_such
+from rung.errors import RungError, no_such, option
 from rung.estimators.base import Classifier, is_ordinal, unfitted
 from rung.estimators.gp import OrdinalGP
 from rung.estimators.hme import OrdinalHME
@@ -58,7 +58,7 @@ class Catalogue:
         if not ordered and name not in self.unordered:
             raise RungError(
                 f"The model {name!r} needs ordered labels. List them from low to high with "
-                "--order (order= in Python), or use 'stack', 'mars' or 'linear'."
+                f"{option('order')}, or use 'stack', 'mars' or 'linear'."
             )
         return (self.ordered if ordered else self.unordered)[name]()
 

@@ -3,6 +3,7 @@
 The tree is built directly, since ArviZ's own converters differ between its versions 0 and 1.
 """
 
+from importlib import metadata
 from itertools import pairwise
 from typing import Any
 
@@ -13,7 +14,6 @@ from rung.core.mixing import rhat_and_ess
 from rung.core.parts import Coefficients
 from rung.errors import RungError
 from rung.estimators.coefficients import by_class, change_in_words
-from rung.estimators.older_arviz import tree_class
 from rung.estimators.summaries import named_parameters, regression_of
 from rung.fitted import Fitted
 from rung.tables.text import as_text
@@ -26,7 +26,7 @@ _DRAWS = ("chain", "draw")
 _AS_LINEAR = {"effect": ("coefficient", "term"), "cut": ("cut_point", "cut")}
 
 
-def data_tree(fitted: Fitted, X: Any, y: Any) -> xarray.DataTree:
+def data_tree(fitted: Fitted, X: Any, y: Any) -> Any:
     if X is None and y is not None:
         raise RungError("y was given without its rows. Give both: to_arviz(X, y).")
     if X is None:
@@ -50,7 +50,12 @@ def data_tree(fitted: Fitted, X: Any, y: Any) -> xarray.DataTree:
                 "log_likelihood": {"y": xarray.DataArray(np.log(own), dims=(*_DRAWS, "row"))},
                 "observed_data": {"y": xarray.DataArray(fitted.labels.levels[codes], dims="row")},
             }
-    return tree_class().from_dict({name: _dataset(group) for name, group in groups.items()})
+    tree = xarray.DataTree.from_dict({name: _dataset(group) for name, group in groups.items()})
+    if not any(each.version.startswith("0.") for each in metadata.distributions(name="arviz")):
+        return tree
+    import arviz  # Python 3.11 gets version 0, which takes only a class of its own.
+
+    return arviz.from_datatree(tree)
 
 
 def _dataset(variables: dict[str, xarray.DataArray]) -> xarray.Dataset:

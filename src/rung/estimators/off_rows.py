@@ -7,7 +7,7 @@ from rung.core.diagnostics import watched_rows
 from rung.core.folds import representative
 from rung.core.posterior import Posterior
 from rung.core.summaries import mean_proba
-from rung.errors import RungError
+from rung.errors import RungError, option
 from rung.fitted import Fitted
 from rung.runtime.parallel import one_blas_thread
 
@@ -45,6 +45,6 @@ def needs_its_rows(fitted: Fitted) -> RungError:
         else f"This {fitted.name} was fitted by an earlier Rung, and holds training rows."
     )
     return RungError(
-        f"{cause} To save it with them, give keep_rows=True (--keep-rows). For a file without "
+        f"{cause} To save it with them, give {option('keep_rows', True)}. For a file without "
         "them, fit the default stack, or an OrdinalGP with n_inducing below the number of rows."
     )

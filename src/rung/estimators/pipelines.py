@@ -8,14 +8,14 @@ from sklearn.pipeline import Pipeline
 
 from rung.core.data import Data
 from rung.core.model import Model
-from rung.errors import RungError
+from rung.errors import RungError, cure
 from rung.estimators import options
 from rung.estimators.base import Classifier, fitted_of, model_of, monotone_of
 from rung.estimators.steps import AfterSteps, ModelAfterSteps, Steps
 from rung.fitted import Fitted
 from rung.tables.decoding import Decoder, table_like
 from rung.tables.directions import directions_of
-from rung.tables.frames import as_table, warn_if_out_of_step
+from rung.tables.frames import as_table, check_in_step
 from rung.tables.overlap import row_marks
 from rung.tables.schema import learn_schema
 from rung.tables.training import GivenRows, given_rows
@@ -75,13 +75,13 @@ class Subject:
         raise RungError(
             f"The model was fitted with weights{f' ({origin.weight!r})' * bool(origin.weight)}, "
             "and an average without them would be for another population. Give these rows' "
-            "weights as sample_weight (--weight COLUMN), or sample_weight=1 (--weight 1) if each "
-            "row counts once."
+            f"weights as {cure('sample_weight', '--weight COLUMN')}, or "
+            f"{cure('sample_weight=1', '--weight 1')} if each row counts once."
         )
 
     def labelled(self, X: Any, x: np.ndarray, y: Any, weight: Any, groups: Any) -> GivenRows:
         """`x` is what `encode` made of `X`. Weights are of the kind that the model had."""
-        warn_if_out_of_step(X, y=y, sample_weight=weight, groups=groups)
+        check_in_step(X, y=y, sample_weight=weight, groups=groups)
         fitted, weighting = self.fitted, options.weighting(self.estimator.weighting)
         weight = self.weights(X, weight)
         if weighting == "auto" and weight is not None and fitted.origin.is_weighted:
@@ -97,7 +97,8 @@ class Subject:
         if self.steps is None:
             return self.fitted, x
         table = as_table(X)
-        schema = learn_schema(table, np.ones(table.n_rows, dtype=bool))
+        # The steps must get text back as text, whatever it holds.
+        schema = learn_schema(table, np.ones(table.n_rows, dtype=bool), set(table.names_or_places))
         given = schema.encode(table, quiet=True)
         decode = Decoder(X, table, schema, given)
         posterior = AfterSteps(decode, self.steps, self.fitted.schema, self.fitted.posterior)

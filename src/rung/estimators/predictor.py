@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
@@ -10,7 +11,9 @@ from rung.estimators import lazy, options
 from rung.fitted import Fitted
 from rung.helptext import documented
 from rung.tables.costs import Costs
-from rung.tables.frames import frame_like, is_dask
+from rung.tables.frames import as_series, check_in_step, check_length, frame_like, is_dask
+from rung.tables.labels import check_present
+from rung.tables.weights import as_weights
 
 
 class Predictor(ClassifierMixin, BaseEstimator):
@@ -142,6 +145,36 @@ class Predictor(ClassifierMixin, BaseEstimator):
         if is_dask(X):
             return lazy.predict_set(fitted, X, threshold)
         return fitted.sets(fitted.proba(fitted.encode(X)), threshold)[:, fitted.labels.class_codes]
+
+    @documented
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows whose label is predicted rightly.
+
+        Parameters
+        ----------
+        $X
+        y : array-like of shape (n_rows,)
+            The true labels, which may be fractions such as half stars.
+        sample_weight : array-like of shape (n_rows,), default=None
+            Each row's weight in that share.
+
+        Returns
+        -------
+        float
+            The accuracy.
+
+        Examples
+        --------
+        $fitted
+        >>> model.score(X, y) > 0.7
+        True
+        """
+        check_in_step(X, y=y, sample_weight=sample_weight)
+        predicted, truth = np.asarray(self.predict(X)), as_series(y, "y")
+        check_length(len(predicted), len(truth), "y")
+        check_present(truth)
+        right = self._fitted.labels.as_own(truth).to_numpy(object) == predicted.astype(object)
+        return float(np.average(right, weights=as_weights(sample_weight, len(right))))
 
     def _as_set_now(self) -> Fitted:
         """With the options that may be changed after fitting as they are now."""

@@ -10,7 +10,7 @@ from rung.core import scoring
 from rung.estimators.pipelines import Explainable, Subject
 from rung.fitted import Fitted
 from rung.helptext import documented
-from rung.tables.frames import as_series, check_length, warn_if_out_of_step
+from rung.tables.frames import as_series, check_in_step, check_length
 from rung.tables.labels import Labels
 from rung.tables.weights import as_weights
 from rung.validation.folds import Cases
@@ -79,7 +79,7 @@ def confusion(model: Explainable, X: Any, y: Any, sample_weight: Any = None) -> 
     (['low', 'mid', 'high'], 100.0)
     """
     subject = Subject.of(model)
-    warn_if_out_of_step(X, y=y, sample_weight=sample_weight)
+    check_in_step(X, y=y, sample_weight=sample_weight)
     fitted, labels = subject.fitted, as_series(y, "y")
     p = fitted.proba(subject.encode(X))
     check_length(len(p), len(labels), "y")

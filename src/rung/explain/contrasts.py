@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from rung.core.data import blocks, row_hashes, weighted_quantiles
-from rung.errors import RungError, listed, no_such, warn
+from rung.errors import RungError, cure, listed, no_such, warn
 from rung.estimators import options
 from rung.estimators.pipelines import Explainable
 from rung.estimators.summaries import Figures, regression_of
@@ -18,6 +18,7 @@ from rung.formulas.variables import levels_in_order
 from rung.helptext import documented
 from rung.runtime import progress
 from rung.tables.frames import as_table, summary_like
+from rung.tables.spellings import spelt_as
 from rung.tables.text import as_text
 
 _MOST_VALUES = 50
@@ -188,6 +189,8 @@ def values_to_set(scene: Scene, index: int, values: Sequence[Any] | None) -> np.
     column, counted = scene.fitted.schema.columns[index], scene.weight > 0
     if values is not None:
         given = list(values) if np.iterable(values) and not isinstance(values, str) else [values]
+        if column.kind == "category":
+            given = [spelt_as(each, column.categories, "The contrast") or each for each in given]
         chosen, new = column.encode(pd.Series(given))
         if new:
             common = "common " * bool(column.rare)
@@ -209,7 +212,8 @@ def values_to_set(scene: Scene, index: int, values: Sequence[Any] | None) -> np.
     if not 2 <= len(np.unique(chosen)) == len(chosen) <= _MOST_VALUES:
         raise RungError(
             f"A contrast needs from 2 to {_MOST_VALUES} different values of {column.name!r}. Give "
-            f"them, the reference first, as values=[a, b] (--contrast {column.name}=a,b)."
+            "them, the reference first, as "
+            f"{cure('values=[a, b]', f'--contrast {column.name}=a,b')}."
         )
     return chosen
 

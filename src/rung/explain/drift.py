@@ -10,7 +10,7 @@ from rung.errors import RungError
 from rung.estimators import options
 from rung.estimators.pipelines import Explainable, Subject
 from rung.helptext import documented
-from rung.tables.frames import as_table, summary_like, warn_if_out_of_step
+from rung.tables.frames import as_table, check_in_step, summary_like
 from rung.tables.weights import Totals, as_weights
 
 
@@ -52,7 +52,7 @@ def drift(model: Explainable, X: Any, sample_weight: Any = None) -> Any:
     >>> table.loc[table["drifted"], "input"].tolist()
     ['age']
     """
-    warn_if_out_of_step(X, sample_weight=sample_weight)
+    check_in_step(X, sample_weight=sample_weight)
     subject = Subject.of(model)
     return summary_like(X, drift_table(subject, X, _counts(subject, X, sample_weight)))
 

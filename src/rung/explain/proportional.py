@@ -24,7 +24,7 @@ from rung.models.regression.departures import departures
 from rung.models.regression.design import Design
 from rung.models.regression.priors import EFFECT_SD
 from rung.runtime.parallel import one_blas_thread
-from rung.tables.frames import as_table, summary_like, warn_if_out_of_step
+from rung.tables.frames import as_table, check_in_step, summary_like
 from rung.tables.labels import Order
 from rung.tables.schema import Schema
 from rung.tables.training import weighting_of_whole
@@ -87,7 +87,7 @@ def proportional_odds(
     [False, False]
     """
     table = as_table(X)
-    warn_if_out_of_step(X, y=y, sample_weight=sample_weight, groups=groups)
+    check_in_step(X, y=y, sample_weight=sample_weight, groups=groups)
     formulas = Texts(formula).read(table.names_or_places)
     kind = weighting_of_whole(table, y, sample_weight, options.weighting(weighting))
     schema, _, given = rows_to_score(

@@ -18,7 +18,7 @@ from rung.estimators.pipelines import Explainable, Subject
 from rung.fitted import Fitted
 from rung.runtime.parallel import one_blas_thread
 from rung.tables.column import Column
-from rung.tables.frames import warn_if_out_of_step
+from rung.tables.frames import check_in_step
 from rung.tables.weights import as_weights
 
 MISSING = "(missing)"
@@ -38,7 +38,7 @@ class Scene:
     @classmethod
     def of(cls, model: Explainable, X: Any, sample_weight: Any) -> "Scene":
         subject = Subject.of(model)
-        warn_if_out_of_step(X, sample_weight=sample_weight)
+        check_in_step(X, sample_weight=sample_weight)
         return cls.of_encoded(subject, X, subject.encode(X), sample_weight)
 
     @classmethod

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from rung.core.data import Data, blocks
-from rung.errors import RungError, listed
+from rung.errors import RungError, cure, listed
 from rung.formulas.factors import Factor
 from rung.formulas.terms import Term
 from rung.formulas.variables import MOST_COLUMNS, Learnt
@@ -103,7 +103,8 @@ class Designer:
             raise RungError(
                 f"With {':'.join(factor.name for factor in term)}, the formula has over "
                 f"{MOST_COLUMNS} effects. Name fewer columns in it, make a column of many "
-                "categories groups, as in (1 | site), or use OrdinalLinear (--model linear)."
+                "categories groups, as in (1 | site), or use "
+                f"{cure('OrdinalLinear', '--model linear')}."
             )
         marks_cells = all(part.variable.basis in ("levels", "missing") for part in parts)
         wanted = marks_cells and len(term) > 1 and self._has_empty_cells(parts)

@@ -12,7 +12,8 @@ from rung.formulas.factors import Factor
 from rung.models.regression.design import Step, Variable
 from rung.tables.column import RARE, Column
 from rung.tables.schema import Schema
-from rung.tables.text import as_text, label_key
+from rung.tables.spellings import spelt_as
+from rung.tables.text import as_text
 
 MOST_COLUMNS = 500
 _NONE = np.zeros(0)
@@ -83,10 +84,8 @@ def _levels(
     if reference is not None:
         # A fold may lack a category that the whole table has.
         known = column.categories or labels
-        alike = [label for label in known if label_key(label) == label_key(reference)]
-        if reference not in known and len(alike) != 1:
+        if (chosen := spelt_as(reference, known, f"ref= for {column.name!r}")) is None:
             raise no_such(f"level of {column.name!r} called", reference, known)
-        chosen = reference if reference in known else alike[0]
         order = sorted(range(len(labels)), key=lambda place: labels[place] != chosen)
         levels, labels = levels[order], [labels[place] for place in order]
     return replace(plain, basis="levels", points=levels), [label or '""' for label in labels]

@@ -15,6 +15,7 @@ from rung.modelfile import (
     format_7,
     format_8,
     format_9,
+    format_10,
 )
 from rung.modelfile.codecs import Codec
 from rung.modelfile.saved import Saved
@@ -31,6 +32,7 @@ FORMATS: Mapping[int, Codec] = {
     7: format_7.CONTENT,
     8: format_8.CONTENT,
     9: format_9.CONTENT,
+    10: format_10.CONTENT,
 }
 
 

@@ -1,39 +1,13 @@
 """What the text of one cell can mean."""
 
 import datetime
-import re
-import string
-import unicodedata
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
 from rung.errors import RungError
+from rung.tables.numerals import amount, number
 from rung.tables.text import as_text, clean
-
-MISSING_MARKS = frozenset(
-    {"", "?", "na", "n/a", "n.a.", "nan", "-nan", "null", "<na>", "nat", "\\n"}
-    | {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
-)
-DASHES = frozenset({"-", "--", "\u2013", "\u2014", "."})
-# Stata's and SAS's kinds of missing value, .a to .z and ._
-LETTERED_GAPS = frozenset(f".{letter}" for letter in f"{string.ascii_letters}_")
-# Among labels these may mean something; among numbers or dates they can only be gaps.
-FILLERS = DASHES | LETTERED_GAPS
-
-_CURRENCY = r"[A-Z]{0,2}[$€£¥₹₩₽₺₪]|USD|EUR|GBP|CHF|JPY|CAD|AUD|SEK|NOK|DKK|PLN|INR|kr\.?|zł|Kč"
-_NUMBER = re.compile(
-    rf"(?P<a>[-+(]?) ?(?P<before>{_CURRENCY})? ?(?P<b>[-+(]?)(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?\.?)"
-    rf"(?P<power>[eE][-+]?\d+)? ?(?P<after>%|{_CURRENCY})?(?P<c>[-)]?)",
-    re.ASCII,
-)
-_GRAMMARS = {
-    mark: re.compile(
-        rf"(?P<whole>\d*|[1-9]\d{{0,2}}(?P<group>[{other}' ])(?:\d{{2,3}}(?P=group))*\d{{3}})"
-        rf"(?:[{mark}](?P<fraction>\d*))?"
-    )
-    for mark, other in (".,", ",.")
-}
 
 
 class Formatted(float):
@@ -80,30 +54,18 @@ def is_blank(cell: Any) -> bool:
     return cell is None or (isinstance(cell, str) and not clean(cell))
 
 
-def number(text: str, decimal: str) -> tuple[float, str] | None:
-    """The value of `text` with this decimal mark, and its percent or currency sign, if any."""
-    if len(text) > 60:
-        return None
-    text = unicodedata.normalize("NFKC", text).translate({0x2212: "-", 0x2013: "-", 0x2019: "'"})
-    parts = _NUMBER.fullmatch(text)
-    digits = parts and _GRAMMARS[decimal].fullmatch(parts["digits"])
-    if not parts or not digits or (parts["before"] and parts["after"]):
-        return None
-    signs = parts["a"] + parts["b"] + parts["c"]
-    if signs not in ("", "+", "-", "()"):
-        return None
-    whole = re.sub(r"\D", "", digits["whole"])
-    value = float(f"0{whole}.{digits['fraction'] or 0}{parts['power'] or ''}")
-    return -value if signs in ("-", "()") else value, parts["before"] or parts["after"] or ""
-
-
 def is_number(cell: Any) -> bool:
     if not isinstance(cell, str):
         return isinstance(cell, int | float | Decimal)
     text = clean(cell)
-    if text.isascii() and not _NUMBER.fullmatch(text[:61]):
-        return False
-    return bool(number(text, ".") or number(text, ","))
+    return bool(number(text, ".") or ("," in text or "." in text) and number(text, ","))
+
+
+def value_of(cell: Any, decimal: str, stored_sign: str = "") -> tuple[float, str]:
+    """As `amount`, for any cell. One that holds a number has the `stored_sign`."""
+    if isinstance(cell, str):
+        return amount(clean(cell), decimal)
+    return (float(cell), stored_sign) if is_number(cell) else (float("nan"), "")
 
 
 def in_either_mark(cell: Any) -> set[float]:

@@ -1,23 +1,38 @@
 """One column's raw cells: its distinct values, its gaps, and how they read as labels."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from functools import cached_property
-from itertools import compress
+from itertools import chain, compress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from rung.errors import RungError, listed
+from rung.errors import RungError, listed, option
 from rung.reading import cells
 from rung.reading.conventions import Context
 from rung.reading.marks import Marks
 from rung.reading.raw import Raw
+from rung.tables import numerals
+from rung.tables.spellings import TRUTHS, as_known, value_key, widened
 from rung.tables.text import as_text, clean, label_key
 from rung.tables.written import Written
 
-_NOT_DIGITS = str.maketrans("", "", "+-.,' ")
+
+class Kind:
+    """A column, as one kind. Every column of a file is shown before the values of any are taken."""
+
+    @property
+    def unproven(self) -> bool:
+        """Whether the values have two meanings, and the column has not yet proved which."""
+        return False
+
+    def show(self) -> None:
+        """Tells the context what the column proves of how the file is written, if anything."""
+
+    def values(self) -> np.ndarray | pd.Series | pd.Categorical:
+        raise NotImplementedError
 
 
 class Cells:
@@ -51,25 +66,28 @@ class Cells:
         self.remembered, self.exact = remembered, exact
         self.code_labels = context.declared.labels.get(self.name) or dict(remembered.codes)
         self.marks = _with_codes(marks, self.code_labels)
-        gaps = self.marks.texts | ({""} if exact else cells.MISSING_MARKS)
+        gaps = self.marks.texts | ({""} if exact else numerals.MISSING_MARKS)
         gaps -= {label.lower() for label in labels} - {""}
-        self.codes, distinct = pd.factorize(np.asarray(raw.cells(name), object))
-        values, self.all_text = _cleaned(distinct.tolist(), exact and context.declared.typed)
-        texts = (value.lower() if isinstance(value, str) else value for value in values)
+        stored = raw.cells(name)
+        is_text = isinstance(stored.dtype, pd.StringDtype)
+        stored = widened(np.asarray(stored)) if stored.dtype.name == "float32" else stored
+        self.codes, distinct = pd.factorize(stored if is_text else np.asarray(stored, object))
+        untouched = exact and context.declared.typed
+        values, self.all_text = _cleaned(np.asarray(distinct).tolist(), untouched)
+        texts = map(str.lower, values if self.all_text else map(str, values))
         is_gap = np.fromiter(map(gaps.__contains__, texts), bool, len(values))
-        if self.marks.sure_numbers:
-            is_gap[_places_of(self.marks.sure_numbers, values, labels)] = True
+        for place, value in enumerate(values) if self.marks.values else ():
+            if value_key(as_text(value)) in self.marks.values and value not in labels:
+                is_gap[place] |= len(cells.in_either_mark(value)) < 2
         self.known = ~is_gap
         self.gaps = list(dict.fromkeys(map(values.__getitem__, np.flatnonzero(is_gap).tolist())))
         self.values = list(compress(values, self.known.tolist())) if self.gaps else values
-        if not self.all_text:
-            self._check_computed()
+        for value in () if self.all_text else self.values:
+            if isinstance(value, cells.Uncomputed):
+                raise value.error(self.name)
         if any(_is_among(gap, remembered) for gap in self.gaps if gap != ""):
-            context.notes.on_column(
-                "As in training, the marks for a missing value in",
-                self.name,
-                f"are {listed(remembered.missing, 5)}.",
-            )
+            before = "As in training, the marks for a missing value in"
+            context.notes.on_column(before, name, f"are {listed(remembered.missing, 5)}.")
 
     @cached_property
     def counts(self) -> np.ndarray:
@@ -77,7 +95,7 @@ class Cells:
 
     @cached_property
     def is_filler(self) -> np.ndarray:
-        return np.fromiter(map(cells.FILLERS.__contains__, self.values), bool, len(self.values))
+        return np.fromiter(map(numerals.FILLERS.__contains__, self.values), bool, len(self.values))
 
     @cached_property
     def joined(self) -> str:
@@ -96,28 +114,25 @@ class Cells:
         """Whether the values that were not `read` are few enough to be mistakes."""
         if read.all():
             return True
-        unread = ~read & ~self.is_filler
-        share = 1 - self.counts[unread].sum() / self.counts[~self.is_filler].sum()
-        few = unread.sum() <= max(3, len(read) / 10)
-        stray = self.counts[unread].sum() == 1 or read.sum() > 10
-        return bool(share >= 0.95 or (few and stray and share >= 0.7))
+        return numerals.are_mistakes(~read[~self.is_filler], self.counts[~self.is_filler])
 
     def check(self, unread: np.ndarray, kind: str, trained: bool) -> None:
         if not unread.any():
             return
-        if lettered := [v for v in compress(self.values, unread) if v in cells.LETTERED_GAPS]:
+        if lettered := [v for v in compress(self.values, unread) if v in numerals.LETTERED_GAPS]:
             self.context.notes.on_column(
                 f"Codes such as {lettered[0]!r} count as missing in", self.name, "."
             )
         if (unread := unread & ~self.is_filler).any():
             index = int(unread.argmax())
-            cure = "" if trained else f", or read the column as labels with --text {self.name!r}"
+            as_labels = option("text", [self.name])
+            cure = "" if trained else f", or read the column as labels with {as_labels}"
             if self.codes[0] == np.flatnonzero(self.known)[index]:
-                cure += ". If the first row is not a case, give --skip-rows"
+                cure += f". If the first row is not a case, give {option('skip_rows')}"
             raise RungError(
                 f"{self.place(index)} is not {kind}, as "
                 f"{'in training' if trained else 'the rest are'}. Correct it, mark it as missing "
-                f"with --missing {listed([as_text(self.values[index])])}{cure}."
+                f"with {option('missing', [as_text(self.values[index])])}{cure}."
             )
 
     def place(self, index: int) -> str:
@@ -135,8 +150,10 @@ class Cells:
         worded = [gap for gap in self.gaps if str(gap).isalpha()]
         if worded := [gap for gap in worded if str(gap).lower() not in self.marks.texts]:
             notes.on_column(
-                f"{listed(worded)} in", self.name, "counts as missing; --text keeps it."
+                f"{listed(worded)} in", self.name, f"counts as missing; {option('text')} keeps it."
             )
+        if known:
+            texts = self._as_known(texts, known)
         if not as_is.issuperset(texts):
             commonest = [] if self.exact else np.argsort(-self.counts, kind="stable").tolist()
             keys = list(map(label_key, texts))
@@ -150,23 +167,26 @@ class Cells:
                 some = notes.quoting(f": {listed(changed, 3)}")
                 notes.on_column("Spellings in", self.name, f"were taken as one{some}.")
             texts = merged
+        if not self.code_labels and all(text.lower() in TRUTHS for text in texts):
+            self.code_labels = {str(TRUTHS[text.lower()]): text for text in texts}
         # A code that is another code's label would be ambiguous in a file that has lost its labels.
         if all(self.code_labels.get(label, label) == label for label in self.code_labels.values()):
             self.context.learn(self.name, codes=tuple(self.code_labels.items()))
         return self.spread(np.array(texts, dtype=object), None)
 
+    def _as_known(self, texts: list[str], known: list[str]) -> list[str]:
+        """A spreadsheet makes 7 of 007. A column that still has such a spelling has lost none."""
+        forms = self.context.forms.setdefault(self.name, set())
+        if any(value_key(text) not in (None, text) for text in set(texts) & set(known)):
+            forms.add("spelt")
+        exact = "spelt" in forms or (self.exact and self.all_text)
+        return as_known(texts, known, exact, f"Column {self.name!r}")
+
     def _label(self, value: Any, known: Collection[str]) -> str:
         """Its code's label, its look in a sheet or its plain text: the first that is `known`."""
         plain, seen = as_text(value), cells.as_seen(value)
         labelled = self.code_labels.get(label_key(plain), self.code_labels.get(plain, seen))
-        if plain.isdigit() and not (self.context.separator or self.exact):
-            plain = plain.lstrip("0") or "0"  # The zeros may be those of a sheet's format.
         return next((text for text in (labelled, seen, plain) if text in known), labelled)
-
-    def _check_computed(self) -> None:
-        for value in self.values:
-            if isinstance(value, cells.Uncomputed):
-                raise value.error(self.name)
 
 
 def _cleaned(values: list[Any], untouched: bool) -> tuple[list[Any], bool]:
@@ -175,33 +195,15 @@ def _cleaned(values: list[Any], untouched: bool) -> tuple[list[Any], bool]:
         joined = "".join(values)
         if untouched:
             return [text if text.strip() else "" for text in values], True
-        return list(
-            map(str.strip if joined.isascii() and "\0" not in joined else clean, values)
-        ), True
+        trim = str.strip if joined.isascii() and "\0" not in joined else clean
+        return list(map(trim, values)), True
     return [clean(str(v)) if isinstance(v, str | bool) else v for v in values], False
 
 
 def _with_codes(marks: Marks, code_labels: dict[str, str]) -> Marks:
     """A label that is marked as missing marks its code too, and the other way round."""
-    pairs = [pair for pair in code_labels.items() if Marks.of(pair).texts & marks.texts]
-    return Marks.of([*marks.texts, *(text for pair in pairs for text in pair)]) if pairs else marks
-
-
-def _places_of(
-    numbers: Collection[float], values: Sequence[Any], labels: Collection[str]
-) -> list[int]:
-    """Of the values that can only be one of these numbers."""
-    digits = {as_text(number).translate(_NOT_DIGITS).strip("0") for number in numbers}
-    places = []
-    for place, value in enumerate(values):
-        if isinstance(value, str):  # Most are told apart by their digits, which is far quicker.
-            bare = value.translate(_NOT_DIGITS)
-            if (bare.isdigit() and bare.strip("0") not in digits) or value in labels:
-                continue
-        readings = cells.in_either_mark(value)
-        if len(readings) == 1 and readings.pop() in numbers:
-            places.append(place)
-    return places
+    pairs = [pair for pair in code_labels.items() if Marks.of(*pair).texts & marks.texts]
+    return Marks.of(*marks.texts, *chain(*pairs)) if pairs else marks
 
 
 def _is_among(gap: Any, remembered: Written) -> bool:

@@ -51,6 +51,7 @@ class Context:
     options: ReadOptions
     notes: Notes = field(default_factory=Notes)
     separator: str = ""
+    sheet: str = ""
     declared: Declared = field(default_factory=Declared)
     decimals: Proofs = field(default_factory=Proofs)
     dates: Proofs = field(default_factory=Proofs)

@@ -3,18 +3,17 @@
 import datetime
 import re
 from contextlib import suppress
+from itertools import filterfalse
 from typing import Any
-from zoneinfo import ZoneInfo
 
 import numpy as np
-import pandas as pd
 
-from rung.errors import RungError
+from rung.errors import RungError, option
 from rung.reading import cells
-from rung.reading.columns import Cells
+from rung.reading.columns import Cells, Kind
 from rung.reading.conventions import fullest
-from rung.reading.moments import NO_MOMENT, Moment, duration, moment
 from rung.tables.column import Column
+from rung.tables.moments import NO_MOMENT, duration, moment, zone_called
 from rung.tables.values import as_duration
 
 _ORDERS = ("day-first", "month-first")
@@ -29,7 +28,7 @@ def looks_dated(value: Any) -> bool:
     return moment(_text(value)) != NO_MOMENT
 
 
-class Dates:
+class Dates(Kind):
     """`readings` are the moments in UTC, or NaT, under each order that reads most values."""
 
     def __init__(self, column: Cells, trained: Column | None = None) -> None:
@@ -88,35 +87,22 @@ class Dates:
 
     def _best(self, orders: list[str]) -> dict[str, np.ndarray]:
         moments = [moment(_text(value)) for value in self.column.values]
-        parts = pd.DataFrame(moments, columns=Moment._fields)
-        self.marks = set(parts["mark"]) - {""}
-        if parts["short_year"].any():
-            short = parts["short_year"].to_numpy()
-            first = _first_year(parts["year"].to_numpy()[short], self.trained)
-            parts.loc[short, "year"] = first + (parts["year"][short] - first) % 100
+        self.marks = {each.mark for each in moments} - {""}
+        if short := [each.year for each in moments if each.short_year]:
+            first = _first_year(np.array(short), self.trained)
+            moments = [
+                m._replace(year=first + (m.year - first) % 100) if m.short_year else m
+                for m in moments
+            ]
             self.remarks.append(("Two-digit years in", f"were read as {first} to {first + 99}."))
-        readings = {order: self._in_utc(parts, order) for order in orders}
+        for name in filterfalse(zone_called, sorted({each.zone for each in moments} - {""})):
+            remark = f"The time zone {name!r} is unknown or ambiguous, so times in"
+            self.remarks.append((remark, "were taken as written."))
+        readings = {
+            order: np.array([each.in_utc(order == "month-first") for each in moments], "M8[us]")
+            for order in (orders if self.marks else orders[:1])
+        }
         return {order: readings[order] for order in fullest(readings)}
-
-    def _in_utc(self, parts: pd.DataFrame, order: str) -> np.ndarray:
-        year, month, day = (parts[name].to_numpy(int) for name in ("year", "month", "day"))
-        swapped = (parts["mark"] != "").to_numpy(bool) & (order == "month-first")
-        month, day = np.where(swapped, day, month), np.where(swapped, month, day)
-        months = (12 * (year - 1970) + month - 1).astype("M8[M]")
-        days = months.astype("M8[D]") + (day - 1)
-        valid = (year > 0) & (month >= 1) & (month <= 12) & (days.astype("M8[M]") == months)
-        time = np.rint(parts["seconds"].to_numpy(float) * 1e6).astype("m8[us]")
-        values = np.where(valid, days + time, _NO_DATE)
-        for name in set(parts["zone"]) - {""}:
-            at = np.flatnonzero((parts["zone"] == name).to_numpy(bool) & valid)
-            try:
-                zone = ZoneInfo(name)
-            except (KeyError, ValueError, OSError):
-                remark = f"The time zone {name!r} is unknown or ambiguous, so times in"
-                self.remarks.append((remark, "were taken as written."))
-                continue
-            values[at] -= np.array([zone.utcoffset(v) for v in values[at].tolist()], "m8[us]")
-        return values
 
     def _order(self) -> str:
         """For dates such as 01/02/2024: the column's proof, the file's, or the model's memory."""
@@ -133,29 +119,36 @@ class Dates:
         where = self.column.place(int(np.argmax((first != second) & ~np.isnat(first))))
         raise RungError(
             f"{where} has the day or the month first. "
-            "Say which: --dates day-first or --dates month-first."
+            f"Say which: {option('dates', 'day-first')} or {option('dates', 'month-first')}."
         )
 
     def _serial(self) -> np.ndarray:
         days = np.array([min(cells.in_either_mark(v), default=np.nan) for v in self.column.values])
         microseconds = np.where((days > 366) & (days < 110_000), days * 864e8, np.nan)
-        if not np.isnan(microseconds).all():
+        if not np.isnan(days).all():
+            self._check_from_a_sheet(days)
             self.context.notes.on_column("Numbers in", self.name, "were read as a sheet's dates.")
         return _SERIAL_ZERO + microseconds.round().astype("m8[us]")
 
+    def _check_from_a_sheet(self, days: np.ndarray) -> None:
+        """Stata and SAS count days from 1960, and R from 1970. Training shows which is meant."""
+        assert self.trained is not None
+        dates = np.nanmedian(days) + np.array([-25_569, -3653, 0])
+        off = np.abs(dates - np.clip(dates, *self.trained.span))
+        if self.context.declared.typed or off.argmin():
+            raise RungError(
+                f"{self.column.place(int(np.argmax(~np.isnan(days))))} is a number where training "
+                "had dates, and the day that it counts from is not known. Give the column as dates."
+            )
 
-class Durations:
+
+class Durations(Kind):
     """A time of day is the time since midnight."""
-
-    unproven = False
 
     def __init__(self, column: Cells, trained: Column | None = None) -> None:
         self.column, self.trained = column, trained
         self.seconds = np.array([seconds_in(value) for value in column.values], float)
         self.read = ~np.isnan(self.seconds)
-
-    def show(self) -> None:
-        """There is only one way to read them."""
 
     def values(self) -> np.ndarray:
         column = self.column

@@ -5,6 +5,7 @@ from typing import Any
 
 from rung.errors import RungError
 from rung.tables.frames import MAX_COLUMNS
+from rung.tables.no_answers import among_codes, at_the_ends
 
 MAX_CELLS = 200_000_000
 
@@ -43,6 +44,12 @@ class Declared:
     missing: dict[str, list[str]] = field(default_factory=dict)
     index: list[str] = field(default_factory=list)
     arrow_types: dict[str, Any] = field(default_factory=dict)
+
+    def no_answers(self) -> dict[str, dict[str, str]]:
+        """Each column's codes, with their labels, that are no steps of its scale."""
+        found = {name: {t: t for t in at_the_ends(order)} for name, order in self.orders.items()}
+        found |= {name: among_codes(labels) for name, labels in self.labels.items()}
+        return {name: pairs for name, pairs in found.items() if pairs}
 
 
 def check_size(name: str, n_rows: int, n_columns: int) -> None:

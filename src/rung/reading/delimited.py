@@ -1,33 +1,28 @@
 """The rows of a CSV or TSV file, whatever its encoding and separator."""
 
+import codecs
 import csv
 import io
 import re
-from collections import Counter
 from collections.abc import Iterator
-from functools import cache, partial
+from contextlib import suppress
 from itertools import accumulate, chain, islice
 from pathlib import Path
+from typing import Any
 
-from rung.errors import RungError, listed
+import chardet
+
+from rung.errors import RungError, listed, option
 from rung.reading.cells import is_number
 from rung.reading.notes import Notes
 from rung.reading.options import ReadOptions
-from rung.reading.rows import Block
+from rung.reading.parsed import CaseLines
+from rung.reading.raw import Stored
+from rung.reading.rows import Block, Plain
 
 ROW_NAMES = "(row names)"
 MAX_LINE_CHARACTERS = 2**24
-_BLOCK = 1024
-_BLOCKS_SAMPLED = 128
-# Unicode and Windows' code pages. Given every encoding, a detector picks exotic ones.
-_ENCODINGS = [
-    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
-    *("cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256"),
-    *("cp932", "gb18030", "cp949", "big5"),
-]
-_LINE_END = re.compile(r"\r\n|\r|\n")
-# Where files were joined, each may have begun with a byte-order mark.
-_LEADING_MARK = re.compile(r"(?<![^\r\n])\ufeff")
+_MOST_BYTES_DETECTED = 2**25
 
 
 class Delimited:
@@ -38,46 +33,73 @@ class Delimited:
     ) -> None:
         self.path, self.name = path, name
         self.encoding = options.encoding or _encoding(path, notes)
-        head = list(islice(_lines(self._texts()), 200))
+        head = list(islice(self._lines(), 200))
         head = head[: max(20, sum(size < 2**16 for size in accumulate(map(len, head))))]
         declared = re.fullmatch(r'"?sep=(.)"?\s*', head[0]) if head else None
-        self.separator = options.separator or (declared[1] if declared else find_separator(head))
+        self.separator = options.separator or (declared[1] if declared else _separator(head))
         if not options.separator and self.separator != usual:
             notes.add(f"Fields are separated by {self.separator!r}.")
+        # pandas splits quickly only at these.
+        self._in_packed = self.separator if self.separator in ",;\t|" else ","
         self.starts_with_declaration, self.has_row_names = bool(declared), False
         on_top = head and not declared and options.header_row in (None, 1)
         if on_top and self._has_row_names(quoted=head[0].startswith('"')):
             self.has_row_names = True
             notes.add("The header is one name short, so the first field is taken as a row name.")
 
-    def blocks(self, n_rows: int) -> Iterator[Block]:
+    def blocks(self, n_rows: int, plain: Plain | None = None) -> Iterator[Block]:
+        source, done = self._lines(), 0
+        while some := list(islice(source, plain.n_above if plain and not done else n_rows)):
+            if plain and done and (packed := self._if_plain(some, plain)):
+                yield range(done + 1, done + len(some) + 1), packed
+                done += len(some)
+                continue
+            reader, lines, rows = self._split(chain(some, source)), [], []
+            try:
+                while reader.line_num < len(some):  # A quoted field may go on beyond them.
+                    lines.append(done + reader.line_num + 1)
+                    rows.append(next(reader))
+            except csv.Error as error:
+                raise RungError(
+                    f"Line {lines[-1]} of {self.name} cannot be split into fields ({error}). Look "
+                    'for a quotation mark that is not closed; inside quotes, write one as "".'
+                ) from None
+            if not done and self.starts_with_declaration:
+                rows[0] = []
+            if not done and self.has_row_names:
+                rows[0] = [ROW_NAMES, *rows[0]]
+            done += reader.line_num
+            yield lines, rows
+
+    def packed(self, rows: list[list[Any]]) -> bytes:
+        text = io.StringIO()
+        csv.writer(text, delimiter=self._in_packed, quoting=csv.QUOTE_ALL).writerows(rows)
+        return text.getvalue().replace("\0", "").encode()
+
+    def columns(self, parts: list[bytes]) -> list[Stored]:
+        return CaseLines(b"".join(parts), self._in_packed).columns()
+
+    def _split(self, lines: Iterator[str]) -> Any:
         # Strict reading catches an open quote, but it would refuse a space after a closed one.
         mark = re.escape(self.separator)
         padding = re.compile(rf'(?<=[^"{mark} \r\n]") +(?=[{mark}\r\n]|\Z)')
-        texts = (padding.sub("", t) if '"' in t and '" ' in t else t for t in self._texts())
-        reader = csv.reader(
-            _lines(texts), delimiter=self.separator, skipinitialspace=True, strict=True
-        )
-        while True:
-            first = reader.line_num + 1
-            rows: list[list[str]] = []
-            try:
-                rows.extend(islice(reader, n_rows))
-            except csv.Error as error:
-                raise RungError(
-                    f"Line {_starts(rows, first)[-1]} of {self.name} cannot be split into fields "
-                    f"({error}). Look for a quotation mark that is not closed; inside quotes, "
-                    'write one as "".'
-                ) from None
-            if not rows:
-                return
-            after = reader.line_num + 1
-            lines = range(first, after) if after - first == len(rows) else _starts(rows, first)[:-1]
-            if first == 1 and self.starts_with_declaration:
-                rows[0] = []
-            if first == 1 and self.has_row_names:
-                rows[0] = [ROW_NAMES, *rows[0]]
-            yield lines, rows
+        lines = (padding.sub("", line) if '" ' in line else line for line in lines)
+        return csv.reader(lines, delimiter=self.separator, skipinitialspace=True, strict=True)
+
+    def _if_plain(self, lines: list[str], plain: Plain) -> bytes | None:
+        """The lines, packed, if each is one case. Splitting them here would be slow."""
+        packed, mark = (text := "".join(lines)).encode(), re.escape(self.separator)
+        field = rf'"(?<![^{mark}\n]")[^"\r\n]*+(?:""[^"\r\n]*+)*+"(?=[{mark}\r\n])'
+        unquoted = re.sub(field, "", text).encode() if '"' in text else packed
+        others = bytes(range(1, 256)).translate(None, f'"\n{self._in_packed}'.encode())
+        outline = f"{self.separator * (plain.width - 1)}\n" * len(lines)
+        if unquoted.translate(None, others) != outline.encode():
+            return None
+        pattern = rf'(?i)\n("?+(?:{plain.odd_start.pattern})"?{mark}.*)'
+        odd = (found[1] for found in re.finditer(pattern, f"\n{text}"))
+        with suppress(csv.Error):
+            return packed if all(map(plain.is_case, self._split(chain(odd, lines[-1:])))) else None
+        return None
 
     def _has_row_names(self, quoted: bool) -> bool:
         """R writes no name above them. A stray comma in every row must not pass for that."""
@@ -97,78 +119,48 @@ class Delimited:
         complete = all(lasts) and not header[0].lower().endswith("id")
         return quoted or (complete and (numbered or self.separator != ","))
 
-    def _texts(self) -> Iterator[str]:
-        """The file, in pieces that end with a line."""
+    def _lines(self) -> Iterator[str]:
         try:
             with self.path.open(encoding=self.encoding, newline="") as file:
-                while text := file.read(2**16):
-                    rest = file.readline(MAX_LINE_CHARACTERS)
-                    if len(rest) == MAX_LINE_CHARACTERS:
+                while line := file.readline(MAX_LINE_CHARACTERS):
+                    if len(line) == MAX_LINE_CHARACTERS:
                         raise RungError(
                             f"{self.name} has a line of more than {MAX_LINE_CHARACTERS:,} "
                             "characters, which is the limit. Give a table with a row on each line."
                         )
-                    text += rest
-                    yield _LEADING_MARK.sub("", text) if "\ufeff" in text else text
+                    # Where files were joined, each may have begun with a byte-order mark.
+                    yield line.removeprefix("\ufeff") or "\n"
         except UnicodeError:
             raise RungError(
                 f"{self.name} is not text in {self.encoding}. Give a CSV, TSV, Excel, Parquet, "
-                "SPSS, Stata or SAS file, or name its encoding with --encoding."
+                f"SPSS, Stata or SAS file, or name its encoding with {option('encoding')}."
             ) from None
-
-
-def _lines(texts: Iterator[str]) -> Iterator[str]:
-    return chain.from_iterable(io.StringIO(text, newline="") for text in texts)
-
-
-def _starts(rows: list[list[str]], first: int) -> list[int]:
-    """The line of each row, and of the next. A quoted field may hold line ends."""
-    heights = (1 + len(_LINE_END.findall(" ".join(row))) for row in rows)
-    return list(accumulate(heights, initial=first))
-
-
-def _tells_encoding(block: bytes) -> bool:
-    """Plain ASCII does not."""
-    return not block.isascii() or b"\0" in block
 
 
 def _encoding(path: Path, notes: Notes) -> str:
     with path.open("rb") as file:
-        parts = (p for p in iter(partial(file.read, 2**8 * _BLOCK), b"") if _tells_encoding(p))
-        blocks = (part[at : at + _BLOCK] for part in parts for at in range(0, len(part), _BLOCK))
-        sample = b"".join(islice((b for b in blocks if _tells_encoding(b)), _BLOCKS_SAMPLED))
-    if not sample:
-        return "utf-8"
-    import chardet  # Only now, since it takes longer than scoring a small file.
-
-    name = chardet.detect(sample, include_encodings=_ENCODINGS, compat_names=False)["encoding"]
-    if name is None:  # Reading it will say whether it is text.
-        return "utf-8"
+        start = file.read(_MOST_BYTES_DETECTED)
+    found = chardet.detect(
+        start, encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=len(start) + 1
+    )["encoding"]
+    name = "utf-8" if found in (None, "ascii") else codecs.lookup(found or "").name
     if not name.startswith("utf-8"):
-        words = re.findall(r"\w{0,20}[^\0-\x7f]\w{0,20}", sample.decode(name, "ignore"))
-        shown = f", which gives {listed(list(dict.fromkeys(words))[:3])}" if words else ""
+        words = re.findall(r"\w{0,20}[^\0-\x7f]\w{0,20}", start[: 2**18].decode(name, "ignore"))
+        some = f", which gives {listed(list(dict.fromkeys(words))[:3])}"
         notes.add(
-            f"The file is not UTF-8, so it was read as {name}{shown}; --encoding sets another."
+            f"The file is not UTF-8, so it was read as {name}{notes.quoting(some) * bool(words)}; "
+            f"{option('encoding')} sets another."
         )
     return name
 
 
-def find_separator(head: list[str]) -> str:
-    """The one that gives most rows the same number of fields. A comma may be a decimal mark."""
-
-    @cache
-    def regularity(separator: str) -> int:
-        if not any(separator in line for line in head):
-            return 0
-        try:
-            rows = csv.reader(head, delimiter=separator, skipinitialspace=True)
-            widths = Counter(len(row) for row in rows if len(row) > 1)
-        except csv.Error:
-            return 0
-        return max(widths.values(), default=0)
-
-    body = [line for line in head[1:] if line.strip()]
+def _separator(head: list[str]) -> str:
+    text, body = "".join(head), [line for line in head[1:] if line.strip()]
     if body and "," not in head[0] and all(re.fullmatch(r"-?\d+(,\d+)?\s*", line) for line in body):
         return ";"  # One column, with decimal commas.
-    best = max("\t;|,", key=regularity)
-    return best if 2 * regularity(best) >= regularity(",") + 1 else ","
+    if len(marks := [mark for mark in ",;\t|" if mark in text]) < 2:
+        return "".join(marks) or ","
+    import clevercsv  # Only now, since it takes longer than scoring a small file.
+
+    dialect = clevercsv.Detector().detect(text, marks)
+    return (dialect and dialect.delimiter) or marks[0]

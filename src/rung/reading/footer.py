@@ -3,12 +3,13 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
-from math import isclose
+from math import isclose, isfinite
 from typing import Any
 
-from rung.reading.cells import DASHES, MISSING_MARKS, Uncomputed, is_blank, is_number, number
+from rung.reading.cells import Uncomputed, is_blank, is_number, value_of
 from rung.reading.rows import Block, Expected, Row, is_blank_row
-from rung.tables.text import as_text, clean, key
+from rung.tables.numerals import DASHES, MISSING_MARKS
+from rung.tables.text import as_text, key
 
 TOTAL = re.compile(
     r"((grand|sub)[ -]?)?(totals?|totale|sum|summe|gesamt|итого|合计|合計) ?(:|\(.*)?"
@@ -138,8 +139,8 @@ class Footer:
         sums, counts = self._sums(figures, line)
 
         def agrees(place: int, mark: str) -> bool:
-            value, n_rows = _value(figures[place], mark), counts[place, mark]
-            if value is None or n_rows < 2:
+            value, n_rows = value_of(figures[place], mark)[0], counts[place, mark]
+            if not isfinite(value) or n_rows < 2:
                 return False
             true = sums[place, mark] / (1 if TOTAL.fullmatch(word) else n_rows)
             n_decimals = len(as_text(value).partition(".")[2])
@@ -158,14 +159,7 @@ class Footer:
             cases = [row for row in cases if not summary_word(row)]
             for place, mark in sums:
                 for cell, n_rows in Counter(r[place] for r in cases if place < len(r)).items():
-                    if (value := _value(cell, mark)) is not None:
+                    if isfinite(value := value_of(cell, mark)[0]):
                         sums[place, mark] += n_rows * value
                         counts[place, mark] += n_rows
         return sums, counts
-
-
-def _value(cell: Any, mark: str) -> float | None:
-    if isinstance(cell, str):
-        found = number(clean(cell), mark)
-        return found[0] if found else None
-    return float(cell) if is_number(cell) else None

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from rung.errors import RungError, listed
+from rung.errors import RungError, listed, option
 from rung.reading import surveys
-from rung.reading.cells import DASHES, is_blank, is_number
+from rung.reading.cells import is_blank, is_number
 from rung.reading.notes import Lines, Notes
 from rung.reading.options import ReadOptions
 from rung.reading.rows import Expected, Row, is_blank_row, is_empty_line, texts_of, words_of
 from rung.tables.frames import MAX_COLUMNS
+from rung.tables.numerals import DASHES
 from rung.tables.text import as_text, key
 
 _MOST_TITLE_ROWS = 50
@@ -121,7 +122,9 @@ def _position(head: list[Row], header_row: int | None, expected: Expected) -> in
     if header_row is not None:
         lines = [line for line, _ in head]
         if header_row not in lines:
-            raise RungError(f"Row {header_row} is empty or past the end. Check --header-row.")
+            raise RungError(
+                f"Row {header_row} is empty or past the end. Check {option('header_row')}."
+            )
         return lines.index(header_row)
     for at, (_, row) in enumerate(head[2:_MOST_TITLE_ROWS]):
         if surveys.are_import_ids(row):
@@ -165,7 +168,8 @@ def _likeliest(head: list[Row], wanted: set[str]) -> int:
     if not merits[at][0] and all(map(is_number, texts[at])):
         raise RungError(
             f"Line {head[at][0]} holds only numbers, so the table seems to have no header. Add a "
-            f"row of column names, or pass --header-row {head[at][0]} if these are the names."
+            "row of column names, or pass "
+            f"{option('header_row', head[at][0])} if these are the names."
         )
     return at
 

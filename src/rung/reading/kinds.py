@@ -1,77 +1,96 @@
 """Whether a column holds numbers, dates, durations or labels."""
 
-import re
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import filterfalse
-from typing import Protocol
 
 import numpy as np
 import pandas as pd
 
-from rung.errors import listed
+from rung.errors import Doubt, listed, option
 from rung.reading import cells
-from rung.reading.columns import Cells
+from rung.reading.columns import Cells, Kind
 from rung.reading.conventions import Context
 from rung.reading.dates import Dates, Durations, looks_dated, seconds_in
 from rung.reading.marks import Marks
-from rung.reading.numbers import PROBE, Numbers, check_bare_scale
+from rung.reading.numbers import PROBE, Numbers, check_bare_scale, narrowed
+from rung.reading.raw import Parsed
+from rung.tables import numerals
 from rung.tables.column import Column
+from rung.tables.learning import may_be_quantities
+from rung.tables.spellings import is_among, widened
 from rung.tables.text import as_text
-
-_CODE = re.compile(r"0\d\d|\d{16}")
-_LIST = re.compile(r"[1-9]\d?(,[1-9]\d?)*")
-_GRADE = re.compile(r"(10|\d)([-+]?)")
-
-
-class Kind(Protocol):
-    """A column, as one kind. Every column of a file is shown before the values of any are taken."""
-
-    @property
-    def unproven(self) -> bool:
-        """Whether the values have two meanings, and the column has not yet proved which."""
-
-    def show(self) -> None: ...
-
-    def values(self) -> np.ndarray | pd.Series: ...
+from rung.tables.written import Written
 
 
 @dataclass
-class AsLabels:
+class AsLabels(Kind):
     column: Cells
-    known: Iterable[str] = ()
-    unproven = False
+    known: Collection[str] = ()
+    is_asked_for: bool = False
+
+    def values(self) -> np.ndarray | pd.Categorical:
+        """Categorical, if a fit would otherwise take for numbers what was settled to be labels."""
+        column, labels = self.column, self.column.labels(self.known)
+        settled = self.is_asked_for or not column.context.declared.typed
+        settled &= not (self.known or column.code_labels)
+        if settled and may_be_quantities(list(map(as_text, column.values)), column.counts):
+            return pd.Categorical(labels)
+        return labels
+
+
+@dataclass
+class AsParsed(Kind):
+    """A text file's bare numbers, where `Numbers` would do nothing more to them."""
+
+    name: str
+    parsed: Parsed
+    kept: np.ndarray | slice
+    remembered: Written
+    context: Context
+
+    def suffices(self, marks: Marks) -> bool:
+        context, (numbers, _, have_point, *_) = self.context, self.parsed
+        fixed = context.options.decimal or context.decimals.by_column.get(self.name)
+        has_units = self.remembered.unit in ("percent", "duration")
+        has_units |= any(context.forms.get(self.name, ()))
+        has_gaps = marks.texts and is_among(numbers, marks.numbers(".")).any()
+        return not (has_units or has_gaps or (have_point and fixed == ","))
 
     def show(self) -> None:
-        """Labels prove nothing about numbers or dates."""
+        if abs(self.parsed.numbers[0]) > 0 or (np.abs(self.parsed.numbers) > 0).any():
+            self.context.forms[self.name] = {""}
+        if self.parsed.have_point:
+            self.context.decimals.add(self.name, ".", self.remembered.decimal)
 
     def values(self) -> np.ndarray:
-        return self.column.labels(self.known)
+        self.context.learn(self.name, decimal=self.context.decimal_of(self.name), unit="plain")
+        numbers = self.parsed.numbers[self.kept]
+        return numbers.astype(np.int64) if self.parsed.are_whole else narrowed(numbers)
 
 
 @dataclass
-class AsStored:
+class AsStored(Kind):
     """The numbers, dates or durations of a typed file."""
 
     stored: pd.Series
     marks: Marks
     trained: Column | None
     context: Context
-    unproven = False
-
-    def show(self) -> None:
-        """They prove nothing about text."""
 
     def values(self) -> pd.Series:
         values, name, kind = self.stored, str(self.stored.name), self.stored.dtype.kind
         if kind == "M" and len(dates := self.marks.dates("")):
             return values.mask(np.isin(values.dt.tz_localize(None).to_numpy("M8[us]"), dates))
+        if kind == "m" and self.marks.texts:
+            gaps = [seconds_in(mark.upper()) for mark in self.marks.texts]
+            return values.mask(values.dt.total_seconds().isin(gaps))
         if kind in "mM":
             return values
         if codes := self.marks.numbers("."):
-            values = values.mask(
-                values.isin(np.array(codes, values.dtype if kind == "f" else float))
-            )
+            values = values.mask(is_among(values.to_numpy(), codes))
+        if values.dtype == np.float32:
+            values = pd.Series(widened(values.to_numpy()), values.index)
         if self.trained and name not in self.context.forms and values.notna().any():
             self.context.forms[name] = {""}
             check_bare_scale(self.trained, values.to_numpy(float), self.context)
@@ -97,23 +116,25 @@ def as_it_looks(column: Cells) -> Kind:
         return Numbers(column)
     if column.name in column.context.declared.labels:
         return _coded(column)
-    some = [value for value in values[:PROBE] if value not in cells.FILLERS]
+    some = [value for value in values[:PROBE] if value not in numerals.FILLERS]
     believed = column.context.declared.typed and isinstance(values[0], str)
-    if believed or (not some and column.is_filler.all()) or _holds_codes(column):
+    texts = values if column.all_text else list(map(as_text, values))
+    coded = numerals.are_codes(texts) and any(isinstance(value, str) for value in values)
+    if believed or coded or (not some and column.is_filler.all()):
         return AsLabels(column)
-    if _holds_grades(column):
+    if numerals.are_grades(texts):
         notes.on_column("Values such as 2 and 2- in", column.name, "were read as labels.")
         return AsLabels(column)
-    if _holds_lists(column):
-        notes.on_column(
-            "Lists such as 1,3 in", column.name, "are labels; --decimal , says otherwise."
-        )
+    in_survey = column.context.declared.survey and column.context.options.decimal != ","
+    if numerals.are_lists(texts, 2 if in_survey else 3):
+        otherwise = f"are labels; {option('decimal', ',')} says otherwise."
+        notes.on_column("Lists such as 1,3 in", column.name, otherwise)
         return AsLabels(column)
+    if any(map(looks_dated, some)) and column.mostly((dates := Dates(column)).read):
+        return dates
     numbers = Numbers(column) if any(map(cells.is_number, some)) else None
     if numbers and column.mostly(numbers.read):
         return numbers
-    if any(map(looks_dated, some)) and column.mostly((dates := Dates(column)).read):
-        return dates
     if any(seconds_in(value) is not None for value in some):
         # Beside 1:02:03, 59:30 may be minutes and seconds.
         one_form = len({v.count(":") for v in values if isinstance(v, str)} - {0}) < 2
@@ -122,10 +143,9 @@ def as_it_looks(column: Cells) -> Kind:
     if numbers and 2 * numbers.read.sum() > len(values):
         words = listed(filterfalse(cells.is_number, values), 3) or "both decimal marks"
         holds = notes.quoting(f"holds {words} among", "holds other values among")
-        notes.add(
-            f"Column {column.name!r} {holds} numbers, so all are labels. "
-            "To make a word a gap, give it to --missing."
-        )
+        message = f"Column {column.name!r} {holds} numbers, so all are labels. "
+        message += f"To make a word a gap, give it to {option('missing')}."
+        notes.doubt(Doubt("words", column.name, message))
     return AsLabels(column)
 
 
@@ -138,39 +158,9 @@ def _coded(column: Cells) -> Kind:
     if len(labelled) == len(texts) or isinstance(column.values[0], str):
         return AsLabels(column)
     if labelled:
-        column.context.notes.add(
-            f"Column {column.name!r} has labels for only some values ({listed(labelled, 3)}), "
-            "so it was read as numbers. Give any that mean no answer to --missing."
+        message = (
+            f"Column {column.name!r} has labels for only some values ({listed(labelled, 3)}), so "
+            f"it was read as numbers. Give any that mean no answer to {option('missing')}."
         )
+        column.context.notes.doubt(Doubt("some labels", column.name, message))
     return Numbers(column)
-
-
-def _holds_codes(column: Cells) -> bool:
-    """Whether digits are names: 007, or more of them than a float can tell apart."""
-    has_code = False
-    for value in column.values[:10_000]:
-        if value not in cells.DASHES and not as_text(value).isdigit():
-            return False
-        has_code |= isinstance(value, str) and bool(_CODE.match(value))
-    return has_code
-
-
-def _holds_grades(column: Cells) -> bool:
-    """Such as 1, 1-, 2+ and 2, in which a last minus sign is not an accountant's."""
-    if len(column.values) > 40:
-        return False
-    grades = [_GRADE.fullmatch(as_text(v)) for v in column.values if v not in cells.FILLERS]
-    bare = {grade[1] for grade in grades if grade and not grade[2]}
-    return all(grades) and any(grade and grade[2] and grade[1] in bare for grade in grades)
-
-
-def _holds_lists(column: Cells) -> bool:
-    """The codes of several ticked choices. Outside a survey's export, two could be one number."""
-    most = 0
-    for text in map(as_text, column.values):
-        codes = list(map(int, text.split(","))) if _LIST.fullmatch(text) else []
-        if not codes or codes != sorted(set(codes)):
-            return False
-        most = max(most, len(codes))
-    context = column.context
-    return most > (1 if context.declared.survey and context.options.decimal != "," else 2)

@@ -3,10 +3,12 @@
 import re
 from bisect import bisect_right
 from collections.abc import Iterator
-from itertools import compress, takewhile
+from itertools import chain, compress, takewhile
 from typing import Any
 
-from rung.errors import RungError, listed
+import numpy as np
+
+from rung.errors import RungError, listed, option
 from rung.reading.cells import is_blank
 from rung.reading.footer import SUMMARY, TOTAL, Footer, summary_word
 from rung.reading.header import find_header, is_unnamed
@@ -15,9 +17,10 @@ from rung.reading.options import ReadOptions
 from rung.reading.raw import Raw
 from rung.reading.rows import (
     Block,
-    Blocks,
     Expected,
+    Plain,
     Row,
+    Rows,
     is_blank_row,
     is_empty_line,
     texts_of,
@@ -27,6 +30,8 @@ from rung.reading.rows import (
 _LOOK_AHEAD = 120
 # Larger blocks are slower, since the garbage collector keeps searching their lists.
 _MOST_BLOCK_ROWS = 500
+# A chunk costs time for each column, so a wider table's chunks have as many rows as at this width.
+_WIDE = 500
 _MOST_HELD_CELLS = 100_000
 
 
@@ -36,11 +41,9 @@ class Layout:
     In a file to be scored, every row that could be a case is one, even with no values in it.
     """
 
-    def __init__(
-        self, blocks: Blocks, options: ReadOptions, expected: Expected, notes: Notes
-    ) -> None:
-        self.blocks, self.expected, self.scoring = blocks, expected, expected.scoring
-        head = _head(blocks, _LOOK_AHEAD + (options.header_row or 0))
+    def __init__(self, rows: Rows, options: ReadOptions, expected: Expected, notes: Notes) -> None:
+        self.rows, self.expected, self.scoring = rows, expected, expected.scoring
+        head = _head(rows, _LOOK_AHEAD + (options.header_row or 0))
         self.header = header = find_header(head, options, expected, notes)
         self.repeats, self.width = header.repeats, len(header.names)
         self.n_named = max(
@@ -54,27 +57,34 @@ class Layout:
         self._starts = {row[0] for row in self._repeated}
         starts = "|".join(r"\s+".join(map(re.escape, start.split())) for start in self._starts)
         # The start of a row that needs a closer look: a blank, the header or a total.
+        no_number = "" if re.search(r"(^|\|)\W*\d", starts) else r"(?!-?\d)"
         self._odd_start = re.compile(
-            rf"(?i)[\s\0\u200b-\u200f]*+({starts}|{SUMMARY.pattern}|```.*)?\s*"
+            rf"{no_number}[\s\0\u200b-\u200f]{{0,99}}({starts}|{SUMMARY.pattern}|```.*)?\s*",
+            re.IGNORECASE,
         )
 
     def chunks(self, n_cells: int, notes: Notes) -> Iterator[Raw]:
-        size = max(100, n_cells // self.width)
-        parts: list[Raw] = []
+        size = max(100, n_cells // min(self.width, _WIDE))
+        parts: list[Block] = []
         n_rows = 0
         for lines, rows in self._cases(min(size, _MOST_BLOCK_ROWS), notes):
             if n_rows >= size and rows:
-                yield Raw.joined(parts)
+                yield self._raw(parts)
                 parts, n_rows = [], 0
             if rows:
-                parts.append(Raw.of_rows(self.header.names, lines, rows))
-                n_rows += len(rows)
+                parts.append((lines, rows if isinstance(rows, bytes) else self.rows.packed(rows)))
+                n_rows += len(lines)
         if not parts:
             raise RungError(
                 f"The table has a header in line {self.header.line} but no rows. "
                 "Give a file with cases."
             )
-        yield Raw.joined(parts)
+        yield self._raw(parts)
+
+    def _raw(self, parts: list[Block]) -> Raw:
+        lines = np.fromiter(chain.from_iterable(lines for lines, _ in parts), int)
+        columns = self.rows.columns([packed for _, packed in parts])
+        return Raw(dict(zip(self.header.names, columns, strict=True)), lines, slice(None))
 
     def captions(self) -> dict[str, tuple[str, ...]]:
         """For each column, its text in the rows skipped beneath the names, if those are words."""
@@ -82,8 +92,8 @@ class Layout:
         rows = list(takewhile(_is_worded, rows))
         return dict(zip(self.header.names, zip(*rows, strict=True), strict=False))
 
-    def _body(self, n_rows: int) -> Iterator[Block]:
-        for lines, rows in self.blocks(n_rows):
+    def _body(self, n_rows: int, plain: Plain | None = None) -> Iterator[Block]:
+        for lines, rows in self.rows.blocks(n_rows, plain):
             n_above = bisect_right(lines, self.header.last_line)
             yield (lines[n_above:], rows[n_above:]) if n_above else (lines, rows)
 
@@ -91,7 +101,12 @@ class Layout:
         """Rows of the header's width. Those that may be a footer wait until a case follows."""
         held: list[Row] = []
         words: dict[str, int] = {}
-        for lines, rows in self._body(n_rows):
+        plain = Plain(self.header.last_line, self.width, self._odd_start, self._is_plain_case)
+        for lines, rows in self._body(n_rows, plain if self.width > 1 else None):
+            if isinstance(rows, bytes):
+                yield from (self._sifted(_as_block(held), words, notes), (lines, rows))
+                held = []
+                continue
             end = len(rows)
             while end and self.footer.may_hold(rows[end - 1]):
                 end -= 1
@@ -119,6 +134,13 @@ class Layout:
                     "Remove them if they are totals."
                 )
 
+    def _is_plain_case(self, row: list[Any]) -> bool:
+        return not (self.footer.may_hold(row) or self._repeats_header(row))
+
+    def _repeats_header(self, row: list[Any]) -> bool:
+        starts_so = texts_of(row[:1], 1)[0] in self._starts
+        return starts_so and texts_of(row, self.width) in self._repeated
+
     def _is_label(self, word: str) -> bool:
         return any(self.expected.fits(name, word) for name in self.header.names)
 
@@ -126,8 +148,7 @@ class Layout:
         """Without the rows that are not cases. Adds to `words` any such as "total" that stay."""
         lines, rows = block
         starts = {row[0] for row in rows if row}
-        # Most start with a number, which is quicker to see than that the pattern does not match.
-        texts = [start for start in starts if isinstance(start, str) and not "-" < start < ":"]
+        texts = [start for start in starts if isinstance(start, str)]
         odd_starts = {*filter(self._odd_start.fullmatch, texts), *(starts & self._starts)}
         if not odd_starts and set(map(len, rows)) <= {self.width}:
             return block
@@ -147,23 +168,23 @@ class Layout:
                 return [""] * self.width
             notes.on_lines("Skipped as empty:", [line])
             return None
-        if texts_of(row[:1], 1)[0] in self._starts and texts_of(row, self.width) in self._repeated:
+        if self._repeats_header(row):
             notes.on_lines("Skipped as repeats of the header:", [line])
             return None
         if len(row) < self.n_named or not all(map(is_blank, row[self.width :])):
             raise RungError(
                 f"Line {line} has {len(row)} fields, but the header in line {self.header.line} has "
                 f"{self.width}: {listed([words_of(row)])}. Mend that line, or "
-                "set --separator or --header-row."
+                f"set {option('separator')} or {option('header_row')}."
             )
         return (row + [""] * self.width)[: self.width]
 
 
-def _head(blocks: Blocks, n_rows: int) -> list[Row]:
+def _head(rows: Rows, n_rows: int) -> list[Row]:
     """The rows up to the `n_rows`-th that is not blank, less long runs of blank ones."""
     head: list[Row] = []
     n_filled = 0
-    for block in blocks(20):
+    for block in rows.blocks(20):
         for line, row in zip(*block, strict=True):
             blank = is_blank_row(row)
             n_filled += not blank

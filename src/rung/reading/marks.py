@@ -2,15 +2,18 @@
 
 import datetime
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
+from rung.errors import option
 from rung.reading import cells
-from rung.reading.moments import moment
 from rung.reading.notes import Notes
+from rung.tables.moments import moment
+from rung.tables.numerals import number
+from rung.tables.spellings import TRUTHS, value_key
 from rung.tables.text import as_text, clean, key
 
 
@@ -28,7 +31,7 @@ def by_column(
                 column, item = named[-1]
             elif splits and re.match(r"\w", item):
                 notes.add(
-                    f"--missing {item} names no column, so all of it was taken as a mark. "
+                    f"{option('missing', item)} names no column, so all of it was taken as a mark. "
                     "Check its spelling."
                 )
                 found.setdefault(None, []).append(item)
@@ -50,14 +53,15 @@ class Marks:
     texts: frozenset[str]
 
     @classmethod
-    def of(cls, texts: Iterable[str]) -> "Marks":
+    @lru_cache(maxsize=64)
+    def of(cls, *texts: str) -> "Marks":
         return cls(frozenset(clean(text).lower() for text in texts))
 
     @cached_property
-    def sure_numbers(self) -> set[float]:
-        """Those that are the same under either decimal mark, unlike 9.999."""
-        readings = map(cells.in_either_mark, self.texts)
-        return {value for values in readings if len(values) == 1 for value in values}
+    def values(self) -> set[str]:
+        """The `value_key` of those that are the same under either decimal mark, unlike 9.999."""
+        readings = (cells.in_either_mark(TRUTHS.get(text, text)) for text in self.texts)
+        return {value_key(as_text(min(each))) or "" for each in readings if len(each) == 1}
 
     def numbers(self, decimal: str) -> list[float]:
         return [value for text in self.texts if (value := _number(text, decimal)) is not None]
@@ -79,21 +83,12 @@ class Marks:
 
 
 def _number(text: str, decimal: str) -> float | None:
-    if not (values := cells.in_either_mark(text)):
+    if not (values := cells.in_either_mark(TRUTHS.get(text, text))):
         return None
-    found = cells.number(text, decimal or ".")
+    found = number(text, decimal or ".")
     return found[0] if found else values.pop()
 
 
 def _date(text: str, order: str) -> datetime.datetime | None:
-    year, month, day, short_year, mark, seconds, _ = moment(text.upper())
-    if mark and (month > 12 or (order == "month-first" and day <= 12)):
-        month, day = day, month
-    try:
-        return (
-            None
-            if short_year
-            else datetime.datetime(year, month, day) + datetime.timedelta(0, seconds)
-        )
-    except (ValueError, OverflowError):
-        return None
+    found, month_first = moment(text.upper()), order == "month-first"
+    return None if found.short_year else found.in_utc(month_first) or found.in_utc(not month_first)

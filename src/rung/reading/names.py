@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping
 
-from rung.errors import RungError, listed, no_such
+from rung.errors import RungError, listed, no_such, option
 from rung.tables.text import key
 
 
@@ -47,5 +47,6 @@ class Names:
         if repeated := dict.fromkeys(self.repeats[n] for n in names if n in self.repeats):
             raise RungError(
                 f"The header names {listed(repeated)} more than once. Rename those columns or "
-                "drop them, or if the header is in another row, say which with --header-row."
+                "drop them, or if the header is in another row, say which with "
+                f"{option('header_row')}."
             )

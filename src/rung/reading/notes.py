@@ -2,9 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-from rung.errors import listed
+from rung.errors import Doubt, listed, together
 
-_MOST_NOTES = 200
 _MOST_RUNS = 50
 
 
@@ -37,6 +36,7 @@ class Notes:
     def __init__(self) -> None:
         self._said: dict[tuple[str, str], dict[str, None] | Lines | None] = {}
         self._quotes: dict[str, str] = {}
+        self._doubts: dict[Doubt, None] = {}
 
     def quoting(self, cells: str, instead: str = "") -> str:
         """Gives back `cells`, a part of a note that a report must not repeat."""
@@ -51,15 +51,15 @@ class Notes:
         return list(dict.fromkeys(notes))
 
     def add(self, message: str) -> None:
-        if len(self._said) < _MOST_NOTES:
-            self._said.setdefault((message, ""))
+        self._said.setdefault((message, ""))
+
+    def doubt(self, doubt: Doubt) -> None:
+        self._doubts[doubt] = None
 
     def on_column(self, before: str, name: str, after: str) -> None:
-        names = self._said.get((before, after))
-        if isinstance(names, dict):
-            names[name] = None
-        elif len(self._said) < _MOST_NOTES:
-            self._said[before, after] = {name: None}
+        names = self._said.setdefault((before, after), {})
+        assert isinstance(names, dict)
+        names[name] = None
 
     def on_lines(self, before: str, lines: Iterable[int], after: str = "") -> None:
         if lines := list(lines):
@@ -75,3 +75,4 @@ class Notes:
                 yield f"{before} {listed(subject)}{'' if after[0] in '.,:;' else ' '}{after}"
             else:
                 yield before
+        yield from together(self._doubts)

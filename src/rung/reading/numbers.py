@@ -2,22 +2,22 @@
 
 import re
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from rung.errors import RungError, listed
+from rung.errors import RungError, listed, option
 from rung.reading import cells
-from rung.reading.columns import Cells
+from rung.reading.columns import Cells, Kind
 from rung.reading.conventions import Context, fullest
+from rung.reading.parsed import SURELY_DECIMAL
 from rung.tables.column import Column
+from rung.tables.numerals import number
+from rung.tables.spellings import TRUTHS, is_among
 
 PROBE = 30
-_TRUTHS = {"true": 1.0, "false": 0.0}
 _OTHER = {".": ",", ",": "."}
 _PLAIN = {mark: re.compile(rf"[-+0-9eE{mark}\n]+") for mark in ".,"}
-# Among lines of plain numbers, a mark that cannot be one of thousands.
-SURELY_DECIMAL = re.compile(r"[.,](?!\d{3}$)|^[-+]?(0\d*|\d{4,})?[.,]", re.MULTILINE)
 
 
 class Reading(NamedTuple):
@@ -27,7 +27,7 @@ class Reading(NamedTuple):
     signs: list[str]
 
 
-class Numbers:
+class Numbers(Kind):
     """`readings` are those under each decimal mark that reads most values."""
 
     def __init__(self, column: Cells, trained: Column | None = None) -> None:
@@ -54,11 +54,11 @@ class Numbers:
         mark = self._decimal() if self.in_doubt else next(iter(self.readings))
         values, signs = self.readings[mark].values.copy(), self.readings[mark].signs
         for index in np.flatnonzero(np.isnan(values)) if self.trained else []:
-            values[index] = _TRUTHS.get(str(self.column.values[index]).lower(), np.nan)
+            values[index] = TRUTHS.get(str(self.column.values[index]).lower(), np.nan)
         self._check_one_mark(values, mark)
         self.column.check(~np.isfinite(values), "a finite number", self.trained is not None)
         if codes := self.column.marks.numbers(mark):
-            values[np.isin(values, codes) & ("%" not in signs)] = np.nan
+            values[is_among(values, codes) & ("%" not in signs)] = np.nan
         values, unit = self._scaled(values, signs)
         self._remember(mark, unit)
         return narrowed(self.column.spread(values, np.nan))
@@ -85,7 +85,7 @@ class Numbers:
         values = self.column.values
         # A sheet stores a percentage as a fraction, and so it does where a cell lacks the format.
         sign = "%" * any(isinstance(v, cells.Formatted) and "%" in v.text for v in values)
-        pairs = [_number(value, decimal, sign) for value in values]
+        pairs = [cells.value_of(value, decimal, sign) for value in values]
         return Reading(np.array([pair[0] for pair in pairs], float), [pair[1] for pair in pairs])
 
     def _decimal(self) -> str:
@@ -107,12 +107,11 @@ class Numbers:
         if not mark:
             raise RungError(
                 f"{self.column.place(index)} may have a decimal mark or a thousands mark. "
-                "Name the decimal mark: --decimal . or --decimal ,"
+                f"Name the decimal mark: {option('decimal', '.')} or {option('decimal', ',')}"
             )
         if mark == "." and has_comma:
-            self.context.notes.on_column(
-                "Commas in", self.name, "were read as thousands marks; --decimal , says otherwise."
-            )
+            how = f"were read as thousands marks; {option('decimal', ',')} says otherwise."
+            self.context.notes.on_column("Commas in", self.name, how)
         return mark
 
     def _likeliest(self, known: str, usual: str, differ: np.ndarray) -> str:
@@ -133,11 +132,12 @@ class Numbers:
     def _check_one_mark(self, values: np.ndarray, mark: str) -> None:
         for index in np.flatnonzero(np.isnan(values))[:PROBE]:
             value = self.column.values[index]
-            if isinstance(value, str) and cells.number(value, _OTHER[mark]):
+            if isinstance(value, str) and number(value, _OTHER[mark]):
                 raise RungError(
                     f"{self.column.place(int(index))} is not a number with the decimal mark "
                     f"{mark!r}, which the column has. Use one mark in all rows, or give the right "
-                    f"one with --decimal, or read the column as labels with --text {self.name!r}."
+                    f"one with {option('decimal')}, or read the column as labels with "
+                    f"{option('text', [self.name])}."
                 )
 
     def _scaled(self, values: np.ndarray, signs: list[str]) -> tuple[np.ndarray, str]:
@@ -205,15 +205,6 @@ def _off_scale(name: str, change: str, trained: Column | None) -> RungError:
         f"{' (5% is 0.05)' * percent}. Its values do not fit that scale. Write them "
         f"{'with a percent sign, or ' * percent}as bare numbers on that scale."
     )
-
-
-def _number(value: Any, decimal: str, stored_sign: str) -> tuple[float, str]:
-    if not isinstance(value, str):
-        return (float(value), stored_sign) if cells.is_number(value) else (np.nan, "")
-    if value.lower().lstrip("+-") in ("inf", "infinity"):
-        return np.inf, ""
-    amount, sign = cells.number(value, decimal) or (np.nan, "")
-    return float(f"{amount / 100:.15g}") if sign == "%" else amount, sign
 
 
 def _wants_fractions(trained: Column | None, stored: bool) -> bool:

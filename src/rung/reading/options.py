@@ -4,7 +4,7 @@ import codecs
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from rung.errors import RungError
+from rung.errors import RungError, option
 
 
 @dataclass(frozen=True)
@@ -26,22 +26,21 @@ class ReadOptions:
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
-            raise RungError(f"--decimal cannot be {self.decimal!r}. Give '.' or ','.")
+            raise self._wrong("decimal", "Give '.' or ','.")
         if self.dates not in (None, "day-first", "month-first"):
-            raise RungError(f"--dates cannot be {self.dates!r}. Give day-first or month-first.")
+            raise self._wrong("dates", "Give day-first or month-first.")
         if self.header_row is not None and not 1 <= self.header_row <= 1000:
-            raise RungError("--header-row counts rows from 1. Give a number from 1 to 1000.")
+            raise self._wrong("header_row", "It counts rows from 1. Give a number from 1 to 1000.")
         if self.skip_rows is not None and self.skip_rows not in range(101):
-            raise RungError("--skip-rows counts rows below the header. Give 0 to 100.")
+            raise self._wrong("skip_rows", "It counts rows below the header. Give 0 to 100.")
         if self.separator in ("tab", "\\t"):
             object.__setattr__(self, "separator", "\t")
         if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n'):
-            raise RungError(
-                f"--separator cannot be {self.separator!r}. Give one character, or tab."
-            )
+            raise self._wrong("separator", "Give one character, or tab.")
         try:
             codecs.encode("", self.encoding or "utf-8").decode(self.encoding or "utf-8")
         except (LookupError, TypeError, AttributeError, ValueError):
-            raise RungError(
-                f"--encoding {self.encoding} is unknown. Try utf-8 or cp1252."
-            ) from None
+            raise self._wrong("encoding", "It is unknown. Try utf-8 or cp1252.") from None
+
+    def _wrong(self, name: str, cure: str) -> RungError:
+        return RungError(f"{option(name).rstrip('=')} cannot be {getattr(self, name)!r}. {cure}")

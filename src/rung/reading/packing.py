@@ -3,12 +3,13 @@
 import bz2
 import gzip
 import lzma
+import re
 import shutil
 import sys
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
@@ -18,9 +19,7 @@ from rung.runtime.files import naming_a_full_disk, scratch_folder
 STANDARD_INPUT = Path("-")
 MAX_UNPACKED_BYTES = 2**30
 COMPRESSIONS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-_STARTS = {".gz": (b"\x1f\x8b",), ".bz2": tuple(b"BZh%d1AY" % n for n in range(10))} | {
-    ".xz": (b"\xfd7zXZ\0",)
-}
+_STARTS = {".gz": rb"\x1f\x8b", ".bz2": rb"BZh\d1AY", ".xz": rb"\xfd7zXZ\0"}
 _WORKBOOK_PARTS = {"[Content_Types].xml", "content.xml"}
 _DAMAGED = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, RuntimeError)
 
@@ -53,26 +52,20 @@ def plain_file(path: Path) -> Iterator[Path]:
         yield path
 
 
-@contextmanager
-def _opened(path: Path) -> Iterator[IO[bytes]]:
-    if path == STANDARD_INPUT:
-        if sys.stdin is None or sys.stdin.isatty():
-            raise RungError("- stands for standard input. Pipe a table in, or name a file.")
-        yield sys.stdin.buffer
-        return
+def _opened(path: Path) -> AbstractContextManager[IO[bytes]]:
+    if path == STANDARD_INPUT and (sys.stdin is None or sys.stdin.isatty()):
+        raise RungError("- stands for standard input. Pipe a table in, or name a file.")
     try:
-        file = path.open("rb")
+        return nullcontext(sys.stdin.buffer) if path == STANDARD_INPUT else path.open("rb")
     except OSError as error:
         raise RungError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    with file:
-        yield file
 
 
 def _unpacker(path: Path, name: str) -> Callable[[], IO[bytes]] | None:
     with path.open("rb") as file:
         start = file.read(8)
     for suffix, starts in _STARTS.items():
-        if start.startswith(starts):
+        if re.match(starts, start):
             return lambda: COMPRESSIONS[suffix](path)
     if not start.startswith(b"PK"):
         return None

@@ -12,6 +12,7 @@ from rung.reading.declared import Declared, check_size, no_rows
 from rung.reading.header import distinct_names
 from rung.reading.notes import Notes
 from rung.reading.raw import Raw, Stored
+from rung.tables.frames import as_series
 from rung.tables.text import as_text
 
 
@@ -83,10 +84,11 @@ class Parquet:
 
         # Whether pandas has taught PyArrow its own types depends on what else the process did.
         array = getattr(array, "storage", array)
-        values = array.to_pandas(integer_object_nulls=True)
+        is_listed = types.is_dictionary(array.type)
+        values = as_series(array, name) if is_listed else array.to_pandas(integer_object_nulls=True)
         if types.is_nested(array.type):
             return values.map(str, na_action="ignore").astype(object)
-        if not types.is_dictionary(array.type):
+        if not is_listed:
             self.declared.arrow_types[name] = array.type
         elif array.type.ordered and name not in self.lost_orders:
             known = self.declared.orders.get(name, [])

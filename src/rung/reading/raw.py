@@ -1,17 +1,24 @@
 """A table's cells before they are given a meaning."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from itertools import chain
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
 
-# One text with a line for each cell, which is far smaller and quicker than a text for each; or a
-# sheet's cells; or a typed file's column.
-Stored: TypeAlias = str | Sequence[Any] | pd.Series
+
+class Parsed(NamedTuple):
+    """A text file's column of bare numbers. Their `texts` are slow to make, and seldom needed."""
+
+    numbers: np.ndarray
+    are_whole: bool
+    have_point: bool
+    texts: Callable[[], np.ndarray]
+
+
+# An array holds the cells of a text file or a sheet, and a series those of a typed file.
+Stored: TypeAlias = Parsed | np.ndarray | pd.api.extensions.ExtensionArray | pd.Series
 
 
 @dataclass(frozen=True)
@@ -23,19 +30,15 @@ class Raw:
     kept: np.ndarray | slice
 
     @classmethod
-    def of_rows(cls, names: list[str], lines: Sequence[int], rows: list[list[Any]]) -> "Raw":
-        columns = dict(zip(names, map(_packed, zip(*rows, strict=True)), strict=True))
-        return cls(columns, np.array(lines), slice(None))
-
-    @classmethod
     def of_columns(cls, columns: dict[str, Stored], n_before: int, n_rows: int) -> "Raw":
         return cls(columns, np.arange(n_before + 1, n_before + n_rows + 1), slice(None))
 
     @classmethod
     def joined(cls, parts: list["Raw"]) -> "Raw":
+        """Only a typed file comes in several parts when it is read whole."""
         if len(parts) == 1:
             return parts[0]
-        columns = {name: _joined([part.columns[name] for part in parts]) for name in parts[0]}
+        columns = {n: pd.concat([p.columns[n] for p in parts], ignore_index=True) for n in parts[0]}
         return cls(columns, np.concatenate([part.all_lines for part in parts]), slice(None))
 
     @property
@@ -53,7 +56,7 @@ class Raw:
         stored = self.columns[name]
         if isinstance(stored, pd.Series):
             return stored.array[self.kept]
-        return np.fromiter(_unpacked(stored), object, len(self.all_lines))[self.kept]
+        return (stored.texts() if isinstance(stored, Parsed) else stored)[self.kept]
 
     def series(self, name: str) -> pd.Series:
         """Indexed by line."""
@@ -68,22 +71,3 @@ class Raw:
         """`kept` is a truth for each row."""
         places = np.arange(len(self.all_lines))[self.kept]
         return replace(self, kept=places[np.asarray(kept, bool)])
-
-
-def _packed(cells: Sequence[Any]) -> Stored:
-    with suppress(TypeError):
-        if (text := "\n".join(cells)).count("\n") == len(cells) - 1:
-            return text
-    return cells
-
-
-def _unpacked(stored: Stored) -> Sequence[Any]:
-    return stored.split("\n") if isinstance(stored, str) else stored
-
-
-def _joined(parts: list[Any]) -> Stored:
-    if isinstance(parts[0], pd.Series):
-        return pd.concat(parts, ignore_index=True)
-    if all(isinstance(part, str) for part in parts):
-        return "\n".join(parts)
-    return list(chain.from_iterable(map(_unpacked, parts)))

@@ -3,32 +3,32 @@
 from collections.abc import Collection, Generator, Iterable, Mapping
 from copy import copy, deepcopy
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from rung.errors import RungError, listed
+from rung.errors import RungError, listed, option
 from rung.reading import marks
-from rung.reading.bare import BareNumbers
 from rung.reading.cells import is_blank
-from rung.reading.columns import Cells
+from rung.reading.columns import Cells, Kind
 from rung.reading.conventions import Context
 from rung.reading.header import is_unnamed
-from rung.reading.kinds import AsLabels, AsStored, Kind, as_it_looks, as_trained
+from rung.reading.kinds import AsLabels, AsParsed, AsStored, as_it_looks, as_trained
 from rung.reading.layout import Layout
 from rung.reading.names import Names
 from rung.reading.notes import Notes
 from rung.reading.options import ReadOptions
 from rung.reading.packing import name_of, plain_file
-from rung.reading.raw import Raw
+from rung.reading.raw import Parsed, Raw
 from rung.reading.rows import Expected
 from rung.reading.sources import Source, open_source
 from rung.runtime.files import PathLike
 from rung.tables.column import Column
 from rung.tables.schema import Schema
-from rung.tables.text import key
+from rung.tables.text import as_text, key
 from rung.tables.written import Written, as_attrs
 
 # This bounds what is read whole. Scoring reads a chunk at a time, and has no such limit.
@@ -82,7 +82,8 @@ class Reader:
             source = open_source(path, self.path, whole, self._expected, self.context)
             self._unread = None if whole else source
             self._n_lines = _n_lines(path) if self.context.separator else 0
-            for number, raw in enumerate(source.chunks(CHUNK_CELLS, self.notes)):
+            n_cells = MAX_FILE_BYTES if whole else CHUNK_CELLS
+            for number, raw in enumerate(source.chunks(n_cells, self.notes)):
                 if not number:
                     self._meet(list(raw), source)
                 yield raw
@@ -146,9 +147,19 @@ class Reader:
         labels = [label for label in known if label.lower() not in own]
         a_quantity = trained is not None and trained.kind in ("number", "date")
         exact = name in self._as_written or (self.context.declared.typed and not a_quantity)
+        self.keep_no_answers(name, labels)
         remembered = self._remembered(name, trained)
         gaps = self._marks(name, remembered)
-        return Cells(raw, name, self.context, gaps, remembered, labels, exact)
+        found = Cells(raw, name, self.context, gaps, remembered, labels, exact)
+        if not self._no_answers.get(name, {}).keys().isdisjoint(map(as_text, found.gaps)):
+            self.notes.on_column(self._of_no_answers, name, f". {option('text')} keeps them.")
+        return found
+
+    def keep_no_answers(self, name: str, labels: Collection[str] | None = None) -> None:
+        """Takes a column's labels for no answer, or those among `labels`, as values."""
+        pairs = self._no_answers.pop(name, {}).items()
+        if labels is not None and pairs:
+            self._no_answers[name] = dict(each for each in pairs if set(each).isdisjoint(labels))
 
     def take_as_labels(self, names: Iterable[str]) -> None:
         """Unlike those of the option `text`, their spellings are merged as those of any labels."""
@@ -160,9 +171,7 @@ class Reader:
     def declared_order(self, name: str) -> list[str] | None:
         """The labels of a column from low to high, if the file has them, less any for a gap."""
         declared, gaps = self.context.declared, self._marks(name, Written()).texts
-        pairs = declared.labels.get(name) or {
-            label: label for label in declared.orders.get(name, ())
-        }
+        pairs = declared.labels.get(name) or {text: text for text in declared.orders.get(name, ())}
         order = [label for code, label in pairs.items() if not {code.lower(), label.lower()} & gaps]
         return order or None
 
@@ -178,13 +187,13 @@ class Reader:
 
     def attrs(self, names: Iterable[str]) -> dict[str, Any]:
         """How these columns were written, in the form in which a fit takes it from a frame."""
-        written = {}
+        written, separator, sheet = {}, self.context.separator, self.context.sheet
         for name in names:
             learnt = self.context.learnt.get(name, {})
             missing = self._marks(name, Written()).to_remember(
                 learnt.get("decimal", ""), learnt.get("dates", "")
             )
-            written[name] = Written(self.context.separator, missing=missing, **learnt)
+            written[name] = Written(separator, missing=missing, sheet=sheet, **learnt)
         return as_attrs(written)
 
     def _meet(self, names: list[str], source: Source) -> None:
@@ -193,6 +202,10 @@ class Reader:
         self._given = marks.by_column(self.options.missing, names, self.notes)
         self._as_written = {self.names.need(name) for name in self.options.text}
         self._as_labels = set(self._as_written)
+        found = self.context.declared.no_answers()
+        self._no_answers = {name: found[name] for name in found.keys() - self._as_written}
+        words = sorted({label for pairs in self._no_answers.values() for label in pairs.values()})
+        self._of_no_answers = f"Labels for no answer ({listed(words, 5)}) count as missing in"
         for name, captions in source.captions().items() if isinstance(source, Layout) else ():
             self.context.learn(name, captions=captions)
 
@@ -204,7 +217,8 @@ class Reader:
     def _marks(self, name: str, remembered: Written) -> marks.Marks:
         given = [*self._given.get(None, ()), *self._given.get(key(name), ())] if self._given else []
         declared = self.context.declared.missing.get(name, ())
-        return marks.Marks.of([*given, *declared, *remembered.missing])
+        unanswered = chain(*self._no_answers.get(name, {}).items())
+        return marks.Marks.of(*given, *declared, *unanswered, *remembered.missing)
 
     def _shown(self, raw: Raw, trained: Mapping[str, Column]) -> dict[str, Kind]:
         kinds = {}
@@ -217,19 +231,23 @@ class Reader:
         wanted = trained.kind if trained else "category" if name in self._as_labels else None
         remembered = self._remembered(name, trained)
         gaps = self._marks(name, remembered)
-        codes = gaps.numbers(".")
-        if wanted in (None, "number") and (
-            bare := BareNumbers.of(raw, name, codes, remembered, self.context)
-        ):
-            return bare
-        stored = getattr(raw.columns[name], "dtype", np.dtype(object)).kind
+        if isinstance(column := raw.columns[name], Parsed) and wanted in (None, "number"):
+            parsed = AsParsed(name, column, raw.kept, remembered, self.context)
+            if parsed.suffices(gaps):
+                return parsed
+        declared = self.context.declared
+        if name in declared.nominal and name in self._no_answers and not trained:
+            # With no scale, they are categories like any other, unless the rest are numbers.
+            codes = map(as_text, raw.series(name).dropna().unique())
+            self.keep_no_answers(name, None if set(codes) <= set(declared.labels[name]) else ())
+        stored = getattr(column, "dtype", np.dtype(object)).kind
         as_wanted = wanted in (None, "date" if stored == "M" else "number")
-        if stored in "iufmM" and as_wanted and name not in self.context.declared.labels:
+        if stored in "iufmM" and as_wanted and name not in declared.labels:
             return AsStored(raw.series(name), gaps, trained, self.context)
         cells = self.cells(raw, name, trained, trained.categories if trained else ())
         if trained:
             return as_trained(cells, trained)
-        return AsLabels(cells) if wanted else as_it_looks(cells)
+        return AsLabels(cells, is_asked_for=True) if wanted else as_it_looks(cells)
 
     def _look_ahead(self, kinds: Mapping[str, Kind], trained: Mapping[str, Column]) -> None:
         """Seeks proof in the whole file before a doubt is settled, so that all rows read alike."""

@@ -1,19 +1,44 @@
 """The rows of a text file or a sheet, and what is known of the table before it is found."""
 
+import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
-from rung.reading.cells import FILLERS, MISSING_MARKS, as_seen, is_blank, is_number
+from rung.reading.cells import as_seen, is_blank, is_number
+from rung.reading.raw import Stored
 from rung.tables.column import Column
 from rung.tables.no_answers import is_no_answer
+from rung.tables.numerals import FILLERS, MISSING_MARKS
+from rung.tables.spellings import by_value, value_key
 from rung.tables.text import as_text, clean, key, label_key
 
 Row = tuple[int, list[Any]]
-# Rows, with the line on which each starts.
-Block = tuple[Sequence[int], list[list[Any]]]
-# Reads from the top, in blocks of so many rows.
-Blocks = Callable[[int], Iterator[Block]]
+# The line on which each row starts, and the rows: as lists of cells, or packed.
+Block = tuple[Sequence[int], Any]
+
+
+class Plain(NamedTuple):
+    """How to tell that rows are cases without looking into each.
+
+    They lie beneath the first `n_above` lines and have `width` cells. Those whose first cell is an
+    `odd_start` must pass `is_case`.
+    """
+
+    n_above: int
+    width: int
+    odd_start: re.Pattern[str]
+    is_case: Callable[[list[Any]], bool]
+
+
+class Rows(Protocol):
+    def blocks(self, n_rows: int, plain: Plain | None = None) -> Iterator[Block]:
+        """From the top. A block of `plain` rows may come packed, as bytes."""
+
+    def packed(self, rows: list[list[Any]]) -> Any:
+        """Cases, in the form in which they wait for `columns`."""
+
+    def columns(self, parts: list[Any]) -> list[Stored]: ...
 
 
 @dataclass(frozen=True)
@@ -31,6 +56,10 @@ class Expected:
     def scoring(self) -> bool:
         return bool(self.trained)
 
+    @property
+    def sheet(self) -> str:
+        return next(filter(None, (column.written.sheet for column in self.trained.values())), "")
+
     def is_gap(self, cell: Any) -> bool:
         """Whether a case may have this cell in place of a value."""
         text = key(as_text(cell))
@@ -43,7 +72,8 @@ class Expected:
         if column is None or column.kind == "empty":
             return False
         if column.kind == "category":
-            return label_key(as_seen(cell)) in map(label_key, column.categories)
+            text, known = as_seen(cell), column.categories
+            return label_key(text) in map(label_key, known) or value_key(text) in by_value(known)
         return not isinstance(cell, str) or is_number(cell) or clean(cell)[:1].isdigit()
 
 

@@ -11,6 +11,8 @@ from typing import IO, Any
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
+from xlsxwriter.utility import xl_cell_to_rowcol, xl_rowcol_to_cell
+
 from rung.reading.cells import Formatted, Uncomputed
 from rung.tables.text import as_text
 
@@ -39,11 +41,6 @@ def add_details(path: Path, sheet: str, rows: list[list[Any]]) -> Merged | None:
             return None
         _from_xlsx(zipped, sheet, rows)
         return []
-
-
-def column_number(letters: str) -> int:
-    """1 for A."""
-    return sum((ord(letter) - 64) * 26**place for place, letter in enumerate(reversed(letters)))
 
 
 def shown(value: float, code: str) -> str | None:
@@ -144,11 +141,10 @@ def _xlsx_cells(content: IO[bytes]) -> Iterator[tuple[int, int, Element]]:
     row = 0
     for _, element in ElementTree.iterparse(content):
         if element.tag.rpartition("}")[2] == "row":
-            row, column = int(element.get("r", row + 1)), 0
+            row, column = int(element.get("r", row + 1)), -1
             for cell in element:
-                letters = cell.get("r", "").rstrip("0123456789")
-                column = column_number(letters) if letters else column + 1
-                yield row - 1, column - 1, cell
+                column = xl_cell_to_rowcol(cell.get("r"))[1] if cell.get("r") else column + 1
+                yield row - 1, column, cell
             element.clear()
 
 
@@ -195,8 +191,4 @@ def _mark_uncomputed(rows: list[list[Any]], places: list[tuple[int, int]]) -> No
     for row, column in places:
         if column < width:
             rows.extend([""] * width for _ in range(row + 1 - len(rows)))
-            letters, left = "", column + 1
-            while left:
-                left, letter = divmod(left - 1, 26)
-                letters = chr(65 + letter) + letters
-            rows[row][column] = Uncomputed(f"{letters}{row + 1}")
+            rows[row][column] = Uncomputed(xl_rowcol_to_cell(row, column))

@@ -1,28 +1,17 @@
 """Opening a file as whatever its content shows it to be."""
 
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Protocol
 
 from rung.reading import statistical
 from rung.reading.conventions import Context
 from rung.reading.delimited import ROW_NAMES, Delimited
 from rung.reading.layout import Layout
-from rung.reading.notes import Notes
 from rung.reading.packing import name_of, unpacked_name
 from rung.reading.parquet import Parquet
-from rung.reading.raw import Raw
 from rung.reading.rows import Expected
-from rung.reading.workbooks import Sheet
 
-
-class Source(Protocol):
-    """A table that can be read any number of times. `repeats` is as in `Header`."""
-
-    repeats: dict[str, str]
-
-    def chunks(self, n_cells: int, notes: Notes) -> Iterator[Raw]:
-        """Each has about `n_cells` cells."""
+# Each can be read any number of times, in `chunks`, and has `repeats` as a `Header` does.
+Source = Layout | Parquet | statistical.Statistical
 
 
 def open_source(
@@ -36,14 +25,16 @@ def open_source(
     if start.startswith(b"PAR1"):
         typed = Parquet(path, name, whole, notes)
     elif kind := statistical.kind_of(start):
-        typed = statistical.Statistical(path, name, kind, whole, options.encoding)
+        typed = statistical.Statistical(path, name, kind, whole, options.encoding or "", expected)
     if typed:
         context.declared = typed.declared
         return typed
     if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        sheet = Sheet(path, name, options.sheet, expected.names, notes)
-        context.declared.hides_formats = sheet.hides_formats
-        layout = Layout(sheet.blocks, options, expected, notes)
+        from rung.reading.workbooks import Sheet  # Only now, since its libraries load slowly.
+
+        sheet = Sheet(path, name, options.sheet, expected, notes)
+        context.declared.hides_formats, context.sheet = sheet.hides_formats, sheet.choice
+        layout = Layout(sheet, options, expected, notes)
         notes.on_lines(
             "A cell merged across columns counts only for the first of them, in",
             [line for line in sheet.merged_across if line > layout.header.last_line],
@@ -53,6 +44,6 @@ def open_source(
         text = Delimited(path, name, usual, options, notes)
         context.separator = text.separator
         context.declared.index = [ROW_NAMES] * text.has_row_names
-        layout = Layout(text.blocks, options, expected, notes)
+        layout = Layout(text, options, expected, notes)
     context.declared.survey = layout.header.from_survey
     return layout

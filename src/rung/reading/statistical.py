@@ -2,20 +2,24 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import count
 from math import ceil, floor
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
-from pandas.api.types import infer_dtype
 
-from rung.errors import RungError
+from rung.errors import RungError, option
+from rung.reading.calendars import Calendar, calendar_of
+from rung.reading.cells import as_seen
 from rung.reading.declared import Declared, check_size, no_rows
 from rung.reading.notes import Notes
-from rung.reading.raw import Raw
-from rung.tables.text import as_text, clean
+from rung.reading.raw import Raw, Stored
+from rung.reading.rows import Expected
+from rung.tables.no_answers import is_no_answer
+from rung.tables.text import as_text, clean, key
 
 # How each kind of file starts, by the name of pyreadstat's function for it.
 _STARTS = {
@@ -27,6 +31,7 @@ _STARTS = {
 }
 # Each chunk is sought from the start of the file, so they are larger than those of other files.
 _LARGER_BY = 4
+_MOST_ROWS_UNCOUNTED = 200_000
 _MOST_CODES = 30
 
 
@@ -37,62 +42,70 @@ def kind_of(start: bytes) -> str | None:
 class Statistical:
     """A file of that `kind` at `path`, which messages call `name`."""
 
-    def __init__(self, path: Path, name: str, kind: str, whole: bool, encoding: str | None) -> None:
+    def __init__(
+        self, path: Path, name: str, kind: str, whole: bool, encoding: str, expected: Expected
+    ) -> None:
         self.path, self.name, self.kind, self.whole = path, name, kind, whole
-        self.options = {"encoding": encoding} if encoding and kind != "por" else {}
+        # Dates are left to `calendars`. SPSS tells its missing codes only if asked to keep them.
+        self.options: dict[str, Any] = {"disable_datetime_conversion": True}
+        self.options |= {"encoding": encoding} if encoding and kind != "por" else {}
+        self.options |= {"user_missing": True} if kind == "sav" else {}
         self.repeats: dict[str, str] = {}
-        self.ranged: list[str] = []
-        _, about = self._read(metadataonly=True, **self._for_labels())
-        self.names, self.n_rows = list(about.column_names), max(about.number_rows or 0, 0)
+        self.calendars: dict[str, Calendar] = {}
+        _, self.about = self._read(metadataonly=True, **self._catalogue())
+        self.names, self.n_rows = self.about.column_names, max(self.about.number_rows or 0, 0)
         check_size(name, self.n_rows * whole, len(self.names))
         self.declared = Declared(typed=True)
         for column in self.names:
-            self._declare(column, about)
+            # A model that was fitted on the numbers behind some dates must get those again.
+            trained = expected.trained.get(key(column))
+            self._declare(column, not trained or trained.kind != "number" or trained.in_days)
 
     def chunks(self, n_cells: int, notes: Notes) -> Iterator[Raw]:
         size = max(100, _LARGER_BY * n_cells // max(len(self.names), 1))
-        size = max(size, self.n_rows) if self.whole else size
+        size = min(size, self.n_rows or _MOST_ROWS_UNCOUNTED)
         for done in count(0, size):
-            rows = {"row_offset": done, "row_limit": size}
-            frame, _ = self._read(**rows)
+            frame, _ = self._read(row_offset=done, row_limit=size)
             if len(frame):
                 check_size(self.name, (done + len(frame)) * self.whole, len(self.names))
-                frame = frame.assign(**self._durations(frame, rows))
-                if self.whole and self.ranged:
-                    self._declare_codes_in_use(frame, rows)
-                texts = {name: object for name, kind in frame.dtypes.items() if kind.kind == "O"}
-                yield Raw.of_columns(dict(frame.astype(texts).items()), done, len(frame))
+                columns = {name: self._column(name, frame[name], done, notes) for name in frame}
+                yield Raw.of_columns(columns, done, len(frame))
             elif not done:
                 raise no_rows(self.name)
             if len(frame) < size or done + len(frame) == self.n_rows:
                 return
 
-    def _durations(self, frame: pd.DataFrame, rows: dict[str, int]) -> dict[str, pd.Series]:
-        """pyreadstat makes these times of day, which would turn 30 hours into 6."""
-        times = [name for name in frame if infer_dtype(frame[name]) == "time"]
-        if not times or self.kind == "dta":
-            return {}
-        seconds, _ = self._read(usecols=times, disable_datetime_conversion=True, **rows)
-        return {
-            name: pd.to_timedelta(seconds[name].astype(float), "s").dt.round("us") for name in times
-        }
+    def _column(self, name: str, values: pd.Series, n_before: int, notes: Notes) -> Stored:
+        for each in self.about.missing_ranges.get(name, ()):
+            gaps = values.between(each["lo"], each["hi"])
+            # A model remembers single codes, and not ranges.
+            codes = values[gaps].value_counts().index[: _MOST_CODES * self.whole]
+            self.declared.missing[name] += self._as_marks(name, codes)
+            values = values.mask(gaps)
+        if calendar := self.calendars.get(name):
+            times = pd.Series(calendar.times(values.to_numpy(float)))
+            before = f"Column {name!r} has a number that can be no date, and counts as missing, in"
+            notes.on_lines(before, n_before + 1 + np.flatnonzero(times.isna() & values.notna()))
+            return times
+        if self.about.readstat_variable_types.get(name) == "float":
+            return values.astype(np.float32)
+        return values.astype(object) if values.dtype.kind == "O" else values
 
-    def _declare_codes_in_use(self, frame: pd.DataFrame, rows: dict[str, int]) -> None:
-        """A model remembers single codes, so those that lie in a range are looked up."""
-        stored, _ = self._read(usecols=self.ranged, user_missing=True, **rows)
-        for name in self.ranged:
-            codes = stored[name][frame[name].isna()].value_counts().index[:_MOST_CODES]
-            self.declared.missing.setdefault(name, []).extend(map(as_text, codes))
+    def _as_marks(self, column: str, codes: Iterable[Any]) -> list[str]:
+        """The codes in a column of dates are dates."""
+        if calendar := self.calendars.get(column):
+            times = calendar.times(np.array([c for c in codes if not isinstance(c, str)], float))
+            return list(map(as_seen, times[~np.isnat(times)].tolist()))
+        return list(map(as_text, codes))
 
-    def _for_labels(self) -> dict[str, Any]:
-        """SPSS tells its missing values only if asked to keep them. SAS keeps labels apart."""
-        if self.kind == "sav":
-            return {"user_missing": True}
+    def _catalogue(self) -> dict[str, str]:
+        """SAS keeps its labels in a file apart."""
         beside = (self.path.with_suffix(".sas7bcat"), self.path.with_name("formats.sas7bcat"))
-        catalogue = next(filter(Path.is_file, beside), None) if self.kind == "sas7bdat" else None
-        return {"catalog_file": str(catalogue)} if catalogue else {}
+        found = next(filter(Path.is_file, beside), None) if self.kind == "sas7bdat" else None
+        return {"catalog_file": str(found)} if found else {}
 
-    def _declare(self, column: str, about: Any) -> None:
+    def _declare(self, column: str, may_be_dates: bool) -> None:
+        about = self.about
         ranges = [(each["lo"], each["hi"]) for each in about.missing_ranges.get(column, ())]
         is_text = about.readstat_variable_types.get(column) == "string"
         # A label for a letter, in a column of numbers, is that of a missing value such as .a.
@@ -102,16 +115,17 @@ class Statistical:
             if isinstance(code, str) == is_text and code == code
         }
         gaps = [code for code in labels if any(low <= code <= high for low, high in ranges)]
+        calendar = calendar_of(self.kind, about.original_variable_types.get(column) or "")
+        if calendar and not is_text and may_be_dates:
+            self.calendars[column] = calendar
+            gaps += [code for code, label in labels.items() if is_no_answer(label)]
         marks = [*(low for low, high in ranges if low == high), *gaps, *map(labels.get, gaps)]
-        for low, high in ranges:
-            if low != high and not is_text:
-                self.ranged.append(column)
-                marks += range(ceil(low), floor(high) + 1) if high - low < _MOST_CODES else ()
-        if marks:
-            self.declared.missing[column] = list(dict.fromkeys(map(as_text, marks)))
+        for low, high in () if is_text else ranges:
+            marks += range(ceil(low), floor(high) + 1) if high - low < _MOST_CODES else ()
+        self.declared.missing[column] = self._as_marks(column, marks)
         labels = {code: labels[code] for code in sorted(labels) if code not in gaps}
         uses = Counter(labels.values())
-        if labels:
+        if labels and column not in self.calendars:
             self.declared.labels[column] = {
                 as_text(code): label if uses[label] == 1 else f"{label} ({as_text(code)})"
                 for code, label in labels.items()
@@ -129,12 +143,11 @@ class Statistical:
             ) from None
         read = getattr(pyreadstat, f"read_{self.kind}")
         try:
-            frame, about = read(str(self.path), **self.options, **options)
+            return read(str(self.path), **self.options, **options)
         except MemoryError:
             raise
         except Exception as error:  # Not every version makes its own exceptions public.
             raise RungError(
                 f"{self.name} cannot be read ({str(error)[:100]}). Save it again without a "
-                "password, or name the encoding of its text with --encoding."
+                f"password, or name the encoding of its text with {option('encoding')}."
             ) from None
-        return frame, about

@@ -10,10 +10,12 @@ import numpy as np
 import pandas as pd
 from markupsafe import Markup
 from sklearn import clone, config_context
+from sklearn.base import BaseEstimator
 
 from rung.errors import warn
 from rung.estimators import options
 from rung.estimators.pipelines import Explainable, Subject
+from rung.estimators.recipes import converted
 from rung.estimators.summaries import regression_of
 from rung.explain.drift import drift_table
 from rung.explain.importance import importance_table, interaction_table
@@ -32,7 +34,7 @@ from rung.report.tables import Table
 from rung.report.verdict import findings
 from rung.runtime import progress
 from rung.runtime.files import PathLike, atomic_write, check_writable
-from rung.tables.frames import warn_if_out_of_step
+from rung.tables.frames import check_in_step
 from rung.tables.origin import Origin
 from rung.tables.personal import NOTHING_ASKED, screened_rows
 from rung.tables.schema import Schema
@@ -106,7 +108,7 @@ def write_report(
     fitted = subject.fitted
     options.share("interval", interval)
     check_writable(path)
-    warn_if_out_of_step(X, time=time)
+    check_in_step(X, time=time)
     x = subject.encode(X)
     given = subject.labelled(X, x, y, sample_weight, groups)
     cautions = _cautions(
@@ -214,14 +216,21 @@ def _template() -> jinja2.Template:
 
 def _settings(model: Explainable, subject: Subject) -> str:
     """The call that makes the model, with its defaults, since those may change."""
-    unfitted = clone(model)
-    folders = [name for name in unfitted.get_params() if name.split("__")[-1] == "checkpoint"]
-    unfitted.set_params(**dict.fromkeys(folders))
+    unfitted = _without_folders(clone(model))
     with config_context(print_changed_only=False):
         call: str = unfitted.__repr__(
             10**5
         )  # The most characters, beyond which it leaves some out.
     return f"rung.{call}" if model is subject.estimator else call
+
+
+def _without_folders(model: Any) -> Any:
+    """Changes `model`, and every estimator within it. A checkpoint's path may be private."""
+    for name, value in model.get_params(deep=False).items():
+        converted(value, BaseEstimator, _without_folders)
+        if name == "checkpoint":
+            model.set_params(checkpoint=None)
+    return model
 
 
 def _cautions(origin: Origin, given: GivenRows, grouped: bool) -> list[str]:

@@ -1,11 +1,10 @@
 """How much more memory this process can take."""
 
-import math
-import os
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 # So many bytes are taken to be free without asking the system.
 _ALWAYS_FREE = 5e7
@@ -18,8 +17,8 @@ _CGROUPS = (
 
 
 def available() -> float:
-    """Bytes: the least that the machine, its container and `ulimit -v` leave. inf if unknown."""
-    return max(min(_limits(), default=math.inf), 0)
+    """Bytes: the least that the machine, its container and `ulimit -v` leave."""
+    return max(min(_limits()), 0)
 
 
 def lacks(needed: float) -> bool:
@@ -35,20 +34,12 @@ def size(n_bytes: float) -> str:
 
 
 def _limits() -> Iterator[float]:
-    with suppress(AttributeError, ValueError, OSError):
-        yield os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    with suppress(OSError, ValueError):
-        yield 1024 * _entry(Path("/proc/meminfo"), "MemAvailable:")
-    with suppress(OSError, ValueError):
-        limit = _entry(Path("/proc/self/limits"), "Max address space")
-        yield limit - 1024 * _entry(Path("/proc/self/status"), "VmSize:")
+    yield psutil.virtual_memory().available
+    process = psutil.Process()
+    if hasattr(psutil, "RLIMIT_AS") and (limit := process.rlimit(psutil.RLIMIT_AS)[0]) >= 0:
+        yield limit - process.memory_info().vms
+    # psutil knows nothing of containers.
     for limit_file, statistics, used in _CGROUPS:
-        with suppress(OSError, ValueError):
-            yield int((_CONTAINER / limit_file).read_text()) - _entry(_CONTAINER / statistics, used)
-
-
-def _entry(file: Path, name: str) -> int:
-    found = re.search(rf"^{name}\s+(\d+)", file.read_text(), re.MULTILINE)
-    if found is None:
-        raise ValueError(f"no number for {name}")
-    return int(found[1])
+        with suppress(OSError, ValueError, KeyError):
+            entries = dict(map(str.split, (_CONTAINER / statistics).read_text().splitlines()))
+            yield int((_CONTAINER / limit_file).read_text()) - int(entries[used])

@@ -1,24 +1,23 @@
 """One input column: its kind, its categories or range, and how its values are encoded."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 import pandas as pd
-from pandas.api import types
 
 from rung.core.soundness import FINITE, check_range, require
-from rung.errors import RungError, listed, warn
-from rung.tables import no_answers
-from rung.tables.text import as_text
-from rung.tables.values import as_days, as_numbers, factorized, holds_times
+from rung.errors import Doubt, RungError, listed
+from rung.tables.spellings import as_known, is_among, value_key
+from rung.tables.text import key
+from rung.tables.values import as_days, as_numbers, factorized, holds_numbers
 from rung.tables.written import Written
 
 MAX_CATEGORIES = 100_000
 RARE = "(rare)"
 # No date that can be encoded is this many days from 1970.
 _MOST_DAYS = 2e11
-_NUMERIC = {"integer", "floating", "mixed-integer-float", "decimal", "boolean"}
 
 Kind = Literal["number", "date", "category", "empty"]
 
@@ -58,23 +57,20 @@ class Column:
 
     def quantities(self, values: pd.Series) -> np.ndarray:
         """For a column of numbers or dates."""
-        return as_days(values, self.name) if self.kind == "date" else as_numbers(values, self.name)
+        if self.kind == "date":
+            return as_days(values, self.name)
+        return as_numbers(values, self.name, self.written)
 
     def encode(self, values: pd.Series) -> tuple[np.ndarray, list[str]]:
         """The values as floats with NaN for missing ones, and any categories not listed."""
         if self.kind == "empty":
             return np.full(len(values), np.nan), []
         if self.kind == "category":
-            codes, texts = factorized(values, self.name)
-            known = pd.Index(self.categories, dtype=object).get_indexer(
-                pd.Index(texts, dtype=object)
-            )
-            unlisted = len(self.categories) - 1 if self.rare else np.nan
-            encoded = np.append(np.where(known < 0, unlisted, known), np.nan)[codes]
-            return encoded, [text for text, code in zip(texts, known, strict=True) if code < 0]
+            return self._positions(values)
         encoded = self.quantities(values)
-        if self.kind == "number" and (codes_for_gaps := self.written.missing_numbers):
-            encoded = np.where(np.isin(encoded, codes_for_gaps), np.nan, encoded)
+        if self.kind == "number" and (codes := self.written.missing_numbers):
+            single = encoded.astype(np.float32) if values.dtype == np.float32 else encoded
+            encoded = np.where(is_among(single, codes), np.nan, encoded)
         infinite = np.isinf(encoded)
         if infinite.any():
             raise RungError(
@@ -83,16 +79,37 @@ class Column:
             )
         return encoded, []
 
+    def _positions(self, values: pd.Series) -> tuple[np.ndarray, list[str]]:
+        codes, texts = factorized(values, self.name)
+        texts = as_known(texts, self.categories, not holds_numbers(values), f"Column {self.name!r}")
+        place = pd.Index(self.categories, dtype=object).get_indexer(pd.Index(texts, dtype=object))
+        new = place < 0
+        encoded = np.where(new, len(self.categories) - 1.0 if self.rare else np.nan, place)
+        gaps = np.flatnonzero(new)[self._are_marks([texts[at] for at in np.flatnonzero(new)])]
+        encoded[gaps], new[gaps] = np.nan, False
+        return np.append(encoded, np.nan)[codes], [texts[at] for at in np.flatnonzero(new)]
+
+    def _are_marks(self, texts: list[str]) -> np.ndarray:
+        marks = {value_key(mark) or mark for mark in self.written.missing}
+        return np.array([bool(marks) and (value_key(t) or key(t)) in marks for t in texts], bool)
+
+    def is_new(self, unlisted: pd.Series) -> np.ndarray:
+        """Which of these values are categories, and not gaps."""
+        codes, texts = factorized(unlisted, self.name)
+        return np.append(~self._are_marks(texts), False)[codes]
+
     def joined(self, other: "Column") -> "Column":
-        """What would be learnt from the rows of both."""
+        """What would be learnt from the rows of both.
+
+        Where the two have read their text in different ways, it `is_undecided`.
+        """
         complete = self.complete and other.complete
         if "empty" in (self.kind, other.kind):
             return replace(other if self.kind == "empty" else self, complete=False)
-        if self.kind != other.kind:
-            raise RungError(
-                f"Column {self.name!r} holds a {self.kind} in some partitions and a {other.kind} "
-                "in others. Give it one type with astype."
-            )
+        ours, theirs = self.written, other.written
+        differ = ours.unit != theirs.unit or {ours.decimal, theirs.decimal} == {".", ","}
+        if self.kind != other.kind or differ or self.is_undecided or other.is_undecided:
+            return Column(self.name, "category")
         if self.kind == "category" and (self.categories, self.ordered) != (
             other.categories,
             other.ordered,
@@ -100,7 +117,12 @@ class Column:
             either = tuple(sorted({*self.categories, *other.categories}))
             return check_size(Column(self.name, "category", either, complete=complete))
         span = min(self.span + other.span), max(self.span + other.span)
-        return replace(self, span=span, complete=complete)
+        written = ours if ours.decimal else theirs
+        return replace(self, span=span, complete=complete, written=written)
+
+    @property
+    def is_undecided(self) -> bool:
+        return self.kind == "category" and not self.categories
 
     def check(self) -> None:
         name = f"column {listed([self.name])}"
@@ -136,36 +158,38 @@ class Column:
             return self.categories[int(encoded)]
         return str(np.datetime64(int(encoded), "D")) if self.kind == "date" else f"{encoded:.6g}"
 
-    def warn_of_unlisted(self, names: list[str], encoded: np.ndarray) -> None:
-        """Where training had rare values, some are expected."""
-        if not self.rare:
-            warn(
-                f"Column {self.name!r} has categories not seen in training, "
-                f"which count as missing: {listed(names, 5)}."
+    def doubts(self, values: pd.Series, encoded: np.ndarray, new: list[str]) -> Iterator[Doubt]:
+        """Signs that the values are not as those of training were. `new` ones are not listed."""
+        name, (low, high) = self.name, self.span
+        unseen = f"Column {name!r} has categories not seen in training"
+        if new and not self.rare:
+            yield Doubt("new", name, f"{unseen}, which count as missing: {listed(new, 5)}.")
+        # Where training had rare values, some are expected.
+        most_rare = min(2 * self.rare, (1 + self.rare) / 2)
+        if new and self.rare and np.mean(encoded == len(self.categories) - 1) > most_rare:
+            yield Doubt(
+                "rare",
+                name,
+                f"{unseen}, or rare there, in more rows than expected. They count as one rare "
+                f"category: {listed(new, 5)}.",
             )
-        elif np.mean(encoded == len(self.categories) - 1) > min(2 * self.rare, (1 + self.rare) / 2):
-            warn(
-                f"Column {self.name!r} has categories not seen in training, or rare there, in more "
-                f"rows than expected. They count as one rare category: {listed(names, 5)}."
-            )
-
-    def warn_if_unlike_training(self, values: pd.Series, encoded: np.ndarray) -> None:
-        low, high = self.span
         inside = (encoded >= low) & (encoded <= high) if self.kind != "category" else encoded >= 0
         if inside.all():
             return
-        if self.complete and values.isna().any():
-            warn(
-                f"Column {self.name!r} has missing values, but had none in training. They "
-                "are taken to be typical, and the intervals do not allow for the guess."
+        if self.complete and (values.isna() if new else np.isnan(encoded)).any():
+            yield Doubt(
+                "gaps",
+                name,
+                f"Column {name!r} has missing values, but had none in training. They "
+                "are taken to be typical, and the intervals do not allow for the guess.",
             )
         if self.is_far(encoded):
-            warn(
-                f"Most values of column {self.name!r} lie far outside its range in "
-                "training. Check that its units are the same."
+            yield Doubt(
+                "far",
+                name,
+                f"Most values of column {name!r} lie far outside its range in "
+                "training. Check that its units are the same.",
             )
-        elif self.kind == "number" and (codes := no_answers.likely_codes(encoded, self.span)):
-            warn(no_answers.notice(self.name, codes))
 
     def is_far(self, encoded: np.ndarray) -> bool:
         """Whether most values lie more than three times the training range outside it."""
@@ -175,39 +199,6 @@ class Column:
         return bool(margin and 2 * far > np.sum(~np.isnan(encoded)))
 
 
-def learn_column(name: str, values: pd.Series, written: Written) -> Column:
-    column = _of_its_kind(name, values)
-    written = _still_true(written, column, values)
-    return replace(column, written=written, complete=not values.isna().any())
-
-
-def _still_true(written: Written, column: Column, values: pd.Series) -> Written:
-    """The user may have changed a column since it was read, and put a missing mark to use."""
-    if column.kind != "number":
-        return written
-    if holds_times(values):
-        return replace(written, unit="duration")
-    if (codes := written.missing_numbers) and values.isin(codes).any():
-        return replace(written, missing=())
-    return written
-
-
-def _of_its_kind(name: str, values: pd.Series) -> Column:
-    if types.is_complex_dtype(values):
-        raise RungError(f"Complex data not supported: column {name!r}. Give real numbers.")
-    if values.isna().all():
-        return Column(name, "empty")
-    if getattr(values.dtype, "ordered", False):
-        declared = tuple(dict.fromkeys(map(as_text, values.cat.categories)))
-        return Column(name, "category", declared, ordered=True)
-    inferred = types.infer_dtype(values.dropna()) if values.dtype == object else ""
-    if types.is_datetime64_any_dtype(values) or inferred in ("date", "datetime"):
-        return _with_span(Column(name, "date"), values)
-    if types.is_numeric_dtype(values) or inferred in _NUMERIC or holds_times(values):
-        return _with_span(Column(name, "number"), values)
-    return Column(name, "category", tuple(sorted(set(factorized(values, name)[1]))))
-
-
 def check_size(column: Column) -> Column:
     if len(column.categories) > MAX_CATEGORIES:
         raise RungError(
@@ -215,13 +206,3 @@ def check_size(column: Column) -> Column:
             f"{MAX_CATEGORIES:,}. It is probably an identifier or free text: drop it."
         )
     return column
-
-
-def _with_span(column: Column, values: pd.Series) -> Column:
-    numbers = column.quantities(values)
-    numbers = numbers[np.isfinite(numbers)]
-    return (
-        replace(column, span=(float(numbers.min()), float(numbers.max())))
-        if len(numbers)
-        else column
-    )

@@ -1,12 +1,13 @@
 """The `monotone` option: which inputs may move the label only one way."""
 
+import shlex
 from collections.abc import Mapping
 from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
 
 from rung.core.contradictions import Contradiction, contradictions
-from rung.errors import RungError, listed, no_such
+from rung.errors import RungError, cure, listed, no_such
 from rung.runtime.parallel import one_blas_thread
 from rung.tables.labels import Labels
 from rung.tables.schema import Schema
@@ -38,16 +39,20 @@ def directions_of(monotone: Any, schema: Schema, labels: Labels) -> dict[int, in
         if place in given:
             raise RungError(f"monotone names {column.name!r} twice. Name it once.")
         if sign and column.kind == "category" and not column.ordered:
+            example = shlex.quote(f"{column.name}=LOWEST,...,HIGHEST")
             raise RungError(
-                f"monotone names {column.name!r}, whose categories have no order. Give it as "
-                "numbers, or as an ordered categorical from low to high."
+                f"monotone names {column.name!r}, whose categories have no order. "
+                + cure(
+                    "Give it as numbers, or as an ordered categorical from low to high.",
+                    f"List them from low to high, as in --order {example}.",
+                )
             )
         given[place] = int(float(sign))
     directions = {place: sign for place, sign in sorted(given.items()) if sign}
     if directions and not labels.ordered and len(labels.values) > 2:
         raise RungError(
             f"monotone needs ordered labels, or only two, but these {len(labels.values)} have no "
-            "order. Rank them with --order (in Python, an Ordinal model), or leave monotone out."
+            f"order. Rank them with {cure('an Ordinal model', '--order')}, or leave monotone out."
         )
     return directions
 

@@ -8,7 +8,7 @@ import narwhals as nw
 import numpy as np
 import pandas as pd
 
-from rung.errors import RungError, listed, warn
+from rung.errors import RungError, listed
 from rung.runtime import memory
 from rung.tables.text import as_text
 from rung.tables.written import Written, written_in
@@ -37,7 +37,7 @@ def as_table(x: Any) -> Table:
     if isinstance(x, list | tuple) and x and all(isinstance(row, Mapping) for row in x):
         x = pd.DataFrame([dict(row) for row in x])
     if isinstance(x, pd.DataFrame):
-        columns = [column for _, column in x.items()]
+        columns = [_without_arrow(column) for _, column in x.items()]
         numbered = not any(isinstance(name, str) for name in x.columns)
         table = Table(columns, _names(x.columns), len(x), written_in(x), numbered)
     elif (frame := _foreign_frame(x)) is not None:
@@ -72,8 +72,8 @@ def check_length(n_rows: int, length: int, what: str) -> None:
         )
 
 
-def warn_if_out_of_step(X: Any, **columns: Any) -> None:
-    """Rows are paired by position. Warns if a column's index says that they pair otherwise."""
+def check_in_step(X: Any, **columns: Any) -> None:
+    """Rows are paired by position. Stops if a column's index says that they pair otherwise."""
     if not isinstance(X, pd.DataFrame):
         return
     for what, values in columns.items():
@@ -83,19 +83,22 @@ def warn_if_out_of_step(X: Any, **columns: Any) -> None:
         if index.nlevels != X.index.nlevels or index.equals(X.index):
             continue
         if index.isin(X.index).all() and X.index.isin(index).all():
-            warn(
-                f"X and {what} have the same index in different orders, and their rows are paired "
-                f"by position. To pair them by index, give {what}.loc[X.index]. If position is "
-                f"right, give {what}.to_numpy()."
+            by_index = f"give {what}.loc[X.index]" if index.is_unique else "sort both in one frame"
+            raise RungError(
+                f"X and {what} have the same index in different orders, so their rows can be "
+                f"paired in two ways. To pair them by index, {by_index}. To pair "
+                f"them by position, give {what}.to_numpy()."
             )
 
 
 def as_series(values: Any, what: str) -> pd.Series:
     """One column of labels or weights, given as any sequence, series or one-column table."""
     if isinstance(values, pd.Series | pd.Categorical):
-        values = values if isinstance(values, pd.Series) else pd.Series(values)
+        values = _without_arrow(values) if isinstance(values, pd.Series) else pd.Series(values)
         binned = isinstance(getattr(values.dtype, "categories", None), pd.IntervalIndex)
         return values.cat.rename_categories(str) if binned else values
+    if type(values).__module__.startswith("pyarrow") and hasattr(values, "type"):
+        return _from_arrow(values)
     series = nw.from_native(values, series_only=True, pass_through=True)
     if isinstance(series, nw.Series):
         return _from_narwhals(series)
@@ -127,7 +130,8 @@ def frame_like(x: Any, columns: Mapping[str, Any], by_row: bool = True) -> Any:
             columns, index=x.index if by_row and isinstance(x, pd.DataFrame) else None, copy=False
         )
     plain = {
-        name: each.tolist() if each.dtype == object else each for name, each in columns.items()
+        name: [None if v != v else v for v in each] if each.dtype == object else each
+        for name, each in columns.items()
     }
     return nw.from_dict(plain, backend=frame.implementation).to_native()
 
@@ -159,11 +163,42 @@ def _foreign_frame(x: Any) -> nw.DataFrame[Any] | None:
     return frame if isinstance(frame, nw.DataFrame) else None
 
 
+def is_categorical(dtype: Any) -> bool:
+    """pandas' own type, or an Arrow dictionary."""
+    return hasattr(getattr(dtype, "pyarrow_dtype", dtype), "ordered")
+
+
 def _from_narwhals(column: nw.Series[Any]) -> pd.Series:
-    if isinstance(column.dtype, nw.Enum):
-        levels = list(column.dtype.categories)
-        return pd.Series(pd.Categorical(column.to_list(), levels, ordered=True), name=column.name)
+    if column.implementation.is_pyarrow():
+        return _from_arrow(column.to_native()).rename(column.name)
+    if isinstance(column.dtype, nw.Enum | nw.Categorical):
+        levels = list(column.dtype.categories) if isinstance(column.dtype, nw.Enum) else None
+        values = pd.Categorical(column.to_list(), levels, ordered=levels is not None)
+        return pd.Series(values, name=column.name)
     return pd.Series(column.to_numpy(), name=column.name, copy=False)
+
+
+def _without_arrow(values: pd.Series) -> pd.Series:
+    """pandas does not know Arrow's booleans, dates and dictionaries for what they are."""
+    if not isinstance(values.dtype, pd.ArrowDtype):
+        return values
+    plain = _from_arrow(values.array.__arrow_array__()).set_axis(values.index).rename(values.name)
+    plain.attrs = values.attrs
+    return plain
+
+
+def _from_arrow(array: Any) -> pd.Series:
+    """Arrow's own conversions lose the nulls of a dictionary, or fail on them."""
+    if not hasattr(array.type, "ordered"):
+        return array.to_pandas()
+    chunks = getattr(array, "chunks", [array])
+    levels = dict.fromkeys(level for chunk in chunks for level in chunk.dictionary.to_pylist())
+    known = pd.Index([level for level in levels if not pd.isna(level)])
+    codes = [np.zeros(0, int)]
+    for chunk in chunks:
+        places = np.append(known.get_indexer(chunk.dictionary.to_pylist()), -1)
+        codes.append(places[chunk.indices.cast("int64").fill_null(-1).to_numpy()])
+    return pd.Series(pd.Categorical.from_codes(np.concatenate(codes), known, array.type.ordered))
 
 
 def _from_array(x: Any) -> Table:
@@ -181,8 +216,6 @@ def _from_array(x: Any) -> Table:
     except ValueError as error:
         raise RungError(str(error)) from None
     columns = [pd.Series(column, copy=False) for column in array.T]
-    if array.dtype.kind == "U":  # An array of text cannot say which of its columns were numbers.
-        columns = [_numbers_if_possible(column) for column in columns]
     return Table(columns, None, len(array))
 
 
@@ -196,10 +229,3 @@ def _dense(x: Any) -> np.ndarray:
     if memory.lacks(needed := 8.0 * x.shape[0] * x.shape[-1]):
         raise RungError(f"{memory.shortage('Filling in this sparse table', needed)} {cure}")
     return np.asarray(x.toarray(order="F"))
-
-
-def _numbers_if_possible(column: pd.Series) -> pd.Series:
-    try:
-        return column.astype(float)
-    except ValueError:
-        return column

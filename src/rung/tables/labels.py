@@ -8,9 +8,12 @@ import numpy as np
 import pandas as pd
 
 from rung.core.soundness import require
-from rung.errors import RungError, listed
+from rung.errors import RungError, cure, listed
+from rung.tables import no_answers
 from rung.tables.frames import as_series
-from rung.tables.text import as_text, label_key
+from rung.tables.spellings import as_known, spelt_as
+from rung.tables.text import as_text
+from rung.tables.values import holds_numbers
 
 MAX_LEVELS = 100
 # Half-star ratings are labels; more fractional values than this are a measurement.
@@ -44,16 +47,23 @@ class Labels:
     def encode(self, y: pd.Series) -> np.ndarray:
         return _codes(y, self.values)
 
+    def as_own(self, y: pd.Series) -> pd.Series:
+        """With each label that is one of these, however it is written, as this has it."""
+        rows, distinct = pd.factorize(y)
+        own = {as_text(label): label for label in self.values}
+        texts = as_known(map(as_text, distinct), list(own), not holds_numbers(y), "The target")
+        labels = np.array([*map(own.get, texts, distinct), None], dtype=object)
+        return pd.Series(labels[rows], y.index, object, y.name)
+
     def code_of(self, label: Any, option: str) -> int:
         """Of a label that the user gave to `option`, in any spelling that fits only one."""
-        text, texts = as_text(label), [as_text(value) for value in self.values]
-        alike = [each for each in texts if label_key(each) == label_key(text)]
-        if text not in texts and len(alike) != 1:
+        texts = [as_text(value) for value in self.values]
+        if (text := spelt_as(label, texts, option)) is None:
             raise RungError(
                 f"{option} names {listed([label])}, which is not a label of the target. "
                 f"The labels are {listed(self.values, 30)}."
             )
-        return texts.index(text if text in texts else alike[0])
+        return texts.index(text)
 
     def check(self) -> None:
         texts = [value for value in self.values if isinstance(value, str)]
@@ -73,22 +83,37 @@ def learn_labels(
     """`n_rows` is the size of the table, where `y` holds only its distinct labels."""
     present = _distinct(y)
     if ordered and order is None and getattr(y.dtype, "ordered", False):
-        order = list(y.cat.categories)
+        order = _declared_order(y, present)
     if ordered and not (order is None or isinstance(order, str)):
-        # Equal labels can differ in type, as 1 and 1.0 do; predictions use the type in y.
-        as_in_y = {label: label for label in present}
-        values = [as_in_y.get(label, label) for label in _checked_order(order)]
-        _codes(y, values)
+        values = _checked_order(order)
+        codes = _codes(y, values)
+        seen = np.isin(np.arange(len(values)), codes)
+        # One label can be written in several ways, as 1 and 1.0 are; predictions use that of y.
+        for label, code in zip(present, _codes(pd.Series(present), values), strict=True):
+            values[code] = (
+                label if isinstance(label, str) == isinstance(values[0], str) else values[code]
+            )
     else:
         _check_not_continuous(present, n_rows or len(y))
-        values = sorted(present)
+        values, seen = sorted(present), np.ones(len(present), bool)
         if ordered and order != "sorted" and (order is not None or isinstance(values[0], str)):
             raise _needs_order(values, order)
-    if len(present) < fewest:
+    if seen.sum() < fewest:
         raise RungError(
             f"The target has only one class, {listed(present)}. Give rows of at least two classes."
         )
-    return Labels(tuple(values), tuple(label in present for label in values), ordered)
+    return Labels(tuple(values), tuple(seen.tolist()), ordered)
+
+
+def _declared_order(y: pd.Series, present: list[Any]) -> list[Any]:
+    """That of an ordered categorical, in which a label for no answer is no step."""
+    gaps = no_answers.at_the_ends(y.cat.categories)
+    if used := [label for label in gaps if label in present]:
+        raise RungError(
+            f"The target has {listed(used)} at an end of its scale, but no answer is no step of a "
+            "scale. Remove those rows. If it is a true level, list all the levels in order=."
+        )
+    return [label for label in y.cat.categories if label not in gaps]
 
 
 def to_ranks(y: Any, order: Sequence[Any]) -> np.ndarray:
@@ -165,8 +190,8 @@ def _check_not_continuous(labels: list[Any], n_rows: int) -> None:
         )
     raise RungError(
         f"The target looks continuous: it has {len(labels):,} different values, and Rung predicts "
-        "categories. Bin it into a few ordered levels first, for instance with "
-        "pandas.qcut(y, 5, labels=False)."
+        "categories. Bin it into a few ordered levels first"
+        f"{cure(', for instance with pandas.qcut(y, 5, labels=False)', '')}."
     )
 
 
@@ -188,14 +213,16 @@ def _needs_order(values: list[Any], order: Order) -> RungError:
     return RungError(
         f"The labels have no order of their own: {listed(values, 30)}.{given} List them yourself, "
         'as in order=[<lowest>, ..., <highest>]. Pass order="sorted" only if their alphabetical '
-        "order is the true one."
+        "order is the true one. For labels that have no order, use a Classifier, or give compare "
+        "unordered=True."
     )
 
 
 def _codes(y: pd.Series, values: Sequence[Any]) -> np.ndarray:
     rows, distinct = pd.factorize(y, use_na_sentinel=False)
-    code_of = {label: code for code, label in enumerate(values)}
-    outside = [plain(label) for label in distinct if label not in code_of]
+    code_of = {as_text(label): code for code, label in enumerate(values)}
+    texts = as_known(map(as_text, distinct), list(code_of), not holds_numbers(y), "The target")
+    outside = [plain(label) for label, t in zip(distinct, texts, strict=True) if t not in code_of]
     if outside:
         message = f"The labels {listed(outside)} are not among the levels {listed(values, 30)}."
         if all(isinstance(label, int | float) for label in outside):
@@ -206,6 +233,6 @@ def _codes(y: pd.Series, values: Sequence[Any]) -> np.ndarray:
             )
         raise RungError(
             f"{message} Add them to the order, or correct their spelling. If they stand for no "
-            "answer, remove their rows; --missing does that."
+            f"answer, {cure('remove their rows', 'give them to --missing')}."
         )
-    return np.array([code_of[label] for label in distinct], dtype=int)[rows]
+    return np.array([code_of[text] for text in texts], dtype=int)[rows]

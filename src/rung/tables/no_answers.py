@@ -2,12 +2,13 @@
 
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import chain, takewhile
 from typing import Any
 
 import numpy as np
 
-from rung.errors import listed
+from rung.errors import cure, listed
 from rung.tables.text import as_text, key
 
 _CODES = np.array(
@@ -20,21 +21,55 @@ _CODES = np.array(
     ],
     dtype=float,
 )
-_WORDS = re.compile(
-    r"(i )?(don['’]?t|do not) know.*|(i )?prefer not to .*|refus(ed|al).*|declined to .*|dk|"
-    r"no answer|not (applicable|answered|asked|stated|known|recorded|available)|unknown|missing"
+_CODE_SET = frozenset(_CODES.tolist())
+_PHRASE = (
+    r"(i )?(don['’`´]?t|do not|can['’]?t|cannot) (know|remember|recall|say|choose).*|dk|rf|n/?a|"
+    r"(i )?(prefer(s|red)? not|(would )?rather not|(decline|refuse)[ds]? to) .*|refus(ed|al).*|"
+    r"no (answer|response|reply|opinion|data)|non-?response|unknown|skipped|"
+    r"(system )?missing( data| values?)?|inapplicable|inap|iap|does not apply|"
+    r"not (applicable|answered|ascertained|asked|stated|known|recorded|available|in universe)"
 )
+# A label may start with its code, stand in brackets, or join several phrases.
+_WORDS = re.compile(rf"(-?\d+\W+)?\W*({_PHRASE})(\W+(or |and )?({_PHRASE})){{0,3}}( ?[(\[].*)?\W*")
+# These are true steps of many scales.
+_MAYBE = re.compile(r"(-?\d+\W+)?\W*(declined|not sure|unsure|undecided|uncertain)\W*")
+_LONGEST_LABEL = 80
 _FEWEST_OTHERS = 2
 
 
 def is_no_answer(text: str) -> bool:
-    return bool(_WORDS.fullmatch(key(text)))
+    return len(text) <= _LONGEST_LABEL and bool(_WORDS.fullmatch(key(text)))
+
+
+def among_codes(labels: Mapping[str, str]) -> dict[str, str]:
+    """The value labels, by code, that stand for no answer."""
+    if sorted(labels) in (
+        ["0", "1"],
+        ["1", "2"],
+    ):  # Beside just "granted", "refused" is an outcome.
+        return {}
+    sure = {code for code, text in labels.items() if is_no_answer(text)}
+    unsure = {code for code, text in labels.items() if _MAYBE.fullmatch(key(text[:_LONGEST_LABEL]))}
+    steps = [int(code) for code in labels.keys() - sure - unsure if re.fullmatch(r"-?\d+", code)]
+    sure |= unsure - {str(step + way) for step in steps for way in (-1, 1)} if steps else set()
+    return {code: text for code, text in labels.items() if code in sure}
+
+
+def at_the_ends(scale: Sequence[Any]) -> list[str]:
+    """Its labels for no answer. In the middle of a scale, "don't know" was put there on purpose.
+
+    Beside a single other label, "refused" is an outcome.
+    """
+    texts = list(map(as_text, scale))
+    ends = (takewhile(is_no_answer, way) for way in (texts, reversed(texts)))
+    found = list(dict.fromkeys(chain(*ends)))
+    return found if len(texts) - len(found) >= _FEWEST_OTHERS else []
 
 
 def likely_codes(values: np.ndarray, span: tuple[float, float] | None = None) -> list[float]:
     """Those such as -9 or 999 that stand well apart from the other values, or from `span`."""
     values = values[~np.isnan(values)]
-    if not len(values) or not np.isin([values.min(), values.max()], _CODES).any():
+    if not len(values) or _CODE_SET.isdisjoint((values.min(), values.max())):
         return []
     distinct = np.unique(values)
     is_code = np.isin(distinct, _CODES)
@@ -56,16 +91,27 @@ def likely_codes(values: np.ndarray, span: tuple[float, float] | None = None) ->
     return codes[(below & (codes < 0)) | ((codes >= high + apart) & (codes > 0))].tolist()
 
 
-def notice(column: str, marks: Sequence[Any]) -> str:
+def notices(marks: Mapping[str, Sequence[Any]], of_target: bool = False) -> tuple[str, ...]:
+    """One for all the columns that have such `marks`, or none."""
+    if not marks:
+        return ()
+    values = dict.fromkeys(as_text(mark) for some in marks.values() for mark in some)
+    subject = (
+        f"Column {listed(marks)} has" if len(marks) == 1 else f"Columns {listed(marks, 50)} have"
+    )
     return (
-        f"Column {column!r} has {listed(map(as_text, marks), 5)}, which may stand for no answer "
-        f"but is taken as a real value. If so, mark it as missing: {flags(column, marks)}."
+        f"{subject} {listed(values, 5)}, which may stand for no answer but is taken as a real "
+        f"value. If so, {as_missing(marks, of_target)}.",
     )
 
 
-def flags(column: str, marks: Sequence[Any]) -> str:
-    """What to type so that these are missing in that column."""
-    return " ".join(f"--missing {_quoted(f'{column}={as_text(mark)}')}" for mark in marks[:5])
+def as_missing(marks: Mapping[str, Sequence[Any]], of_target: bool = False) -> str:
+    """What to do so that these are missing in their columns."""
+    pairs = [(name, mark) for name, some in list(marks.items())[:50] for mark in some[:5]]
+    flags = " ".join(f"--missing {_quoted(f'{name}={as_text(mark)}')}" for name, mark in pairs)
+    by_name = ", ".join(f"{name!r}: [{listed(marks[name][:5])}]" for name in dict(pairs))
+    in_python = f"mark it as missing: X.replace({{{by_name}}}, np.nan)"
+    return cure("remove those rows" if of_target else in_python, f"mark it as missing: {flags}")
 
 
 def _quoted(text: str) -> str:

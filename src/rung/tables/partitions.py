@@ -10,7 +10,7 @@ import pandas as pd
 
 from rung.errors import RungError
 from rung.runtime.parallel import one_blas_thread
-from rung.tables.frames import Table, as_table, check_length, is_dask
+from rung.tables.frames import Table, as_series, as_table, check_length, is_dask
 from rung.tables.weights import read_weights
 
 Result = TypeVar("Result")
@@ -76,7 +76,7 @@ def _apply(function: Callable[[Part], Any], number: int, x: Any, y: Any, weight:
         if not (kept := weights > 0).all():
             x, y, weights = x[kept], y[kept], weights[kept]
         with one_blas_thread():
-            return function(Part(as_table(x), y, weights)) if len(x) else None
+            return function(Part(as_table(x), as_series(y, "y"), weights)) if len(x) else None
     except RungError as error:
         raise RungError(f"In partition {number}: {error}") from None
 

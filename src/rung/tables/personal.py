@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rung.core.data import FEWEST_HOLDERS, Data
-from rung.errors import listed
+from rung.errors import Doubt, listed, together
 from rung.tables.column import RARE, Column, check_size
 from rung.tables.schema import Schema
 from rung.tables.text import label_key
@@ -76,7 +76,9 @@ def screened(
     ]
     lost = [old for old, new in zip(schema.columns, columns, strict=True) if new.left_out]
     found = without_skipped_cases(Schema(tuple(columns), schema.named, screened=True))
-    return Screened(found, tuple(_notice(column, grouped) for column in lost))
+    said = {column.name: _notice(column, grouped) for column in lost}
+    doubts = (Doubt(text.replace(repr(name), ""), name, text) for name, text in said.items())
+    return Screened(found, together(doubts))
 
 
 def _notice(column: Column, grouped: bool) -> str:

@@ -1,6 +1,7 @@
 """What a few passes learn of a table that is not in memory."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -16,7 +17,9 @@ from rung.core.newton import Expansion
 from rung.errors import RungError, listed
 from rung.runtime import progress
 from rung.tables.column import Column
+from rung.tables.frames import is_categorical
 from rung.tables.labels import MAX_LEVELS, Labels, Order, check_present, learn_labels
+from rung.tables.learning import of_texts
 from rung.tables.origin import origin_of
 from rung.tables.overlap import Marks
 from rung.tables.partitions import Part, Partitions
@@ -24,7 +27,7 @@ from rung.tables.personal import NOTHING_ASKED, Counts, screened
 from rung.tables.schema import Schema, learn_schema
 from rung.tables.suspects import extreme_values, suspects, unanswered_labels, unseen_levels
 from rung.tables.training import Training
-from rung.tables.weights import TAKEN_AS_SAMPLING, Totals, Weighting, lists_frequencies
+from rung.tables.weights import Totals, Weighting, lists_frequencies, taken_as_sampling
 
 _SAMPLE_CELLS = 2_000_000
 _FEWEST_SAMPLE_ROWS = 50
@@ -66,15 +69,15 @@ class _Outline(NamedTuple):
     tallies: list[pd.DataFrame | None]
 
     @classmethod
-    def of(cls, part: Part) -> "_Outline":
+    def of(cls, as_labels: Collection[str], part: Part) -> "_Outline":
         check_present(part.y)
-        schema = learn_schema(part.table, np.ones(len(part.y), dtype=bool))
+        schema = learn_schema(part.table, np.ones(len(part.y), dtype=bool), as_labels, whole=False)
         pairs = zip(schema.columns, part.table.columns, strict=True)
         tallies = [_tally(column, values, part.weight) for column, values in pairs]
         return cls(schema, _distinct(part.y), Totals.of(part.weight), tallies)
 
     def joined(self, other: "_Outline") -> "_Outline":
-        columns = tuple(map(Column.joined, self.schema.columns, other.schema.columns))
+        columns = tuple(map(_joined_columns, self.schema.columns, other.schema.columns))
         return _Outline(
             replace(self.schema, columns=columns),
             _distinct(pd.concat([self.labels, other.labels])),
@@ -131,8 +134,7 @@ def scan(x: Any, y: Any, weight: Any, groups: Any, order: Order, weighting: Weig
     """The `groups` serve only to tell which categories are rare."""
     partitions = Partitions.of(x, y, weight)
     with progress.task("Reading the partitions") as update:
-        outline = _found(partitions.reduced(_Outline.of, _Outline.joined))
-        schema, distinct, weights, tallies = outline
+        schema, distinct, weights, tallies = _outline(partitions, list(x.dtypes))
         kind = None if weight is None else weights.kind(weighting, getattr(weight, "name", None))
         labels = learn_labels(distinct, order, True, n_rows=weights.n_rows)
         doubted = False
@@ -162,7 +164,7 @@ def scan(x: Any, y: Any, weight: Any, groups: Any, order: Order, weighting: Weig
                 partitions.reduced(lambda part: summarise(encode(part), limits), _joined_summaries)
             )
     notices = (
-        *[TAKEN_AS_SAMPLING] * doubted,
+        *[taken_as_sampling()] * doubted,
         *left_out,
         *unseen_levels(labels),
         *unanswered_labels(labels, getattr(y, "name", None)),
@@ -175,6 +177,35 @@ def scan(x: Any, y: Any, weight: Any, groups: Any, order: Order, weighting: Weig
     sample = replace(sample, sampling=kind == "sampling")
     training = Training(schema, labels, sample, origin, is_sample=not whole)
     return Scanned(partitions, encode, training, summaries, whole)
+
+
+def _outline(partitions: Partitions, dtypes: list[Any]) -> _Outline:
+    """Whether text is numbers is settled on all the rows, as it is for a table in memory."""
+    found: _Outline = _found(partitions.reduced(partial(_Outline.of, ()), _Outline.joined))
+    if mixed := {column.name for column in found.schema.columns if column.is_undecided}:
+        found = _found(partitions.reduced(partial(_Outline.of, mixed), _Outline.joined))
+    columns, tallies = list(found.schema.columns), list(found.tallies)
+    for place, (column, tally) in enumerate(zip(columns, tallies, strict=True)):
+        if column.is_undecided:
+            raise RungError(
+                f"Column {column.name!r} holds values of different kinds in different partitions. "
+                "Give it one type with astype."
+            )
+        is_text = dtypes[place].kind in "OU" and not is_categorical(dtypes[place])
+        if is_text and column.kind == "category" and tally is not None:
+            columns[place] = of_texts(column, list(tally.index), tally["rows"].to_numpy())
+        tallies[place] = tally if columns[place].kind == "category" else None
+    return found._replace(schema=replace(found.schema, columns=tuple(columns)), tallies=tallies)
+
+
+def _joined_columns(a: Column, b: Column) -> Column:
+    """A few texts follow the many numbers or dates of other partitions, if they can."""
+    few, many = (a, b) if a.kind == "category" else (b, a)
+    if few.categories and many.kind in ("number", "date"):
+        with suppress(RungError):
+            texts = list(few.categories)
+            few = of_texts(replace(few, written=many.written), texts, np.ones(len(texts)))
+    return few.joined(many) if many.kind != "category" else a.joined(b)
 
 
 def _tally(column: Column, values: pd.Series, weight: np.ndarray) -> pd.DataFrame | None:

@@ -1,5 +1,6 @@
 """A table's input columns, and matching another table to them."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,9 +8,11 @@ import pandas as pd
 
 from rung.core.data import Data
 from rung.core.soundness import require
-from rung.errors import RungError, listed, warn
-from rung.tables.column import Column, learn_column
+from rung.errors import Doubt, RungError, listed, together, warn
+from rung.tables import no_answers
+from rung.tables.column import Column
 from rung.tables.frames import MAX_COLUMNS, Table
+from rung.tables.learning import learn_column
 from rung.tables.written import Written
 
 
@@ -58,13 +61,17 @@ class Schema:
         matched = self.matched(table, model)
         if not quiet:
             self._warn_if_matched_by_place(table, model)
+        doubts: list[Doubt] = []
+        codes: dict[str, list[float]] = {}
         for i, (column, values) in enumerate(zip(self.columns, matched, strict=True)):
             x[:, i], new = column.encode(values)
             if quiet or column.grouping:
                 continue
-            if new:
-                column.warn_of_unlisted(new, x[:, i])
-            column.warn_if_unlike_training(values, x[:, i])
+            doubts += column.doubts(values, x[:, i], new)
+            if column.kind == "number" and (found := no_answers.likely_codes(x[:, i], column.span)):
+                codes |= {} if column.is_far(x[:, i]) else {column.name: found}
+        for message in (*together(doubts), *no_answers.notices(codes)):
+            warn(message)
         return x
 
     def new_categories(self, table: Table, x: np.ndarray) -> np.ndarray:
@@ -72,7 +79,9 @@ class Schema:
         new = np.isnan(x) & [column.kind == "category" for column in self.columns]
         matched = self.matched(table, "the model")
         for source in np.flatnonzero(new.any(axis=0)):
-            new[:, source] &= matched[source].notna().to_numpy()
+            new[new[:, source], source] = self.columns[source].is_new(
+                matched[source][new[:, source]]
+            )
         return new
 
     def _warn_if_matched_by_place(self, table: Table, model: str) -> None:
@@ -119,8 +128,10 @@ class Schema:
         return table.columns
 
 
-def learn_schema(table: Table, kept: np.ndarray) -> Schema:
-    """The schema of the rows where `kept` is true."""
+def learn_schema(
+    table: Table, kept: np.ndarray, as_labels: Collection[str] = (), whole: bool = True
+) -> Schema:
+    """The schema of the rows where `kept` is true. The options are those of `learn_column`."""
     if len(table.columns) > MAX_COLUMNS:
         raise RungError(
             f"The table has {len(table.columns):,} columns; the "
@@ -129,5 +140,6 @@ def learn_schema(table: Table, kept: np.ndarray) -> Schema:
     columns = []
     for name, given in zip(table.names_or_places, table.columns, strict=True):
         values = given if kept.all() else given[kept]
-        columns.append(learn_column(name, values, table.written.get(name, Written())))
+        written = table.written.get(name, Written())
+        columns.append(learn_column(name, values, written, name in as_labels, whole))
     return Schema(tuple(columns), table.names is not None)

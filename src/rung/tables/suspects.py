@@ -1,25 +1,28 @@
 """Notices about a training table, such as columns that give the label away. None stops a fit."""
 
+import re
 from collections.abc import Sequence
-from itertools import chain, takewhile
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from rung.core.data import FEWEST_HOLDERS, Data, row_hashes
 from rung.core.features import Limits, learn_limits
-from rung.errors import listed
+from rung.errors import Doubt, cure, listed, together
 from rung.tables import no_answers
 from rung.tables.column import Column
 from rung.tables.frames import Table
 from rung.tables.labels import Labels
 from rung.tables.personal import NAMED_LIKE_AN_ID
 from rung.tables.schema import Schema
+from rung.tables.spellings import clashing
+from rung.tables.text import key
+from rung.tables.values import as_labels_by, holds_numbers, holds_times
 
 _MOST_ROWS = 5000
 _FEWEST_ROWS = 20
-_MOST_CODES = 10
+# Such a name is worth a notice, though it is too weak a sign to leave its column out.
+_MAY_BE_AN_ID = re.compile(rf"{NAMED_LIKE_AN_ID.pattern}|(?i:.*[\W_]index)")
 
 
 def notices(schema: Schema, labels: Labels, data: Data, unweighted: Data) -> tuple[str, ...]:
@@ -51,22 +54,20 @@ def unanswered_labels(labels: Labels, target: object) -> tuple[str, ...]:
     if not labels.ordered:
         return ()
     seen = [label for label, seen in zip(labels.values, labels.seen, strict=True) if seen]
-    if isinstance(seen[0], str):
-        # In the middle of a scale, "don't know" was put there on purpose.
-        ends = (takewhile(no_answers.is_no_answer, way) for way in (seen, reversed(seen)))
-        marks: list[Any] = list(dict.fromkeys(chain(*ends)))
-    else:
+    marks: list[Any] = no_answers.at_the_ends(seen)
+    if not isinstance(seen[0], str):
         marks = no_answers.likely_codes(np.array(seen, dtype=float))
-    return (no_answers.notice(target if isinstance(target, str) else "y", marks),) if marks else ()
+    name = target if isinstance(target, str) else "y"
+    return no_answers.notices({name: marks} if marks else {}, of_target=True)
 
 
 def extreme_values(schema: Schema, x: np.ndarray, limits: Sequence[Limits]) -> tuple[str, ...]:
     """Values far from the rest, and codes for no answer, which may be too common to be that."""
-    found = []
+    found, unanswered = [], {}
     for column, values, (low, high) in zip(schema.columns, x.T, limits, strict=True):
         codes = no_answers.likely_codes(values) if column.kind == "number" else []
         if any(low <= code <= high for code in codes):
-            found.append(no_answers.notice(column.name, codes))
+            unanswered[column.name] = codes
         if np.isinf([low, high]).all():
             continue
         extreme, counts = np.unique(values[(values < low) | (values > high)], return_counts=True)
@@ -76,33 +77,42 @@ def extreme_values(schema: Schema, x: np.ndarray, limits: Sequence[Limits]) -> t
         named = ", ".join(map(column.in_words, shown))
         more = f" and {len(extreme) - len(shown):,} more" * (len(extreme) > len(shown))
         usual = np.clip(column.span, low, high)
-        found.append(
+        marking = no_answers.as_missing({column.name: codes}) if codes else ""
+        message = (
             f"Column {column.name!r} has extreme values: {named}{more}, where the rest run from "
             f"{' to '.join(map(column.in_words, usual))}. MARS and OrdinalRegression take them "
-            "as they are, and the other models as the nearer end of that range. If they are "
-            "mistakes or codes, correct them, or mark them "
-            f"as missing ({no_answers.flags(column.name, codes) or '--missing'})."
+            "as they are, and the other models as the nearer end of that range. If one is a "
+            "mistake or a code, correct it, or "
+            f"{marking or 'mark it as missing ' + cure('(NaN)', 'with --missing')}."
         )
-    return tuple(found)
+        found.append(Doubt("extreme", column.name, message))
+    return (*no_answers.notices(unanswered), *together(found))
 
 
-def numbers_held_as_text(schema: Schema, table: Table) -> tuple[str, ...]:
-    """A column typed as a category is believed, and so are a few whole numbers, as codes."""
-    names = []
+def guesses(schema: Schema, table: Table) -> tuple[str, ...]:
+    """What was made of values that could mean something else."""
+    found = []
     for column, values in zip(schema.columns, table.columns, strict=True):
-        if column.kind == "category" and values.dtype != "category":
-            numbers = pd.to_numeric(pd.Series(column.categories), errors="coerce").astype(float)
-            numbers = numbers[np.isfinite(numbers)]
-            varied = len(numbers) > _MOST_CODES or (numbers % 1).any()
-            if varied and len(numbers) >= 0.8 * len(column.categories):
-                names.append(column.name)
-    if not names:
-        return ()
-    return (
-        f"Columns that hold numbers as text are taken as unordered categories, or left out if "
-        f"nearly all differ: {listed(names)}. "
-        'Convert them with pandas.to_numeric or, if they are codes, with astype("category").',
-    )
+        name, marks = column.name, column.written.missing
+        if column.kind == "number" and not (holds_numbers(values) or holds_times(values)):
+            if values.dropna()[:1000].astype(str).str.isdigit().all():
+                message = (
+                    f"Column {name!r} holds whole numbers as text, and is taken as numbers. If "
+                    f"they are codes, say so with {as_labels_by()}."
+                )
+                found.append(Doubt("digits", name, message))
+        elif column.ordered and marks and values.dtype == "category":
+            if gaps := [text for text in values.dropna().unique() if key(str(text)) in marks]:
+                message = f"In column {name!r}, {listed(gaps)} is no step of the scale, "
+                message += "and counts as missing. If it is a true step, give it another name."
+                found.append(Doubt("no answer", name, message))
+        elif 0 < len(column.categories) <= _FEWEST_ROWS and (alike := clashing(column.categories)):
+            message = (
+                f"Column {name!r} has {listed(alike, 3)}, which are kept apart. If they are one "
+                "value, spell them alike."
+            )
+            found.append(Doubt("alike", name, message))
+    return together(found)
 
 
 def suspects(schema: Schema, data: Data) -> tuple[str, ...]:
@@ -116,17 +126,19 @@ def suspects(schema: Schema, data: Data) -> tuple[str, ...]:
         if column.grouping:
             continue
         if _gives_away(column, values, y, weight):
-            found.append(
+            message = (
                 f"Column {column.name!r} gives the target away: it sorts the rows into their "
                 "labels almost perfectly. Unless it is known before the label is, drop it."
             )
+            found.append(Doubt("leak", column.name, message))
         elif _is_identifier(column, values, weight):
-            found.append(
+            message = (
                 f"Column {column.name!r} looks like an identifier, which says nothing about new "
                 "cases, and a model file would hold its values. Drop it or, if it marks repeated "
                 "measures, use it as the group."
             )
-    return tuple(found)
+            found.append(Doubt("identifier", column.name, message))
+    return together(found)
 
 
 def _is_identifier(column: Column, values: np.ndarray, weight: np.ndarray) -> bool:
@@ -135,7 +147,7 @@ def _is_identifier(column: Column, values: np.ndarray, weight: np.ndarray) -> bo
         return False
     unique = len(distinct) >= 0.9 * weight.sum()
     numbered = column.kind == "category" or np.ptp(distinct) < 1.05 * len(distinct)
-    return bool(NAMED_LIKE_AN_ID.fullmatch(column.name) or (unique and numbered))
+    return bool(_MAY_BE_AN_ID.fullmatch(column.name) or (unique and numbered))
 
 
 def _gives_away(column: Column, values: np.ndarray, y: np.ndarray, weight: np.ndarray) -> bool:
@@ -158,8 +170,8 @@ def _useless(schema: Schema, x: np.ndarray) -> dict[str, list[str]]:
     sample = x[:: max(1, len(x) // 200)]
     empty, constant, repeated = [], [], []
     earlier: dict[int, list[int]] = {}
-    for i, (name, key) in enumerate(zip(schema.names, row_hashes(sample.T), strict=True)):
-        alike = earlier.setdefault(int(key), [])
+    for i, (name, digest) in enumerate(zip(schema.names, row_hashes(sample.T), strict=True)):
+        alike = earlier.setdefault(int(digest), [])
         if np.isnan(sample[:, i]).all() and np.isnan(x[:, i]).all():
             empty += [name] * (not schema.columns[i].left_out)
         elif (sample[:, i] == x[0, i]).all() and (x[:, i] == x[0, i]).all():

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from rung.core.data import Data, merged
-from rung.errors import RungError
+from rung.errors import RungError, cure, listed
 from rung.runtime import memory
 from rung.tables.frames import Table, as_series, as_table, check_length
 from rung.tables.labels import Labels, Order, learn_labels
@@ -16,15 +16,17 @@ from rung.tables.origin import Origin, origin_of
 from rung.tables.overlap import Marks
 from rung.tables.personal import NOTHING_ASKED, Asked, screened_rows
 from rung.tables.schema import Schema, learn_schema
-from rung.tables.suspects import notices, numbers_held_as_text, unanswered_labels
+from rung.tables.spellings import clashing, without_point_zero
+from rung.tables.suspects import guesses, notices, unanswered_labels
+from rung.tables.values import factorized, holds_numbers
 from rung.tables.weights import (
-    TAKEN_AS_SAMPLING,
     Totals,
     Weighting,
     WeightKind,
     as_sampling_weights,
     as_weights,
     lists_frequencies,
+    taken_as_sampling,
 )
 
 
@@ -108,7 +110,7 @@ def learn_rows(
     x = schema.encode(table, quiet=True)
     rows = given_rows(schema, labels, x, target, weight, groups, weighting)
     found, data = screened_rows(schema, rows.data, asked)
-    doubts = rows.doubts + numbers_held_as_text(schema, table) + found.notices
+    doubts = rows.doubts + guesses(schema, table) + found.notices
     return found.schema, labels, replace(rows, data=data, doubts=doubts)
 
 
@@ -135,7 +137,7 @@ def given_rows(
         kind = Totals.of(data.weight).kind(weighting, getattr(weight, "name", None))
         if kind is None:
             kind = "counts" if lists_frequencies(_unweighted(data)) else "sampling"
-            found = (TAKEN_AS_SAMPLING,) * (kind == "sampling" and not np.isscalar(weight))
+            found = (taken_as_sampling(),) * (kind == "sampling" and not np.isscalar(weight))
         if kind == "sampling":
             scaled = as_sampling_weights(data.weight)
             # Equal sampling weights are no weights at all.
@@ -179,4 +181,13 @@ def _group_codes(groups: Any, kept: np.ndarray) -> np.ndarray:
     check_length(len(kept), len(names), "groups")
     if names[kept].isna().any():
         raise RungError("Some rows have no group. Give each a group, if only one of its own.")
-    return pd.factorize(names[kept].astype(str), sort=True)[0]
+    codes, texts = factorized(names[kept], "groups")
+    if names.dtype != "category":
+        texts = list(map(without_point_zero, texts))
+        if not holds_numbers(names) and (alike := clashing(set(texts))):
+            raise RungError(
+                f"The groups {listed(sorted(alike), 3)} may be one group, written in several ways. "
+                "If so, spell them alike. If not, keep them apart with "
+                f"""{cure('groups.astype("category")', f"--text {names.name!r}")}."""
+            )
+    return pd.factorize(np.array(texts, dtype=object), sort=True)[0][codes]

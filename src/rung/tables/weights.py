@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from rung.core.data import Data, row_hashes
-from rung.errors import RungError, listed
+from rung.errors import RungError, listed, option
 from rung.tables.frames import as_series, check_length
 
 Weighting = Literal["auto", "counts", "sampling"]
@@ -21,12 +21,16 @@ _COUNT_RANGE = (1e-6, 1e12)
 _NAME_OF_COUNTS = re.compile(r"n|_?freq(uency)?_?|counts?|(n_?)?cases", re.IGNORECASE)
 # A longer table is one of frequencies only if a sample would so seldom look like it.
 _SHORT_TABLE, _BY_CHANCE = 20, 0.01
-TAKEN_AS_SAMPLING = (
-    "The weights are whole numbers, but the table is not plainly one of frequencies. So they are "
-    "taken as sampling weights, which gives the wider intervals. If each counts identical cases, "
-    'pass weighting="counts" (--weighting counts); weighting="sampling" confirms this choice.'
-)
 _BITS_KEPT = 24
+
+
+def taken_as_sampling() -> str:
+    return (
+        "The weights are whole numbers, but the table is not plainly one of frequencies. So they "
+        "are taken as sampling weights, which gives the wider intervals. If each counts identical "
+        f"cases, pass {option('weighting', 'counts')}; {option('weighting', 'sampling')} confirms "
+        "this choice."
+    )
 
 
 def read_weights(weight: Any, n_rows: int) -> np.ndarray:
@@ -90,7 +94,7 @@ class Totals(NamedTuple):
         if not _COUNT_RANGE[0] <= self.largest <= _COUNT_RANGE[1] / self.n_rows:
             raise RungError(
                 f"The largest weight is {self.largest:g}, which cannot be a count of rows. If the "
-                'weights are a survey\'s, pass weighting="sampling" (--weighting sampling).'
+                f"weights are a survey's, pass {option('weighting', 'sampling')}."
             )
         return "counts"
 

@@ -31,6 +31,8 @@ class Written:
         Each code of a statistics program, with its label.
     captions
         The text beneath the name, such as a unit or a question, in each row that was skipped.
+    sheet
+        The one that held the table, in a workbook of several.
     """
 
     separator: str = ""
@@ -42,6 +44,7 @@ class Written:
     missing: tuple[str, ...] = ()
     codes: tuple[tuple[str, str], ...] = ()
     captions: tuple[str, ...] = ()
+    sheet: str = ""
 
     @property
     def missing_numbers(self) -> list[float]:

@@ -15,7 +15,7 @@ from rung.helptext import documented
 from rung.runtime.progress import shown
 from rung.tables.costs import Costs, cost_matrix
 from rung.tables.directions import Monotone, directions_of
-from rung.tables.frames import summary_like, warn_if_out_of_step
+from rung.tables.frames import check_in_step, summary_like
 from rung.tables.labels import Order
 from rung.validation.folds import (
     Cases,
@@ -97,7 +97,7 @@ def compare(
     n_jobs = options.jobs(n_jobs)
     progress = options.progress(progress)
     ordered = not unordered
-    warn_if_out_of_step(X, time=time)
+    check_in_step(X, time=time)
     given_models = {} if options.is_auto(models) else CATALOGUE.resolve(models, ordered)
     asked = asked_of(given_models.values(), X)
     schema, labels, given = rows_to_score(

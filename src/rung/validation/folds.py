@@ -15,7 +15,7 @@ from rung.errors import RungError, warn
 from rung.estimators import options
 from rung.estimators.sizing import check_memory
 from rung.runtime import cluster, parallel
-from rung.tables.frames import warn_if_out_of_step
+from rung.tables.frames import check_in_step
 from rung.tables.labels import Labels, Order
 from rung.tables.periods import Periods, Timeline
 from rung.tables.personal import Asked
@@ -149,7 +149,7 @@ def rows_to_score(
     asked: Asked,
 ) -> tuple[Schema, Labels, GivenRows]:
     """`learn_rows`, with the warnings that bear on held-out scores."""
-    warn_if_out_of_step(X, y=y, sample_weight=weight, groups=groups)
+    check_in_step(X, y=y, sample_weight=weight, groups=groups)
     kind = options.weighting(weighting)
     schema, labels, given = learn_rows(X, y, weight, order, ordered, groups, kind, asked)
     for notice in given.doubts:

@@ -129,6 +129,8 @@ class ForestPosterior(BoostedPosterior):
 
     def check(self, n_levels: np.ndarray, n_classes: int) -> None:
         super().check(n_levels, n_classes)
+        for each in self.trees if self.at_rows else ():
+            check_range("a leaf's share", each.value, 0)
         check_range("a forest's least share", self.base, 1 / LARGE)
         check_array("the forest's blur", self.blur, (n_classes, n_classes), 0, 1)
         check_range("what a class keeps of its share", np.diag(self.blur), 1 / LARGE)
