@@ -36,3 +36,4 @@ def rung_command(tmp_path, monkeypatch, capsys):
 def pytest_collection_finish():
     """Otherwise each full collection of garbage searches all the libraries and all the tests."""
     gc.freeze()
+    gc.set_threshold(10_000)

@@ -30,7 +30,7 @@ pytestmark = SHORT_RUNS
         {"max_terms": 4, "standardize": False, "shared_terms": False, "coef_prior": "normal"},
     ],
 )
-def test_options_shape_the_terms(sampler, options):
+def test_options_shape_the_terms(sampler, options, without_sets):
     length = BRIEF if sampler == "holmes" else SHORT
     model = rung.MARSClassifier(**{"random_state": 0} | length | options, sampler=sampler).fit(X, Y)
     draws = fitted_of(model).posterior.stored

@@ -113,7 +113,7 @@ def test_a_declared_level_never_seen(name, position):
 
 
 @pytest.mark.parametrize("labels", [[3, 5, 7], [-1, 0, 1], ["a", "b", "c"]])
-def test_label_coding_changes_nothing(name, labels):
+def test_label_coding_changes_nothing(name, labels, without_sets):
     relabelled = make(name, labels).fit(X, np.array(labels)[RANKS])
     assert_array_equal(relabelled.predict_proba(X), make(name).fit(X, RANKS).predict_proba(X))
 
@@ -174,7 +174,7 @@ def test_new_tables_are_matched_by_name(model):
         model.predict(X.drop(columns="size"))
 
 
-def test_types_do_not_matter(name):
+def test_types_do_not_matter(name, without_sets):
     x = (np.nan_to_num(NUMBERS) * 8).round()
     expected = make(name).fit(x, RANKS).predict_proba(x)
     frame = pd.DataFrame(x, columns=["a", "b"])
@@ -212,7 +212,7 @@ def test_saving(model, tmp_path):
         rung.load(tmp_path / "cut.rung")
 
 
-def test_jobs_do_not_change_the_draws(name):
+def test_jobs_do_not_change_the_draws(name, without_sets):
     one, several = (make(name, n_jobs=jobs).fit(X, RANKS) for jobs in (1, 3))
     method = "sample_proba" if hasattr(one, "sample_proba") else "predict_proba"
     assert_array_equal(getattr(one, method)(X), getattr(several, method)(X))
@@ -230,7 +230,7 @@ def test_weights_are_counts(name):
 
 @pytest.mark.parametrize("column", ["noise", "region"])
 @expecting("Column '(noise|region)' gives the target")
-def test_missingness_that_carries_signal_is_learnt(name, column):
+def test_missingness_that_carries_signal_is_learnt(name, column, without_sets):
     if name == "regression":
         pytest.skip("It imputes, for the sake of its effects.")
     x = pd.DataFrame({"noise": X["size"], "region": X["region"]})
@@ -257,13 +257,13 @@ def test_a_short_run_warns_with_the_cure(name):
 def test_memory_does_not_grow_with_rows_times_draws(model, monkeypatch):
     monkeypatch.setattr(model, "n_jobs", 1)
     peaks = []
-    for n in (12_000, 24_000):
+    for n in (8_000, 16_000):
         many = X.sample(n, replace=True, random_state=0)
         tracemalloc.start()
         model.predict_table(many)
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-    assert (peaks[1] - peaks[0]) / 12_000 < 500
+    assert (peaks[1] - peaks[0]) / 8_000 < 500
 
 
 @pytest.mark.parametrize(

@@ -41,7 +41,8 @@ def test_no_marked_row_is_in_any_array_or_string(name, options, tmp_path, monkey
     assert rows_in(arrays, X[NUMBERS]) == hashes_in(arrays, fitted, X, Y) == 0
     assert values_in(arrays, X["patient_id"]) == 0
     # The ends and the median. Each of two MARS gates has the median of its own rows too.
-    assert values_in(arrays, X["income"]) <= (5 if name == "hme-mars" else 3)
+    has_mars_gates = name == "hme-mars" or (name, options) == ("stack", DEFAULTS)
+    assert values_in(arrays, X["income"]) <= 3 + 2 * has_mars_gates
     again = rung.load(tmp_path / "m.rung")
     pd.testing.assert_frame_equal(again.predict_table(X[6:30]), model.predict_table(X[6:30]))
     if fitted.posterior.has_draws:  # The draws for a row would give it away too.

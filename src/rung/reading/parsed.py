@@ -18,7 +18,7 @@ from rung.reading.raw import Parsed, Stored
 # Among lines of plain numbers, a mark that cannot be one of thousands.
 SURELY_DECIMAL = re.compile(r"[.,](?!\d{3}$)|^[-+]?(0\d*|\d{4,})?[.,]", re.MULTILINE)
 _PADDED = re.compile(rb"0(?<![-\w.:/]0)\d++(?![-\w.:/])")
-_FIRST_ROWS, _READ_SINGLY = 12, 4
+_FIRST_ROWS, _READ_SINGLY, _BLOCK = 12, 4, 2**16
 # Earlier versions are exact to the last digit only if they are asked.
 _IS_EXACT = tuple(map(int, pd.__version__.split(".")[:2])) >= (3, 1)
 _EXACT: dict[str, Any] = {} if _IS_EXACT else {"float_precision": "round_trip"}
@@ -51,7 +51,7 @@ class CaseLines:
         whole_kinds = "i" if b"." in self.lines else "if"
         whole = [place for place, kind in enumerate(kinds) if kind in whole_kinds]
         places = sorted({*proved, *(whole if whole and not self._has_padded() else ())})
-        numbers = frame.take(places, axis=1).to_numpy(float).T
+        numbers = (frame[places] if len(places) < len(kinds) else frame).to_numpy(float).T
         # NaN for a column of gaps. Longer whole numbers are names.
         largest = np.fmax(np.fmax.reduce(numbers, axis=1), -np.fmin.reduce(numbers, axis=1))
         for place, own, size in zip(places, numbers, largest.tolist(), strict=True):
@@ -61,11 +61,12 @@ class CaseLines:
 
     def _has_padded(self) -> bool:
         """The pattern is slow, so it searches only if some zero may start a number."""
-        codes = np.frombuffer(self.lines, np.uint8)
-        may_follow = (codes[:-2] < ord("-")) | (codes[:-2] == ord(self.separator))
-        is_next = (codes[1:-1] == ord("0")) & (codes[2:] >= ord("0"))
-        may_have = codes[0] == ord("0") or (may_follow & is_next).any()
-        return bool(may_have and _PADDED.search(self.lines))
+        for start in range(0, len(self.lines), _BLOCK):
+            part = np.frombuffer(self.lines[start : start + _BLOCK + 2], np.uint8)
+            follows = (part[:-2] < ord("-")) | (part[:-2] == ord(self.separator))
+            if (follows & (part[1:-1] == ord("0")) & (part[2:] >= ord("0"))).any():
+                return bool(_PADDED.search(self.lines))
+        return bool(_PADDED.match(self.lines))
 
     def _text_of(self, place: int) -> np.ndarray:
         """A target and a group are wanted alone. If more columns are, probably all will be."""
