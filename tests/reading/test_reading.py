@@ -124,11 +124,32 @@ def test_a_code_page_is_guessed_and_the_guess_is_named(path, encoding):
     assert not read(path, content, encoding=encoding).attrs["notes"]
 
 
-@pytest.mark.parametrize(
-    ("encoding", "n_plain"), [("utf-8", 0), ("utf-8", 80_000), ("cp1251", 0), ("cp1251", 203)]
-)
-def test_letters_are_read_though_they_begin_late(path, encoding, n_plain):
-    towns = ["x"] * n_plain + PLACES["cp1251"] * 3000
+def among_numbers(name, cells):
+    numbers = np.random.default_rng(0).normal(50, 20, (200, 8)).round(2).tolist()
+    header = ["age", "income", "debt", "height", "weight", "score", "rate", "total", name]
+    return as_csv([header, *([*row, cells[n % len(cells)]] for n, row in enumerate(numbers))])
+
+
+@pytest.mark.parametrize("encoding", PLACES)
+def test_numbers_do_not_sway_the_guess_of_a_code_page(path, encoding):
+    table = read(path, among_numbers("town", PLACES[encoding]).encode(encoding))
+    assert set(table["town"]) == set(PLACES[encoding])
+
+
+@pytest.mark.parametrize("name", ["Größe", "Temp °C", "price (£)", "durée"])
+def test_one_word_among_numbers_shows_the_western_code_page(path, name):
+    assert read(path, among_numbers(name, [3]).encode("cp1252")).columns[-1] == name
+
+
+@pytest.mark.parametrize("encoding", ["cp1250", "cp1251", "cp1252", "cp874"])
+def test_prices_in_pounds_are_numbers_whichever_code_page_is_guessed(path, encoding):
+    content = among_numbers("price", ["£5.10", "£12.00"]).encode("cp1252")
+    assert set(read(path, content, encoding=encoding)["price"]) == {5.1, 12}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1251"])
+def test_letters_are_read_though_they_begin_late(path, encoding):
+    towns = ["x"] * 80_000 + PLACES["cp1251"]
     content = as_csv([["town", "n"], *([town, 1] for town in towns)]).encode(encoding)
     assert list(read(path, content)["town"]) == towns
 
@@ -145,6 +166,12 @@ def test_a_lone_pound_sign(path, n_plain):
 def test_utf_8_is_never_taken_for_another_encoding(path, word):
     table = read(path, f"a,b\nw{word}w,1\n", text=["a"])
     assert table["a"][0] == unicodedata.normalize("NFC", f"w{word}w") and not table.attrs["notes"]
+
+
+@given(st.text(st.characters(categories=["L", "Sc"]), min_size=1, max_size=6))
+def test_utf_16_is_read_whatever_its_letters(path, word):
+    table = read(path, f"a,b\nw{word}w,1\n".encode("utf-16"), text=["a"])
+    assert table["a"][0] == unicodedata.normalize("NFC", f"w{word}w")
 
 
 def test_workbook_and_parquet(tmp_path):

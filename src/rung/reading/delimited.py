@@ -22,7 +22,8 @@ from rung.reading.rows import Block, Plain
 
 ROW_NAMES = "(row names)"
 MAX_LINE_CHARACTERS = 2**24
-_MOST_BYTES_DETECTED = 2**25
+_MEBIBYTES_DETECTED = 32
+_NUMBERS_TO_SPACES = bytes.maketrans(b"0123456789.,;-", b" " * 14)
 
 
 class Delimited:
@@ -138,17 +139,20 @@ class Delimited:
 
 
 def _encoding(path: Path, notes: Notes) -> str:
+    """From the distinct words. Among a table's numbers, chardet would take "Köln" for Chinese."""
     with path.open("rb") as file:
-        start = file.read(_MOST_BYTES_DETECTED)
-    found = chardet.detect(
-        start, encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=len(start) + 1
-    )["encoding"]
+        parts = (file.read(2**20) + file.readline(2**20) for _ in range(_MEBIBYTES_DETECTED))
+        words = chain.from_iterable(part.translate(_NUMBERS_TO_SPACES).split() for part in parts)
+        text = b" ".join(dict.fromkeys(words))
+    era = chardet.EncodingEra.MODERN_WEB
+    found = chardet.detect(text, encoding_era=era, max_bytes=len(text) + 1)["encoding"]
     name = "utf-8" if found in (None, "ascii") else codecs.lookup(found or "").name
     if not name.startswith("utf-8"):
-        words = re.findall(r"\w{0,20}[^\0-\x7f]\w{0,20}", start[: 2**18].decode(name, "ignore"))
-        some = f", which gives {listed(list(dict.fromkeys(words))[:3])}"
+        shown = re.findall(r"\w{0,20}[^\0-\x7f]\w{0,20}", text[: 2**18].decode(name, "ignore"))
+        some = notes.quoting(f", which gives {listed(list(dict.fromkeys(shown))[:3])}")
+        read_as = name + some * (bool(shown) and not name.startswith("utf"))
         notes.add(
-            f"The file is not UTF-8, so it was read as {name}{notes.quoting(some) * bool(words)}; "
+            f"The file is not UTF-8, so it was read as {read_as}; "
             f"{option('encoding')} sets another."
         )
     return name

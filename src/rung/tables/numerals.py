@@ -17,8 +17,8 @@ LETTERED_GAPS = frozenset(f".{letter}" for letter in f"{string.ascii_letters}_")
 # Among labels these may mean something; among numbers or dates they can only be gaps.
 FILLERS = DASHES | LETTERED_GAPS
 
-# Ł and ฃ are the pound sign, in a file with too few letters to tell its code page by.
-_CURRENCY = r"[A-Z]{0,2}[$€£Łฃ¥₹₩₽₺₪]|USD|EUR|GBP|CHF|JPY|CAD|AUD|SEK|NOK|DKK|PLN|INR|kr\.?|zł|Kč"
+# Ł, Ј and ฃ are the pound sign, in a file with too few letters to tell its code page by.
+_CURRENCY = r"[A-Z]{0,2}[$€£ŁЈฃ¥₹₩₽₺₪]|USD|EUR|GBP|CHF|JPY|CAD|AUD|SEK|NOK|DKK|PLN|INR|kr\.?|zł|Kč"
 _NUMBER = re.compile(
     rf"(?P<a>[-+(]?) ?(?P<before>{_CURRENCY})? ?(?P<b>[-+(]?)(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?\.?)"
     rf"(?P<power>[eE][-+]?\d+)? ?(?P<after>%|{_CURRENCY})?(?P<c>[-)]?)",
