@@ -11,11 +11,14 @@ SLOW := estimator_checks or test_user_cases or test_docs or test_checkpoints or 
 	or do_not_leak or cover_the_true_odds or an_ample_budget or do_not_inflate \
 	or with_gaps_is_adjusted_for or quotes_an_unshrunk or does_not_shrink_a_strong \
 	or no_marked_row or moves_off_the_rows or has_cases_or_folders or quotes_no_note \
-	or a_memory_of_rows or the_commands_take_weights or an_older_file_saved
+	or a_memory_of_rows or the_commands_take_weights or an_older_file_saved \
+	or (test_exact_posterior and holmes and not shared)
 
 # Tests run in two processes, whose idle threads would otherwise spin and slow each other.
 test oldest smoke: export OMP_WAIT_POLICY := passive
 test oldest smoke: export OPENBLAS_THREAD_TIMEOUT := 4
+# Containers often set this, and then each process that a test starts compiles all that it imports.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint oldest smoke lock
 
@@ -54,7 +57,7 @@ $(BIN)/pip:
 	@touch $@
 
 .venv/test-ready: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install -q -c constraints.txt -e '.[test]'
+	$(BIN)/pip install -q --no-compile -c constraints.txt -e '.[test]'
 	@touch $@
 
 .venv/benchmarks-ready: .venv/test-ready
