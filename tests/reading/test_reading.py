@@ -148,10 +148,18 @@ def test_prices_in_pounds_are_numbers_whichever_code_page_is_guessed(path, encod
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1251"])
-def test_letters_are_read_though_they_begin_late(path, encoding):
-    towns = ["x"] * 80_000 + PLACES["cp1251"]
+@pytest.mark.parametrize(("n_plain", "n_times"), [(0, 3000), (203, 3000), (80_000, 1)])
+def test_letters_are_read_though_they_begin_late(path, encoding, n_plain, n_times):
+    towns = ["x"] * n_plain + PLACES["cp1251"] * n_times
     content = as_csv([["town", "n"], *([town, 1] for town in towns)]).encode(encoding)
     assert list(read(path, content)["town"]) == towns
+
+
+@pytest.mark.parametrize("name", ["n", "no"])
+def test_no_letter_of_a_large_file_is_cut_in_two(path, name):
+    """One of the two names puts any given byte in the middle of a letter."""
+    table = read(path, f"town,{name}\r" + f"{'Москва' * 20},1\r" * 10_000)
+    assert set(table["town"]) == {"Москва" * 20}
 
 
 @pytest.mark.parametrize("n_plain", [3, 80_000])

@@ -22,7 +22,7 @@ from rung.reading.rows import Block, Plain
 
 ROW_NAMES = "(row names)"
 MAX_LINE_CHARACTERS = 2**24
-_MEBIBYTES_DETECTED = 32
+_MOST_BYTES_DETECTED = 2**25
 _NUMBERS_TO_SPACES = bytes.maketrans(b"0123456789.,;-", b" " * 14)
 
 
@@ -141,20 +141,19 @@ class Delimited:
 def _encoding(path: Path, notes: Notes) -> str:
     """From the distinct words. Among a table's numbers, chardet would take "Köln" for Chinese."""
     with path.open("rb") as file:
-        parts = (file.read(2**20) + file.readline(2**20) for _ in range(_MEBIBYTES_DETECTED))
-        words = chain.from_iterable(part.translate(_NUMBERS_TO_SPACES).split() for part in parts)
-        text = b" ".join(dict.fromkeys(words))
+        start = file.read(_MOST_BYTES_DETECTED).translate(_NUMBERS_TO_SPACES)
+    # In parts that end with a whole word, since a list of all the words would be large.
+    parts = re.finditer(rb"(?s).{1,1000000}\S*", start)
+    text = b" ".join(dict.fromkeys(chain.from_iterable(part[0].split() for part in parts)))
     era = chardet.EncodingEra.MODERN_WEB
     found = chardet.detect(text, encoding_era=era, max_bytes=len(text) + 1)["encoding"]
     name = "utf-8" if found in (None, "ascii") else codecs.lookup(found or "").name
     if not name.startswith("utf-8"):
-        shown = re.findall(r"\w{0,20}[^\0-\x7f]\w{0,20}", text[: 2**18].decode(name, "ignore"))
-        some = notes.quoting(f", which gives {listed(list(dict.fromkeys(shown))[:3])}")
-        read_as = name + some * (bool(shown) and not name.startswith("utf"))
-        notes.add(
-            f"The file is not UTF-8, so it was read as {read_as}; "
-            f"{option('encoding')} sets another."
-        )
+        note = f"The file is not UTF-8, so it was read as {name}"
+        words = re.findall(r"\w{0,20}[^\0-\x7f]\w{0,20}", text[: 2**18].decode(name, "ignore"))
+        if words and not name.startswith("utf"):
+            note += notes.quoting(f", which gives {listed(list(dict.fromkeys(words))[:3])}")
+        notes.add(f"{note}; {option('encoding')} sets another.")
     return name
 
 
