@@ -11,13 +11,13 @@ from sklearn.preprocessing import TargetEncoder
 import rung
 from benchmarks import effects
 from benchmarks.worlds import SLOPES, Study, World
+from rung.analysis.cross_validation import Cases
 from rung.estimators.base import Classifier
 from rung.estimators.pipelines import Subject
 from rung.report.calibration import calibration
 from rung.report.evidence import Evidence, held_out
 from rung.report.quality import quality
 from rung.tables.labels import Labels
-from rung.validation.folds import Cases
 
 Figures = dict[str, float]
 

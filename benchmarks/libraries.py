@@ -13,9 +13,9 @@ from scipy.signal import lfilter
 from scipy.special import expit, logsumexp
 
 from benchmarks.runner import Job, Result
-from rung.cli.writing import to_csv
-from rung.core.loo import by_importance
-from rung.core.mixing import rhat_and_ess
+from rung.inference.importance import by_importance
+from rung.inference.mixing import rhat_and_ess
+from rung.io.writing import to_csv
 
 N_ROUNDS = 5
 # Our routine and the library's, and what turns the result of either into numbers to compare.

@@ -10,8 +10,8 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit, logit, ndtr
 
-from rung.models.regression import priors
-from rung.models.regression.problem import Rows
+from rung.models.regression import problem
+from rung.models.regression.problem import RegressionRows
 
 _CDF = {"logit": expit, "probit": ndtr, "cloglog": lambda z: -np.expm1(-np.exp(np.minimum(z, 50)))}
 _VARIANCE = {"logit": np.pi**2 / 3, "probit": 1.0, "cloglog": np.pi**2 / 6}
@@ -22,13 +22,15 @@ class PlainSampler:
     for each block its SDs and then its correlations. `normals` are (chain, group, component).
     """
 
-    def __init__(self, rows: Rows, link: str, rng: np.random.Generator, n_chains: int) -> None:
+    def __init__(
+        self, rows: RegressionRows, link: str, rng: np.random.Generator, n_chains: int
+    ) -> None:
         self.rows, self.cdf, self.rng, self.n_cuts = rows, _CDF[link], rng, int(rows.y.max())
         below = [np.average(rows.y <= r, weights=rows.weight) for r in range(self.n_cuts)]
         middle = brentq(lambda z: self.cdf(z) - min(below, key=lambda p: abs(p - 0.5)), -40, 40)
         self.to_log_odds = (logit(self.cdf(middle + 1e-5)) - logit(self.cdf(middle))) / 1e-5
         self.numeric = rows.effects * [
-            len(set(each)) > priors.FEW_VALUES for each in rows.effects.T
+            len(set(each)) > problem.FEW_VALUES for each in rows.effects.T
         ]
         self.noise_variance = _VARIANCE[link]
         widths = [block.loadings.shape[1] for block in rows.blocks]
@@ -88,15 +90,15 @@ class PlainSampler:
         """Each (chain, row)'s log likelihood, and each chain's log prior of `shared`."""
         rows, n_chains = self.rows, len(shared)
         cuts, effects, nominal, scale, *spreads = np.split(shared, self.ends, axis=1)
-        normal_priors = [(scale, priors.SCALE_SD)]
-        normal_priors += [(effects, priors.EFFECT_SD), (nominal, priors.EFFECT_SD)]
+        normal_priors = [(scale, problem.SCALE_SD)]
+        normal_priors += [(effects, problem.EFFECT_SD), (nominal, problem.EFFECT_SD)]
         prior = -sum(np.sum((values / sd) ** 2, axis=1) for values, sd in normal_priors) / 2
         added = np.average((effects @ self.numeric.T) ** 2, axis=1, weights=rows.weight)
         added += sum(np.sum(sd**2, axis=1) for sd in spreads[::2])
         unit = self.to_log_odds / np.sqrt(1 + added[:, None] / self.noise_variance)
         below = expit(cuts * unit)
         shares = np.maximum(np.diff(below, prepend=0, append=1), 1e-300)
-        prior += (priors.PRIOR_CASES / (self.n_cuts + 1) - 1) * np.log(shares).sum(axis=1)
+        prior += (problem.PRIOR_CASES / (self.n_cuts + 1) - 1) * np.log(shares).sum(axis=1)
         prior += np.log(np.maximum(unit * below * (1 - below), 1e-300)).sum(axis=1)
         score, valid = effects @ rows.effects.T, (np.diff(cuts) > 0).all(axis=1)
         for block, sd, pairs, z in zip(
@@ -107,8 +109,8 @@ class PlainSampler:
                 matrix[:, a, b] = matrix[:, b, a] = values
             valid &= (sd > 0).all(axis=1) & (np.linalg.eigvalsh(matrix)[:, 0] > 1e-12)
             matrix[~valid] = np.eye(sd.shape[1])
-            prior += (priors.LKJ_SHAPE - 1) * np.log(np.linalg.det(matrix))
-            prior -= sd.sum(axis=1) / priors.GROUP_SD_MEAN
+            prior += (problem.LKJ_SHAPE - 1) * np.log(np.linalg.det(matrix))
+            prior -= sd.sum(axis=1) / problem.GROUP_SD_MEAN
             own = z @ np.linalg.cholesky(matrix).transpose(0, 2, 1) * sd[:, None]
             score += np.sum(own[:, block.group] * block.loadings, axis=2)
         ends = cuts[:, :, None] + nominal.reshape(n_chains, self.n_cuts, -1) @ rows.nominal.T

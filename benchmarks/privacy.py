@@ -11,7 +11,7 @@ from benchmarks import contestants, datasets
 from benchmarks.runner import Job, Result
 from benchmarks.setup import Setup, show
 from rung.core.data import Data
-from rung.tables.overlap import Fingerprint, Marks, Overlap
+from rung.tables.overlap import Fingerprint, Overlap, RowHashes
 
 STACKS = ("stack", "unordered-stack")
 KERNELS = ("gp-laplace", "svm", "hme-gp", "hme-rbf", "paquet-rbf")
@@ -70,7 +70,7 @@ def recognition(data: Path, job: Job) -> Result:
     for _ in range(N_TRIALS):
         n = 2000 + n_new
         rows = Data(rng.random((n, 2)), np.zeros(n, int), np.ones(n), np.zeros(2, int), 2)
-        overlap = Overlap(Fingerprint.of(Marks.of(rows.take(slice(2000)))), None, 0, 2000)
+        overlap = Overlap(Fingerprint.of(RowHashes.of(rows.take(slice(2000)))), None, 0, 2000)
         overlap.add(rows.take(slice(2000 - n_old, None)))
         found.append(overlap.recognition())
     holds, unnoticed = np.array(found).T

@@ -14,8 +14,8 @@ import pandas as pd
 
 import rung
 from benchmarks.runner import Job, Result
-from rung.reading.options import ReadOptions
-from rung.reading.reader import Reader
+from rung.io.conventions import ReadOptions
+from rung.io.reader import Reader
 from rung.tables.frames import as_table
 from rung.tables.schema import Schema, learn_schema
 

@@ -14,7 +14,7 @@ from rung.estimators.base import fitted_of
 from rung.estimators.summaries import regression_of
 from rung.models.regression.fit import rows_of
 from rung.models.regression.posterior import RegressionPosterior
-from rung.models.regression.problem import Rows
+from rung.models.regression.problem import RegressionRows
 
 EFFECT = float(np.log(2))
 
@@ -129,7 +129,7 @@ def both_samplers(
     fitted = fitted_of(model.fit(x, y))
     posterior = regression_of(fitted)
     data = fitted.schema.data(fitted.encode(x), y, np.ones(len(y)), y.max() + 1).merged()
-    rows: Rows = rows_of(data, posterior.terms)
+    rows: RegressionRows = rows_of(data, posterior.terms)
     plain = PlainSampler(rows, model.link, np.random.default_rng(1), n_chains=50)
     return in_plain_terms(posterior), plain.run(n_sweeps // 4, n_sweeps)
 

@@ -13,6 +13,7 @@ import rung
 from benchmarks.runner import KEY, Job, Result
 from benchmarks.setup import Setup, show
 from benchmarks.worlds import SLOPES, World
+from rung.analysis.cross_validation import Cases
 from rung.estimators.base import Classifier
 from rung.estimators.pipelines import Subject
 from rung.report.calibration import calibration
@@ -20,7 +21,6 @@ from rung.report.evidence import held_out
 from rung.report.periods import spells
 from rung.report.quality import quality
 from rung.tables.labels import Labels
-from rung.validation.folds import Cases
 
 N_TRIALS, N_QUICK_TRIALS = 200, 10
 Figures = dict[str, float]

@@ -5,11 +5,11 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import rung
-from rung.core.loo import by_importance
+from rung.analysis.cross_validation import make_folds
+from rung.inference.importance import by_importance
 from rung.models.stack.mixture import mixing_weights
-from rung.models.tree.laplace_gates import RadialGate
+from rung.models.tree.gates import RadialGate
 from rung.tables.training import learn_rows
-from rung.validation.folds import make_folds
 from tests.support import ESTIMATORS, ORDER, SHORT_RUNS, expecting, graded_table, make
 
 X, Y = graded_table(90)

@@ -1,5 +1,7 @@
 from . import metrics as metrics
 from . import plots as plots
+from .analysis.compare import compare as compare
+from .analysis.leave_one_out import leave_one_out as leave_one_out
 from .errors import ConvergenceWarning as ConvergenceWarning
 from .errors import RungError as RungError
 from .errors import RungWarning as RungWarning
@@ -26,9 +28,7 @@ from .explain.proportional import proportional_odds as proportional_odds
 from .explain.reasons import reasons as reasons
 from .explain.structure import gate_tree as gate_tree
 from .explain.structure import mars_terms as mars_terms
+from .io.read_table import read_table as read_table
 from .report.page import write_report as write_report
-from .table_files import read_table as read_table
 from .tables.labels import to_ranks as to_ranks
-from .validation.compare import compare as compare
-from .validation.loo import leave_one_out as leave_one_out
 from .version import __version__ as __version__

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from rung.core import summaries
 from rung.core.diagnostics import Diagnostics
-from rung.core.posterior import Posterior
+from rung.core.posterior import Posterior, intervals, mean_proba, posterior_draws
 from rung.core.reference import Reference
 from rung.core.scoring import median
 from rung.core.sets import label_sets
@@ -17,7 +16,7 @@ from rung.tables.frames import as_table
 from rung.tables.labels import Labels
 from rung.tables.origin import Origin
 from rung.tables.schema import Schema
-from rung.tables.text import as_text
+from rung.tables.spellings import as_text
 
 
 @dataclass(frozen=True)
@@ -56,11 +55,11 @@ class Fitted:
 
     def proba(self, x: np.ndarray) -> np.ndarray:
         """(row, level)."""
-        return summaries.mean_proba(self.posterior, x, self.n_jobs)
+        return mean_proba(self.posterior, x, self.n_jobs)
 
     def draws(self, x: np.ndarray) -> np.ndarray:
         """(chain, draw, row, level)."""
-        return summaries.posterior_draws(self.posterior, x, len(self.labels.values))
+        return posterior_draws(self.posterior, x, len(self.labels.values))
 
     def by_class(self, p: np.ndarray) -> np.ndarray:
         """From a last axis of levels to one of the labels seen, sorted."""
@@ -81,7 +80,7 @@ class Fitted:
         """The columns of `predict_table`, for rows `x` whose `proba` is `p`."""
         parts = {"p": p}
         if self.posterior.has_draws:
-            bounds = summaries.intervals(self.posterior, x, p, interval, self.n_jobs)
+            bounds = intervals(self.posterior, x, p, interval, self.n_jobs)
             parts["low"], parts["high"] = bounds
         levels = self.labels.levels
         columns = {"prediction": levels[self.decide(p)]}
@@ -124,7 +123,8 @@ class Fitted:
 
     def sets(self, p: np.ndarray, threshold: float) -> np.ndarray:
         """(row, level). A level that was never seen is in none."""
-        seen, inside = np.sort(self.labels.class_codes), np.zeros(p.shape, dtype=bool)
+        seen = np.sort(self.labels.class_codes)
+        inside = np.zeros(p.shape, dtype=bool)
         own = p[:, seen] / p[:, seen].sum(axis=1, keepdims=True)
         inside[:, seen] = label_sets(own, threshold, self.labels.ordered)
         return inside

@@ -14,8 +14,7 @@ import pandas as pd
 import pytest
 from pyarrow.parquet import read_table
 
-from rung.cli import writing
-from rung.reading import reader
+from rung.io import reader, writing
 from rung.runtime.files import atomic_write
 
 FIT = "fit grades.csv --target grade --order low,mid,high --model linear --out m.rung"

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 import rung
-from rung.reading import reader as reading
+from rung.io import reader as reading
 from rung.tables.schema import Schema
 from tests.support import ESTIMATORS, ORDER, SHORT_RUNS, evidence, expecting, graded_table, make
 

@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rung.core.cumulative import cumulative_sums, interval
-from rung.core.folds import unit_folds
 from rung.core.links import LINKS
+from rung.validation.folds import unit_folds
 
 
 @pytest.mark.parametrize("link", LINKS.values(), ids=LINKS)

@@ -3,7 +3,7 @@ import pytest
 from arviz_stats.base import array_stats
 from scipy.signal import lfilter
 
-from rung.core.mixing import rhat_and_ess
+from rung.inference.mixing import rhat_and_ess
 
 
 @pytest.mark.parametrize("ties", [False, True])

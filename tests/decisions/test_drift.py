@@ -9,8 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rung
-from rung.core.bins import MISSING, MOST_EDGES, Bins
-from rung.core.homogeneity import TwoSamples
+from rung.core.stability import MISSING, MOST_EDGES, Bins, TwoSamples
 from rung.models.committees.boosted import BoostedModel
 from rung.models.stack.members import Member
 from tests.support import ORDER, expecting, graded_table, make

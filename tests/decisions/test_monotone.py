@@ -9,10 +9,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import rung
-from rung.core.contradictions import contradictions
 from rung.core.data import Data
 from rung.estimators.base import fitted_of
 from rung.estimators.pipelines import Subject
+from rung.tables.monotone import contradictions
 from tests.support import ORDER, SHORT, SHORT_RUNS, assert_same_means, expecting, graded_table
 
 BANDS = ["S", "M", "L", "XL"]

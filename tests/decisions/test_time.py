@@ -8,11 +8,10 @@ from hypothesis import strategies as st
 
 import rung
 from benchmarks import verdicts
+from rung.analysis.cross_validation import forward_folds
 from rung.core.data import Data
-from rung.tables.periods import Timeline
-from rung.tables.times import time_order
+from rung.tables.periods import Timeline, time_order
 from rung.tables.training import GivenRows
-from rung.validation.folds import forward_folds
 from tests.support import ORDER, SHORT, expecting, graded_table, make
 
 

@@ -7,9 +7,8 @@ from scipy.special import ndtr
 
 import rung
 from rung.estimators.base import fitted_of
-from rung.models.gp.hyper import Search
-from rung.models.gp.inference import laplace, propagate
-from rung.models.gp.solvers import Exact, LowRank, kernel
+from rung.models.gp.inference import Exact, LowRank, kernel, laplace, propagate
+from rung.models.gp.model import Search
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(40, 3))

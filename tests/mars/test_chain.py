@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from rung.models.mars.samplers.base import Sampler
-from rung.models.mars.samplers.choice import SAMPLERS
+from rung.models.mars.chain import SAMPLERS
+from rung.models.mars.sampler import Sampler
 from tests.mars.test_kernels import running_chain
 from tests.mars.test_proofs import CASES, NO_STOP
 

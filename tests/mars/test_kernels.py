@@ -10,13 +10,11 @@ from scipy import special, stats
 import rung
 from rung.core import vector_math
 from rung.core.data import merged
-from rung.models.mars import laws, likelihood
-from rung.models.mars.chain import Chain
-from rung.models.mars.draws import pool
-from rung.models.mars.guide import RIDGE
-from rung.models.mars.posterior import MarsPosterior
+from rung.models.mars import likelihood
+from rung.models.mars.chain import SAMPLERS, Chain
+from rung.models.mars.curvature import RIDGE
+from rung.models.mars.posterior import MarsPosterior, pool
 from rung.models.mars.problem import build_problem
-from rung.models.mars.samplers.choice import SAMPLERS
 from rung.runtime.compiled import USES_INTERNALS
 from tests.mars import reference
 from tests.mars.test_proofs import CASES, NO_STOP, every_case, every_pair, mixed_inputs
@@ -38,7 +36,7 @@ def test_vector_functions_are_accurate_to_single_precision():
 @pytest.mark.parametrize("mean", [0.5, 1e12])
 def test_inverse_gaussian_draws(mean):
     rng = np.random.default_rng(0)
-    draws = [laws.inverse_gaussian(rng, mean, 2.0) for _ in range(4000)]
+    draws = [likelihood.inverse_gaussian(rng, mean, 2.0) for _ in range(4000)]
     law = stats.invgauss(mean / 2, scale=2) if mean < 1 else stats.levy(scale=2)
     assert stats.kstest(draws, law.cdf).pvalue > 1e-3
 

@@ -15,11 +15,9 @@ import pytest
 import rung
 from rung.core.data import Data, merged
 from rung.core.links import LOGIT, PROBIT
-from rung.models.mars.chain import Chain
-from rung.models.mars.draws import pool
-from rung.models.mars.posterior import MarsPosterior
+from rung.models.mars.chain import SAMPLERS, Chain
+from rung.models.mars.posterior import MarsPosterior, pool
 from rung.models.mars.problem import MarsSettings, build_problem
-from rung.models.mars.samplers.choice import SAMPLERS
 from rung.models.mars.state import NORMAL
 from tests.mars import reference
 from tests.support import assert_same_means, mean_and_error

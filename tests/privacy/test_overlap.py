@@ -5,14 +5,14 @@ import pandas as pd
 import pytest
 
 import rung
-from rung.tables.overlap import Fingerprint, Marks, Overlap
+from rung.tables.overlap import Fingerprint, Overlap, RowHashes
 from tests.support import ORDER, evidence, graded_table, make
 
 N_TRIALS = 300
 
 
 def marks(values):
-    return Marks(np.sort(values).astype(np.uint32), np.ones(len(values)))
+    return RowHashes(np.sort(values).astype(np.uint32), np.ones(len(values)))
 
 
 def recognitions(n_trained, n_old, n_new):

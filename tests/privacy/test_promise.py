@@ -19,7 +19,7 @@ from rung.models.committees.trees import LEAF
 from rung.report.page import _settings
 from rung.runtime import checkpoints
 from rung.runtime.files import atomic_write
-from rung.tables.command import without_places
+from rung.tables.origin import without_places
 from tests.privacy.marked import NUMBERS, hashes_in, people, rows_in, stored, values_in
 from tests.support import ESTIMATORS, ORDER, SHORT_RUNS, expecting, make
 

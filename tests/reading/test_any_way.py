@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import rung
-from rung.reading import reader
+from rung.io import reader
 from tests.reading.ways import GRADES, Way, loans
 
 N_TRIALS = int(os.environ.get("RUNG_TRIALS", 40))

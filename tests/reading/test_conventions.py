@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rung
-from rung.reading import delimited, parsed, reader
-from rung.reading.options import ReadOptions
+from rung.io import delimited, raw, reader
+from rung.io.conventions import ReadOptions
 from rung.tables import no_answers
 from tests.support import expecting
 
@@ -268,6 +268,6 @@ def test_the_quick_way_reads_as_the_careful_one(tmp_path_factory, cells, separat
 
     quick = outcome()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(parsed.CaseLines, "_numbers", lambda *_: ())
+        patch.setattr(raw.CaseLines, "_numbers", lambda *_: ())
         patch.setattr(delimited.Delimited, "_if_plain", lambda *_: None)
         assert quick == outcome()

@@ -20,8 +20,8 @@ from odf.table import CoveredTableCell, Table, TableCell, TableRow
 from odf.text import P
 
 import rung
-from rung.reading import packing, reader
-from rung.reading.sheet_details import shown
+from rung.io import packing, reader
+from rung.io.workbooks import shown
 
 CSV = b"a,b\n1,x\n2,y\n"
 SCALE = {1: "poor", 2: "fair", 3: "good", 8: "Don't know", 9: "Refused"}

@@ -16,8 +16,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rung
-from rung.reading import reader as reading
-from rung.reading import workbooks
+from rung.io import reader as reading
+from rung.io import workbooks
 from rung.tables import numerals
 from tests.support import expecting
 

@@ -13,10 +13,10 @@ import rung
 from benchmarks import effects, trials
 from rung.estimators.base import fitted_of
 from rung.estimators.summaries import regression_of
-from rung.models.regression import imputation, priors
+from rung.models.regression import imputation, problem
 from rung.models.regression.design import Variable
+from rung.models.regression.imputation import Walker, move
 from rung.models.regression.input_model import MOST_BANDS, Cases, InputModel, support_of
-from rung.models.regression.input_sampler import Walker, move
 from tests.support import assert_same_means, expecting
 
 pytestmark = expecting("Some cases lack a value", "The rows do not settle", "The spread between")
@@ -52,9 +52,9 @@ def exact_and_sampled(of_groups):
     nodes, masses = hermegauss(21)
     p = expit(effect * standard[:, None] + sd * nodes - cut)
     unit = (1 + 3 * sd**2 / np.pi**2) ** -0.5
-    mass = unit * stats.logistic.pdf(unit * cut) ** (priors.PRIOR_CASES / 2)
-    mass = mass * np.exp(-sd / priors.GROUP_SD_MEAN)
-    mass, lacking = (mass * stats.norm.pdf(effect, 0, priors.EFFECT_SD)).ravel(), []
+    mass = unit * stats.logistic.pdf(unit * cut) ** (problem.PRIOR_CASES / 2)
+    mass = mass * np.exp(-sd / problem.GROUP_SD_MEAN)
+    mass, lacking = (mass * stats.norm.pdf(effect, 0, problem.EFFECT_SD)).ravel(), []
     for _, rows in x.groupby("unit"):
         n_high, value = y[rows.index].sum(), rows["x"].iloc[0]
         by_value = (p**n_high * (1 - p) ** (len(rows) - n_high)) @ masses
@@ -102,7 +102,7 @@ def test_an_input_model_is_drawn_from_its_posterior():
         drawn.append([walker.point[1] - walker.point[0], walker.point[2]])
     grid = np.stack(np.meshgrid(*[np.linspace(-8, 8, 161)] * 2), axis=-1).reshape(-1, 2)
     p = expit((2 * place - 1) * (grid[:, :1] + 2 * grid[:, 1:] * z))
-    mass = np.prod(p**cases.weight, axis=1) * stats.norm.pdf(grid[:, 1], 0, priors.INPUT_SLOPE_SD)
+    mass = np.prod(p**cases.weight, axis=1) * stats.norm.pdf(grid[:, 1], 0, problem.INPUT_SLOPE_SD)
     assert_same_means(moments(np.array(drawn)), np.average(moments(grid), axis=0, weights=mass))
 
 

@@ -9,10 +9,11 @@ from scipy.special import expit, logit
 import rung
 from benchmarks import trials
 from rung.core.links import LINKS, LOGIT
-from rung.models.regression import density, fit, priors, sampler
-from rung.models.regression.new_groups import averaged_cdf
-from rung.models.regression.problem import Block, Rows, problem_of, work_for
-from rung.runtime.chains import RunSettings
+from rung.inference.chains import RunSettings
+from rung.models.regression import density, fit, sampler
+from rung.models.regression import problem as priors
+from rung.models.regression.posterior import averaged_cdf
+from rung.models.regression.problem import Block, RegressionRows, problem_of, work_for
 from tests.support import MOST_STANDARD_ERRORS, assert_same_means, expecting, mean_and_error
 
 pytestmark = expecting("The spread between groups", "The rows do not settle")
@@ -26,7 +27,9 @@ def rich_rows(weight):
     slopes = np.column_stack([ones, rng.normal(size=(48, 2))])
     blocks = [(group // 24, ones), (group % 3, ones), (group // 12, slopes), (group // 6, ones)]
     designs = [rng.normal(size=(48, n)) for n in (2, 1, 1)]
-    return Rows(y, weight * rng.uniform(1, 2, 48), *designs, [Block(*each) for each in blocks])
+    return RegressionRows(
+        y, weight * rng.uniform(1, 2, 48), *designs, [Block(*each) for each in blocks]
+    )
 
 
 def draws_of(rows, rng, **settings):
@@ -92,7 +95,7 @@ def test_without_the_likelihood_it_returns_the_prior():
 def tiny_rows(y):
     x = np.array([-1.0, 1, 0, 1, -1, 0, 1, -1, 0.5])[:, None]
     none, block = np.empty((9, 0)), Block(np.arange(9) // 3, np.ones((9, 1)))
-    return Rows(y, np.ones(9), x, none, none, [block]).take(np.argsort(y, kind="stable"))
+    return RegressionRows(y, np.ones(9), x, none, none, [block]).take(np.argsort(y, kind="stable"))
 
 
 SHARE = stats.beta(priors.PRIOR_CASES / 2, priors.PRIOR_CASES / 2)

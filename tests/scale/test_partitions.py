@@ -13,7 +13,7 @@ from rung.core.data import Data
 from rung.core.features import Summary, features_of, learn_features, learn_limits, summarise
 from rung.estimators.base import fitted_of
 from rung.runtime.lockstep import in_lockstep
-from rung.tables import overlap, scan
+from rung.tables import overlap, partitions
 from tests.support import ESTIMATORS, ORDER, SHORT_RUNS, evidence, expecting, graded_table, make
 
 X, Y = graded_table(600)
@@ -57,7 +57,7 @@ def test_a_fit_matches_one_in_memory(model, lazy, tmp_path):
 
 
 def test_the_sums_are_of_every_row_and_not_of_the_sample(lazy, monkeypatch):
-    monkeypatch.setattr(scan, "MOST_ROWS", 20)
+    monkeypatch.setattr(partitions, "MOST_ROWS", 20)
     for model in (rung.OrdinalHME(order=ORDER), rung.OrdinalLinear(order=ORDER)):
         expected = fitted(model, FRAME).predict_proba(X)
         np.testing.assert_allclose(

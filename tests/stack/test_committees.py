@@ -6,9 +6,9 @@ from numpy.testing import assert_allclose
 from sklearn.tree import ExtraTreeRegressor
 
 from rung.core.data import Data
-from rung.models.committees import booster, forest, kernel
+from rung.models.committees import boosted, forest, kernel
 from rung.models.committees.boosted import BoostedModel
-from rung.models.committees.folds import Folds
+from rung.models.committees.committee import Folds
 from rung.models.committees.trees import Trees
 
 MODELS = {
@@ -45,12 +45,12 @@ def test_stored_trees_predict_as_scikit_learns():
     nodes = tree.tree_
     ours = Trees.one(nodes.feature, nodes.threshold, nodes.children_right, nodes.value[:, :, 0])
     assert_allclose(Trees.joined([ours, ours]).sums(x, 3), 2 * tree.predict(x))
-    assert booster.can_be_read()
+    assert boosted.can_be_read()
     for labels, n_classes in ((y, 3), (y // 2, 2)):
         data, rounds = table(x, labels, n_classes), []
-        bins = booster.Bins.of(data.x)
+        bins = boosted.InputBins.of(data.x)
         keep = lambda *each, rounds=rounds: rounds.append(each)  # noqa: E731
-        theirs = booster.grow(bins, data, data.weight, keep, {"max_iter": 8})
+        theirs = boosted.grow(bins, data, data.weight, keep, {"max_iter": 8})
         logits = rounds[0][0] + Trees.joined([t for _, t in rounds]).sums(data.x, n_classes)
         expected = theirs.decision_function(bins.codes)
         assert_allclose(logits if n_classes > 2 else logits[:, 1], expected, atol=1e-5)

@@ -3,10 +3,10 @@ import pytest
 from scipy.optimize import LinearConstraint, minimize
 
 import rung
-from rung.core.centres import squared_distances
-from rung.models.svm import machine
-from rung.models.svm.machine import Machine
-from rung.models.svm.settings import METHODS
+from rung.core.points import squared_distances
+from rung.models.svm import fit
+from rung.models.svm.fit import Machine
+from rung.models.svm.posterior import METHODS
 from tests.support import expecting
 
 GAMMA = 0.4
@@ -74,7 +74,7 @@ def test_the_order_constraint_binds_in_those_problems():
 
 def test_a_cache_of_two_rows_gives_the_same_answer(monkeypatch):
     roomy = Machine(*problem(0), "implicit", GAMMA)
-    monkeypatch.setattr(machine, "CACHE_BYTES", 1)
+    monkeypatch.setattr(fit, "CACHE_BYTES", 1)
     tight = Machine(*problem(0), "implicit", GAMMA)
     assert roomy.solve(5.0) and tight.solve(5.0) and len(tight.cache.rows) == 2
     np.testing.assert_array_equal(tight.coef, roomy.coef)

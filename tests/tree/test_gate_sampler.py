@@ -5,9 +5,9 @@ import pytest
 from scipy.special import expit, log_expit
 
 import rung
-from rung.core.laplace import PrecisionPrior, fit_laplace
-from rung.models.tree.gate_sampler import GateSampler, logistic
-from rung.models.tree.logistic import logistic_sums
+from rung.inference.laplace import PrecisionPrior, fit_laplace
+from rung.models.tree.gates import logistic_sums
+from rung.models.tree.rich_gates import GateSampler, logistic
 from tests.support import assert_same_means, expecting, graded_table, mean_and_error
 
 PRIOR = PrecisionPrior(shape=3.0, rate=2.0, constant=0.25)

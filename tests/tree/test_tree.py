@@ -5,10 +5,10 @@ import pytest
 from scipy.special import expit, log_expit, logsumexp
 
 import rung
-from rung.core.laplace import PUBLISHED_PRIOR, fit_laplace, weak_prior
+from rung.inference.laplace import PUBLISHED_PRIOR, fit_laplace, weak_prior
 from rung.models.tree import shapes
-from rung.models.tree.gate_posteriors import GaussianWeights
-from rung.models.tree.logistic import logistic_sums
+from rung.models.tree.gates import logistic_sums
+from rung.models.tree.posterior import GaussianWeights
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(120, 2))

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import log_loss
 
 import rung
-from rung.core.extremes import usual_range
+from rung.core.features import usual_range
 from tests.support import ESTIMATORS, ORDER, SHORT_RUNS, graded_table, make
 
 X, Y = graded_table()

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import rung
-from rung.models.gp import hyper
+from rung.models.gp import model as hyper
 from rung.models.mars.model import MarsModel
 from tests.support import ORDER, graded_table, make
 

@@ -14,6 +14,7 @@ from scipy.special import expit
 import rung
 from benchmarks import verdicts
 from benchmarks.worlds import World
+from rung.analysis.cross_validation import Cases
 from rung.core import diagnostics
 from rung.estimators.base import fitted_of
 from rung.explain.importance import importance_table
@@ -24,7 +25,6 @@ from rung.report.evidence import Evidence
 from rung.report.quality import quality
 from rung.report.verdict import _convergence
 from rung.tables.labels import Labels
-from rung.validation.folds import Cases
 from tests.support import ORDER, SHORT_RUNS, evidence, expecting, graded_table, make
 
 pytestmark = SHORT_RUNS

@@ -10,8 +10,8 @@ from sklearn import config_context
 from sklearn.model_selection import GroupKFold, cross_val_score
 
 import rung
-from rung.core.folds import deal_folds
 from rung.tables.training import learn_rows
+from rung.validation.folds import deal_folds
 from tests.support import ESTIMATORS, ORDER, SHORT_RUNS, evidence, graded_table, make
 
 X, Y = graded_table()

@@ -13,7 +13,7 @@ from typer import Option
 from rung.cli import flags
 from rung.cli.flags import text_flag
 from rung.cli.lists import as_list, as_lists
-from rung.reading.options import ReadOptions
+from rung.io.conventions import ReadOptions
 from rung.version import __version__
 
 if TYPE_CHECKING:

@@ -8,21 +8,21 @@ from pathlib import Path
 from typing import Any, get_args
 
 from rung.cli.lists import as_list
-from rung.cli.writing import BINARY, check_table_name
 from rung.errors import RungError, listed, no_such
-from rung.reading.names import Names
-from rung.reading.options import ReadOptions
-from rung.reading.packing import STANDARD_INPUT, name_of
-from rung.reading.reader import Reader
+from rung.io.conventions import ReadOptions
+from rung.io.packing import STANDARD_INPUT, name_of
+from rung.io.reader import Names, Reader
+from rung.io.writing import BINARY, check_table_name
 from rung.runtime.files import check_writable, is_stream
-from rung.tables.text import as_text, clean
+from rung.tables.spellings import as_text, clean
 from rung.tables.weights import Weighting
 
 _SIGNS = {"+": 1, "+1": 1, "1": 1, "-": -1, "-1": -1, "\N{MINUS SIGN}": -1}
 
 
 def model_options(settings: Iterable[str], known: Iterable[str]) -> dict[str, Any]:
-    options, known = {}, list(known)
+    options = {}
+    known = list(known)
     for setting in settings:
         name, equals, text = (part.strip() for part in setting.partition("="))
         if not equals:
@@ -107,7 +107,8 @@ def parse_orders(texts: Iterable[str], names: Names, target: str) -> dict[str, l
 
 def parse_monotone(items: Iterable[str], inputs: list[str]) -> dict[str, int]:
     """Each is COLUMN=+ or COLUMN=-."""
-    names, directions = Names(inputs, {}), dict[str, int]()
+    names = Names(inputs, {})
+    directions = dict[str, int]()
     for item in items:
         name, _, sign = (part.strip() for part in item.rpartition("="))
         if not name or sign not in _SIGNS:

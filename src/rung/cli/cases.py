@@ -12,18 +12,18 @@ import pandas as pd
 from rung.cli.arguments import check_weighting, parse_costs, parse_monotone, parse_orders
 from rung.cli.messages import tell
 from rung.errors import RungError, listed
-from rung.reading import cells
-from rung.reading.kinds import as_it_looks
-from rung.reading.notes import Lines
-from rung.reading.numbers import Numbers
-from rung.reading.options import ReadOptions
-from rung.reading.raw import Raw
-from rung.reading.reader import Reader
+from rung.io import cells
+from rung.io.conventions import ReadOptions
+from rung.io.kinds import as_it_looks
+from rung.io.notes import Lines
+from rung.io.numbers import Numbers
+from rung.io.raw import Raw
+from rung.io.reader import Reader
 from rung.tables import no_answers
 from rung.tables.labels import Labels, learn_labels
 from rung.tables.numerals import number
-from rung.tables.text import as_text
-from rung.tables.times import time_order
+from rung.tables.periods import time_order
+from rung.tables.spellings import as_text
 
 _NO_AND_YES = (["false", "true"], ["f", "t"], ["no", "yes"], ["n", "y"])
 _BARE_NUMBER = re.compile(r"[-+]?(0|[1-9]\d*)?([.,]\d+)?")
@@ -205,7 +205,8 @@ def labelled(
     lines = y.index[y.isna()]
     if len(lines) == len(y):
         raise RungError(f"Column {y.name!r} has no labels. Choose another target.")
-    used, y = raw.where(y.notna()), y.dropna()
+    used = raw.where(y.notna())
+    y = y.dropna()
     y = (
         y.astype(np.int64)
         if y.dtype.kind == "f" and (y % 1 == 0).all() and y.abs().max() < 2**53

@@ -4,14 +4,14 @@ from pathlib import Path
 
 import pandas as pd
 
+from rung.analysis.compare import BASELINE, compare
 from rung.cli.arguments import check_output, costs_file
 from rung.cli.cases import Request, load_cases
 from rung.cli.messages import show, show_frame, tell
-from rung.cli.writing import table_output
+from rung.io.writing import table_output
 from rung.tables.frames import as_table
 from rung.tables.training import weighting_of_whole
 from rung.tables.weights import Totals
-from rung.validation.compare import BASELINE, compare
 
 
 def run(request: Request, models: list[str], n_folds: int, out: Path | None) -> None:

@@ -30,7 +30,7 @@ from rung.estimators.base import (
 from rung.estimators.off_rows import needs_its_rows
 from rung.estimators.stack import CATALOGUE
 from rung.estimators.summaries import regression_of
-from rung.reading.packing import STANDARD_INPUT, unpacked_name
+from rung.io.packing import STANDARD_INPUT, unpacked_name
 
 # A trial takes a quarter of the rows, within these limits.
 _TRIAL_ROWS = (500, 1500)
@@ -61,7 +61,8 @@ def run(
     """`flags` are the model's options that have a flag of their own, and None if not given."""
     out, page, interval, contrast, keep_rows = outputs
     stem = "model" if request.data == STANDARD_INPUT else unpacked_name(request.data).stem
-    out, inputs = out or Path(f"{stem}.rung"), (request.data, costs_file(request.costs))
+    out = out or Path(f"{stem}.rung")
+    inputs = (request.data, costs_file(request.costs))
     check_share(interval)
     check_output(out, *inputs)
     if page is not None:

@@ -6,8 +6,8 @@ from typing import TextIO
 
 import pandas as pd
 
-from rung.core.parts import Standing
-from rung.tables.text import printable
+from rung.core.parts import MemberScore
+from rung.tables.spellings import printable
 
 
 def tell(message: str) -> None:
@@ -22,7 +22,7 @@ def show_frame(frame: pd.DataFrame) -> None:
     show(frame.to_string(index=False, float_format="{:.3f}".format, na_rep=""))
 
 
-def show_members(standings: Sequence[Standing]) -> None:
+def show_members(standings: Sequence[MemberScore]) -> None:
     if standings:
         rows = [(each.name, each.weight, each.log_loss, each.log_loss_se) for each in standings]
         show_frame(pd.DataFrame(rows, columns=["member", "weight", "left-out log loss", "se"]))

@@ -16,18 +16,18 @@ from rung.cli.arguments import check_output, check_share
 from rung.cli.cases import column_named, read_weights
 from rung.cli.messages import tell
 from rung.cli.tally import Tally
-from rung.cli.writing import cell_texts, table_output
 from rung.decisions.drift import Watch
 from rung.decisions.reasons import Wording
 from rung.errors import RungError, listed, warn
 from rung.fitted import Fitted
-from rung.reading.options import ReadOptions
-from rung.reading.packing import STANDARD_INPUT
-from rung.reading.raw import Raw
-from rung.reading.reader import Reader
+from rung.io.conventions import ReadOptions
+from rung.io.packing import STANDARD_INPUT
+from rung.io.raw import Raw
+from rung.io.reader import Reader
+from rung.io.writing import cell_texts, table_output
 from rung.runtime import progress
 from rung.tables.frames import as_table
-from rung.tables.text import as_text
+from rung.tables.spellings import as_text
 
 
 class Wanted(NamedTuple):

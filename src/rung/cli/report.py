@@ -18,8 +18,8 @@ from rung.cli.messages import show
 from rung.errors import RungError, listed
 from rung.estimators.base import Classifier, fitted_of
 from rung.estimators.loading import load
-from rung.reading.options import ReadOptions
-from rung.reading.reader import Reader
+from rung.io.conventions import ReadOptions
+from rung.io.reader import Reader
 from rung.report.page import write_report
 
 

@@ -9,8 +9,8 @@ from rung.cli.messages import tell
 from rung.core import scoring
 from rung.errors import RungError
 from rung.fitted import Fitted
-from rung.reading.raw import Raw
-from rung.reading.reader import Reader
+from rung.io.raw import Raw
+from rung.io.reader import Reader
 
 _NAMES = {
     "error": "error",
@@ -61,7 +61,8 @@ class Tally:
         self.n_unknown += (y.notna() & ~known).sum()
         if not np.any(weights):
             return
-        codes, sampling = labels.encode(y[known]), self.fitted.origin.weighting == "sampling"
+        codes = labels.encode(y[known])
+        sampling = self.fitted.origin.weighting == "sampling"
         rows = self.fitted.schema.data(x[known], codes, np.asarray(weights, float), p.shape[1])
         self.overlap.add(replace(rows, sampling=sampling).take(rows.weight > 0))
         self.weight += rows.weight.sum()

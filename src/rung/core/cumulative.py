@@ -4,16 +4,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rung.core.data import blocks
 from rung.core.links import Link
-from rung.core.newton import Expansion, rows_a_pass
+from rung.inference.newton import Expansion, rows_a_pass
+from rung.runtime.parallel import blocks
 
 
 def level_proba(below: np.ndarray) -> np.ndarray:
     """Each level's probability, from cumulative ones along the last axis."""
     # `np.diff` with its ends added takes several times as long.
     p = np.empty((*below.shape[:-1], below.shape[-1] + 1))
-    p[..., :-1], p[..., -1] = below, 1
+    p[..., :-1] = below
+    p[..., -1] = 1
     p[..., 1:] -= below
     return np.maximum(p, 1e-16, out=p)
 
@@ -42,7 +43,8 @@ def in_order(drawn: np.ndarray, mean: np.ndarray, root: np.ndarray) -> np.ndarra
 
     So no gap is negative. The surest cut point stays as drawn.
     """
-    gaps, spread = np.diff(mean), gap_spread(root)
+    gaps = np.diff(mean)
+    spread = gap_spread(root)
     log_spread = np.sqrt(np.log1p((spread / gaps) ** 2))
     z = (np.diff(drawn) - gaps) / spread
     drawn_gaps = gaps * np.exp(log_spread * (z - log_spread / 2))
@@ -70,7 +72,8 @@ def interval(
 ) -> Interval:
     """Each row's likelihood, between the cut points on either side of its rank `y`."""
     ends = np.concatenate([[-np.inf], cuts, [np.inf]])
-    lower, upper = (ends[y] - score) / spread, (ends[y + 1] - score) / spread
+    lower = (ends[y] - score) / spread
+    upper = (ends[y + 1] - score) / spread
     return _interval(link, lower, upper)
 
 
@@ -79,7 +82,8 @@ def between(link: Link, lower: np.ndarray, upper: np.ndarray) -> tuple[np.ndarra
     if not link.on_log_odds:
         return _interval(link, lower, upper)[:3]
     # The logistic mass is F(upper) F(-lower) (1 - exp(lower - upper)), which is quicker.
-    above, below = np.exp(np.minimum(-upper, 700)), np.exp(np.minimum(lower, 700))
+    above = np.exp(np.minimum(-upper, 700))
+    below = np.exp(np.minimum(lower, 700))
     apart = np.maximum(-np.expm1(lower - upper), 1e-100)
     log_mass = np.log(apart) - np.log1p(above) - np.log1p(below)
     log_mass += np.minimum(upper + 700, 0) + np.minimum(700 - lower, 0)
@@ -107,13 +111,20 @@ def cumulative_sums(
     link: Link, phi: np.ndarray, y: np.ndarray, weight: np.ndarray, point: np.ndarray
 ) -> Expansion:
     """The log likelihood of a linear score, around `point`: the cut points, then the slopes."""
-    size, n_cuts = len(point), len(point) - phi.shape[1]
-    value, gradient, curvature = 0.0, np.zeros(size), np.zeros((size, size))
+    size = len(point)
+    n_cuts = len(point) - phi.shape[1]
+    value = 0.0
+    gradient = np.zeros(size)
+    curvature = np.zeros((size, size))
     if (np.diff(point[:n_cuts]) <= 0).any():
         return Expansion(-np.inf, gradient, curvature)
-    cuts, slopes, steps = slice(n_cuts), slice(n_cuts, None), np.arange(n_cuts)
+    cuts = slice(n_cuts)
+    slopes = slice(n_cuts, None)
+    steps = np.arange(n_cuts)
     for part in blocks(len(y), 1, rows_a_pass(size)):
-        x, w, rank = phi[part], weight[part], y[part]
+        x = phi[part]
+        w = weight[part]
+        rank = y[part]
         rows = interval(link, point[cuts], rank, x @ point[slopes])
         # The curvature in a row's upper end, in its lower end, and between the two.
         upper = w * rows.at_upper * (rows.at_upper - rows.upper_bend)
@@ -124,7 +135,8 @@ def cumulative_sums(
         gradient[slopes] += (w * (rows.at_lower - rows.at_upper)) @ x
         curvature[steps, steps] += by_cut(rank, n_cuts, upper, lower)
         curvature[steps[:-1], steps[1:]] += np.bincount(rank, both, n_cuts + 1)[1:-1]
-        ends, index = np.zeros((n_cuts + 2, len(w))), np.arange(len(w))
+        ends = np.zeros((n_cuts + 2, len(w)))
+        index = np.arange(len(w))
         ends[rank + 1, index], ends[rank, index] = upper + both, lower + both
         curvature[cuts, slopes] -= ends[1:-1] @ x
         scaled = x * np.sqrt(np.maximum(upper + lower + 2 * both, 0))[:, None]

@@ -1,9 +1,11 @@
 """Training data as arrays, in one canonical order."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+
+from rung.runtime.parallel import blocks
 
 # What fewer cases or groups than this have in common is personal, and is not kept.
 FEWEST_HOLDERS = 3
@@ -100,7 +102,8 @@ class Data:
         alike = np.all([np.diff(key[order]) == 0 for key in keys], axis=0)
         suspects = 1 + np.flatnonzero(alike)
         for part in blocks(len(suspects), self.x.shape[1]):
-            this, before = self.x[order[suspects[part]]], self.x[order[suspects[part] - 1]]
+            this = self.x[order[suspects[part]]]
+            before = self.x[order[suspects[part] - 1]]
             same = (this == before) | (np.isnan(this) & np.isnan(before))
             first[suspects[part]] = ~same.all(axis=1)
         return order, first
@@ -128,13 +131,6 @@ def row_hashes(x: np.ndarray) -> np.ndarray:
     return hashes
 
 
-def blocks(n_rows: int, width: int, cells: int = 2**21) -> Iterator[slice]:
-    """Slices of rows that each need about `cells` numbers, at `width` numbers a row."""
-    step = max(1, cells // max(width, 1))
-    for start in range(0, n_rows, step):
-        yield slice(start, min(start + step, n_rows))
-
-
 def weighted_quantiles(values: np.ndarray, weight: np.ndarray, shares: np.ndarray) -> np.ndarray:
     """The values below which `shares` of the weight lies."""
     order = np.argsort(values)
@@ -157,14 +153,14 @@ def mean_and_error(
     values: np.ndarray, weight: np.ndarray, group: np.ndarray | None = None
 ) -> tuple[float, float]:
     """The mean of cases counted by `weight`, and its standard error, clustered by `group`."""
-    mean, total = np.average(values, weights=weight), weight.sum()
+    mean = np.average(values, weights=weight)
+    total = weight.sum()
     if group is None:
-        n, squares = total, weight @ (values - mean) ** 2
+        n = total
+        squares = weight @ (values - mean) ** 2
     else:
-        n, squares = (
-            len(np.unique(group)),
-            np.sum(np.bincount(group, weight * (values - mean)) ** 2),
-        )
+        n = len(np.unique(group))
+        squares = np.sum(np.bincount(group, weight * (values - mean)) ** 2)
     return float(mean), float(np.sqrt(squares * n / max(n - 1, 1e-9)) / total)
 
 
@@ -174,3 +170,29 @@ def effective_size(weight: np.ndarray, group: np.ndarray | None) -> float:
         return float(weight.sum())
     totals = np.bincount(group, weight)
     return float(totals.sum() ** 2 / (totals @ totals))
+
+
+def subsample(rng: np.random.Generator, data: Data, n_rows: int) -> Data:
+    """About `n_rows` of the rows, with their own weights, and at least one of every class."""
+    if len(data.y) <= n_rows:
+        return data
+    weight = np.zeros(len(data.y))
+    for start, stop in zip(data.class_start[:-1], data.class_start[1:], strict=True):
+        size = -(-(stop - start) * n_rows // len(data.y))
+        rows = start + rng.choice(stop - start, size, replace=False)
+        weight[rows] = data.weight[rows]
+    return data.reweighted(weight)
+
+
+def representative(data: Data, size: int) -> Data:
+    """All the rows if they are few, or else `size` counted cases, taken evenly by weight."""
+    if len(data.y) <= size:
+        return data
+    counts = np.bincount(evenly(data.weight, size), minlength=len(data.y))
+    return replace(data, sampling=False).reweighted(1.0 * counts)
+
+
+def evenly(weight: np.ndarray, size: int) -> np.ndarray:
+    """The places of a systematic sample, in which a row can come up in proportion to its weight."""
+    total = np.cumsum(weight / weight.max())
+    return np.searchsorted(total, (np.arange(size) + 0.5) / size * total[-1])

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from rung.core.mixing import rhat_and_ess
 from rung.core.soundness import check_array, check_shape, require
+from rung.inference.mixing import rhat_and_ess
 
 # Stricter than the customary 1.05, since new rows can mix worse than the rows we watch.
 RHAT_LIMIT = 1.03

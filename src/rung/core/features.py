@@ -7,14 +7,60 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rung.core.data import Data, blocks, weighted_moments
-from rung.core.extremes import usual_range
+from rung.core.data import Data, weighted_moments, weighted_quantiles
 from rung.core.soundness import check_array, check_shape, check_standardising, require
+from rung.runtime.parallel import blocks
+
+# --------------------------------------------------------------------------------------------------
+# Finding the few values that lie so far from the rest that they would set a column's scale.
+
+# The most of a column's weight that can be extreme.
+_MOST_SHARE = 0.1
+# In distance from the median, a value is extreme if it is `_GAP` times as far as the next one, or
+# `_FAR` times as far as all but `_MOST_SHARE` of the values.
+_GAP = 4.0
+_FAR = 50.0
+# They are left alone unless they multiply the standard deviation by this much.
+_INFLATION = 1.2
+
+
+def usual_range(values: np.ndarray, weight: np.ndarray) -> tuple[float, float]:
+    """The least and the greatest of the values that are not extreme. None may be missing."""
+    whole = float(values.min()), float(values.max())
+    mean, spread = weighted_moments(values, weight)
+    if not spread:
+        return whole
+    # Most columns have too little of their variance in the tails, and so need no sorting.
+    squares = (values / spread - mean / spread) ** 2
+    if np.average(squares * (squares > 2.2**2), weights=weight) < 0.25:
+        return whole
+    median = weighted_quantiles(values, weight, np.array([0.5]))[0]
+    distance = np.abs(values / 2 - median / 2)  # Halved, so that it cannot overflow.
+    usual = distance <= _fence(distance[distance > 0], weight[distance > 0])
+    if spread / _INFLATION < weighted_moments(values[usual], weight[usual])[1]:
+        return whole
+    return float(values[usual].min()), float(values[usual].max())
+
+
+def _fence(distance: np.ndarray, weight: np.ndarray) -> float:
+    """The greatest usual distance, among those above 0: a column may be mostly zeros."""
+    ordinary = weighted_quantiles(distance, weight, np.array([1 - _MOST_SHARE]))[0]
+    tail = np.log(outer := np.unique(distance[distance >= ordinary]))
+    # A long tail, such as that of incomes, has wider gaps the further out it has come.
+    gap = np.diff(tail) > np.maximum(np.log(_GAP), tail[:-1] - tail[0])
+    beyond = gap | (tail[1:] - tail[0] > np.log(_FAR))
+    return float(outer[beyond.argmax()] if beyond.any() else outer[-1])
+
+
+# --------------------------------------------------------------------------------------------------
+# Inputs as complete, standardised columns, for the models that need distances or slopes.
 
 # Only so many of an input's commonest categories get a column, so that width stays bounded. An
 # input with more is partially pooled before it comes here, unless the table is partitioned.
 MAX_LEVELS = 100
-NUMBER, MISSING, STEP = -1, -2, -3
+NUMBER = -1
+MISSING = -2
+STEP = -3
 # Ordered categories share a straight trend. A step between two of them departs from it, and so is
 # expected to be smaller than the effect of an unordered category.
 _STEP_SCALE = 2.0
@@ -43,7 +89,8 @@ class Features:
     def __call__(self, x: np.ndarray, constant: bool = False) -> np.ndarray:
         """(row, column), after a column of ones if `constant`."""
         out = np.ones((len(x), len(self.source) + constant))
-        marks, gaps = self.level >= 0, self.level == MISSING
+        marks = self.level >= 0
+        gaps = self.level == MISSING
         for part in blocks(len(x), len(self.source), cells=2**16):
             values = x[part][:, self.source]
             missing = np.isnan(values)
@@ -164,7 +211,8 @@ def _columns_of(summary: Summary, reach: float) -> Iterator[tuple[int, float, fl
         yield NUMBER, mean, spread, low - below, high + above
         if len(levels) <= MAX_LEVELS:
             for band, share in enumerate(1 - np.cumsum(levels)[:-1] / levels.sum()):
-                low, high = -share / _STEP_SCALE, (1 - share) / _STEP_SCALE
+                low = -share / _STEP_SCALE
+                high = (1 - share) / _STEP_SCALE
                 yield STEP, band + share, _STEP_SCALE, low, high
     else:
         for level in np.sort(np.argsort(-levels, kind="stable")[:MAX_LEVELS]):

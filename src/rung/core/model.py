@@ -1,8 +1,10 @@
 """What every model can do before it is fitted. Stacks, folds and gates ask for no more."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import count
 from typing import ClassVar, Protocol, Self
 
 import numpy as np
@@ -10,11 +12,13 @@ import numpy as np
 from rung.core.data import Data
 from rung.core.diagnostics import Diagnostics
 from rung.core.features import Summary
-from rung.core.loo import Loo
-from rung.core.newton import Expansion
 from rung.core.posterior import Posterior
 from rung.core.sets import LeftOutScores
-from rung.runtime.chains import RunSettings
+from rung.inference.chains import RunSettings
+from rung.inference.importance import Loo
+from rung.inference.newton import Expansion
+from rung.runtime import progress
+from rung.runtime.parallel import one_blas_thread
 
 
 @dataclass(frozen=True)
@@ -108,3 +112,24 @@ class SamplingModel(Model):
 
     def keeping_fewer_draws(self) -> Self:
         return replace(self, run=replace(self.run, thin=None))
+
+
+# --------------------------------------------------------------------------------------------------
+# Progress through the passes over a partitioned table.
+
+_USUAL_PASSES = 10
+
+Pass = Callable[[Callable[[Data], list[Expansion]]], list[Expansion]]
+
+
+@contextmanager
+def shown_passes(table: Partitioned) -> Iterator[Pass]:
+    """`table.summed`, with progress shown. How many passes it will take is not known."""
+    done = count()
+    with one_blas_thread(), progress.task("Summing over the partitions") as update:
+
+        def summed(sums: Callable[[Data], list[Expansion]]) -> list[Expansion]:
+            update(1 - np.exp(-next(done) / _USUAL_PASSES))
+            return table.summed(sums)
+
+        yield summed

@@ -24,7 +24,7 @@ class Node(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Standing:
+class MemberScore:
     """A member of a stack: its weight, and its left-out log loss with the method that gave it."""
 
     name: str
@@ -121,7 +121,7 @@ class TermKind:
 
 
 @dataclass(frozen=True)
-class Terms:
+class MarsTerms:
     """The terms of one MARS model, which may be the `gate` of a tree. `kinds` takes some time."""
 
     kinds: Callable[[], list[TermKind]]

@@ -5,15 +5,52 @@ from collections.abc import Callable
 import numpy as np
 from scipy.linalg.lapack import dpstrf, dtrtri
 
-from rung.core.centres import k_means, squared_distances
-from rung.core.data import FEWEST_HOLDERS, blocks, row_hashes
+from rung.core.data import FEWEST_HOLDERS, row_hashes
+from rung.runtime.parallel import blocks, one_openmp_thread
+
+# --------------------------------------------------------------------------------------------------
+# Distances between rows, and k-means centres.
+
+MOST_ROWS = 5000
+
+
+def squared_distances(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """(row of a, row of b)."""
+    out = a @ (-2 * b.T)
+    out += np.einsum("ij,ij->i", a, a)[:, None]
+    out += np.einsum("ij,ij->i", b, b)
+    return np.maximum(out, 0, out=out)
+
+
+def k_means(rng: np.random.Generator, x: np.ndarray, weight: np.ndarray, k: int) -> np.ndarray:
+    """At most `k` centres: the distinct rows themselves where there are no more than that."""
+    if len(x) > MOST_ROWS:
+        counts = rng.multinomial(MOST_ROWS, weight / weight.sum())
+        x, weight = x[counts > 0], counts[counts > 0]
+    if x.shape[1] == 0:
+        return x[:1]
+    x, copy_of = np.unique(x, axis=0, return_inverse=True)
+    weight = np.bincount(copy_of.ravel(), weight)
+    if len(x) <= k:
+        return x
+    from sklearn.cluster import KMeans
+
+    search = KMeans(k, n_init=1, max_iter=30, tol=0, random_state=int(rng.integers(2**31)))
+    # The number of OpenMP threads would change the last bits of the centres.
+    with one_openmp_thread():
+        return search.fit(x, sample_weight=weight).cluster_centers_
+
+
+# --------------------------------------------------------------------------------------------------
+# Points that stand for the rows in a kernel, and that are no one's row.
 
 ROWS_A_MEAN = 5
 # A random point lies between so many times as far from its mean as a row does.
 _SPREADS = (0.5, 2.0)
 # So a mean draws on at least three groups.
 _MOST_OF_A_GROUP = 2
-_MOST_ROWS, _MOST_K_MEANS = 15_000, 400
+_MOST_ROWS = 15_000
+_MOST_K_MEANS = 400
 
 
 def means_of_rows(
@@ -25,12 +62,14 @@ def means_of_rows(
     on a grid their mean would often be the middle one. Fewer than five rows give no point.
     """
     rows = rng.permutation(np.unique(row_hashes(x), return_index=True)[1])[:_MOST_ROWS]
-    x, size = x[rows], min(most, len(rows) // ROWS_A_MEAN)
+    x = x[rows]
+    size = min(most, len(rows) // ROWS_A_MEAN)
     group = rows if group is None or len(np.unique(group)) < FEWEST_HOLDERS else group[rows]
     if not size:
         return x[:0]
     seeds = k_means(rng, x, np.ones(len(x)), size) if size <= _MOST_K_MEANS else x[:size]
-    taken, means = np.zeros(len(x), bool), []
+    taken = np.zeros(len(x), bool)
+    means = []
     for part in blocks(len(seeds), len(x)):
         for distances in squared_distances(seeds[part], x):
             distances[taken] = np.inf

@@ -10,8 +10,11 @@ import numpy as np
 from rung.core.data import Data
 from rung.core.diagnostics import Diagnostics, likeliest
 from rung.core.links import LOGIT, Link
-from rung.core.loo import Loo, by_importance
-from rung.core.parts import Coefficients, Node, Pair, Standing, Terms
+from rung.core.parts import Coefficients, MarsTerms, MemberScore, Node, Pair
+from rung.errors import RungError
+from rung.inference.importance import Loo, by_importance
+from rung.runtime import parallel
+from rung.runtime.parallel import blocks
 
 # From encoded rows to draws of their probabilities.
 Drawer = Callable[[np.ndarray], np.ndarray]
@@ -82,11 +85,11 @@ class Posterior(ABC):
         """Those of a linear model. One of unordered labels has them only for a `pair`."""
         return None
 
-    def describe_members(self) -> tuple[Standing, ...]:
+    def describe_members(self) -> tuple[MemberScore, ...]:
         """Those of a stack."""
         return ()
 
-    def describe_terms(self) -> list[Terms]:
+    def describe_terms(self) -> list[MarsTerms]:
         """Those of a MARS model, or of each MARS gate."""
         return []
 
@@ -119,7 +122,8 @@ def with_mean(draws: np.ndarray, mean: np.ndarray, n_rounds: int) -> np.ndarray:
     """
     n_draws = draws.shape[0] * draws.shape[1]
     table = np.maximum(draws.reshape(n_draws, *mean.shape).transpose(1, 2, 0), 1e-16, order="C")
-    totals, by_draw = n_draws * np.maximum(mean, 1e-16)[:, None], np.ones((len(mean), 1, n_draws))
+    totals = n_draws * np.maximum(mean, 1e-16)[:, None]
+    by_draw = np.ones((len(mean), 1, n_draws))
     for _ in range(n_rounds):
         by_class = totals / (by_draw @ table.transpose(0, 2, 1))
         by_draw = 1 / (by_class @ table)
@@ -148,3 +152,56 @@ def traced_at(verdict: Diagnostics, posterior: Posterior, x: np.ndarray) -> Diag
         return verdict
     trace = likeliest(posterior.draws(x)).astype(np.float32)
     return replace(verdict, traces={**verdict.traces, "probability": trace})
+
+
+# --------------------------------------------------------------------------------------------------
+# Means, intervals and draws of any posterior, in blocks of rows so that memory stays bounded.
+
+_ROWS_A_BLOCK = 4096
+_MOST_DRAWN_CELLS = 10**9
+
+
+def mean_proba(posterior: Posterior, x: np.ndarray, n_jobs: int | None) -> np.ndarray:
+    """(row, class)."""
+    parts = list(blocks(len(x), 1, _ROWS_A_BLOCK)) or [slice(0, 0)]
+    return np.concatenate(parallel.each(lambda part: posterior.proba(x[part]), parts, n_jobs))
+
+
+def intervals(
+    posterior: Posterior, x: np.ndarray, mean: np.ndarray, share: float, n_jobs: int | None
+) -> np.ndarray:
+    """(2, row, class): central intervals, widened where skewed draws leave the mean outside."""
+    out = np.empty((2, *mean.shape))
+    n_draws = prod(posterior.shape)
+    ends = np.array([1 - share, 1 + share]) / 2 * (n_draws - 1)
+    below, above = np.floor(ends).astype(int), np.ceil(ends).astype(int)
+
+    with parallel.one_blas_thread():
+        draw = posterior.drawer()
+
+    def fill(part: slice) -> None:
+        draws = draw(x[part]).reshape(n_draws, -1).T.copy()
+        draws.sort(axis=1)
+        bounds = draws[:, below] + (ends - below) * (draws[:, above] - draws[:, below])
+        low, high = bounds.T.reshape(2, -1, mean.shape[1])
+        out[:, part] = np.minimum(low, mean[part]), np.maximum(high, mean[part])
+
+    rows = max(64, 2**21 // (n_draws * mean.shape[1]) // 64 * 64)
+    parallel.each(fill, list(blocks(len(x), 1, rows)), n_jobs, "Scoring")
+    return out
+
+
+def posterior_draws(posterior: Posterior, x: np.ndarray, n_classes: int) -> np.ndarray:
+    """(chain, draw, row, class)."""
+    per_row = prod(posterior.shape) * n_classes
+    if per_row * len(x) > _MOST_DRAWN_CELLS:
+        raise RungError(
+            f"The draws for {len(x):,} rows would take {per_row * len(x) * 8e-9:.0f} GB. Pass at "
+            f"most {_MOST_DRAWN_CELLS // per_row:,} rows at a time, or use predict_table."
+        )
+    out = np.empty((*posterior.shape, len(x), n_classes))
+    with parallel.one_blas_thread():
+        draw = posterior.drawer()
+        for part in blocks(len(x), per_row):
+            out[:, :, part] = draw(x[part])
+    return out

@@ -13,7 +13,8 @@ from rung.core.data import Data, effective_size
 from rung.core.soundness import POSITIVE, check_array, check_range, check_rising, require
 
 # Scores are kept to so many steps for each unit of log odds.
-_STEPS, _MOST_LOG_ODDS = 32, 15
+_STEPS = 32
+_MOST_LOG_ODDS = 15
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,14 @@ from math import comb
 
 import numpy as np
 
-from rung.core.data import blocks, row_hashes
+from rung.core.data import row_hashes
 from rung.core.posterior import Posterior
 from rung.runtime import parallel
+from rung.runtime.parallel import blocks
 
 # Every coalition is tried for so many inputs, or while that takes so few predictions for a row.
-_EXACT_INPUTS, _EXACT_PREDICTIONS = 6, 2048
+_EXACT_INPUTS = 6
+_EXACT_PREDICTIONS = 2048
 _FEWEST_ORDERS = 32
 _PREDICTIONS_A_BLOCK = 8192
 
@@ -35,7 +37,8 @@ class Shapley:
             for index in range(n_rows)
         ]
         # By a Latin hypercube, so that each input comes early as often as late.
-        rng, n_orders = np.random.default_rng(0), n_rows * -(-_FEWEST_ORDERS // n_rows)
+        rng = np.random.default_rng(0)
+        n_orders = n_rows * -(-_FEWEST_ORDERS // n_rows)
         times = rng.permuted(np.tile(np.arange(n_orders), (n_inputs, 1)), axis=1).T
         places = np.argsort(np.argsort(times + rng.random(times.shape)))
         self.places = places.reshape(n_rows, -1, n_inputs)

@@ -5,20 +5,174 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import betaln, chdtri, logit, ndtri
+from scipy.special import betaln, chdtri, gammaln, logit, logsumexp, ndtri, rel_entr, softmax
 
-from rung.core.bins import MISSING, N_BINS, NEW, Bins
 from rung.core.data import FEWEST_HOLDERS, Data, effective_size
-from rung.core.homogeneity import TwoSamples, index_terms
-from rung.core.soundness import POSITIVE, check_array, check_range, require
+from rung.core.soundness import POSITIVE, check_array, check_range, check_shape, require
+
+# --------------------------------------------------------------------------------------------------
+# Each input's values in a few bins: a number's tenths, or its categories.
+
+# A number has at most two edges for each tenth, and one beyond each end of its range.
+MOST_EDGES = 20
+NEW = 21
+MISSING = 22
+N_BINS = 23
+_TENTHS = np.arange(1, 10) / 10
+
+
+@dataclass(frozen=True)
+class Bins:
+    """`edges` is (input, MOST_EDGES), padded with NaN.
+
+    Many categories share the bins in turn. Picking the commonest would pick some for their luck,
+    and their fall in a fresh sample would look like a change. Drift also counts them one by one.
+    """
+
+    edges: np.ndarray
+    of_categories: np.ndarray
+
+    @classmethod
+    def of(cls, x: np.ndarray, weight: np.ndarray, n_levels: np.ndarray) -> "Bins":
+        edges = np.full((x.shape[1], MOST_EDGES), np.nan)
+        for source in np.flatnonzero(n_levels == 0):
+            known = ~np.isnan(x[:, source])
+            distinct, which = np.unique(x[known, source], return_inverse=True)
+            if len(distinct):
+                found = _edges(distinct, np.bincount(which, weight[known]))
+                edges[source, : len(found)] = found
+        return cls(edges, n_levels > 0)
+
+    def codes(self, source: int, values: np.ndarray) -> np.ndarray:
+        """The bin of each of one input's values."""
+        if self.of_categories[source]:
+            codes = np.nan_to_num(values).astype(int) % NEW
+        else:
+            codes = np.searchsorted(self.edges[source], values)  # NaN sorts last.
+        return np.where(np.isnan(values), MISSING, codes)
+
+    def counts(self, x: np.ndarray, weight: np.ndarray) -> np.ndarray:
+        """(input, bin)."""
+        found = [np.bincount(self.codes(i, values), weight, N_BINS) for i, values in enumerate(x.T)]
+        return np.array(found, float)
+
+    def check(self, n_levels: np.ndarray) -> None:
+        check_shape("the inputs' bins", self.edges, (len(n_levels), MOST_EDGES))
+        require(np.array_equal(self.of_categories, n_levels > 0), "bins are of the wrong kind")
+        in_order = np.array_equal(np.sort(self.edges), self.edges, equal_nan=True)
+        require(in_order, "the edges of bins are out of order")
+
+
+def _edges(distinct: np.ndarray, mass: np.ndarray) -> np.ndarray:
+    """None is at a value, so that rounding moves none. A very common value is set apart."""
+    at = np.searchsorted(np.cumsum(mass), _TENTHS * mass.sum())
+    after = np.union1d(at, at[mass[at] >= mass.sum() / 10] - 1)
+    after = after[(after >= 0) & (after < len(distinct) - 1)]
+    low = float(distinct[0])
+    high = float(distinct[-1])
+    margin = high / 100 - low / 100 + 1e-6 * max(-low, high) + 1e-300
+    return np.array([low - margin, *(distinct[after] / 2 + distinct[after + 1] / 2), high + margin])
+
+
+# --------------------------------------------------------------------------------------------------
+# Whether two samples share out their cases among the same bins alike, however sparse they are.
+# If both come from one population, each bin's cases fall in the second sample as by tosses of one
+# coin. That gives the stability index that chance would give, and a test of all the bins at once.
+
+# A bin's count is followed over so many values each side of its mean, which span eight deviations.
+_REACH = 32
+_STEPS_A_DEVIATION = 4
+_TILTS = np.geomspace(1e-3, 0.49, 30)
+
+
+def index_terms(then: np.ndarray, now: np.ndarray, n_then: float, n_now: float) -> np.ndarray:
+    """Each bin's part of the population stability index, from its shares of the two samples.
+
+    An empty bin gets half a case, or the other side's share if that is less.
+    """
+    old = np.maximum(then, np.minimum(0.5 / n_then, now)).clip(1e-300)
+    new = np.maximum(now, np.minimum(0.5 / n_now, then)).clip(1e-300)
+    return (new - old) * np.log(new / old)
+
+
+class TwoSamples:
+    """`then` and `now` count independent cases in each bin, and are rounded.
+
+    Categories have a bin only if `then` has the `fewest` cases of them. If that is given, the last
+    bin is of all the others, and counts only towards the samples' sizes.
+    """
+
+    def __init__(self, then: np.ndarray, now: np.ndarray, fewest: int = 0) -> None:
+        then, now = np.round(then), np.round(now)
+        self.sizes = max(then.sum(), 1), max(now.sum(), 1)
+        self.coin = self.sizes[1] / sum(self.sizes)
+        used = np.append(then[:-1] >= fewest, False) if fewest else then + now > 0
+        self.now = now[used]
+        self.total = (then + now)[used]
+        # The arrays below are (distinct total, value): what `now` could be, and how probably.
+        totals, self.which, self.repeats = np.unique(
+            self.total, return_inverse=True, return_counts=True
+        )
+        self.totals = totals[:, None]
+        mean = self.totals * self.coin
+        step = np.ceil(np.sqrt(mean * (1 - self.coin)) / _STEPS_A_DEVIATION)
+        values = np.maximum(np.round(mean) - _REACH * step, 0) + step * np.arange(2 * _REACH + 1)
+        self.values = np.minimum(values, self.totals - fewest)
+        log_odds = np.log(self.sizes[1] / self.sizes[0])
+        log_mass = values * log_odds - gammaln(values + 1) - gammaln(self.totals - self.values + 1)
+        self.mass = softmax(np.where(values == self.values, log_mass, -np.inf), axis=1)
+
+    def index(self) -> float:
+        return float(self._index(self.now, self.total).sum())
+
+    def chance_index(self) -> float:
+        """The mean of the index, were both samples from one population."""
+        return float(self.repeats @ self._mean(self._index(self.values, self.totals)))
+
+    def p_value(self) -> float:
+        """Chernoff's upper bound on the chance of so large a deviance.
+
+        The coin lets the second sample's size vary, where in truth it is fixed. So the part of the
+        deviance that goes with that size is taken out.
+        """
+        means = self._mean(self.values)
+        gaps = self.values - means[:, None]
+        deviance = self._deviance(self.values, self.totals)
+        variance = max(self.repeats @ self._mean(gaps**2), 1e-12)
+        slope = self.repeats @ self._mean(deviance * gaps) / variance
+        found = self._deviance(self.now, self.total) - slope * (self.now - means[self.which])
+        log_bounds = [
+            self.repeats @ logsumexp(tilt * (deviance - slope * gaps), axis=1, b=self.mass)
+            - tilt * found.sum()
+            for tilt in _TILTS
+        ]
+        return float(np.exp(min(*log_bounds, 0)))
+
+    def _mean(self, values: np.ndarray) -> np.ndarray:
+        return np.sum(self.mass * values, axis=1)
+
+    def _index(self, now: np.ndarray, total: np.ndarray) -> np.ndarray:
+        return index_terms((total - now) / self.sizes[0], now / self.sizes[1], *self.sizes)
+
+    def _deviance(self, now: np.ndarray, total: np.ndarray) -> np.ndarray:
+        expected = total * self.coin
+        return 2 * (rel_entr(now, expected) + rel_entr(total - now, total - expected))
+
+
+# --------------------------------------------------------------------------------------------------
+# Whether new rows are spread as the training rows were.
 
 # A change counts if it is this large, and if chance would give any as clear this seldom.
-_LEAST_INDEX, _LEAST_CHANGE, _LEVEL = 0.1, 0.05, 0.04
+_LEAST_INDEX = 0.1
+_LEAST_CHANGE = 0.05
+_LEVEL = 0.04
 # The same for a predicted rate, whose change is in log odds.
-_LEAST_LOG_ODDS, _RATES_LEVEL = 0.2, 0.01
+_LEAST_LOG_ODDS = 0.2
+_RATES_LEVEL = 0.01
 # The training rows' mean prediction is of at most so many of them, and of only some draws. For the
 # draws' error, a rate is taken to have at least this share of the variance of its label.
-PREDICTED_ROWS, _LEAST_VARIANCE = 1000, 0.05
+PREDICTED_ROWS = 1000
+_LEAST_VARIANCE = 0.05
 # Any more cases than this settle the question no better.
 _MOST_TESTED = 2000
 _CONFIDENCE = 0.9
@@ -51,9 +205,11 @@ class Profile:
 
     @classmethod
     def of(cls, cases: Data, predicted: np.ndarray, n_cases: float) -> "Profile":
-        bins, total = Bins.of(cases.x, cases.weight, cases.n_levels), cases.weight.sum()
+        bins = Bins.of(cases.x, cases.weight, cases.n_levels)
+        total = cases.weight.sum()
         shares = bins.counts(cases.x, cases.weight) / total
-        lone, design = np.zeros(shares.shape), np.ones(len(shares))
+        lone = np.zeros(shares.shape)
+        design = np.ones(len(shares))
         for source in np.flatnonzero(cases.n_levels).tolist():
             codes = bins.codes(source, cases.x[:, source])
             lone[source] = np.bincount(codes, cases.weight * _is_lone(cases, source), N_BINS)
@@ -69,7 +225,8 @@ class Profile:
         """
         lone = self.lone.copy()
         for source in np.flatnonzero(rare):
-            shares, own = self.shares[source, :NEW].copy(), (n_levels[source] - 1) % NEW
+            shares = self.shares[source, :NEW].copy()
+            own = (n_levels[source] - 1) % NEW
             expected = rare[source] * shares.sum()
             in_own = min(shares[own], expected)
             shares[own] -= in_own
@@ -123,11 +280,13 @@ def _is_lone(cases: Data, source: int) -> np.ndarray:
 def _design(cases: Data, codes: np.ndarray) -> float:
     """An upper bound on how far the groups inflate the variance of any bin's share (Kish, 1965)."""
     assert cases.group is not None
-    group, total = np.unique(cases.group, return_inverse=True)[1], cases.weight.sum()
+    group = np.unique(cases.group, return_inverse=True)[1]
+    total = cases.weight.sum()
     counts = np.bincount(group * N_BINS + codes, cases.weight, (group.max() + 1) * N_BINS)
     by_group = counts.reshape(-1, N_BINS)
     by_group = np.hstack([by_group, np.cumsum(by_group, axis=1)[:, :-1]])
-    share, n_groups = by_group.sum(axis=0) / total, effective_size(cases.weight, group)
+    share = by_group.sum(axis=0) / total
+    n_groups = effective_size(cases.weight, group)
     gaps = by_group - np.bincount(group, cases.weight)[:, None] * share
     found = np.max(np.sum(gaps**2, axis=0) / np.maximum(total * share * (1 - share), 1e-6))
     bound = found * n_groups / chdtri(max(n_groups - 1, 0.1), _CONFIDENCE)
@@ -152,7 +311,9 @@ class Census:
     """
 
     def __init__(self, profile: Profile, rare_codes: Mapping[int, int]) -> None:
-        self.profile, self.rare_codes, self.n_cases = profile, rare_codes, 0.0
+        self.profile = profile
+        self.rare_codes = rare_codes
+        self.n_cases = 0.0
         self.counts = np.zeros(profile.shares.shape)
         self.predicted = np.zeros(len(profile.predicted))
         # The rates' squared distances from their means in training.
@@ -180,9 +341,12 @@ class Census:
             counts += _tally(x[:, source], weight, len(counts))
 
     def of_input(self, source: int) -> Shift:
-        profile, design = self.profile, self.profile.design[source]
-        then, now = profile.shares[source], self.counts[source] / self.n_cases
-        lone, gaps = profile.lone[source].sum(), then[MISSING]
+        profile = self.profile
+        design = self.profile.design[source]
+        then = profile.shares[source]
+        now = self.counts[source] / self.n_cases
+        lone = profile.lone[source].sum()
+        gaps = then[MISSING]
         missing_moved = abs(now[MISSING] - gaps) >= _LEAST_CHANGE
         missing_moved = missing_moved and self._is_clear(gaps, now[MISSING], design)
         many_new = now[NEW] - lone >= _LEAST_CHANGE
@@ -194,11 +358,13 @@ class Census:
         psi, spread_moved = self._spread(then, now, ordered, design)
         if source in self.category_counts:
             net_index, moved = self._by_category(source, design)
-            psi, spread_moved = max(psi, net_index), spread_moved or moved
+            psi = max(psi, net_index)
+            spread_moved = spread_moved or moved
         return Shift(psi, spread_moved, missing_moved, many_new)
 
     def of_predictions(self, ordered: bool) -> Shift:
-        then, now = self.profile.predicted, self.predicted / self.n_cases
+        then = self.profile.predicted
+        now = self.predicted / self.n_cases
         return Shift(*self._spread(then, now, ordered, self.profile.design.max()))
 
     def moved_rate(self, ordered: bool) -> int | None:
@@ -208,7 +374,8 @@ class Census:
         Both sides are given the larger of their variances, which keeps the test safe where a few
         rows hold most of a rate.
         """
-        profile, design = self.profile, self.profile.design.max()
+        profile = self.profile
+        design = self.profile.design.max()
         usual = [p for p in (profile.predicted, profile.predicted_left_out) if p is not None]
         usual_rates = rates_of(np.array(usual)).clip(1e-12, 1 - 1e-12)
         now = rates_of(self.predicted / self.n_cases).clip(1e-12, 1 - 1e-12)
@@ -231,7 +398,8 @@ class Census:
 
     def category_shares(self, source: int) -> tuple[np.ndarray, np.ndarray] | None:
         """Each category's share of the cases then and now, unless the profile lacks them."""
-        then, now = self.profile.shares[source], self.counts[source] / self.n_cases
+        then = self.profile.shares[source]
+        now = self.counts[source] / self.n_cases
         if source in self.category_counts:
             trained = self.trained_counts[source]
             then = (1 - then[MISSING]) * trained / trained.sum()
@@ -251,7 +419,8 @@ class Census:
         if (counts := self.trained_counts.get(source)) is None:
             return 1.0
         lone = self.profile.lone[source].sum()
-        design, k = self.profile.design[source], self._fewest(source)
+        design = self.profile.design[source]
+        k = self._fewest(source)
         n_just_above = np.sum(np.round(counts / design) == k + 1)
         return 1 + k * (k + 1) * n_just_above * design / counts.sum() / max(
             lone * (1 - lone), _LEAST_CHANGE
@@ -285,7 +454,8 @@ class Census:
     def _spread(
         self, then: np.ndarray, now: np.ndarray, ordered: bool, design: float
     ) -> tuple[float, bool]:
-        used, sizes = (then > 0) | (now > 0), (self.profile.n_cases, self.n_cases)
+        used = (then > 0) | (now > 0)
+        sizes = (self.profile.n_cases, self.n_cases)
         then, now = then[used], now[used]
         psi = float(index_terms(then, now, *sizes).sum())
         if psi < _LEAST_INDEX:
@@ -304,8 +474,10 @@ class Census:
         """
         size = int(np.clip(self.n_cases / design, 1, _MOST_TESTED))
         then, now = (np.clip(np.append(s, 1 - s), 0, 1)[:, None] for s in (before, after))
-        k, n_then = np.arange(size + 1), min(self.profile.n_cases / design / doubt, 1e6)
-        a, b = then * n_then + 1, (1 - then) * n_then + 1e-9
+        k = np.arange(size + 1)
+        n_then = min(self.profile.n_cases / design / doubt, 1e6)
+        a = then * n_then + 1
+        b = (1 - then) * n_then + 1e-9
         log_mass = betaln(k + a, size - k + b) - betaln(a, b) - betaln(k + 1, size - k + 1)
         tail = np.sum(np.exp(log_mass) / (size + 1) * (k > now * size - 1 + 1e-6), axis=1)
         return bool(tail.min() < self.level / len(tail))

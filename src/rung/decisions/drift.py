@@ -6,10 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from rung.core.bins import MISSING, NEW
 from rung.core.data import FEWEST_HOLDERS
-from rung.core.homogeneity import index_terms
-from rung.core.stability import Census, rates_of
+from rung.core.stability import MISSING, NEW, Census, index_terms, rates_of
 from rung.errors import listed
 from rung.fitted import Fitted
 from rung.tables.frames import Table
@@ -21,7 +19,8 @@ _UNCLEAR = "a large index, but too few cases or groups to rule out chance"
 # Below this index, a change in the mean prediction may only be from how that was sampled.
 _TOLD_INDEX = 0.01
 _MUCH_OF_INDEX = 0.25
-_MOST_NAMED, _MOST_COUNTED = 5, 1000
+_MOST_NAMED = 5
+_MOST_COUNTED = 1000
 
 
 class Watch:
@@ -75,8 +74,10 @@ class Watch:
             if column.grouping or column.kind == "empty":
                 continue
             shift = census.of_input(source)
-            before, now = self.profile.shares[source], census.counts[source] / census.n_cases
-            new, changes = now[NEW], []
+            before = self.profile.shares[source]
+            now = census.counts[source] / census.n_cases
+            new = now[NEW]
+            changes = []
             if shift.spread_moved:
                 is_named = self.profile.bins.of_categories[source]
                 how = self._of_categories(source) if is_named else _way(before, now)
@@ -119,7 +120,8 @@ class Watch:
         if terms[most] >= _MUCH_OF_INDEX * terms.sum():
             return f", with {listed([categories[most]])} at {_against(now[most], before[most])}"
         seen = before > 0
-        n_gone, by_chance = np.sum(now[seen] == 0), np.sum((1 - before[seen]) ** n_cases)
+        n_gone = np.sum(now[seen] == 0)
+        by_chance = np.sum((1 - before[seen]) ** n_cases)
         if n_gone > 2 * by_chance + 1 and terms[-1] < terms.sum() / 2:
             return f", with {n_gone:,} of its {seen.sum():,} categories absent"
         return ""
@@ -127,7 +129,8 @@ class Watch:
     def _predictions(self) -> dict:
         labels, census = self.fitted.labels, self.census
         shift, rate = census.of_predictions(labels.ordered), census.moved_rate(labels.ordered)
-        before, now = self.profile.predicted, census.predicted / census.n_cases
+        before = self.profile.predicted
+        now = census.predicted / census.n_cases
         changes = [f"PSI {shift.psi:.2f}"] * shift.spread_moved
         is_told = rate is not None or shift.psi >= _TOLD_INDEX
         if is_told and labels.ordered and len(now) > 2:

@@ -4,19 +4,21 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from rung.core.background import Predicted, typical_rows
-from rung.core.bins import Bins
-from rung.core.folds import evenly
+from rung.core.data import evenly
+from rung.core.reference import Predicted, typical_rows
 from rung.core.shapley import Shapley
+from rung.core.stability import Bins
 from rung.errors import RungError, listed
 from rung.fitted import Fitted
 from rung.tables.labels import Labels
-from rung.tables.text import as_text
+from rung.tables.spellings import as_text
 
 MAX_INPUTS = 1000
-_MOST_BACKGROUND, _POOL = 100, 5000
+_MOST_BACKGROUND = 100
+_POOL = 5000
 # A contribution is told from this size or, for a rare label, from this share of its baseline.
-_LEAST_TOLD, _LEAST_SHARE = 0.0005, 0.01
+_LEAST_TOLD = 0.0005
+_LEAST_SHARE = 0.01
 # Below this share of a row's contributions, a sampled one may have the wrong sign.
 _LEAST_SAMPLED = 0.01
 
@@ -39,11 +41,13 @@ class Reasoner:
             cure = ", or give rung.reasons some typical rows as background"
             background = fitted.reference_for("reasons: they need a background", cure).background
         p = fitted.proba(background)
-        self.fitted, self.mean_proba = fitted, p.mean(axis=0)
+        self.fitted = fitted
+        self.mean_proba = p.mean(axis=0)
         self.label = label
         if len(background) > _MOST_BACKGROUND:
             some = evenly(np.ones(len(p)), min(len(p), _POOL))
-            rows, weight = Predicted(background[some], p[some]), np.ones(len(some))
+            rows = Predicted(background[some], p[some])
+            weight = np.ones(len(some))
             bins = Bins.of(rows.x, weight, fitted.schema.n_levels)
             background = typical_rows(rows, rows, weight, bins, _MOST_BACKGROUND)
         self.shapley = Shapley(fitted.posterior, background)

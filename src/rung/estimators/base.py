@@ -29,13 +29,13 @@ from rung.modelfile.saved import Saved
 from rung.models.prepared.model import PreparedModel
 from rung.runtime import progress
 from rung.runtime.files import PathLike
-from rung.tables.command import without_places
 from rung.tables.costs import cost_matrix
-from rung.tables.directions import Monotone, against_directions, directions_of
 from rung.tables.frames import check_in_step, is_dask
 from rung.tables.labels import Labels, Order
+from rung.tables.monotone import Monotone, against_directions, directions_of
+from rung.tables.origin import without_places
+from rung.tables.partitions import scan
 from rung.tables.personal import names_kept
-from rung.tables.scan import scan
 from rung.tables.schema import Schema
 from rung.tables.training import Training, encode_training
 

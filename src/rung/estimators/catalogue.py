@@ -76,9 +76,11 @@ class Catalogue:
         named: dict[str, Classifier] = {}
         for item in items:
             if isinstance(item, tuple | list) and len(item) == 2:
-                name, model = str(item[0]), item[1]
+                name = str(item[0])
+                model = item[1]
             else:
-                name, model = item if isinstance(item, str) else type(item).__name__, item
+                name = item if isinstance(item, str) else type(item).__name__
+                model = item
             model = self.by_name(model, ordered) if isinstance(model, str) else model
             if not isinstance(model, Classifier):
                 raise RungError(

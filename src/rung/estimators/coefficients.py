@@ -29,7 +29,8 @@ def coefficient_table(schema: Schema, coefficients: Coefficients, interval: floa
     words = [change_in_words(schema, change) for change in coefficients.changes]
     mean, sd = coefficients.mean, coefficients.sd
     half_width = ndtri((1 + interval) / 2) * sd
-    low, high = mean - half_width, mean + half_width
+    low = mean - half_width
+    high = mean + half_width
     draws, _ = coefficients.draws()
     skewed = np.abs(draws.mean(axis=0) - mean) > _MOST_SKEW * sd
     near_zero = np.abs(mean) < np.maximum(_NEAR_ZERO * sd, half_width)

@@ -7,9 +7,8 @@ from rung.estimators.base import Classifier
 from rung.estimators.bayesian import BayesianClassifier
 from rung.fitted import Fitted
 from rung.helptext import documented
-from rung.models.gp.hyper import Inference
 from rung.models.gp.inference import laplace, propagate
-from rung.models.gp.model import MOST_EXACT_ROWS, GPModel
+from rung.models.gp.model import MOST_EXACT_ROWS, GPModel, Inference
 from rung.models.gp.posterior import GPPosterior
 from rung.tables.costs import Costs
 from rung.tables.labels import Labels, Order

@@ -9,8 +9,7 @@ from rung.estimators.bayesian import BayesianClassifier
 from rung.fitted import Fitted
 from rung.helptext import documented
 from rung.models.tree import shapes
-from rung.models.tree.gate import Gate
-from rung.models.tree.laplace_gates import LaplaceGate, LinearGate, RadialGate
+from rung.models.tree.gates import Gate, LaplaceGate, LinearGate, RadialGate
 from rung.models.tree.model import TreeModel
 from rung.models.tree.posterior import TreePosterior
 from rung.models.tree.rich_gates import GPGate, MarsGate, SampledGate
@@ -144,7 +143,8 @@ class OrdinalHME(BayesianClassifier):
         return cls(**published | others)
 
     def _model(self, labels: Labels) -> TreeModel:
-        gate, run = self._gate(), options.run(self)
+        gate = self._gate()
+        run = options.run(self)
         if isinstance(self.tree, tuple | list):
             return TreeModel(run, gate, shapes.from_nested(self.tree, labels.values))
         return TreeModel(

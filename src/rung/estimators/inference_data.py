@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 import xarray
 
-from rung.core.mixing import rhat_and_ess
 from rung.core.parts import Coefficients
 from rung.errors import RungError
 from rung.estimators.coefficients import by_class, change_in_words
 from rung.estimators.summaries import named_parameters, regression_of
 from rung.fitted import Fitted
-from rung.tables.text import as_text
+from rung.inference.mixing import rhat_and_ess
+from rung.tables.spellings import as_text
 from rung.tables.training import given_rows
 
 # ArviZ gives each row a plot of its own, and refuses to draw more than about forty.
@@ -94,7 +94,8 @@ def _class_coefficients(fitted: Fitted) -> dict[str, xarray.DataArray]:
     """Those of each label against the first."""
     if not (found := by_class(fitted)):
         return {}
-    labels, terms = {"label": [as_text(label) for label, _ in found]}, _terms(fitted, found[0][1])
+    labels = {"label": [as_text(label) for label, _ in found]}
+    terms = _terms(fitted, found[0][1])
     slopes, cuts = np.split(
         np.stack([np.hstack(each.draws()) for _, each in found], axis=1)[None], [len(terms)], axis=3
     )
@@ -117,7 +118,8 @@ def _parameters(fitted: Fitted) -> dict[str, xarray.DataArray]:
     """A regression's, for the draws that give its probabilities."""
     if (posterior := regression_of(fitted)) is None:
         return {}
-    parameters, found = named_parameters(fitted), {}
+    parameters = named_parameters(fitted)
+    found = {}
     for kind in dict.fromkeys(each.kind for each in parameters):
         name, axis = _AS_LINEAR.get(kind, (kind, f"{kind}_term"))
         own = [each for each in parameters if each.kind == kind]

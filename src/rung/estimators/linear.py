@@ -16,8 +16,8 @@ from rung.helptext import documented
 from rung.models.linear.model import LinearModel
 from rung.models.linear.multinomial import MultinomialModel
 from rung.tables.costs import Costs
-from rung.tables.directions import Monotone
 from rung.tables.labels import Labels, Order
+from rung.tables.monotone import Monotone
 
 
 @documented
@@ -105,7 +105,8 @@ class OrdinalLinear(BayesianClassifier):
         >>> print(table.loc["debt", "low"] > 5, table.loc["age", "low"] > 5)
         True False
         """
-        fitted, share = fitted_of(self), options.share("interval", interval)
+        fitted = fitted_of(self)
+        share = options.share("interval", interval)
         fitted.warn_if_unconverged()
         coefficients = fitted.posterior.describe_coefficients()
         assert coefficients is not None
@@ -204,7 +205,8 @@ class LinearClassifier(BayesianClassifier):
         0  high       low  debt
         2   mid       low  debt
         """
-        fitted, share = fitted_of(self), options.share("interval", interval)
+        fitted = fitted_of(self)
+        share = options.share("interval", interval)
         fitted.warn_if_unconverged()
         labels = list(fitted.labels.values)
         if reference is not None and (np.ndim(reference) or reference not in labels):

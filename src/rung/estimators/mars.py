@@ -15,8 +15,8 @@ from rung.models.mars.problem import MarsSettings
 from rung.models.mars.state import LAPLACE, MAX_DEGREE, NORMAL
 from rung.runtime.files import PathLike
 from rung.tables.costs import Costs
-from rung.tables.directions import Monotone
 from rung.tables.labels import Labels, Order
+from rung.tables.monotone import Monotone
 
 
 class _MARS(BayesianClassifier):

@@ -2,19 +2,19 @@
 
 import numpy as np
 
-from rung.core.data import Data
+from rung.core.data import Data, representative
 from rung.core.diagnostics import watched_rows
-from rung.core.folds import representative
-from rung.core.posterior import Posterior
-from rung.core.summaries import mean_proba
+from rung.core.posterior import Posterior, mean_proba
 from rung.errors import RungError, option
 from rung.fitted import Fitted
 from rung.runtime.parallel import one_blas_thread
 
 TOLERANCE = 0.01
 # More points fit better, but make a larger file and slower predictions.
-_SIZES, _SIZE_FOR_MANY_ROWS = (100, 300, 1000), 3000
-_MOST_CHECKED, _N_MIXED = 5000, 500
+_SIZES = (100, 300, 1000)
+_SIZE_FOR_MANY_ROWS = 3000
+_MOST_CHECKED = 5000
+_N_MIXED = 500
 
 
 def off_rows_if_alike(posterior: Posterior, data: Data) -> Posterior:

@@ -6,7 +6,7 @@ from typing import Any, Protocol, TypeVar, cast, get_args
 import numpy as np
 
 from rung.errors import RungError, listed
-from rung.runtime.chains import RunSettings
+from rung.inference.chains import RunSettings
 from rung.runtime.parallel import configured_jobs
 from rung.tables.weights import Weighting
 

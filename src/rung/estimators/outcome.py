@@ -19,7 +19,8 @@ from rung.runtime.parallel import one_blas_thread
 from rung.tables.training import Training
 
 # Under a time budget, refits may take this share of it more, or these seconds if that is longer.
-_SHARE_OF_BUDGET, _LEAST_SECONDS = 0.15, 1.0
+_SHARE_OF_BUDGET = 0.15
+_LEAST_SECONDS = 1.0
 
 
 class Outcome(NamedTuple):

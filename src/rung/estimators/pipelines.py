@@ -14,8 +14,8 @@ from rung.estimators.base import Classifier, fitted_of, model_of, monotone_of
 from rung.estimators.steps import AfterSteps, ModelAfterSteps, Steps
 from rung.fitted import Fitted
 from rung.tables.decoding import Decoder, table_like
-from rung.tables.directions import directions_of
 from rung.tables.frames import as_table, check_in_step
+from rung.tables.monotone import directions_of
 from rung.tables.overlap import row_marks
 from rung.tables.schema import learn_schema
 from rung.tables.training import GivenRows, given_rows
@@ -82,7 +82,8 @@ class Subject:
     def labelled(self, X: Any, x: np.ndarray, y: Any, weight: Any, groups: Any) -> GivenRows:
         """`x` is what `encode` made of `X`. Weights are of the kind that the model had."""
         check_in_step(X, y=y, sample_weight=weight, groups=groups)
-        fitted, weighting = self.fitted, options.weighting(self.estimator.weighting)
+        fitted = self.fitted
+        weighting = options.weighting(self.estimator.weighting)
         weight = self.weights(X, weight)
         if weighting == "auto" and weight is not None and fitted.origin.is_weighted:
             whole = not (as_weights(weight, len(x)) % 1).any()
@@ -139,7 +140,8 @@ def _treats_rows_alike(whole: ModelAfterSteps, data: Data) -> bool:
     If they do not, as `TargetEncoder` does not, a training row that comes back looks new.
     """
     steps, in_fitting = whole.steps.refitted(whole.decode(data.x), whole.labels.levels[data.y])
-    first, later = as_table(in_fitting), as_table(steps.transform(whole.decode(data.x[::2]), "X"))
+    first = as_table(in_fitting)
+    later = as_table(steps.transform(whole.decode(data.x[::2]), "X"))
     schema = learn_schema(first, np.ones(first.n_rows, dtype=bool))
     marks = [
         row_marks(replace(data, x=x, y=data.y[::2]))

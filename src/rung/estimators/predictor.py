@@ -170,7 +170,8 @@ class Predictor(ClassifierMixin, BaseEstimator):
         True
         """
         check_in_step(X, y=y, sample_weight=sample_weight)
-        predicted, truth = np.asarray(self.predict(X)), as_series(y, "y")
+        predicted = np.asarray(self.predict(X))
+        truth = as_series(y, "y")
         check_length(len(predicted), len(truth), "y")
         check_present(truth)
         right = self._fitted.labels.as_own(truth).to_numpy(object) == predicted.astype(object)

@@ -12,11 +12,10 @@ from rung.estimators import options
 from rung.estimators.base import Classifier, fitted_of
 from rung.estimators.bayesian import BayesianClassifier
 from rung.estimators.summaries import group_table, summary_table
-from rung.formulas.columns import asked_by, needed, with_groupings
-from rung.formulas.model import FormulaModel
+from rung.formulas.model import FormulaModel, asked_by, needed, with_groupings
 from rung.formulas.terms import Texts
 from rung.helptext import documented
-from rung.models.regression.priors import EFFECT_SD
+from rung.models.regression.problem import EFFECT_SD
 from rung.tables.costs import Costs
 from rung.tables.frames import as_table
 from rung.tables.labels import Labels, Order
@@ -160,7 +159,8 @@ class OrdinalRegression(BayesianClassifier):
         >>> print(table.loc["arm[drug]", "low"] > 1)
         True
         """
-        fitted, share = fitted_of(self), options.share("interval", interval)
+        fitted = fitted_of(self)
+        share = options.share("interval", interval)
         fitted.warn_if_unconverged()
         return summary_table(fitted, share)
 
@@ -184,7 +184,8 @@ class OrdinalRegression(BayesianClassifier):
         >>> model.group_effects().iloc[0, :3].tolist()
         ['patient', '0', 'intercept']
         """
-        fitted, share = fitted_of(self), options.share("interval", interval)
+        fitted = fitted_of(self)
+        share = options.share("interval", interval)
         fitted.warn_if_unconverged()
         return group_table(fitted, share)
 
@@ -203,10 +204,12 @@ class OrdinalRegression(BayesianClassifier):
         )
 
     def _encoded(self, X: Any, y: Any, weight: Any, groups: Any) -> Training:
-        table, weighting = as_table(X), options.weighting(self.weighting)
+        table = as_table(X)
+        weighting = options.weighting(self.weighting)
         formulas = Texts(self.formula, self.nominal, self.scale).read(table.names_or_places)
         weighting = weighting_of_whole(table, y, weight, weighting)
-        table, relearn = needed(table, formulas), partial(with_groupings, formulas=formulas)
+        table = needed(table, formulas)
+        relearn = partial(with_groupings, formulas=formulas)
         asked = asked_by(formulas)
         return encode_training(
             table, y, weight, self.order, True, groups, weighting, relearn, asked

@@ -4,14 +4,14 @@ from rung.core.data import Data
 from rung.core.links import LOGIT
 from rung.core.model import Model
 from rung.errors import RungError
+from rung.inference.chains import RunSettings
 from rung.models.linear.model import LinearModel
 from rung.models.linear.multinomial import MultinomialModel
 from rung.models.mars.model import MarsModel
 from rung.models.mars.problem import MarsSettings
-from rung.models.tree.laplace_gates import LinearGate
+from rung.models.tree.gates import LinearGate
 from rung.models.tree.model import TreeModel
 from rung.runtime import memory
-from rung.runtime.chains import RunSettings
 
 # The models to suggest, the more accurate first.
 _ORDERED: dict[str, Model] = {

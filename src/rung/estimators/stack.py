@@ -21,8 +21,8 @@ from rung.models.stack.model import StackModel
 from rung.runtime import deadline
 from rung.runtime.files import PathLike
 from rung.tables.costs import Costs
-from rung.tables.directions import Monotone
 from rung.tables.labels import Labels, Order
+from rung.tables.monotone import Monotone
 
 
 class _Stack(BayesianClassifier):

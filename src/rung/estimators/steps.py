@@ -13,8 +13,7 @@ from rung.core.links import Link
 from rung.core.model import Fit, Model
 from rung.core.posterior import Drawer, Posterior
 from rung.errors import RungError
-from rung.formulas.columns import asked_by
-from rung.formulas.model import FormulaModel, for_columns
+from rung.formulas.model import FormulaModel, asked_by, for_columns
 from rung.models.prepared.model import PreparedModel
 from rung.tables.frames import as_table
 from rung.tables.labels import Labels

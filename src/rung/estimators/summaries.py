@@ -6,12 +6,17 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from rung.core.data import blocks
 from rung.fitted import Fitted
-from rung.formulas.variables import level_name
-from rung.models.regression.parameters import INTERCEPT, Parameter, own_effects, parameters
-from rung.models.regression.posterior import RegressionPosterior
-from rung.tables.text import as_text
+from rung.formulas.designs import level_name
+from rung.models.regression.posterior import (
+    INTERCEPT,
+    Parameter,
+    RegressionPosterior,
+    own_effects,
+    parameters,
+)
+from rung.runtime.parallel import blocks
+from rung.tables.spellings import as_text
 
 
 class Figures(NamedTuple):
@@ -39,7 +44,8 @@ def regression_of(fitted: Fitted) -> RegressionPosterior | None:
 
 def named_parameters(fitted: Fitted) -> list[Parameter]:
     """With the labels on either side of a cut point in its term. Empty for other models."""
-    posterior, named = regression_of(fitted), []
+    posterior = regression_of(fitted)
+    named = []
     for each in [] if posterior is None else parameters(posterior):
         cut = "|".join(as_text(fitted.labels.values[rank]) for rank in each.between)
         named.append(each._replace(term=" @ ".join(filter(None, [each.term, cut]))))
@@ -69,7 +75,8 @@ def included_terms(fitted: Fitted) -> dict[str, str]:
 
 
 def group_table(fitted: Fitted, interval: float) -> pd.DataFrame:
-    posterior, tables = regression_of(fitted), []
+    posterior = regression_of(fitted)
+    tables = []
     assert posterior is not None
     for index, grouping in enumerate(posterior.terms.groupings):
         columns = [fitted.schema.columns[source] for source in grouping.sources]

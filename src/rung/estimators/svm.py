@@ -6,8 +6,7 @@ from rung.estimators.base import Classifier
 from rung.fitted import Fitted
 from rung.helptext import documented
 from rung.models.svm.model import SVMModel
-from rung.models.svm.posterior import SVMPredictor
-from rung.models.svm.settings import METHODS, SVMSettings
+from rung.models.svm.posterior import METHODS, SVMPredictor, SVMSettings
 from rung.tables.costs import Costs
 from rung.tables.labels import Labels, Order
 

@@ -74,7 +74,8 @@ def value_with(
     few_values = leader.kind == "category" or len(np.unique(leading)) < _FEWEST_FOR_CURVE
     if np.isnan(value) or (equal.any() and few_values) or not known.any():
         return _usual(column, own[equal])
-    own, offset = own[known], leading[known] / 2 - value / 2
+    own = own[known]
+    offset = leading[known] / 2 - value / 2
     if column.kind == "category" or len(np.unique(own)) < _FEWEST_FOR_CURVE:
         return _usual(column, own[np.abs(offset) == np.abs(offset).min()])
     near = np.abs(offset) <= np.quantile(np.abs(offset), _NEAREST_SHARE)
@@ -96,7 +97,8 @@ def _features(column: Column, values: np.ndarray) -> tuple[np.ndarray, np.ndarra
         commonest = np.argsort(-np.bincount(codes), kind="stable")[:_MOST_CATEGORIES]
         target = basis = 1.0 * (codes[:, None] == commonest)
     else:
-        gaps, rank = np.isnan(values), np.zeros(len(values))
+        gaps = np.isnan(values)
+        rank = np.zeros(len(values))
         if not gaps.all():
             centred = rankdata(values[~gaps]) - ((~gaps).sum() + 1) / 2
             rank[~gaps] = centred / (centred.std() or 1)

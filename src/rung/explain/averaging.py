@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rung.core.data import blocks, row_hashes
-from rung.core.folds import evenly
+from rung.core.data import evenly, row_hashes
 from rung.estimators.summaries import regression_of
 from rung.explain.scene import Scene
 from rung.fitted import Fitted
+from rung.runtime.parallel import blocks
 
 # With this many rows for each training case, their sampling error is small beside the posterior's.
 _ROWS_PER_CASE = 10
@@ -79,7 +79,8 @@ def without_gaps(
     parts = []
     for part in blocks(len(x), x.shape[1], cells=2**16):
         filled = posterior.completed(x[part])
-        own, mixed = weight[part][filled.row] * filled.share, np.flatnonzero(filled.share < 1)
+        own = weight[part][filled.row] * filled.share
+        mixed = np.flatnonzero(filled.share < 1)
         if len(mixed) and own[mixed].any():
             n_rows = len(np.unique(filled.row[mixed]))
             size = n_rows * max(_COMPLETIONS // len(x), 1)

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import betaincinv
 
+from rung.analysis.cross_validation import Cases
 from rung.core import scoring
 from rung.estimators.pipelines import Explainable, Subject
 from rung.fitted import Fitted
@@ -13,7 +14,6 @@ from rung.helptext import documented
 from rung.tables.frames import as_series, check_in_step, check_length
 from rung.tables.labels import Labels
 from rung.tables.weights import as_weights
-from rung.validation.folds import Cases
 
 
 @documented
@@ -80,7 +80,8 @@ def confusion(model: Explainable, X: Any, y: Any, sample_weight: Any = None) -> 
     """
     subject = Subject.of(model)
     check_in_step(X, y=y, sample_weight=sample_weight)
-    fitted, labels = subject.fitted, as_series(y, "y")
+    fitted = subject.fitted
+    labels = as_series(y, "y")
     p = fitted.proba(subject.encode(X))
     check_length(len(p), len(labels), "y")
     weight = as_weights(subject.weights(X, sample_weight), len(p))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rung.core.data import blocks, row_hashes, weighted_quantiles
+from rung.core.data import row_hashes, weighted_quantiles
 from rung.errors import RungError, cure, listed, no_such, warn
 from rung.estimators import options
 from rung.estimators.pipelines import Explainable
@@ -14,12 +14,12 @@ from rung.estimators.summaries import Figures, regression_of
 from rung.explain.averaging import with_value, without_gaps
 from rung.explain.scene import MISSING, Scene, decoded
 from rung.fitted import Fitted
-from rung.formulas.variables import levels_in_order
+from rung.formulas.designs import levels_in_order
 from rung.helptext import documented
 from rung.runtime import progress
+from rung.runtime.parallel import blocks
 from rung.tables.frames import as_table, summary_like
-from rung.tables.spellings import spelt_as
-from rung.tables.text import as_text
+from rung.tables.spellings import as_text, spelt_as
 
 _MOST_VALUES = 50
 _MOST_SUBSETS = 1000
@@ -106,7 +106,8 @@ def contrast_table(
 
 def warn_of_gaps(scene: Scene, column: str | int) -> tuple[str, ...]:
     """Gives the warning too, if one is due."""
-    gaps, schema = np.isnan(scene.x).any(axis=0), scene.fitted.schema
+    gaps = np.isnan(scene.x).any(axis=0)
+    schema = scene.fitted.schema
     gaps[scene.position(column)] = False
     if not gaps.any() or regression_of(scene.fitted) is not None:
         return ()
@@ -186,7 +187,8 @@ def _by_subset(
 
 def values_to_set(scene: Scene, index: int, values: Sequence[Any] | None) -> np.ndarray:
     """Encoded, with the reference first."""
-    column, counted = scene.fitted.schema.columns[index], scene.weight > 0
+    column = scene.fitted.schema.columns[index]
+    counted = scene.weight > 0
     if values is not None:
         given = list(values) if np.iterable(values) and not isinstance(values, str) else [values]
         if column.kind == "category":
@@ -206,7 +208,8 @@ def values_to_set(scene: Scene, index: int, values: Sequence[Any] | None) -> np.
         )
     else:
         known = counted & ~np.isnan(scene.x[:, index])
-        x, weight = scene.x[known, index], scene.weight[known]
+        x = scene.x[known, index]
+        weight = scene.weight[known]
         chosen = weighted_quantiles(x, weight, np.array([0.25, 0.75])) if len(x) else np.zeros(2)
         chosen = chosen if chosen[0] < chosen[1] else np.unique(column.span)
     if not 2 <= len(np.unique(chosen)) == len(chosen) <= _MOST_VALUES:
@@ -236,7 +239,8 @@ def _check_estimable(fitted: Fitted, x: np.ndarray, index: int, values: np.ndarr
     """A regression knows nothing of a level that it never saw, or of a term apart from its copy."""
     if (posterior := regression_of(fitted)) is None:
         return
-    column, levels = fitted.schema.columns[index], _formula_levels(fitted, index)
+    column = fitted.schema.columns[index]
+    levels = _formula_levels(fitted, index)
     unseen = [] if levels is None else values[~np.isin(values, levels) & ~np.isnan(values)]
     if len(unseen):
         reason = f"no training row has {listed(decoded(column, np.array(unseen)))}."
@@ -263,7 +267,8 @@ def _mean_draws(
     x = with_value(x, index, value)
     _, first, which = np.unique(row_hashes(x), return_index=True, return_inverse=True)
     share = np.bincount(which, weight / weight.max())
-    share, totals = share / share.sum(), 0.0
+    share = share / share.sum()
+    totals = 0.0
     with progress.task("Averaging over the rows") as update:
         for part in blocks(len(first), len(scene.fitted.labels.values), cells=2048):
             totals = totals + share[part] @ scene.draws(x[first[part]])

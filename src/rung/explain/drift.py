@@ -71,7 +71,8 @@ def _counts(subject: Subject, X: Any, sample_weight: Any) -> np.ndarray | None:
 
 def drift_table(subject: Subject, X: Any, counts: Any, x: np.ndarray | None = None) -> pd.DataFrame:
     """`x` is `X` encoded, if it has been. The table says what encoding would warn of."""
-    fitted, watch = subject.fitted, Watch(subject.fitted)
+    fitted = subject.fitted
+    watch = Watch(subject.fitted)
     table = as_table(X if subject.steps is None else subject.steps.transform(X, "X"))
     if not table.n_rows:
         raise RungError("X has no rows. Give the rows to set against the training rows.")

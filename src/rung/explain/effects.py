@@ -109,7 +109,8 @@ def _effect_table(
     scene: Scene, pool: Pool, sample: np.ndarray, index: int, copies: list[int], interval: float
 ) -> pd.DataFrame:
     """The values to try come from the `sample` of rows."""
-    fitted, seen = scene.fitted, sample[:, index]
+    fitted = scene.fitted
+    seen = sample[:, index]
     columns, levels = fitted.schema.columns, fitted.labels.levels
     column = columns[index]
     values = grid(column, seen)

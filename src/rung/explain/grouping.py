@@ -82,7 +82,8 @@ def _pruned(swaps: Swaps, parts: list[Group]) -> list[Group]:
     whole = swaps.figure(_joined(swaps, parts))
     kept = list(parts)
     for part in sorted(parts, key=lambda part: swaps.figure(part).size) if whole.clear else ():
-        figure, rest = swaps.figure(part), [other for other in kept if other != part]
+        figure = swaps.figure(part)
+        rest = [other for other in kept if other != part]
         if rest and not figure.clear and figure.most < _MINOR_SHARE * whole.size:
             without, _ = swaps.moved(_joined(swaps, rest))
             kept = rest if abs(without - whole.size) < _SAME_SIZE * whole.size else kept

@@ -105,7 +105,8 @@ def interactions(
 
 
 def importance_table(scene: Scene, interval: float = 0.9) -> pd.DataFrame:
-    swaps, names = Swaps(scene, interval), scene.fitted.schema.names
+    swaps = Swaps(scene, interval)
+    names = scene.fitted.schema.names
     groups = sorted(groups_to_judge(swaps), key=lambda group: (-swaps.figure(group).size, group))
     members = [(index, group) for group in groups for index in group]
     table = _frame(scene.fitted, [swaps.figure(group) for _, group in members])
@@ -127,7 +128,8 @@ def members_of(importances: pd.DataFrame) -> dict[str, list[str]]:
 def interaction_table(
     scene: Scene, importances: pd.DataFrame, interval: float = 0.9
 ) -> pd.DataFrame:
-    swaps, names = Swaps(scene, interval), scene.fitted.schema.names
+    swaps = Swaps(scene, interval)
+    names = scene.fitted.schema.names
     leading = list(members_of(importances).values())[:_MOST_PAIRED]
     top = [tuple(map(names.index, members)) for members in leading]
     size = swaps.n_for_draws
@@ -135,7 +137,8 @@ def interaction_table(
     def scores(group: Group) -> tuple[np.ndarray, np.ndarray]:
         return _scores(scene.fitted, scene.own_draws(swaps.swapped(group, size)))
 
-    neither, alone = scores(()), {group: scores(group) for group in top}
+    neither = scores(())
+    alone = {group: scores(group) for group in top}
     strength = association(scene, [group[0] for group in top])
     pairs = [
         (top[a], top[b])
@@ -175,7 +178,8 @@ def _scores(fitted: Fitted, draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         log_p = np.log(np.where(draws > _TINY, draws, np.nan))
         mean = draws.mean(axis=0)
         return log_p - log_p.mean(axis=2, keepdims=True), 2 * mean * (1 - mean)
-    link, below = fitted.posterior.latent_link(), np.cumsum(draws[:, :, :-1], axis=2)
+    link = fitted.posterior.latent_link()
+    below = np.cumsum(draws[:, :, :-1], axis=2)
     scores = link.quantile(np.where((below > _TINY) & (below < 1 - _TINY), below, np.nan))
     typical = link.quantile(np.clip(below.mean(axis=0), _TINY, 1 - _TINY))
     return scores, np.exp(link.log_density(typical)[0])

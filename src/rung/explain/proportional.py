@@ -7,31 +7,31 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rung.analysis.cross_validation import rows_to_score
 from rung.core.cumulative import cumulative_sums, first_cuts
-from rung.core.data import Data
-from rung.core.folds import subsample
+from rung.core.data import Data, subsample
 from rung.core.links import LOGIT
-from rung.core.newton import find_mode
 from rung.errors import RungError
 from rung.estimators import options
 from rung.estimators.summaries import regression_of
 from rung.fitted import Fitted
-from rung.formulas.columns import asked_by, needed
-from rung.formulas.model import learn_terms, sampling_groups
+from rung.formulas.model import asked_by, learn_terms, needed, sampling_groups
 from rung.formulas.terms import Texts
 from rung.helptext import documented
+from rung.inference.newton import find_mode
 from rung.models.regression.departures import departures
 from rung.models.regression.design import Design
-from rung.models.regression.priors import EFFECT_SD
+from rung.models.regression.problem import EFFECT_SD
 from rung.runtime.parallel import one_blas_thread
 from rung.tables.frames import as_table, check_in_step, summary_like
 from rung.tables.labels import Order
 from rung.tables.schema import Schema
 from rung.tables.training import weighting_of_whole
-from rung.validation.folds import rows_to_score
 
 # The assumption fails for an input whose evidence passes all three. The first is for all inputs.
-_FALSE_ALARMS, _LEAST_FACTOR, _LEAST_SPREAD = 0.01, 10, 0.2
+_FALSE_ALARMS = 0.01
+_LEAST_FACTOR = 10
+_LEAST_SPREAD = 0.2
 _CUMULATIVE = ("OrdinalLinear", "OrdinalRegression", "OrdinalMARS", "OrdinalGP")
 # A report examines a sample of about so many rows times columns.
 _CELLS_IN_A_REPORT = 2_000_000
@@ -115,7 +115,8 @@ def failures(fitted: Fitted, rows: Data) -> pd.DataFrame | None:
     """
     if fitted.name not in _CUMULATIVE or rows.n_classes < 3:
         return None
-    posterior, size = regression_of(fitted), max(_CELLS_IN_A_REPORT // rows.x.shape[1], 10_000)
+    posterior = regression_of(fitted)
+    size = max(_CELLS_IN_A_REPORT // rows.x.shape[1], 10_000)
     data = subsample(np.random.default_rng(0), rows.merged(), min(size, 100_000))
     x = data.x.copy()
     with one_blas_thread():
@@ -135,7 +136,8 @@ def failures(fitted: Fitted, rows: Data) -> pd.DataFrame | None:
 
 def _linear_chances(design: Design, data: Data) -> np.ndarray:
     """(row, cut): of a higher rank, under proportional odds."""
-    phi, cuts = design(data.x), first_cuts(LOGIT, np.bincount(data.y, data.weight))
+    phi = design(data.x)
+    cuts = first_cuts(LOGIT, np.bincount(data.y, data.weight))
     precisions = np.repeat([np.inf, EFFECT_SD], [len(cuts), len(design)]) ** -2.0
     sums = partial(cumulative_sums, LOGIT, phi, data.y, data.weight)
     point = find_mode(sums, precisions, np.append(cuts, np.zeros(len(design)))).point

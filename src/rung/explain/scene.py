@@ -9,14 +9,13 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from rung.core.data import blocks, row_hashes
-from rung.core.extremes import usual_range
-from rung.core.folds import evenly
+from rung.core.data import evenly, row_hashes
+from rung.core.features import usual_range
 from rung.core.posterior import Drawer, spread_drawer
 from rung.errors import RungError, no_such
 from rung.estimators.pipelines import Explainable, Subject
 from rung.fitted import Fitted
-from rung.runtime.parallel import one_blas_thread
+from rung.runtime.parallel import blocks, one_blas_thread
 from rung.tables.column import Column
 from rung.tables.frames import check_in_step
 from rung.tables.weights import as_weights
@@ -75,7 +74,8 @@ class Scene:
     def _drawer(self, own: bool) -> Drawer:
         posterior = self.fitted.posterior
         n_all = prod(posterior.shape)
-        n_kept, width = min(n_all, _MOST_DRAWS), n_all * len(self.fitted.labels.values)
+        n_kept = min(n_all, _MOST_DRAWS)
+        width = n_all * len(self.fitted.labels.values)
         with one_blas_thread():
             draw = spread_drawer(posterior, np.arange(n_kept), n_kept, own)
 
@@ -120,7 +120,8 @@ def grid(
     if tails:
         low, high = np.clip([low, high], *usual_range(distinct, counts))
     if low == high:
-        low, high = distinct[0], distinct[-1]
+        low = distinct[0]
+        high = distinct[-1]
     return np.linspace(low, high, size)
 
 

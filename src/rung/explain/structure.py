@@ -11,7 +11,7 @@ from rung.fitted import Fitted
 from rung.helptext import documented
 from rung.tables.column import Column
 from rung.tables.labels import Labels
-from rung.tables.text import as_text
+from rung.tables.spellings import as_text
 
 _MOST_LEVELS_NAMED = 5
 
@@ -132,12 +132,14 @@ def _in_words(factor: Factor, column: Column, labels: Labels) -> str:
         n_more = len(levels) - _MOST_LEVELS_NAMED
         more = f" or {n_more} more" if n_more > 0 else ""
         return f"[{name} is {' or '.join(levels[:_MOST_LEVELS_NAMED])}{more}]"
-    knot, gaps = _knot_in_words(factor.knot, column), " or missing" if factor.if_missing else ""
+    knot = _knot_in_words(factor.knot, column)
+    gaps = " or missing" if factor.if_missing else ""
     if column.ordered and factor.kind == "step":
         band = column.categories[int(np.clip(factor.knot, 0, len(column.categories) - 1))]
         return f"[{name} is {'above' if factor.above else 'at most'} {band}{gaps}]"
     if column.ordered:
-        name, knot = f"rank of {name}", f"{factor.knot + 1:.4g}"
+        name = f"rank of {name}"
+        knot = f"{factor.knot + 1:.4g}"
     if factor.kind == "step":
         return f"[{name} {'>' if factor.above else '<'} {knot}{gaps}]"
     if factor.on_percentiles:

@@ -18,9 +18,8 @@ from rung.explain.scene import Scene
 from rung.fitted import Fitted
 from rung.formulas.model import FormulaModel, allows_for_groups, imputed_inputs
 from rung.formulas.terms import Texts
-from rung.models.regression.priors import EFFECT_SD
-from rung.models.regression.problem import lies_within
-from rung.runtime.chains import RunSettings
+from rung.inference.chains import RunSettings
+from rung.models.regression.problem import EFFECT_SD, lies_within
 from rung.tables.column import Column
 from rung.tables.frames import as_series
 from rung.tables.schema import Schema
@@ -28,7 +27,9 @@ from rung.tables.training import GivenRows
 
 # Papers quote this width, whatever that of a report's other intervals.
 INTERVAL = 0.95
-_GROUPS, _GAPS, _LARGE = "the groups", "the missing values", "large effects"
+_GROUPS = "the groups"
+_GAPS = "the missing values"
+_LARGE = "large effects"
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,8 @@ def effects_of(
             contrast.items() if isinstance(contrast, Mapping) else [(contrast, None)]
         )
         name = scene.fitted.schema.names[scene.position(column)]
-    study, need = None, _need_of_a_regression(subject.fitted, given.data)
+    study = None
+    need = _need_of_a_regression(subject.fitted, given.data)
     if contrast is not None and subject.steps is None and not need:
         need = _LARGE * _is_shrunk_regression(subject.fitted)
     try:
@@ -98,7 +100,8 @@ def effects_of(
 
 def _need_of_a_regression(fitted: Fitted, rows: Data) -> str:
     """What the rows have that a regression allows for, and the model does not."""
-    grouped, posterior = rows.group is not None, regression_of(fitted)
+    grouped = rows.group is not None
+    posterior = regression_of(fitted)
     if posterior is not None:
         clustered = fitted.origin.weighting == "sampling" and fitted.origin.n_groups
         grouped = grouped and not clustered and not allows_for_groups(posterior.terms, rows)

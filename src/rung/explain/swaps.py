@@ -36,7 +36,8 @@ _NEGLIGIBLE_SHARE = 0.02
 # The chance that anything in a table is called clear when nothing matters.
 _FALSE_ALARMS = 0.05
 # The share of a stack's weight that is enough, from members that each have so many draws.
-_ENOUGH_WEIGHT, _FEWEST_DRAWS = 0.25, 30
+_ENOUGH_WEIGHT = 0.25
+_FEWEST_DRAWS = 30
 
 
 class Sizes(NamedTuple):
@@ -53,7 +54,8 @@ class Sizes(NamedTuple):
     def of(cls, changes: np.ndarray, steps: np.ndarray) -> "Sizes":
         """`changes` is (draw, row, part), and `steps` is how each row's inputs moved."""
         mean = changes.mean(axis=0)
-        along, departure = changes * np.sign(mean), np.abs(changes - mean)
+        along = changes * np.sign(mean)
+        departure = np.abs(changes - mean)
         trend = np.sign(np.nan_to_num(steps)).prod(axis=1) @ changes
         z = np.abs(trend.mean(axis=0)) / np.maximum(trend.std(axis=0), 1e-10)
         along, departure = (each.sum(axis=(1, 2)) / len(mean) for each in (along, departure))
@@ -139,7 +141,8 @@ class Swaps:
         if not fitted.posterior.has_draws:
             return Figure(size, error, size, size, bool(clear), size)
         along, departure, trend_chance = sizes
-        mean, z = along.mean(), -ndtri(_FALSE_ALARMS / 2 / n_tests)
+        mean = along.mean()
+        z = -ndtri(_FALSE_ALARMS / 2 / n_tests)
         clear &= mean > z * along.std() and np.quantile(along, 0.05) > 0
         stands_out = mean > departure.mean() + z * departure.std()
         clear &= stands_out or trend_chance < _FALSE_ALARMS / n_tests

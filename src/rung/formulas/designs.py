@@ -1,20 +1,154 @@
 """From a formula's terms to standardised columns, without those that repeat others."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import product
 from math import prod
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy.linalg import solve_triangular
 
-from rung.core.data import Data, blocks
-from rung.errors import RungError, cure, listed
-from rung.formulas.factors import Factor
-from rung.formulas.terms import Term
-from rung.formulas.variables import MOST_COLUMNS, Learnt
-from rung.models.regression.design import Design, Variable, products
-from rung.models.regression.parameters import INTERCEPT
+from rung.core.data import Data, weighted_moments, weighted_quantiles
+from rung.errors import RungError, cure, listed, no_such
+from rung.formulas.terms import FormulaFactor, Term
+from rung.models.regression.design import Design, Step, Variable, products
+from rung.models.regression.posterior import INTERCEPT
+from rung.runtime.parallel import blocks
+from rung.tables.column import RARE, Column
+from rung.tables.schema import Schema
+from rung.tables.spellings import as_text, spelt_as
+
+# --------------------------------------------------------------------------------------------------
+# What a formula's factor becomes on the training rows: its levels, knots and constants.
+
+MOST_COLUMNS = 500
+_NONE = np.zeros(0)
+
+
+class Learnt(NamedTuple):
+    """A variable with a name for each of its columns. The first of "levels" is the reference."""
+
+    variable: Variable
+    names: list[str]
+
+    @property
+    def has_levels(self) -> bool:
+        return self.variable.basis == "levels"
+
+
+def learn_variable(factor: FormulaFactor, schema: Schema, data: Data) -> Learnt:
+    source = schema.names.index(factor.column)
+    column = schema.columns[source]
+    if column.kind == "category" and factor.needs_numbers:
+        raise RungError(
+            f"{factor.name} needs numbers, but column {column.name!r} holds categories "
+            f"({column.summary()}). Name the column alone, or give it numbers."
+        )
+    plain = Variable(factor.name, source, (), "powers", np.ones(1), np.zeros(1))
+    if factor.shape == "missing":
+        return Learnt(replace(plain, basis="missing", points=_NONE), [factor.name])
+    if column.kind == "category" or factor.shape == "levels":
+        variable, labels = _levels(plain, column, factor.reference, data.x[:, source])
+    else:
+        variable, labels = _curve(plain, factor, column, data)
+    variable = replace(variable, fill=np.zeros(len(labels)))
+    names = [f"{factor.name}[{label}]" if label else factor.name for label in labels]
+    return Learnt(replace(variable, fill=_means(variable, data)), names)
+
+
+def level_name(column: Column, value: float) -> str:
+    """Of a level or a group, as it is encoded."""
+    if np.isnan(value):
+        return "(missing)"
+    if column.kind == "category":
+        return column.categories[int(value)]
+    return column.in_words(value) if column.kind == "date" else as_text(value)
+
+
+def levels_in_order(column: Column, values: np.ndarray) -> np.ndarray:
+    """The distinct encoded values, with NaN last. Categories that are numbers go by size."""
+    levels = np.unique(values)
+    known = levels[~np.isnan(levels)]
+    if column.kind == "category" and not column.ordered:
+        texts = [column.categories[int(code)] for code in known]
+        numbers = pd.to_numeric(["inf" if t == RARE else t for t in texts], errors="coerce")
+        if not np.isnan(numbers).any():
+            known[:] = known[np.argsort(numbers, kind="stable")]
+    return np.append(known, levels[len(known) :])
+
+
+def _levels(
+    plain: Variable, column: Column, reference: str | None, values: np.ndarray
+) -> tuple[Variable, list[str]]:
+    levels = levels_in_order(column, values)
+    if len(levels) > MOST_COLUMNS:
+        raise RungError(
+            f"Column {column.name!r} has {len(levels):,} categories, too many for an effect each. "
+            f"Make them groups, with (1 | `{column.name}`), or leave the column out."
+        )
+    labels = [level_name(column, level) for level in levels]
+    if reference is not None:
+        # A fold may lack a category that the whole table has.
+        known = column.categories or labels
+        if (chosen := spelt_as(reference, known, f"ref= for {column.name!r}")) is None:
+            raise no_such(f"level of {column.name!r} called", reference, known)
+        order = sorted(range(len(labels)), key=lambda place: labels[place] != chosen)
+        levels = levels[order]
+        labels = [labels[place] for place in order]
+    return replace(plain, basis="levels", points=levels), [label or '""' for label in labels]
+
+
+def _curve(
+    plain: Variable, factor: FormulaFactor, column: Column, data: Data
+) -> tuple[Variable, list[str]]:
+    known = ~np.isnan(data.x[:, plain.source])
+    if not known.any():
+        return plain, [""]
+    x = data.x[known, plain.source, None]
+    weight = data.weight[known]
+    variable = replace(plain, source=0)
+    standardising = (Step("center"), Step("scale")) if factor.shape == "powers" else ()
+    for step in factor.steps + standardising:
+        if step.operation in ("center", "scale"):
+            mean, sd = weighted_moments(variable.values(x), weight)
+            step = (
+                Step("add", -mean)
+                if step.operation == "center"
+                else Step("multiply", 1 / (sd or 1))
+            )
+        variable = replace(variable, steps=(*variable.steps, step))
+    values = variable.values(x)
+    variable = replace(variable, source=plain.source)
+    numbered = [str(k + 1) for k in range(factor.size)]
+    if factor.shape == "powers":
+        return replace(variable, points=np.arange(1.0, factor.size + 1)), [
+            f"z^{k}" for k in numbered
+        ]
+    if factor.shape == "plain" or values.min() == values.max():
+        return variable, [""]
+    n_knots = factor.size + (1 if factor.shape == "natural" else -1)
+    inner = weighted_quantiles(values, weight, np.linspace(0, 1, n_knots)[1:-1])
+    knots = np.unique([values.min(), *inner, values.max()])
+    knots = knots[np.diff(knots, prepend=-np.inf) > 1e-9 * np.ptp(knots)]
+    if factor.shape == "bspline":
+        return replace(variable, basis="bspline", points=knots), numbered[: len(knots) + 1]
+    in_words = "{:.6g}".format if factor.steps else column.in_words
+    labels = [f"{in_words(knot)} vs {in_words(knots[0])}" for knot in knots[1:]]
+    return replace(variable, basis="natural", points=knots), labels
+
+
+def _means(variable: Variable, data: Data) -> np.ndarray:
+    """Of its columns, over the rows that have a value."""
+    known = variable.basis == "levels" or ~np.isnan(data.x[:, variable.source])
+    share = data.weight * known / (np.sum(data.weight * known) or 1)
+    parts = blocks(len(share), len(variable.fill))
+    return np.sum([share[part] @ variable(data.x[part]) for part in parts], axis=0)
+
+
+# --------------------------------------------------------------------------------------------------
+# From a formula's terms to standardised columns, without those that repeat others.
 
 # A column repeats earlier ones if they leave less than this share of its variance.
 _ALIASED = 1e-11
@@ -45,7 +179,7 @@ class _Moments(NamedTuple):
 class Designer:
     """Builds the designs of one fit, and gathers `notices` about them, and `Terms.ties`."""
 
-    def __init__(self, learnt: Mapping[Factor, Learnt], data: Data) -> None:
+    def __init__(self, learnt: Mapping[FormulaFactor, Learnt], data: Data) -> None:
         self.learnt, self.data = learnt, data
         self.notices: list[str] = []
         self.ties: list[Design] = []
@@ -60,8 +194,10 @@ class Designer:
             return self._design(terms, 0, beside_intercept, centred=False)
         slopes = self._design(terms[1:], 0, intercept=True)
         transform = np.eye(len(slopes) + 1)
-        transform[0, 1:], transform[1:, 1:] = -slopes.centre @ slopes.transform, slopes.transform
-        factors, names = np.pad(slopes.factors, ((1, 0), (0, 0))), (INTERCEPT, *slopes.names)
+        transform[0, 1:] = -slopes.centre @ slopes.transform
+        transform[1:, 1:] = slopes.transform
+        factors = np.pad(slopes.factors, ((1, 0), (0, 0)))
+        names = (INTERCEPT, *slopes.names)
         return Design(slopes.variables, factors, names, np.zeros(len(names)), transform)
 
     def _design(
@@ -76,7 +212,8 @@ class Designer:
             by_term.append(
                 self._columns(term, first, present, MOST_COLUMNS - sum(map(len, by_term)))
             )
-        columns, start = [c for each in by_term for c in each], sum(map(len, by_term[:n_before]))
+        columns = [c for each in by_term for c in each]
+        start = sum(map(len, by_term[:n_before]))
         factors = np.zeros((len(columns), max(map(len, terms), default=1)), dtype=np.int64)
         for row, column in zip(factors, columns, strict=True):
             row[: len(column.factors)] = column.factors
@@ -91,7 +228,11 @@ class Designer:
         return Design(variables, factors[kept], names, moments.mean[kept], transform)
 
     def _columns(
-        self, term: Term, first: Mapping[Factor, int], present: set[frozenset[Factor]], room: int
+        self,
+        term: Term,
+        first: Mapping[FormulaFactor, int],
+        present: set[frozenset[FormulaFactor]],
+        room: int,
     ) -> list[_Column]:
         """A factor lacks its reference level if the term without that factor is present."""
         parts = [self.learnt[factor] for factor in term]
@@ -140,8 +281,11 @@ class Designer:
 
     def _independent(self, columns: list[_Column], moments: _Moments, start: int) -> list[int]:
         """With more columns than rows any would repeat the rest, and the prior sorts them out."""
-        covariance, wide = moments.covariance, len(columns) >= len(self.data.y)
-        root, kept, aliased = np.zeros(covariance.shape), [], []
+        covariance = moments.covariance
+        wide = len(columns) >= len(self.data.y)
+        root = np.zeros(covariance.shape)
+        kept = []
+        aliased = []
         basis: list[int] = []
         for k, column in enumerate(columns):
             n = len(basis)
@@ -150,7 +294,8 @@ class Designer:
                 if n
                 else root[0, :0]
             )
-            left, varies = covariance[k, k] - known @ known, covariance[k, k] > 0
+            left = covariance[k, k] - known @ known
+            varies = covariance[k, k] > 0
             if independent := left > _ALIASED * covariance[k, k]:
                 root[n, :n], root[n, n] = known, np.sqrt(left)
                 basis.append(k)
@@ -170,9 +315,12 @@ def _moments(
     variables: tuple[Variable, ...], factors: np.ndarray, data: Data, centred: bool
 ) -> _Moments:
     """If not `centred`, the mean is taken to be 0."""
-    width, share = len(factors), data.weight / data.weight.sum()
+    width = len(factors)
+    share = data.weight / data.weight.sum()
     parts = list(blocks(len(share), width + len(variables)))
-    low, high, mean = np.full(width, np.inf), np.full(width, -np.inf), np.zeros(width)
+    low = np.full(width, np.inf)
+    high = np.full(width, -np.inf)
+    mean = np.zeros(width)
     with np.errstate(over="ignore", invalid="ignore"):
         for part in parts:
             raw = products(variables, factors, data.x[part])
@@ -180,7 +328,8 @@ def _moments(
             mean += centred * (share[part] @ raw)
         if not np.isfinite(high - low).all():
             raise RungError("A term of the formula is too large to work with. Rescale its columns.")
-    mean, size = np.clip(mean, low, high) * centred, np.maximum(np.maximum(-low, high), 1e-150)
+    mean = np.clip(mean, low, high) * centred
+    size = np.maximum(np.maximum(-low, high), 1e-150)
     # Differences in the last digits are those of rounding.
     varies = (high - low > 1e-13 * size) | (not centred)
     covariance = np.zeros((width, width))
@@ -202,13 +351,15 @@ def _ties(
     The kept ones in those sums are columns of the result too, which are always 0.
     """
     covariance, size = moments.covariance, moments.size
-    dropped, sd = np.setdiff1d(np.arange(len(columns)), kept), np.sqrt(np.diag(covariance))
+    dropped = np.setdiff1d(np.arange(len(columns)), kept)
+    sd = np.sqrt(np.diag(covariance))
     transform = np.zeros(covariance.shape)
     if len(dropped):
         among, beside = covariance[np.ix_(kept, kept)], covariance[np.ix_(kept, dropped)]
         sums = np.linalg.lstsq(among, beside, rcond=1e-14)[0]
         sums *= np.abs(sums) * sd[kept, None] > _NO_PART * sd[dropped]
-        transform[np.ix_(kept, dropped)], transform[dropped, dropped] = -sums, 1
+        transform[np.ix_(kept, dropped)] = -sums
+        transform[dropped, dropped] = 1
         transform /= size[:, None] * np.where(sd > 0, sd, 1)
     used = np.flatnonzero(transform.any(axis=1))
     names = tuple(columns[k].name for k in used)
@@ -223,11 +374,15 @@ def _standardising(columns: list[_Column], moments: _Moments, kept: list[int]) -
     Any other column loses what the earlier columns of its own inputs explain, and gets an SD of 1.
     So the prior of an interaction or a curve does not depend on where a number's 0 is.
     """
-    covariance, size = moments.covariance[np.ix_(kept, kept)], moments.size[kept]
+    covariance = moments.covariance[np.ix_(kept, kept)]
+    size = moments.size[kept]
     inputs = [{factor.column for factor in columns[k].term} for k in kept]
     transform = np.eye(len(kept))
     for place, k in enumerate(kept):
-        own, low, high, mean = transform[:, place], moments.low[k], moments.high[k], moments.mean[k]
+        own = transform[:, place]
+        low = moments.low[k]
+        high = moments.high[k]
+        mean = moments.mean[k]
         if columns[k].marks_cells:
             own *= 2
             continue

@@ -5,24 +5,68 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+import pandas as pd
 
 from rung.core.data import Data, row_hashes, weighted_quantiles
 from rung.core.features import MAX_LEVELS
 from rung.core.links import Link
 from rung.core.model import Fit, Model, SamplingModel
 from rung.core.posterior import Posterior
-from rung.core.refits import scores_by_importance
 from rung.core.sets import LeftOutScores
 from rung.errors import RungError, listed
-from rung.formulas.designs import Designer
-from rung.formulas.factors import Factor
-from rung.formulas.terms import Formulas, Term, Texts, Varying, distinct
-from rung.formulas.variables import MOST_COLUMNS, learn_variable
-from rung.models.prepared.model import with_unseen_levels
-from rung.models.regression.posterior import Grouping, Terms
+from rung.formulas.designs import MOST_COLUMNS, Designer, learn_variable
+from rung.formulas.terms import FormulaFactor, Formulas, Term, Texts, Varying, distinct
+from rung.models.prepared.model import sharing_with_unseen_levels
+from rung.models.regression.posterior import Grouping, RegressionTerms
 from rung.models.regression.problem import lies_within
 from rung.runtime.parallel import one_blas_thread
+from rung.tables.frames import Table
+from rung.tables.personal import Asked
 from rung.tables.schema import Schema
+from rung.tables.values import factorized
+from rung.validation.held_out import scores_by_importance
+
+# --------------------------------------------------------------------------------------------------
+# The part of a user's table that formulas need.
+
+
+def needed(table: Table, formulas: Formulas) -> Table:
+    """Its columns that the formulas use, with the codes of groups and levels as categories.
+
+    Columns without names all stay, since they are matched by their places.
+    """
+    wanted = formulas.columns if table.names is not None else set()
+    labels = formulas.label_columns
+    pairs = [
+        (name, _as_categories(name, values) if name in labels else values)
+        for name, values in zip(table.names_or_places, table.columns, strict=True)
+        if name in wanted or not wanted
+    ]
+    names = None if table.names is None else [name for name, _ in pairs]
+    return replace(table, columns=[values for _, values in pairs], names=names)
+
+
+def _as_categories(name: str, values: pd.Series) -> pd.Series:
+    if values.dtype == "category" or values.dtype.kind in "mM":
+        return values
+    codes, texts = factorized(values, name)
+    return pd.Series(pd.Categorical([*texts, None])[codes], values.index)
+
+
+def asked_by(*formulas: Formulas) -> Asked:
+    groups = {name for each in formulas for name in each.grouping_columns}
+    return Asked(groups, {name for each in formulas for name in each.columns - each.implied})
+
+
+def with_groupings(schema: Schema, formulas: Formulas) -> Schema:
+    """Marks the columns that only name groups, and so may have any value in new rows."""
+    names = formulas.grouping_columns - {factor.column for factor in formulas.factors}
+    columns = [replace(each, grouping=each.name in names) for each in schema.columns]
+    return replace(schema, columns=tuple(columns))
+
+
+# --------------------------------------------------------------------------------------------------
+# A regression given by formulas, as a `Model`. Each fit learns its own levels and knots.
 
 _MOST_VARYING = 10
 _ENOUGH_GROUPS = 10
@@ -58,7 +102,9 @@ class FormulaModel(SamplingModel):
             )
         verdict = replace(fit.diagnostics, notes=(*notices, *fit.diagnostics.notes))
         left_out = partial(_scores_for_sets, fit.posterior, terms, data)
-        return with_unseen_levels(replace(fit, diagnostics=verdict, left_out=left_out), data)
+        return sharing_with_unseen_levels(
+            replace(fit, diagnostics=verdict, left_out=left_out), data
+        )
 
     def memory(self, data: Data) -> float:
         formulas = self.formulas
@@ -75,7 +121,7 @@ class FormulaModel(SamplingModel):
         )
 
 
-def _scores_for_sets(posterior: Posterior, terms: Terms, data: Data) -> LeftOutScores:
+def _scores_for_sets(posterior: Posterior, terms: RegressionTerms, data: Data) -> LeftOutScores:
     """A later row may be of a known group or of a new one, and its set must cover either way."""
     posterior = posterior.portion(0, 8)  # Its portions have draws too, and an eighth is enough.
     if not terms.groupings:
@@ -96,7 +142,9 @@ def for_columns(model: Model, schema: Schema, whole: bool = True) -> Model:
     return replace(model, schema=schema)
 
 
-def learn_terms(formulas: Formulas, schema: Schema, data: Data) -> tuple[Terms, list[str]]:
+def learn_terms(
+    formulas: Formulas, schema: Schema, data: Data
+) -> tuple[RegressionTerms, list[str]]:
     """With notices about what was left out, filled in or pooled."""
     formulas, notices = _with_pooling(_with_one_reference(formulas, schema), schema)
     formulas, gaps = _with_missing(formulas, schema, data)
@@ -109,7 +157,7 @@ def learn_terms(formulas: Formulas, schema: Schema, data: Data) -> tuple[Terms, 
             "Name fewer columns in nominal, or merge some levels of the labels."
         )
     groupings = sorted(_groupings(formulas.varying, schema, designer), key=lambda g: len(g.keys))
-    terms = Terms(effects, nominal, scale, tuple(groupings), tuple(designer.ties))
+    terms = RegressionTerms(effects, nominal, scale, tuple(groupings), tuple(designer.ties))
     if data.group is not None and not data.sampling and not allows_for_groups(terms, data):
         notices.append(
             "The groups given are held out together, but the formula has no effect for them, so "
@@ -135,7 +183,8 @@ def _filled_at_random(data: Data, sources: Sequence[int]) -> Data:
     """With each gap given another row's value, so that terms are scaled as in a whole table."""
     if not sources:
         return data
-    rng, x = np.random.default_rng(0), data.x.copy()
+    rng = np.random.default_rng(0)
+    x = data.x.copy()
     for values in (x[:, source] for source in sources):
         missing = np.isnan(values)
         shares = (rng.permutation(missing.sum()) + 0.5) / missing.sum()
@@ -152,7 +201,7 @@ def _with_counts(sources: Sequence[int], schema: Schema, data: Data) -> str:
     return ", ".join(named) + f" and {len(sources) - 12:,} more" * (len(sources) > 12)
 
 
-def allows_for_groups(terms: Terms, data: Data) -> bool:
+def allows_for_groups(terms: RegressionTerms, data: Data) -> bool:
     """Whether each of the groups that came with the rows lies within one of some grouping, or
     has an effect of its own as a category.
     """
@@ -167,7 +216,7 @@ def allows_for_groups(terms: Terms, data: Data) -> bool:
     return False
 
 
-def sampling_groups(terms: Terms, x: np.ndarray) -> np.ndarray | None:
+def sampling_groups(terms: RegressionTerms, x: np.ndarray) -> np.ndarray | None:
     """Each row's group in the coarsest grouping that has enough of them to hold some out."""
     if not terms.groupings:
         return None
@@ -187,10 +236,10 @@ def _with_one_reference(formulas: Formulas, schema: Schema) -> Formulas:
             raise RungError(f"The formulas give {each.column!r} two references. Choose one.")
     categories = {column.name for column in schema.columns if column.kind == "category"}
 
-    def same(each: Factor) -> Factor:
+    def same(each: FormulaFactor) -> FormulaFactor:
         if each.needs_numbers or (each.shape != "levels" and each.column not in categories):
             return each
-        return Factor(
+        return FormulaFactor(
             each.column, each.column, shape="levels", reference=references.get(each.column)
         )
 
@@ -232,7 +281,9 @@ def _with_missing(formulas: Formulas, schema: Schema, data: Data) -> tuple[Formu
         if uses and 0 < np.isnan(values).sum() < len(values):
             gaps.append(source)
             if column.kind != "category" and all(use.shape != "levels" for use in uses):
-                marks.append((Factor(f"{column.name}[(missing)]", column.name, shape="missing"),))
+                marks.append(
+                    (FormulaFactor(f"{column.name}[(missing)]", column.name, shape="missing"),)
+                )
     if not gaps:
         return formulas, []
     notice = (
@@ -247,7 +298,8 @@ def _groupings(
 ) -> Iterator[Grouping]:
     data, notices = designer.data, designer.notices
     for terms, columns in varying:
-        name, sources = ":".join(columns), tuple(map(schema.names.index, columns))
+        name = ":".join(columns)
+        sources = tuple(map(schema.names.index, columns))
         values = data.x[:, sources]
         known = ~np.isnan(values).any(axis=1)
         _, first, group = np.unique(

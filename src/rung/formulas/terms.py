@@ -1,18 +1,327 @@
-"""What the operators of a formula mean (Wilkinson and Rogers, 1973; Bates and others, 2015)."""
+"""From a formula's text to its terms. The text is parsed, and never run."""
 
+import math
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
+import numpy as np
 from formulae import expr
+from formulae.parser import ParseError, Parser
+from formulae.scanner import ScanError, Scanner
 
-from rung.errors import RungError, no_such
-from rung.formulas.factors import Factor, factor_of
-from rung.formulas.syntax import Source, check_spelling, column_of, text_of, tree_of
+from rung.errors import RungError, listed, no_such
+from rung.models.regression.design import OPERATIONS, Step
+from rung.tables.spellings import as_text
+
+# --------------------------------------------------------------------------------------------------
+# A formula's text as a tree, by the parser of the formulae library.
+# Only that library's scanner and parser are used. Its evaluator, which would call any function that
+# the text names, is not.
+
+MOST_CHARACTERS = 20_000
+_SCIENTIFIC = re.compile(r"(\d+\.?\d*|\.\d+)[eE][-+]?\d+")
+_QUOTED_OR_CALLED = re.compile(r"`[^`]*`|(?<![\w.])[\w.]+\([^()]*\)")
+_WITH_OPERATOR = re.compile(r"\w\s*[-+*/:^|]+\s*\w")
+_BACKTICKS = "Put a column name with spaces or signs in backticks, as in `pain score`."
+
+
+@dataclass(frozen=True)
+class Source:
+    """The `text` given as the `option` formula, nominal or scale."""
+
+    option: str
+    text: str
+
+    def error(self, fault: str) -> RungError:
+        return RungError(f"In {self.option}={listed([self.text])}: {fault}")
+
+
+class _Scanner(Scanner):  # type: ignore[misc]
+    """Adds R's `^`, `||`, `.` and 1e-6, and records where each token starts."""
+
+    def __init__(self, code: str) -> None:
+        super().__init__(code)
+        self.current = 0
+        self.places: list[int] = []
+
+    def add_token(self, kind: str, literal: Any = None) -> None:
+        self.places.append(self.start)
+        super().add_token("IDENTIFIER" if kind == "PERIOD" else kind, literal)
+
+    def scan_token(self) -> None:
+        if self.match("^"):
+            self.add_token("STAR_STAR")
+        elif self.match("|"):
+            self.match("|")
+            self.add_token("PIPE")
+        elif number := _SCIENTIFIC.match(self.code, self.current):
+            self.current = number.end()
+            self.add_token("NUMBER", float(number[0]))
+        elif self.match("_"):
+            self.identifier()
+        elif self.peek() in "'\"" and (end := self.code.find(self.peek(), self.current + 1)) > 0:
+            # The library would end "Don't know" at the apostrophe.
+            self.current = end + 1
+            self.add_token("STRING", self.code[self.start + 1 : end])
+        else:
+            super().scan_token()
+
+
+class _Parser(Parser):  # type: ignore[misc]
+    """Reads -x ** 2 and x ** 2 ** 3 from the right, as R and Python do."""
+
+    def multiple_interaction(self) -> Any:
+        if self.match(["PLUS", "MINUS"]):
+            return expr.Unary(self.previous(), self.multiple_interaction())
+        base = self.call()
+        if self.match("STAR_STAR"):
+            return expr.Binary(base, self.previous(), self.multiple_interaction())
+        return base
+
+
+def tree_of(source: Source) -> Any:
+    text = source.text
+    if len(text) > MOST_CHARACTERS:
+        raise source.error(f"it is over {MOST_CHARACTERS:,} characters long. A . is all columns.")
+    if not text.strip():
+        raise source.error("it is empty. Name some columns, or give None.")
+    scanner = _Scanner(text)
+    try:
+        tokens = scanner.scan(add_intercept=False)
+    except (ScanError, IndexError, ValueError):
+        if text[scanner.start] in "`'\"":
+            raise source.error(f"{_at(text, scanner.start)} is never closed. Close it.") from None
+        raise source.error(f"{_at(text, scanner.start)} cannot be read. {_BACKTICKS}") from None
+    parser = _Parser(tokens)
+    parser.match("TILDE")
+    try:
+        tree = parser.parse()
+        if isinstance(tree, expr.Binary) and tree.operator.kind == "TILDE":
+            right = listed([text.partition("~")[2].strip()])
+            raise source.error(
+                f"the labels are given apart. Give only what follows the ~: {right}."
+            )
+        if parser.at_end():
+            return tree
+    except ParseError:
+        pass
+    if parser.at_end():
+        cure = "Close the bracket." if text.count("(") > text.count(")") else "Add the last term."
+        raise source.error(f"it ends too soon. {cure}")
+    place = _at(text, scanner.places[parser.current])
+    raise source.error(f"{place} is out of place. Join terms with +, * or :. {_BACKTICKS}")
+
+
+def check_spelling(source: Source, columns: Iterable[str]) -> None:
+    """Refuses a column's name, such as pre-post, that would be read as terms and an operator."""
+    text = source.text
+    n_found = 1
+    while n_found:
+        text, n_found = _QUOTED_OR_CALLED.subn("?", text)
+    for name in filter(_WITH_OPERATOR.search, columns):
+        # Spaces make other operators plain, but do not make a term that is taken away present.
+        spelling = r"\s*-\s*".join(re.escape(part.strip()) for part in name.split("-"))
+        if re.search(rf"(?<![\w.]){spelling}(?![\w.])", text):
+            raise source.error(
+                f"{name!r} is a column, but would be read as terms with an operator between them. "
+                f"For the column, write `{name}`. For the terms, put each in backticks."
+            )
+
+
+def _at(text: str, place: int) -> str:
+    around = text[max(place - 8, 0) : place + 12]
+    return f"the {text[place]!r} at character {place + 1}, in {around!r},"
+
+
+def column_of(node: Any) -> str | None:
+    """The name, if the node is one."""
+    if isinstance(node, expr.QuotedName):
+        return str(node.expression.lexeme[1:-1])
+    return node.name.lexeme if isinstance(node, expr.Variable) and node.level is None else None
+
+
+def text_of(node: Any) -> str:
+    """In one spelling, without backticks."""
+    match node:
+        case expr.Binary():
+            return f"{text_of(node.left)} {node.operator.lexeme} {text_of(node.right)}"
+        case expr.Unary():
+            return f"{node.operator.lexeme}{text_of(node.right)}"
+        case expr.Grouping():
+            return f"({text_of(node.expression)})"
+        case expr.Call():
+            return f"{text_of(node.callee)}({', '.join(map(text_of, node.args))})"
+        case expr.Assign():
+            return f"{text_of(node.name)}={text_of(node.value)}"
+        case expr.Literal():
+            return repr(node.value)
+    name = column_of(node)
+    return f"{node.name.lexeme}[...]" if name is None else name
+
+
+# --------------------------------------------------------------------------------------------------
+# The functions that a formula may name. Each becomes data, and nothing in the text is run.
+
+# "center" and "scale" get their constants from the training rows.
+_TRANSFORMS = {
+    "I": (),
+    "log": (Step("log"),),
+    "log2": (Step("log", math.log(2)),),
+    "log10": (Step("log", math.log(10)),),
+    "log1p": (Step("add"), Step("log")),
+    "sqrt": (Step("power", 0.5),),
+    "exp": (Step("exp"),),
+    "abs": (Step("abs"),),
+    "center": (Step("center"),),
+    "scale": (Step("center"), Step("scale")),
+}
+Shape = Literal["plain", "levels", "powers", "natural", "bspline", "missing"]
+# Each curve's shape, the name of its size, and the least, default and greatest of that.
+_CURVES: dict[str, tuple[Shape, str, int, int, int]] = {
+    "poly": ("powers", "degree", 1, 1, 6),
+    "ns": ("natural", "df", 1, 3, 20),
+    "bs": ("bspline", "df", 3, 3, 20),
+}
+_CATEGORICAL = ("C", "factor")
+
+
+@dataclass(frozen=True)
+class FormulaFactor:
+    """One column as a formula asks for it. A "plain" one is as the table has it.
+
+    `size` is a curve's number of columns, and `reference` the level that others are set against.
+    """
+
+    name: str
+    column: str
+    steps: tuple[Step, ...] = ()
+    shape: Shape = "plain"
+    size: int = 1
+    reference: str | None = None
+
+    @property
+    def needs_numbers(self) -> bool:
+        return bool(self.steps) or self.shape in ("powers", "natural", "bspline")
+
+
+def factor_of(source: Source, node: Any) -> FormulaFactor:
+    """`node` is a column's name or a call."""
+    function = column_of(node.callee) if isinstance(node, expr.Call) else None
+    if function in _CATEGORICAL:
+        column = column_of(node.args[0]) if node.args else None
+        reference = _option(source, node, "ref")
+        if column is None:
+            raise source.error(f'{text_of(node)} needs a column, as in C(arm, ref="placebo").')
+        level = None if reference is None else _level(source, reference)
+        return FormulaFactor(column, column, shape="levels", reference=level)
+    if function in _CURVES and node.args:
+        shape, option, least, default, most = _CURVES[function]
+        given = _option(source, node, option)
+        size = default if given is None else _number(given)
+        if size not in range(least, most + 1):
+            raise source.error(f"{text_of(node)} needs a {option} from {least} to {most}.")
+        inner = _transformed(source, node.args[0])
+        return replace(inner, name=text_of(node), shape=shape, size=int(size or 0))
+    return replace(_transformed(source, node), name=text_of(node))
+
+
+def _option(source: Source, call: Any, name: str) -> Any:
+    """The one argument after the column, given by name or by place."""
+    option, *others = call.args[1:] or [None]
+    named = isinstance(option, expr.Assign)
+    if others or (named and column_of(option.name) not in (name, name.replace("ref", "reference"))):
+        raise source.error(f"{text_of(call)} takes only a column and {name}=.")
+    return option.value if named else option
+
+
+def _level(source: Source, node: Any) -> str:
+    if (
+        isinstance(node, expr.Call)
+        and column_of(node.callee) == "Treatment"
+        and len(node.args) == 1
+    ):
+        (node,) = node.args
+        node = node.value if isinstance(node, expr.Assign) else node
+    value = node.value if isinstance(node, expr.Literal) else column_of(node) or _number(node)
+    if value is None:
+        raise source.error(f'{text_of(node)} is no level. Quote it, as in C(arm, ref="placebo").')
+    return as_text(value)
+
+
+def _number(node: Any) -> float | None:
+    match node:
+        case expr.Grouping():
+            return _number(node.expression)
+        case expr.Unary() if (value := _number(node.right)) is not None:
+            return -value if node.operator.kind == "MINUS" else value
+        case expr.Binary() if (left := _number(node.left)) is not None:
+            right = _number(node.right)
+            if right is not None and (step := _with_constant(node.operator.kind, right)):
+                with np.errstate(all="ignore"):
+                    result = float(OPERATIONS[step.operation](np.array(left), step.constant))
+                return result if math.isfinite(result) else None
+        case expr.Literal() if type(node.value) in (int, float) and abs(node.value) < 1e300:
+            return float(node.value)
+    return None
+
+
+def _transformed(source: Source, node: Any) -> FormulaFactor:
+    """Arithmetic on one column."""
+    if (column := column_of(node)) is not None:
+        return FormulaFactor(column, column)
+    if isinstance(node, expr.Grouping):
+        return _transformed(source, node.expression)
+    argument, steps = _outer_steps(source, node)
+    inner = _transformed(source, argument)
+    return replace(inner, steps=inner.steps + steps)
+
+
+def _outer_steps(source: Source, node: Any) -> tuple[Any, tuple[Step, ...]]:
+    """The argument of the node's last operation, and that operation."""
+    if isinstance(node, expr.Call):
+        name = text_of(node.callee)
+        known = [*_TRANSFORMS, *_CURVES, *_CATEGORICAL]
+        if name not in known:
+            raise source.error(str(no_such("function", name, known)))
+        if name in _TRANSFORMS and len(node.args) == 1:
+            return node.args[0], _TRANSFORMS[name]
+    elif isinstance(node, expr.Unary):
+        sign = Step("multiply", -1.0 if node.operator.kind == "MINUS" else 1.0)
+        return node.right, (sign,)
+    elif isinstance(node, expr.Binary):
+        kind = node.operator.kind
+        left = _number(node.left)
+        right = _number(node.right)
+        if right is not None and (step := _with_constant(kind, right)):
+            return node.left, (step,)
+        if left is not None and kind in ("PLUS", "MINUS", "STAR", "SLASH"):
+            first = {"MINUS": (Step("multiply", -1.0),), "SLASH": (Step("power", -1.0),)}
+            last = Step("add" if kind in ("PLUS", "MINUS") else "multiply", left)
+            return node.right, (*first.get(kind, ()), last)
+    raise source.error(
+        f"{text_of(node)} cannot be worked out. A transform takes one column and numbers, as in "
+        "log(dose + 1). Make anything else a column of the table."
+    )
+
+
+def _with_constant(kind: str, constant: float) -> Step | None:
+    return {
+        "PLUS": Step("add", constant),
+        "MINUS": Step("add", -constant),
+        "STAR": Step("multiply", constant),
+        "SLASH": Step("multiply", 1 / constant) if abs(constant) > 1e-300 else None,
+        "STAR_STAR": Step("power", constant),
+    }.get(kind)
+
+
+# --------------------------------------------------------------------------------------------------
+# What the operators of a formula mean (Wilkinson and Rogers, 1973; Bates and others, 2015).
 
 MOST_TERMS = 2000
 # A product of factors. The empty one is the intercept.
-Term = tuple[Factor, ...]
+Term = tuple[FormulaFactor, ...]
 
 
 class Varying(NamedTuple):
@@ -34,7 +343,7 @@ class Formulas:
     removed: frozenset[str] = frozenset()
 
     @property
-    def factors(self) -> list[Factor]:
+    def factors(self) -> list[FormulaFactor]:
         varying = [term for each in self.varying for term in each.terms]
         terms = (*self.effects, *self.nominal, *self.scale, *varying)
         return list(dict.fromkeys(factor for term in terms for factor in term))
@@ -87,7 +396,9 @@ class _Reading:
     def __init__(
         self, source: Source, columns: Sequence[str], rest: Sequence[str], whole: bool
     ) -> None:
-        self.source, self.columns, self.rest = source, dict.fromkeys(columns), rest
+        self.source = source
+        self.columns = dict.fromkeys(columns)
+        self.rest = rest
         self.whole = whole
         self.varying: list[Varying] = []
         self.removed: set[str] = set()
@@ -148,7 +459,7 @@ class _Reading:
             both = self._products(left, right)
             return both if operator == "COLON" else self._distinct([*left, *right, *both])
         if isinstance(node, expr.Variable) and column_of(node) == ".":
-            return [(Factor(column, column),) for column in self.rest]
+            return [(FormulaFactor(column, column),) for column in self.rest]
         if column_of(node) is None and not isinstance(node, expr.Call):
             raise self.source.error(
                 f"{text_of(node)} is no term. Name columns, in backticks if they have spaces or "
@@ -203,7 +514,7 @@ class _Reading:
 
 def distinct(terms: Iterable[Term]) -> list[Term]:
     """Whatever the order of their factors."""
-    first: dict[frozenset[Factor], Term] = {}
+    first: dict[frozenset[FormulaFactor], Term] = {}
     for term in terms:
         first.setdefault(frozenset(term), term)
     return list(first.values())

@@ -9,7 +9,7 @@ from rung.core import scoring
 from rung.errors import RungError, listed, warn
 from rung.tables.frames import as_series, as_table
 from rung.tables.labels import Labels, Order, learn_labels
-from rung.tables.text import as_text
+from rung.tables.spellings import as_text
 from rung.tables.weights import as_weights
 
 

@@ -81,7 +81,8 @@ class Scorer:
 
     def __call__(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
         """`estimator` may be anyone's classifier, so its attributes are looked for by name."""
-        metric, final = _METRICS[self.name], _innermost(estimator)
+        metric = _METRICS[self.name]
+        final = _innermost(estimator)
         order = _order_of(final, y) if self.order is None else self.order
         given = {"order": order, "sample_weight": sample_weight}
         if metric.takes_costs:

@@ -43,7 +43,8 @@ def write(path: PathLike, saved: Saved) -> None:
         raise RuntimeError(
             f"This model cannot be saved, since {fault}. That is a fault in Rung; please report it."
         ) from fault
-    version, arrays = max(FORMATS), archive.Arrays()
+    version = max(FORMATS)
+    arrays = archive.Arrays()
     archive.write(path, version, FORMATS[version].write(saved, arrays), arrays)
 
 

@@ -89,7 +89,8 @@ class Array(Codec):
         return {"array": arrays.add(self.to_stored(value))}
 
     def read(self, entry: Any, file: Archive, where: str) -> np.ndarray:
-        array, dtype = file.array(marked(entry, "array", str, where)), np.dtype(self.dtype)
+        array = file.array(marked(entry, "array", str, where))
+        dtype = np.dtype(self.dtype)
         same_kind = (array.dtype.kind, array.dtype.names) == (dtype.kind, dtype.names)
         require(same_kind and np.can_cast(array.dtype, dtype), f"{where} has the wrong type")
         require(array.ndim == self.ndim, f"{where} should have {self.ndim} axes, not {array.ndim}")

@@ -11,7 +11,7 @@ import numpy as np
 
 from rung.core import features, links
 from rung.core.diagnostics import Diagnostics
-from rung.core.parts import Standing
+from rung.core.parts import MemberScore
 from rung.core.soundness import POSITIVE, check_array, check_range, require
 from rung.modelfile.archive import Archive, Arrays
 from rung.modelfile.codecs import (
@@ -36,20 +36,24 @@ from rung.modelfile.saved import Saved
 from rung.models.gp.posterior import GPPosterior
 from rung.models.linear.posterior import SharedSpreadPosterior
 from rung.models.mars import state
-from rung.models.mars.draws import Draws
 from rung.models.mars.inputs import Category, Number
-from rung.models.mars.posterior import MarsPosterior
+from rung.models.mars.posterior import Draws, MarsPosterior
 from rung.models.stack.neighbours import NeighbourPosterior
 from rung.models.stack.posterior import StackPosterior
 from rung.models.svm.posterior import SVMPredictor
-from rung.models.tree.basis import LinearBasis, RadialBasis, RawInputs
-from rung.models.tree.gate_posteriors import BinaryPosterior, GaussianWeights, SampledWeights
-from rung.models.tree.posterior import TreePosterior
+from rung.models.tree.posterior import (
+    BinaryPosterior,
+    GaussianWeights,
+    LinearBasis,
+    RadialBasis,
+    RawInputs,
+    SampledWeights,
+    TreePosterior,
+)
 from rung.tables.column import Column
-from rung.tables.command import without_places
 from rung.tables.labels import Labels
-from rung.tables.origin import Origin
-from rung.tables.overlap import Fingerprint, Marks
+from rung.tables.origin import Origin, without_places
+from rung.tables.overlap import Fingerprint, RowHashes
 from rung.tables.schema import Schema
 from rung.tables.written import Written
 
@@ -145,7 +149,8 @@ def _origin(marks: np.ndarray, counts: np.ndarray, command: str, **others: Any) 
     require((marks[1:] > marks[:-1]).all(), "the rows' hashes are out of order")
     check_array("the weights of the training rows", counts, marks.shape, 0)
     check_range("the weight of all training rows", counts.sum(dtype=float), POSITIVE)
-    rows, command = Marks(marks, counts.astype(float)), without_places(command)
+    rows = RowHashes(marks, counts.astype(float))
+    command = without_places(command)
     return Origin(fingerprint=Fingerprint.of(rows), marks=rows, command=command, **others)
 
 
@@ -257,7 +262,7 @@ NEIGHBOURS: Record = Record("NeighbourPosterior", NeighbourPosterior, {
     "features": _FEATURES, "points": MATRIX, "votes": MATRIX, "width": NUMBER, "power": NUMBER,
     "prior": VECTOR, "seed": COUNT,
 })
-_STANDING = Record("Standing", Standing, {
+_STANDING = Record("Standing", MemberScore, {
     "name": TEXT, "weight": NUMBER, "log_loss": NUMBER, "log_loss_se": NUMBER, "method": TEXT,
     "converged": TRUTH,
 })

@@ -6,8 +6,7 @@ from rung.modelfile.format_1 import MATRIX, VECTOR
 from rung.modelfile.recipes import Recipes
 from rung.models.gp.posterior import UnsureCutsPosterior
 from rung.models.linear.posterior import LinearPosterior
-from rung.models.prepared.pooled import PooledInput, PooledPosterior
-from rung.models.prepared.unseen import UnseenLevels
+from rung.models.prepared.posterior import PooledInput, PooledPosterior, UnseenLevels
 
 # fmt: off
 

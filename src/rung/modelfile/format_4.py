@@ -9,7 +9,12 @@ from rung.modelfile.format_1 import MATRIX, VECTOR
 from rung.modelfile.format_3 import words
 from rung.modelfile.recipes import Recipes
 from rung.models.regression.design import Design, Step, Variable
-from rung.models.regression.posterior import GroupDraws, Grouping, RegressionPosterior, Terms
+from rung.models.regression.posterior import (
+    GroupDraws,
+    Grouping,
+    RegressionPosterior,
+    RegressionTerms,
+)
 
 # fmt: off
 
@@ -35,7 +40,7 @@ DESIGN = Record("Design", Design, {
 _GROUPING = Record("Grouping", Grouping, {
     "name": TEXT, "sources": TupleOf(COUNT), "keys": MATRIX, "design": DESIGN,
 })
-TERMS = Record("Terms", Terms, {
+TERMS = Record("Terms", RegressionTerms, {
     "effects": DESIGN, "nominal": DESIGN, "scale": DESIGN, "groupings": TupleOf(_GROUPING),
 })
 _GROUP_DRAWS = Record("GroupDraws", GroupDraws, {

@@ -29,7 +29,8 @@ KERNEL = Record("KernelPosterior", KernelPosterior, {
     **_COMMITTEE, "points": MATRIX, "smooth": TRUTH, "width": NUMBER,
     "weights": Array(np.float64, 3),
 })
-_PLACES, _SINGLES = Array(np.int32, 1), Array(np.float32, 1)
+_PLACES = Array(np.int32, 1)
+_SINGLES = Array(np.float32, 1)
 _TREES = Record("Trees", Trees, {
     "roots": _PLACES, "feature": _PLACES, "threshold": _SINGLES, "right": _PLACES,
     "first": _PLACES, "label": _PLACES, "value": _SINGLES,

@@ -2,16 +2,15 @@
 
 import numpy as np
 
-from rung.core.bins import Bins
 from rung.core.reference import Reference
 from rung.core.sets import LeftOutScores
-from rung.core.stability import Profile
+from rung.core.stability import Bins, Profile
 from rung.modelfile import format_3
 from rung.modelfile import format_6 as earlier
 from rung.modelfile.codecs import NUMBER, TEXT_OR_NONE, Array, Maybe, OneOf, Record
 from rung.modelfile.format_1 import MATRIX, VECTOR
 from rung.modelfile.recipes import Recipes
-from rung.models.prepared.pooled import MonotonePooledPosterior
+from rung.models.prepared.posterior import MonotonePooledPosterior
 
 # fmt: off
 

@@ -10,8 +10,8 @@ from rung.modelfile import format_2, format_4, format_6
 from rung.modelfile import format_7 as earlier
 from rung.modelfile.codecs import COUNT, NUMBER, Array, Maybe, OneOf, Record, TupleOf
 from rung.modelfile.format_1 import MATRIX, VECTOR
-from rung.models.linear.unshrunk import Unshrunk
-from rung.models.regression.filling import Filler
+from rung.models.linear.coefficients import Unshrunk
+from rung.models.regression.posterior import Filler
 
 # fmt: off
 

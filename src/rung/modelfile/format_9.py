@@ -15,7 +15,7 @@ from rung.modelfile import format_8 as earlier
 from rung.modelfile.archive import Archive, Arrays
 from rung.modelfile.codecs import COUNT, NUMBER, TRUTH, Array, OneOf, Record, TupleOf
 from rung.models.committees.trees import LEAF, Trees
-from rung.models.tree.gate_posteriors import BlindGate
+from rung.models.tree.posterior import BlindGate
 from rung.tables.origin import Origin
 from rung.tables.overlap import Fingerprint
 

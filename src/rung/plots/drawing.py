@@ -9,9 +9,9 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, MaxNLocator
 
-from rung.core.mixing import rhat_and_ess
+from rung.inference.mixing import rhat_and_ess
 from rung.plots import ticks
-from rung.tables.text import as_text, printable
+from rung.tables.spellings import as_text, printable
 
 MOST_BARS = 15
 _MOST_PAIRS = 8
@@ -184,7 +184,8 @@ def effects(ax: Axes, table: pd.DataFrame, ordered: bool) -> Axes:
         rows = table[table["level"] == level]
         p, values = rows["probability"].to_numpy(), rows["value"].to_numpy()
         low, high = (rows.get(end, rows["probability"]).to_numpy() for end in ("low", "high"))
-        known, offset = ~pd.isna(values), (place - (len(levels) - 1) / 2) / len(levels)
+        known = ~pd.isna(values)
+        offset = (place - (len(levels) - 1) / 2) / len(levels)
         if values.dtype.kind in "fM" and known.sum() > 2:
             ax.fill_between(values[known], low[known], high[known], color=colour, alpha=0.2, lw=0)
             handles += ax.plot(values[known], p[known], color=colour)
@@ -250,7 +251,8 @@ def calibration(ax: Axes, table: pd.DataFrame, ordered: bool) -> Axes:
 
 
 def confusion(ax: Axes, table: pd.DataFrame) -> Axes:
-    counts, names = table.to_numpy(), texts(list(table.index), 16)
+    counts = table.to_numpy()
+    names = texts(list(table.index), 16)
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1e-300)
     ax.pcolormesh(*[np.arange(len(names) + 1) - 0.5] * 2, shares, cmap="Blues", vmin=0, vmax=1)
     for (row, column), count in np.ndenumerate(counts if len(names) <= 12 else counts[:0]):

@@ -125,7 +125,8 @@ def reasons(
     reasoner, x = prepared(model, X, background, label)
     if len(x) != 1:
         raise RungError(f"This plot is of one row, and X has {len(x):,}. Give one, as in X[:1].")
-    fitted, p = reasoner.fitted, reasoner.fitted.proba(x)
+    fitted = reasoner.fitted
+    p = reasoner.fitted.proba(x)
     (baseline,), (contributions,) = reasoner.figures(x, p)
     names = captions_of(fitted.schema, as_table(X), x)
     if (codes := reasoner.explained(p)) is None:

@@ -13,7 +13,8 @@ from matplotlib.textpath import text_to_path
 from matplotlib.ticker import Locator
 
 # In units of the font's size: the height of a line, and the gap between labels in a row.
-_LINE, _GAP = 1.2, 0.6
+_LINE = 1.2
+_GAP = 0.6
 _SLANT = 45
 # Names of so few characters, such as scores, are thinned out and never turned.
 _SHORT = 3
@@ -30,11 +31,13 @@ class _Spaced(Locator):
         self.angle = angle
 
     def __call__(self) -> Sequence[float]:
-        axis, ticks = self.along, np.asarray(self.inner(), float)
+        axis = self.along
+        ticks = np.asarray(self.inner(), float)
         low, high = axis.get_transform().transform(axis.get_view_interval())
         shares = (axis.get_transform().transform(ticks) - low) / (high - low)
         shown = (shares > -1e-9) & (shares < 1 + 1e-9)
-        ticks, places = ticks[shown], shares[shown] * _length(axis)
+        ticks = ticks[shown]
+        places = shares[shown] * _length(axis)
         for step in range(1, len(ticks)):
             sizes = self._sizes(ticks[::step].tolist())
             if (np.abs(np.diff(places[::step])) >= (sizes[1:] + sizes[:-1]) / 2).all():
@@ -43,7 +46,8 @@ class _Spaced(Locator):
 
     def _sizes(self, ticks: list[float]) -> np.ndarray:
         """How many points of the axis each label needs."""
-        axis, font = self.along, _font(self.along)
+        axis = self.along
+        font = _font(self.along)
         if self.angle or axis is axis.axes.yaxis:
             slant = np.sin(np.radians(self.angle or 90))
             return np.full(len(ticks), _LINE * font.get_size_in_points() / slant)
@@ -68,7 +72,8 @@ def space(*axes: Axis, angle: float = 0) -> None:
 
 def name_columns(ax: Axes, names: Sequence[str]) -> None:
     """Names the places 0, 1, 2 and so on along the x axis, turned if the names are wide."""
-    font, room = _font(ax.xaxis), _SHARE_LEFT * _length(ax.xaxis) / max(len(names), 1)
+    font = _font(ax.xaxis)
+    room = _SHARE_LEFT * _length(ax.xaxis) / max(len(names), 1)
     if all(_width(name, font) <= room or len(name) <= _SHORT for name in names):
         ax.set_xticks(range(len(names)), names)
         space(ax.xaxis)

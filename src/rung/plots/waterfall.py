@@ -8,9 +8,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from rung.decisions.reasons import rounded, setting
+from rung.io.cells import as_seen
 from rung.plots import ticks
 from rung.plots.drawing import text
-from rung.reading.cells import as_seen
 from rung.tables.column import Column
 from rung.tables.frames import Table
 from rung.tables.schema import Schema
@@ -53,11 +53,13 @@ def waterfall(
     """Of the expected rank among `levels`, or else of the probability of `label`."""
     order = np.argsort(-np.abs(contributions), kind="stable")
     n_own = len(order) if len(order) <= _MOST_STEPS else _MOST_STEPS - 1
-    captions, steps = [text(names[i], 36) for i in order[:n_own]], contributions[order[:n_own]]
+    captions = [text(names[i], 36) for i in order[:n_own]]
+    steps = contributions[order[:n_own]]
     if n_own < len(order):
         captions.append(f"{len(order) - n_own:,} other inputs")
         steps = np.append(steps, contributions[order[n_own:]].sum())
-    ends, places = baseline + np.cumsum(steps), np.arange(1, len(steps) + 1)
+    ends = baseline + np.cumsum(steps)
+    places = np.arange(1, len(steps) + 1)
     ax.barh(places, steps, 0.6, ends - steps, color=np.where(steps > 0, _UP, _DOWN).tolist())
     for place, step, end in zip(places.tolist(), steps, ends, strict=True):
         figure = f" {'-' if step < 0 else '+'}{_figure(abs(step))}"
@@ -69,7 +71,8 @@ def waterfall(
     ax.set_yticks(range(len(captions)), captions)
     ax.set_ylim(len(stops) + 0.6, -0.6)
     span = max(float(np.ptp(stops)), min(0.05, max(baseline, 1e-4)))
-    low, high = stops.min() - 0.06 * span, stops.max() + 0.18 * span
+    low = stops.min() - 0.06 * span
+    high = stops.max() + 0.18 * span
     ax.set_xlim(low, high)
     ranks = [rank for rank in range(1, len(levels) + 1) if low <= rank <= high]
     if ranks:

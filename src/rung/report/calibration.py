@@ -12,11 +12,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtr, stdtrit
 
+from rung.analysis.cross_validation import Cases
 from rung.core.data import mean_and_error, weighted_quantiles
 from rung.errors import listed
 from rung.report.finding import TOO_FEW, Finding, in_a_row
 from rung.tables.labels import Labels
-from rung.validation.folds import Cases
 
 _QUESTION = "Are its probabilities calibrated?"
 # The error allowed is the lesser of so much probability, and such a share of a rare event's rate.
@@ -146,7 +146,8 @@ def _examined(cases: Cases, name: str, said: np.ndarray, happened: np.ndarray) -
         run = tuple(used[(first <= used) & (used <= last)].tolist())
         if run and run not in gaps:
             gaps[run] = _gap(binary.take((first <= bins) & (bins <= last)))
-    whole, alone = gaps[tuple(used.tolist())], [gaps[each,] for each in used.tolist()]
+    whole = gaps[tuple(used.tolist())]
+    alone = [gaps[each,] for each in used.tolist()]
     mean_gap = sum(gap.weight * gap.size for gap in alone) / whole.weight
     by_bins = np.linalg.norm([gap.weight * gap.error for gap in alone]) / whole.weight
     bound = mean_gap + stdtrit(whole.freedom, _CONFIDENCE) * max(whole.error, by_bins)
@@ -163,11 +164,15 @@ def _gap(cases: Cases) -> _Gap:
 
     The standard error is the larger of what the probabilities imply and what the outcomes show.
     """
-    said, weight, total = cases.proba, cases.weight, cases.weight.sum()
+    said = cases.proba
+    weight = cases.weight
+    total = cases.weight.sum()
     difference, shown = mean_and_error(cases.y - said, weight, cases.group)
     implied = np.sqrt((weight**2 if cases.sampling else weight) @ (said * (1 - said))) / total
-    expected, freedom = weight @ said / total, max(cases.n_independent - 1, 0.5)
-    span, error = (said.min(), said.max()), max(shown, implied, 1e-12)
+    expected = weight @ said / total
+    freedom = max(cases.n_independent - 1, 0.5)
+    span = (said.min(), said.max())
+    error = max(shown, implied, 1e-12)
     return _Gap(total, cases.n_cases, span, expected, abs(expected + difference), error, freedom)
 
 

@@ -4,10 +4,11 @@ import pandas as pd
 
 from rung.decisions.drift import LARGE_INDEX, PREDICTIONS
 from rung.report.finding import TOO_FEW, Finding
-from rung.report.tables import Table
+from rung.report.tables import PageTable
 
 _QUESTION = "Have the rows changed since training?"
-_MOST_ROWS, _MOST_NAMED = 30, 5
+_MOST_ROWS = 30
+_MOST_NAMED = 5
 _NOTE = (
     "A population stability index (PSI) below 0.1 is usually read as stable, and one above 0.25 as "
     "a large shift. Few rows give a large index by chance, so “drifted” also needs a change that "
@@ -16,7 +17,7 @@ _NOTE = (
 )
 
 
-def drift_part(table: pd.DataFrame) -> tuple[Table, Finding]:
+def drift_part(table: pd.DataFrame) -> tuple[PageTable, Finding]:
     """`table` is that of `rung.drift`."""
 
     def percent(name: str) -> pd.Series:
@@ -31,7 +32,7 @@ def drift_part(table: pd.DataFrame) -> tuple[Table, Finding]:
         "change": table["change"],
     }
     more = f" These are the first {_MOST_ROWS} of {len(table):,}." * (len(table) > _MOST_ROWS)
-    part = Table("Drift", pd.DataFrame(shown)[:_MOST_ROWS], _NOTE + more)
+    part = PageTable("Drift", pd.DataFrame(shown)[:_MOST_ROWS], _NOTE + more)
     names = [
         name.replace(PREDICTIONS, "the predictions") for name in table.query("drifted")["input"]
     ]

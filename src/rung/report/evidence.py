@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from rung.analysis.cross_validation import Cases, cross_predict, forward_folds, make_folds
 from rung.core import scoring
 from rung.core.data import Data, effective_size
 from rung.estimators.pipelines import Refit, Subject
 from rung.fitted import Fitted
 from rung.tables.periods import Periods, Timeline
 from rung.tables.training import GivenRows
-from rung.validation.folds import Cases, cross_predict, forward_folds, make_folds
 
 N_FOLDS = 5
 # Folds are fitted until they have held out so many cases, groups, and cases without the commonest

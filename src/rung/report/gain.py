@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
+from rung.analysis.cross_validation import Cases
 from rung.core.data import mean_and_error
 from rung.report.evidence import Evidence
-from rung.validation.folds import Cases
 
 _FEWEST_CASES = 30
 _FEWEST_GROUPS = 5

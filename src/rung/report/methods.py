@@ -3,8 +3,8 @@
 from rung.estimators.summaries import regression_of
 from rung.explain.study import Study
 from rung.models.regression.posterior import RegressionPosterior
-from rung.models.regression.priors import GROUP_SD_MEAN, LKJ_SHAPE, SCALE_SD
-from rung.tables.text import as_text
+from rung.models.regression.problem import GROUP_SD_MEAN, LKJ_SHAPE, SCALE_SD
+from rung.tables.spellings import as_text
 from rung.version import __version__
 
 _MODELS = {
@@ -56,9 +56,12 @@ def priors(posterior: RegressionPosterior) -> list[str]:
 
 def paragraph(study: Study, contrast: str | None) -> str:
     fitted = study.scene.fitted
-    posterior, origin, verdict = regression_of(fitted), fitted.origin, fitted.diagnostics
+    posterior = regression_of(fitted)
+    origin = fitted.origin
+    verdict = fitted.diagnostics
     assert posterior is not None
-    terms, sampling = posterior.terms, origin.weighting == "sampling"
+    terms = posterior.terms
+    sampling = origin.weighting == "sampling"
     levels = " < ".join(map(as_text, fitted.labels.values))
     cases = f"{origin.n_rows if sampling else origin.n_cases:,.0f} observations"
     if sizes := {each.name: len(each.keys) for each in terms.groupings}:

@@ -30,7 +30,7 @@ from rung.report.drift import drift_part
 from rung.report.evidence import Evidence, held_out
 from rung.report.finding import Finding
 from rung.report.periods import period_table
-from rung.report.tables import Table
+from rung.report.tables import PageTable
 from rung.report.verdict import findings
 from rung.runtime import progress
 from rung.runtime.files import PathLike, atomic_write, check_writable
@@ -38,7 +38,7 @@ from rung.tables.frames import check_in_step
 from rung.tables.origin import Origin
 from rung.tables.personal import NOTHING_ASKED, screened_rows
 from rung.tables.schema import Schema
-from rung.tables.text import as_text, printable
+from rung.tables.spellings import as_text, printable
 from rung.tables.training import GivenRows
 from rung.version import __version__
 
@@ -184,7 +184,7 @@ def write_report(
 
 def _drift(
     subject: Subject, X: Any, x: np.ndarray, given: GivenRows, evidence: Evidence
-) -> list[tuple[Table, Finding]]:
+) -> list[tuple[PageTable, Finding]]:
     """Nothing unless there are new rows, and the model keeps what they are set against."""
     if evidence.new is None or subject.fitted.reference is None:
         return []

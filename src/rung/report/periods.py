@@ -13,14 +13,15 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
+from rung.analysis.cross_validation import latest
 from rung.report.evidence import Evidence
 from rung.report.gain import Gain, lack
-from rung.report.tables import Table
+from rung.report.tables import PageTable
 from rung.tables.periods import Periods
-from rung.validation.folds import latest
 
 # The chances of a false alarm, in runs that reach the last time and in the others.
-_LATE_ALARMS, _OTHER_ALARMS = 0.03, 0.015
+_LATE_ALARMS = 0.03
+_OTHER_ALARMS = 0.015
 _FEWEST_CASES = 20
 _MOST_KEPT = 0.5
 _MOST_SPELLS = 3
@@ -43,7 +44,8 @@ def spells(evidence: Evidence) -> list[Spell]:
     periods = evidence.periods
     if periods is None:
         return []
-    end, runs = int(periods.edges[-1]), _failed_runs(evidence, periods)
+    end = int(periods.edges[-1])
+    runs = _failed_runs(evidence, periods)
     sound = ~np.any([periods.within(*run) for run in runs], axis=0)
     found = []
     for start, stop in _joined(runs):
@@ -57,11 +59,12 @@ def spells(evidence: Evidence) -> list[Spell]:
     return found
 
 
-def period_table(evidence: Evidence) -> Iterator[Table]:
+def period_table(evidence: Evidence) -> Iterator[PageTable]:
     """Nothing unless the cases have times."""
     if (periods := evidence.periods) is None:
         return
-    rows, failed = [], spells(evidence)
+    rows = []
+    failed = spells(evidence)
     for span in periods.spans:
         part = evidence.take(inside := periods.within(*span))
         gain = Gain.of(part)
@@ -81,16 +84,18 @@ def period_table(evidence: Evidence) -> Iterator[Table]:
         "The gain is how much lower the model's log loss is, with its standard error. Here each "
         "period is judged by itself; the verdict allows for how many there are."
     )
-    yield Table("By period", pd.DataFrame(rows), note)
+    yield PageTable("By period", pd.DataFrame(rows), note)
 
 
 def _failed_runs(evidence: Evidence, periods: Periods) -> list[tuple[int, int]]:
     """They leave some cases out. The latest cases fail too if they alone are clearly worse."""
-    end, sound = int(periods.edges[-1]), np.ones(len(periods.moment), dtype=bool)
+    end = int(periods.edges[-1])
+    sound = np.ones(len(periods.moment), dtype=bool)
     runs: list[tuple[int, int]] = []
     while len(runs) < _MOST_SPELLS and (run := _clearest_run(evidence, periods, sound)):
         start, stop = run
-        earlier, later = periods.within(0, start), periods.within(stop, end)
+        earlier = periods.within(0, start)
+        later = periods.within(stop, end)
         may_last = sound[earlier].any() and later.any() and sound[later].all()
         if may_last and not _recovered(evidence, periods.within(start, stop), later):
             stop = end

@@ -13,6 +13,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from rung.analysis.cross_validation import Cases
 from rung.explain.association import followers
 from rung.explain.checks import calibration_table, confusion_table
 from rung.explain.effects import effect_tables
@@ -23,10 +24,10 @@ from rung.fitted import Fitted
 from rung.plots import drawing
 from rung.runtime import progress
 from rung.tables.schema import Schema
-from rung.validation.folds import Cases
 
 # Effects are drawn for the inputs that clearly matter, within these numbers.
-_FEWEST_EFFECTS, _MOST_EFFECTS = 2, 6
+_FEWEST_EFFECTS = 2
+_MOST_EFFECTS = 6
 
 
 class Picture(NamedTuple):
@@ -137,7 +138,8 @@ def _picture(
     }
     with matplotlib.rc_context(style), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently|constrained_layout")
-        figure, out = Figure(size, layout="constrained"), io.BytesIO()
+        figure = Figure(size, layout="constrained")
+        out = io.BytesIO()
         draw(figure.add_subplot())
         figure.savefig(
             out, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Type", "Format"])

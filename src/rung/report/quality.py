@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
+from rung.analysis.cross_validation import Cases, latest
 from rung.core.data import weighted_quantiles
 from rung.errors import listed
 from rung.report.evidence import Evidence
@@ -12,7 +13,6 @@ from rung.report.finding import TOO_FEW, Finding, in_a_row
 from rung.report.gain import Gain, lack
 from rung.report.periods import Spell
 from rung.tables.labels import Labels
-from rung.validation.folds import Cases, latest
 
 _QUESTION = "How good is it?"
 _MANY_RANKS = 5
@@ -23,7 +23,8 @@ def quality(evidence: Evidence, labels: Labels, spells: Sequence[Spell] = ()) ->
 
     A late one of the `spells` decides the answer, and any other is named in it.
     """
-    cases, source = evidence.cases, f"This was measured on {evidence.source}."
+    cases = evidence.cases
+    source = f"This was measured on {evidence.source}."
     if needed := lack(cases):
         return Finding(_QUESTION, TOO_FEW, f"A verdict needs {needed}. {source}", None)
     gain = Gain.of(evidence)
@@ -39,7 +40,8 @@ def quality(evidence: Evidence, labels: Labels, spells: Sequence[Spell] = ()) ->
     if not spells:
         answer = f"{gain.words} than the baseline."
         return Finding(_QUESTION, answer, f"{detail} {_of_late(evidence)}{source}", gain.better)
-    last, names = spells[-1], in_a_row([spell.name for spell in spells])
+    last = spells[-1]
+    names = in_a_row([spell.name for spell in spells])
     falls = in_a_row([f"{spell.gain.figure} in {spell.name}" for spell in spells])
     detail = (
         f"Against the baseline's, its log loss is {falls}, and {last.usual.figure} at other times: "
@@ -72,13 +74,18 @@ def _of_late(evidence: Evidence) -> str:
 def _ranking(cases: Cases, labels: Labels) -> str:
     """The AUC, and the lift for the rarer of two labels."""
     rare = 1 - int(np.bincount(cases.y, cases.weight).argmax())
-    said, happened, weight = cases.proba[:, rare], cases.y == rare, cases.weight
+    said = cases.proba[:, rare]
+    happened = cases.y == rare
+    weight = cases.weight
     auc = roc_auc_score(happened, said, sample_weight=weight)
     edge = weighted_quantiles(said, weight, np.array([0.9]))[0]
-    above, tied, tenth = said > edge, said == edge, weight.sum() / 10
+    above = said > edge
+    tied = said == edge
+    tenth = weight.sum() / 10
     # Cases that tie at the edge share what is left of the tenth.
     top = weight * (above + tied * (tenth - weight[above].sum()) / weight[tied].sum())
-    rate, overall = top @ happened / tenth, np.average(happened, weights=weight)
+    rate = top @ happened / tenth
+    overall = np.average(happened, weights=weight)
     return (
         f"Its AUC is {auc:.2f}, where guessing gives 0.50 and a perfect ranking 1. In the tenth of "
         f"cases that it rates likeliest to be {listed([labels.values[rare]])}, {rate:.1%} are, "

@@ -8,12 +8,12 @@ import pandas as pd
 
 from rung.estimators.summaries import Figures, included_terms, named_parameters, regression_of
 from rung.explain.study import INTERVAL, Study
-from rung.models.regression.parameters import Parameter
+from rung.models.regression.posterior import Parameter
 from rung.report import methods, pictures
 from rung.report.finding import Finding
 from rung.report.pictures import Picture
-from rung.report.tables import Table, readable
-from rung.tables.text import as_text
+from rung.report.tables import PageTable, readable
+from rung.tables.spellings import as_text
 
 _MOST_ROWS = 200
 _MOST_IN_FOREST = 25
@@ -23,7 +23,7 @@ _INCLUDES = " †"
 class Section(NamedTuple):
     lead: str
     warnings: tuple[str, ...]
-    tables: list[Table]
+    tables: list[PageTable]
     pictures: list[Picture]
     priors: list[str]
     methods: str
@@ -34,7 +34,8 @@ def section(study: Study, contrast: str | None) -> Section:
     fitted = study.scene.fitted
     posterior = regression_of(fitted)
     assert posterior is not None
-    found, on_odds = named_parameters(fitted), posterior.link.on_log_odds
+    found = named_parameters(fitted)
+    on_odds = posterior.link.on_log_odds
     effects = _effects(found, included_terms(fitted))
     top = as_text(fitted.labels.values[-1])
     lead = f"Higher means towards {top}."
@@ -96,7 +97,7 @@ def _chance(p: float) -> str:
     )
 
 
-def _effect_table(effects: pd.DataFrame, on_odds: bool) -> Iterator[Table]:
+def _effect_table(effects: pd.DataFrame, on_odds: bool) -> Iterator[PageTable]:
     if effects.empty:
         return
     rows = [
@@ -132,12 +133,12 @@ def _effect_table(effects: pd.DataFrame, on_odds: bool) -> Iterator[Table]:
         )
     if len(effects) > len(rows):
         note += f" These are the first {len(rows)} of {len(effects):,}."
-    yield Table(
+    yield PageTable(
         "Effects on a higher level, with 95% intervals", pd.DataFrame(rows, columns=headings), note
     )
 
 
-def _spread_tables(found: list[Parameter]) -> Iterator[Table]:
+def _spread_tables(found: list[Parameter]) -> Iterator[PageTable]:
     def rows(kinds: dict[str, str], as_ratio: bool) -> Iterator[list[str]]:
         for each in found:
             if each.kind in kinds:
@@ -148,14 +149,14 @@ def _spread_tables(found: list[Parameter]) -> Iterator[Table]:
 
     of_groups = {"group_sd": "SD of ", "group_correlation": "correlation of "}
     if groups := list(rows(of_groups, as_ratio=False)):
-        yield Table(
+        yield PageTable(
             "The spread between groups, with 95% intervals",
             pd.DataFrame(groups, columns=["term", "estimate", "low", "high"]),
             "On the scale of the coefficients, which for odds ratios is their logarithm. About "
             "two thirds of the groups lie within one standard deviation (SD) of a typical one.",
         )
     if scales := list(rows({"scale": ""}, as_ratio=True)):
-        yield Table(
+        yield PageTable(
             "Effects on the spread of the labels, with 95% intervals",
             pd.DataFrame(scales, columns=["term", "ratio of spreads", "low", "high"]),
             "Above 1, more cases fall at both ends of the scale. The odds then differ between "
@@ -194,7 +195,7 @@ def _change(row: pd.Series) -> str:
     return f"{to} vs {start}"
 
 
-def contrast_part(column: str, table: pd.DataFrame, shrunk: bool) -> tuple[Table, Finding]:
+def contrast_part(column: str, table: pd.DataFrame, shrunk: bool) -> tuple[PageTable, Finding]:
     """`shrunk` is whether it comes from a model that is tuned for prediction."""
     note = (
         f"The mean over this table's rows, each with its other inputs and its group, when {column} "
@@ -205,16 +206,14 @@ def contrast_part(column: str, table: pd.DataFrame, shrunk: bool) -> tuple[Table
         " This model is tuned for prediction, and may understate an effect. To quote one, fit "
         "OrdinalRegression (--formula)."
     )
-    question, ranks = (
-        f"What is the effect of {column}?",
-        table[table["quantity"] == "expected_rank"],
-    )
+    question = f"What is the effect of {column}?"
+    ranks = table[table["quantity"] == "expected_rank"]
     if len(ranks):
         note += (
             " Superiority is the chance that a row with the one value ranks above a row with the "
             "other, with ties as half; a rise is above 0.5."
         )
-    part = Table(
+    part = PageTable(
         f"The contrast of {column}, with 95% intervals", contrast_rows(table), note + caution
     )
     if len(ranks) != 1:
@@ -234,7 +233,8 @@ def contrast_part(column: str, table: pd.DataFrame, shrunk: bool) -> tuple[Table
 
 def assumption(failures: pd.DataFrame) -> Finding:
     """For the inputs whose effects differ along the scale."""
-    names, worst = list(failures["input"]), failures.iloc[0]
+    names = list(failures["input"])
+    worst = failures.iloc[0]
     quoted = " + ".join(
         name if name.replace(":", "_").isidentifier() else f"`{name}`" for name in names[:5]
     )

@@ -12,12 +12,12 @@ from rung.estimators.coefficients import by_class, coefficient_table
 from rung.explain.importance import members_of
 from rung.explain.structure import term_table
 from rung.fitted import Fitted
-from rung.models.linear.unshrunk import WEAK_SCALE
+from rung.models.linear.coefficients import WEAK_SCALE
 from rung.report.calibration import label_counts
 from rung.report.evidence import Evidence
 from rung.report.finding import in_a_row
 from rung.tables.column import Column
-from rung.tables.text import as_text
+from rung.tables.spellings import as_text
 
 _MOST_COEFFICIENTS = 200
 _MOST_CLASSES = 8
@@ -38,7 +38,7 @@ _MEMBER_HEADINGS = {
 }
 
 
-class Table(NamedTuple):
+class PageTable(NamedTuple):
     title: str
     frame: pd.DataFrame
     note: str = ""
@@ -68,7 +68,7 @@ def counts(fitted: Fitted, evidence: Evidence) -> pd.DataFrame:
     return pd.DataFrame(columns)
 
 
-def inputs(importance: pd.DataFrame, interval: float) -> Iterator[Table]:
+def inputs(importance: pd.DataFrame, interval: float) -> Iterator[PageTable]:
     """Every input's figure: those that are clear, and apart from them the others."""
     members = members_of(importance)
     points = importance.select_dtypes(float).map(lambda size: f"{100 * size:.2f}")
@@ -85,19 +85,21 @@ def inputs(importance: pd.DataFrame, interval: float) -> Iterator[Table]:
     if (clear := importance["clear"]).any():
         # Without a posterior, nothing tells an input's use from chance.
         title = "Inputs that clearly matter" if "low" in points else "Inputs that the model uses"
-        yield Table(title, shown[clear], note)
+        yield PageTable(title, shown[clear], note)
     if not clear.all():
         doubt = "These may be chance, which does not show that they have no effect."
-        yield Table(
+        yield PageTable(
             "Inputs that are not clear", shown[~clear], doubt if clear.any() else f"{note} {doubt}"
         )
 
 
-def insides(fitted: Fitted, interval: float, with_effects: bool) -> Iterator[Table]:
+def insides(fitted: Fitted, interval: float, with_effects: bool) -> Iterator[PageTable]:
     """Whichever parts the posterior can describe."""
     if standings := fitted.posterior.describe_members():
         members = pd.DataFrame(map(asdict, standings))[list(_MEMBER_HEADINGS)]
-        yield Table("The members of the stack", members.round(3).rename(columns=_MEMBER_HEADINGS))
+        yield PageTable(
+            "The members of the stack", members.round(3).rename(columns=_MEMBER_HEADINGS)
+        )
     if with_effects and (coefficients := fitted.posterior.describe_coefficients()):
         yield _effects(fitted, coefficients, interval, "a higher level")
     for label, coefficients in by_class(fitted)[:_MOST_CLASSES] if with_effects else ():
@@ -107,13 +109,16 @@ def insides(fitted: Fitted, interval: float, with_effects: bool) -> Iterator[Tab
     if len(terms):
         headings = {"score": "in the score of", "inclusion": "share of draws"}
         terms = terms.round({"inclusion": 2}).rename(columns=headings)
-        yield Table("The main MARS terms", terms, "Square brackets are 1 when true and 0 when not.")
+        yield PageTable(
+            "The main MARS terms", terms, "Square brackets are 1 when true and 0 when not."
+        )
 
 
-def _effects(fitted: Fitted, coefficients: Coefficients, interval: float, on: str) -> Table:
+def _effects(fitted: Fitted, coefficients: Coefficients, interval: float, on: str) -> PageTable:
     """Each number's effect is for a round step near its standard deviation."""
     table = coefficient_table(fitted.schema, coefficients, interval)
-    on_odds, rows = coefficients.link.on_log_odds, []
+    on_odds = coefficients.link.on_log_odds
+    rows = []
     for row, change in zip(
         table[:_MOST_COEFFICIENTS].itertuples(), coefficients.changes, strict=False
     ):
@@ -135,7 +140,9 @@ def _effects(fitted: Fitted, coefficients: Coefficients, interval: float, on: st
     if not fitted.labels.ordered and len(fitted.labels.values) > _MOST_CLASSES + 1:
         note += " odds_ratios() gives the labels that are not shown."
     title = f"Effects on {on}, with {100 * interval:g}% intervals"
-    return Table(title, pd.DataFrame(rows, columns=["input", "change", name, "low", "high"]), note)
+    return PageTable(
+        title, pd.DataFrame(rows, columns=["input", "change", name, "low", "high"]), note
+    )
 
 
 def _step(column: Column, change: Change, words: str) -> tuple[float, str]:

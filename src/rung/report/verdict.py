@@ -41,7 +41,8 @@ def findings(
 
 def _convergence(fitted: Fitted, study: Study | None) -> Finding:
     """Yes only if all that the page rests on has converged."""
-    question, verdict = "Did the fit converge?", fitted.diagnostics
+    question = "Did the fit converge?"
+    verdict = fitted.diagnostics
     detail = str(verdict).split(": ", 1)[-1]
     detail = detail[:1].upper() + detail[1:]
     if not verdict.converged:
@@ -56,7 +57,8 @@ def _convergence(fitted: Fitted, study: Study | None) -> Finding:
 
 def _drivers(importance: pd.DataFrame, better: bool, grouped: bool) -> Finding:
     """`better` is whether the model is clearly better than the baseline."""
-    question, members = "What drives it?", members_of(importance)
+    question = "What drives it?"
+    members = members_of(importance)
     groups = importance.drop_duplicates("group").set_index("group")
     sizes = groups["importance"][groups["clear"]]
     top = sizes[sizes >= sizes.max() / 5][:_MOST_DRIVERS]

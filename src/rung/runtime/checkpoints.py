@@ -42,7 +42,8 @@ class Checkpoint:
     @classmethod
     def of_run(cls, rng: np.random.Generator) -> "Checkpoint":
         """The checkpoint of the run that starts with `rng`. Outside `kept_in`, it does nothing."""
-        folder, name = _folder.get(), hashlib.sha256(generator_state(rng).tobytes()).hexdigest()
+        folder = _folder.get()
+        name = hashlib.sha256(generator_state(rng).tobytes()).hexdigest()
         return cls(None if folder is None else folder / f"{name[:16]}.npz")
 
     def read(self) -> Arrays | None:

@@ -17,7 +17,8 @@ import joblib
 from rung.errors import RungError
 from rung.runtime import parallel, progress
 
-_POLL_SECONDS, _CONNECT_SECONDS = 0.1, 10
+_POLL_SECONDS = 0.1
+_CONNECT_SECONDS = 10
 
 
 def active_client() -> Any:

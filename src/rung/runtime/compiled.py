@@ -33,7 +33,7 @@ _PACKAGE = Path(__file__).parents[1]
 def compiled(function: Function) -> Function:
     """A kernel that Python calls. It releases the GIL and is cached on disk where possible."""
     # Numba's cache watches only this function's own file, and would miss a change to a callee.
-    function.__qualname__ += _cache_suffix()
+    function.__qualname__ += _cache_suffix(function.__module__)
     if USES_INTERNALS:
         return cast(Function, linking.kernel(function, _OPTIONS))
     with suppress(RuntimeError):  # No folder is writable.
@@ -60,14 +60,18 @@ def _callable_from_kernels(function: Function, options: dict[str, Any]) -> Funct
 
 
 @cache
-def _cache_suffix() -> str:
-    """A hash of every file with a kernel, and of the files from which those take constants."""
-    mention = __name__.encode()
-    files = {file for file in _PACKAGE.rglob("*.py") if mention in file.read_bytes()}
-    for file in list(files):
-        for module in re.findall(r"^from rung\.([\w.]+) import", file.read_text("utf-8"), re.M):
-            files |= set(_PACKAGE.glob(f"{module.replace('.', '/')}.py"))
-    files |= {Path(__file__), Path(__file__).with_name("linking.py")}
+def _cache_suffix(module: str) -> str:
+    """A hash of a kernel's file, and of those from which it takes functions or constants."""
+    files = {Path(__file__), Path(__file__).with_name("linking.py")}
+    unread = [module]
+    while unread:
+        file = _PACKAGE.parent / f"{unread.pop().replace('.', '/')}.py"
+        if file.exists() and file not in files:
+            files.add(file)
+            text = file.read_text("utf-8")
+            if __name__ in text:  # Only files of kernels pass on what they import.
+                for source, names in re.findall(r"^from (rung\S*) import (.*)", text, re.M):
+                    unread += [source, *(f"{source}.{name}" for name in re.findall(r"\w+", names))]
     digest = hashlib.sha256(b"".join(file.read_bytes() for file in sorted(files))).hexdigest()
     return f"_{'linked' if USES_INTERNALS else 'public'}_{digest[:12]}"
 
@@ -77,7 +81,7 @@ class _CompilingNotice(event.Listener):
 
     def on_start(self, happening: Any) -> None:
         deadline.CLOCK.stop()
-        if happening.data["dispatcher"].py_func.__qualname__.endswith(_cache_suffix()):
+        if happening.data["dispatcher"].py_func.__module__.startswith("rung."):
             progress.notice("Compiling for this machine. It happens once, and may take a minute.")
 
     def on_end(self, happening: Any) -> None:

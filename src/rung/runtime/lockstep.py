@@ -6,7 +6,8 @@ from functools import partial
 from queue import SimpleQueue
 from typing import Any
 
-_ENDED, _ABANDONED = object(), object()
+_ENDED = object()
+_ABANDONED = object()
 
 
 def in_lockstep(

@@ -94,3 +94,10 @@ def each(
             return [future.result() for future in futures]
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
+
+
+def blocks(n_rows: int, width: int, cells: int = 2**21) -> Iterator[slice]:
+    """Slices of rows that each need about `cells` numbers, at `width` numbers a row."""
+    step = max(1, cells // max(width, 1))
+    for start in range(0, n_rows, step):
+        yield slice(start, min(start + step, n_rows))

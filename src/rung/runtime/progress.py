@@ -114,7 +114,9 @@ def _bar(title: str) -> Iterator[Update]:
 @contextmanager
 def _lines(title: str) -> Iterator[Update]:
     """A thread writes them, so that they go on through a long step."""
-    start, finished, done = time.monotonic(), threading.Event(), 0.0
+    start = time.monotonic()
+    finished = threading.Event()
+    done = 0.0
 
     def update(share: float) -> None:
         nonlocal done

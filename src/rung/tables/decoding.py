@@ -13,7 +13,9 @@ class Decoder:
     """Learns from `X` what each code stands for. `x` is `table`, encoded by `schema`."""
 
     def __init__(self, X: Any, table: Table, schema: Schema, x: np.ndarray) -> None:
-        self.X, self.table, self.schema = X, table, schema
+        self.X = X
+        self.table = table
+        self.schema = schema
         self.first_rows = [np.unique(codes, return_index=True) for codes in x.T]
 
     def __call__(self, x: np.ndarray) -> Any:

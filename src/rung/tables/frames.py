@@ -10,7 +10,7 @@ import pandas as pd
 
 from rung.errors import RungError, listed
 from rung.runtime import memory
-from rung.tables.text import as_text
+from rung.tables.spellings import as_text
 from rung.tables.written import Written, written_in
 
 MAX_COLUMNS = 10_000

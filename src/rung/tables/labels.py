@@ -11,8 +11,7 @@ from rung.core.soundness import require
 from rung.errors import RungError, cure, listed
 from rung.tables import no_answers
 from rung.tables.frames import as_series
-from rung.tables.spellings import as_known, spelt_as
-from rung.tables.text import as_text
+from rung.tables.spellings import as_known, as_text, spelt_as
 from rung.tables.values import holds_numbers
 
 MAX_LEVELS = 100
@@ -95,7 +94,8 @@ def learn_labels(
             )
     else:
         _check_not_continuous(present, n_rows or len(y))
-        values, seen = sorted(present), np.ones(len(present), bool)
+        values = sorted(present)
+        seen = np.ones(len(present), bool)
         if ordered and order != "sorted" and (order is not None or isinstance(values[0], str)):
             raise _needs_order(values, order)
     if seen.sum() < fewest:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from rung.errors import cure, listed
-from rung.tables.text import as_text, key
+from rung.tables.spellings import as_text, key
 
 _CODES = np.array(
     [-1, -2, -3, -7, -8, -9, 9]
@@ -79,7 +79,8 @@ def likely_codes(values: np.ndarray, span: tuple[float, float] | None = None) ->
         a_scale = not np.diff(distinct, 2).any() or np.array_equal(distinct, -distinct[::-1])
         if len(others) < _FEWEST_OTHERS or a_scale:
             return []
-        low, high = others[0], others[-1]
+        low = others[0]
+        high = others[-1]
         while low - 1 in distinct:
             low -= 1
         while high + 1 in distinct:

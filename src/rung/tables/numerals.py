@@ -64,7 +64,8 @@ def amount(text: str, decimal: str) -> tuple[float, str]:
 
 def are_mistakes(unread: np.ndarray, counts: np.ndarray) -> bool:
     """Whether the `unread` among a column's distinct values are too few to make them all labels."""
-    n_unread, share = unread.sum(), 1 - counts[unread].sum() / counts.sum()
+    n_unread = unread.sum()
+    share = 1 - counts[unread].sum() / counts.sum()
     few = n_unread <= max(3, len(unread) / 10)
     stray = counts[unread].sum() == 1 or len(unread) - n_unread > 10
     return bool(share >= 0.95 or (few and stray and share >= 0.7))

@@ -1,5 +1,7 @@
 """What a model remembers of its training table: enough to know it again, and to repeat the fit."""
 
+import re
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -8,9 +10,45 @@ import numpy as np
 
 from rung.core.data import Data
 from rung.core.soundness import POSITIVE, check_array, check_range
-from rung.tables.overlap import Fingerprint, Marks, Overlap
+from rung.tables.overlap import Fingerprint, Overlap, RowHashes
 from rung.tables.weights import WeightKind, share_with_other_labels
 from rung.tables.written import Written, written_in
+
+# --------------------------------------------------------------------------------------------------
+# A command line as a model remembers it.
+
+_WITHOUT_VALUE = ("--unordered", "--keep-rows")
+_OF_FILES = ("--out", "--report", "--costs")
+_OF_PLACES = ("--checkpoint", "--scheduler")
+
+
+def without_places(command: str) -> str:
+    """With files by their names alone, and without folders and addresses, which may be private."""
+    try:
+        words = iter(shlex.split(command))
+    except ValueError:
+        return ""
+    kept: list[str] = []
+    for word in words:
+        if not word.startswith("--") or word in ("--", *_WITHOUT_VALUE):
+            kept.append(_file_name(word))
+            continue
+        flag, equals, value = word.partition("=")
+        value = value if equals else next(words, "")
+        if flag in _OF_PLACES or (flag == "--set" and re.match(r"\s*checkpoint\s*=", value)):
+            continue
+        lists_prices = flag == "--costs" and re.fullmatch(r".*=[\s\d.eE+-]+", value)
+        value = _file_name(value) if flag in _OF_FILES and not lists_prices else value
+        kept += [f"{flag}={value}"] if equals else [flag, value]
+    return shlex.join(kept)
+
+
+def _file_name(path: str) -> str:
+    return re.split(r"[/\\]", path)[-1]
+
+
+# --------------------------------------------------------------------------------------------------
+# What a model remembers of its training table: enough to know it again, and to repeat the fit.
 
 _FREQUENCIES_FROM = 0.1
 
@@ -41,7 +79,7 @@ class Origin:
     n_groups: int = 0
     written: Mapping[str, Written] = field(default_factory=dict)
     time: str | None = None
-    marks: Marks | None = None
+    marks: RowHashes | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle gets no marks either."""
@@ -91,7 +129,7 @@ class Origin:
 
 
 def origin_of(
-    marks: Marks,
+    marks: RowHashes,
     class_weight: np.ndarray,
     y: Any,
     weight: Any,

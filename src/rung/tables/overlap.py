@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
-from rung.core.data import Data, blocks, row_hashes
+from rung.core.data import Data, row_hashes
 from rung.core.soundness import check_range, require
+from rung.runtime.parallel import blocks
 
 MOST_MARKS = 1_000_000
 _ROWS_A_SUM = 8
@@ -16,7 +17,7 @@ _ROWS_A_SUM = 8
 _CONFIDENCE = 0.99
 
 
-class Marks(NamedTuple):
+class RowHashes(NamedTuple):
     """The distinct hashes of some rows, with their cases. Only the lowest MOST_MARKS are kept.
 
     They confirm a guessed row, so they are never saved.
@@ -26,15 +27,15 @@ class Marks(NamedTuple):
     counts: np.ndarray
 
     @classmethod
-    def of(cls, data: Data) -> "Marks":
+    def of(cls, data: Data) -> "RowHashes":
         return cls._counted(row_marks(data), data.cases)
 
-    def joined(self, other: "Marks") -> "Marks":
+    def joined(self, other: "RowHashes") -> "RowHashes":
         return self._counted(*map(np.concatenate, zip(self, other, strict=True)))
 
-    def below(self, ceiling: int) -> "Marks":
+    def below(self, ceiling: int) -> "RowHashes":
         end = np.searchsorted(self.values.astype(np.int64), ceiling)
-        return Marks(self.values[:end], self.counts[:end])
+        return RowHashes(self.values[:end], self.counts[:end])
 
     @property
     def ceiling(self) -> int:
@@ -53,7 +54,7 @@ class Marks(NamedTuple):
         return np.bincount((self.values >> 1) % max(size, 1), signs * weight, size)[:size]
 
     @classmethod
-    def _counted(cls, marks: np.ndarray, weight: np.ndarray) -> "Marks":
+    def _counted(cls, marks: np.ndarray, weight: np.ndarray) -> "RowHashes":
         values, which = np.unique(marks, return_inverse=True)
         return cls(values[:MOST_MARKS].copy(), np.bincount(which, weight)[:MOST_MARKS].copy())
 
@@ -72,17 +73,19 @@ class Fingerprint:
     ceiling: int
 
     @classmethod
-    def of(cls, marks: Marks) -> "Fingerprint":
+    def of(cls, marks: RowHashes) -> "Fingerprint":
         kept = marks.below(marks.ceiling)
         sums = kept.sums(len(kept.values) // _ROWS_A_SUM, 1.0)
         return cls(kept.digest, sums.clip(-127, 127).astype(np.int8), marks.ceiling)
 
-    def matching(self, given: Marks) -> tuple[float, float]:
+    def matching(self, given: RowHashes) -> tuple[float, float]:
         """The share of the `given` cases that equal a training row, and its standard error."""
-        ours, theirs = self.sums.astype(float), given.sums(len(self.sums), given.counts)
+        ours = self.sums.astype(float)
+        theirs = given.sums(len(self.sums), given.counts)
         if len(ours) < 2 or not theirs.any():
             return 0.0, np.inf
-        length, total = np.linalg.norm(theirs), given.counts.sum()
+        length = np.linalg.norm(theirs)
+        total = given.counts.sum()
         unexplained = max(ours @ ours - (ours @ theirs / length) ** 2, 1) / (len(ours) - 1)
         return float(ours @ theirs / total), float(np.sqrt(unexplained) * length / total)
 
@@ -106,14 +109,14 @@ class Overlap:
     """
 
     def __init__(
-        self, fingerprint: Fingerprint, marks: Marks | None, repeats: float, n_trained: float
+        self, fingerprint: Fingerprint, marks: RowHashes | None, repeats: float, n_trained: float
     ) -> None:
         self.fingerprint, self.marks = fingerprint, marks
         self.repeats, self.n_trained = repeats, n_trained
-        self.given = Marks(np.zeros(0, np.uint32), np.zeros(0))
+        self.given = RowHashes(np.zeros(0, np.uint32), np.zeros(0))
 
     def add(self, rows: Data) -> None:
-        self.given = self.given.joined(Marks.of(rows))
+        self.given = self.given.joined(RowHashes.of(rows))
 
     def may_be_trained_on(self, rows: Data) -> np.ndarray:
         """Which rows equal a training row, or cannot be told from one."""
@@ -136,7 +139,7 @@ class Overlap:
         most = (max(share - repeats, 0) + margin) / max(1 - repeats, 1e-9)
         return Recognition(bool(share - repeats > margin), float(min(most, 1)))
 
-    def _holds_by_marks(self, given: Marks, most_by_chance: float) -> bool:
+    def _holds_by_marks(self, given: RowHashes, most_by_chance: float) -> bool:
         """It is also enough that one of the two tables could be a part of the other."""
         assert self.marks is not None
         known = self.marks.below(self.fingerprint.ceiling)

@@ -11,14 +11,16 @@ from rung.core.data import FEWEST_HOLDERS, Data
 from rung.errors import Doubt, listed, together
 from rung.tables.column import RARE, Column, check_size
 from rung.tables.schema import Schema
-from rung.tables.text import label_key
+from rung.tables.spellings import label_key
 from rung.tables.written import Written
 
 # A column of so few categories is a list of options, but for any that is as long as a sentence.
-_FEW_CATEGORIES, _LONGEST_OPTION = 10, 40
+_FEW_CATEGORIES = 10
+_LONGEST_OPTION = 40
 # A column is left out if rare values have this share of its cases.
 _MOSTLY = 0.9
-_FEWEST_NUMBERS, _LONGEST_SCALE = 20, 30
+_FEWEST_NUMBERS = 20
+_LONGEST_SCALE = 30
 NAMED_LIKE_AN_ID = re.compile(
     r"(?i:(.*[\W_])?(id|uuid|key|no\.?)|index|\(column 1\)|unnamed: 0)|.*[a-z]I[dD]"
 )
@@ -53,7 +55,8 @@ def screened_rows(schema: Schema, data: Data, asked: Asked) -> tuple[Screened, D
         _counts(column, data, values)
         for column, values in zip(schema.columns, data.x.T, strict=True)
     ]
-    found, x = screened(schema, counts, asked, data.group is not None), data.x
+    found = screened(schema, counts, asked, data.group is not None)
+    x = data.x
     for source, (before, after) in enumerate(
         zip(schema.columns, found.schema.columns, strict=True)
     ):
@@ -110,7 +113,8 @@ def _counts(column: Column, data: Data, values: np.ndarray) -> Counts | None:
         return None
     known = ~np.isnan(values)
     if column.kind == "category":
-        codes, size = values[known].astype(int), len(column.categories)
+        codes = values[known].astype(int)
+        size = len(column.categories)
     else:
         distinct, codes = np.unique(values[known], return_inverse=True)
         if (size := len(distinct)) < _FEWEST_NUMBERS or (distinct % 1).any():
@@ -125,7 +129,8 @@ def _screened(column: Column, counts: Counts | None, asked: Asked) -> Column:
     is_term = column.name in asked.terms
     if counts is None or (column.kind == "number" and is_term):
         return check_size(column)
-    rare, seen = counts.holders < FEWEST_HOLDERS, counts.cases > 0
+    rare = counts.holders < FEWEST_HOLDERS
+    seen = counts.cases > 0
     is_many = seen.sum() > _FEW_CATEGORIES or len(rare) > _LONGEST_SCALE
     if not is_many:
         rare &= [len(text) > _LONGEST_OPTION and not column.ordered for text in column.categories]

@@ -10,9 +10,8 @@ from rung.core.data import Data
 from rung.core.soundness import require
 from rung.errors import Doubt, RungError, listed, together, warn
 from rung.tables import no_answers
-from rung.tables.column import Column
+from rung.tables.column import Column, learn_column
 from rung.tables.frames import MAX_COLUMNS, Table
-from rung.tables.learning import learn_column
 from rung.tables.written import Written
 
 

@@ -15,8 +15,7 @@ from rung.tables.frames import Table
 from rung.tables.labels import Labels
 from rung.tables.personal import NAMED_LIKE_AN_ID
 from rung.tables.schema import Schema
-from rung.tables.spellings import clashing
-from rung.tables.text import key
+from rung.tables.spellings import clashing, key
 from rung.tables.values import as_labels_by, holds_numbers, holds_times
 
 _MOST_ROWS = 5000
@@ -63,7 +62,8 @@ def unanswered_labels(labels: Labels, target: object) -> tuple[str, ...]:
 
 def extreme_values(schema: Schema, x: np.ndarray, limits: Sequence[Limits]) -> tuple[str, ...]:
     """Values far from the rest, and codes for no answer, which may be too common to be that."""
-    found, unanswered = [], {}
+    found = []
+    unanswered = {}
     for column, values, (low, high) in zip(schema.columns, x.T, limits, strict=True):
         codes = no_answers.likely_codes(values) if column.kind == "number" else []
         if any(low <= code <= high for code in codes):
@@ -168,7 +168,9 @@ def _gives_away(column: Column, values: np.ndarray, y: np.ndarray, weight: np.nd
 
 def _useless(schema: Schema, x: np.ndarray) -> dict[str, list[str]]:
     sample = x[:: max(1, len(x) // 200)]
-    empty, constant, repeated = [], [], []
+    empty = []
+    constant = []
+    repeated = []
     earlier: dict[int, list[int]] = {}
     for i, (name, digest) in enumerate(zip(schema.names, row_hashes(sample.T), strict=True)):
         alike = earlier.setdefault(int(digest), [])

@@ -13,7 +13,7 @@ from rung.runtime import memory
 from rung.tables.frames import Table, as_series, as_table, check_length
 from rung.tables.labels import Labels, Order, learn_labels
 from rung.tables.origin import Origin, origin_of
-from rung.tables.overlap import Marks
+from rung.tables.overlap import RowHashes
 from rung.tables.personal import NOTHING_ASKED, Asked, screened_rows
 from rung.tables.schema import Schema, learn_schema
 from rung.tables.spellings import clashing, without_point_zero
@@ -70,14 +70,16 @@ def encode_training(
     target = _target(y)
     schema, labels, rows = learn_rows(X, target, weight, order, ordered, groups, weighting, asked)
     schema = marked(schema)
-    kind, n_rows, found = rows.weighting, len(rows.data.y), rows.doubts
+    kind = rows.weighting
+    n_rows = len(rows.data.y)
+    found = rows.doubts
     data = rows.data.merged()
     plain = data if weight is None and groups is None else _unweighted(rows.data)
     del rows  # Its copy of the table is not needed again.
     found += notices(schema, labels, data, plain)
     found += unanswered_labels(labels, target.name)
     series = None if weight is None or np.isscalar(weight) else as_series(weight, "sample_weight")
-    origin = origin_of(Marks.of(data), data.class_weight, target, series, found, kind, n_rows)
+    origin = origin_of(RowHashes.of(data), data.class_weight, target, series, found, kind, n_rows)
     origin = origin.with_repeats_of(plain)
     if data.group is not None:
         origin = origin.in_groups(as_series(groups, "groups"), len(np.unique(data.group)))
@@ -153,14 +155,17 @@ def weighting_of_whole(table: Table, y: Any, weight: Any, weighting: Weighting) 
     """Settles on counts for a table of frequencies, before columns that show it are left out."""
     if weighting != "auto" or weight is None:
         return weighting
-    target, weights = _target(y), as_weights(weight, table.n_rows)
+    target = _target(y)
+    weights = as_weights(weight, table.n_rows)
     check_length(table.n_rows, len(target), "y")
-    kept, own = weights > 0, [getattr(each, "name", None) for each in (y, weight)]
+    kept = weights > 0
+    own = [getattr(each, "name", None) for each in (y, weight)]
     if not kept.any() or Totals.of(weights[kept]).kind(weighting, own[1]) is not None:
         return weighting
     inputs = [c for n, c in zip(table.names_or_places, table.columns, strict=True) if n not in own]
     codes = np.column_stack([pd.factorize(each.astype(str))[0][kept] for each in (target, *inputs)])
-    x, labels = codes[:, 1:].astype(float), np.unique(codes[:, 0], return_inverse=True)[1]
+    x = codes[:, 1:].astype(float)
+    labels = np.unique(codes[:, 0], return_inverse=True)[1]
     rows = merged(x, labels, np.ones(len(x)), np.zeros(x.shape[1], int), labels.max() + 1)
     return "counts" if lists_frequencies(rows) else weighting
 

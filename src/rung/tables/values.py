@@ -11,10 +11,9 @@ import pandas as pd
 from pandas.api import types
 
 from rung.errors import RungError, RungTypeError, cure, listed
-from rung.tables.moments import duration, moment
+from rung.tables.dates import duration, moment
 from rung.tables.numerals import FILLERS, MISSING_MARKS, amount
-from rung.tables.spellings import TRUTHS
-from rung.tables.text import as_text
+from rung.tables.spellings import TRUTHS, as_text
 from rung.tables.written import Written
 
 _NUMERIC = {"integer", "floating", "mixed-integer-float", "decimal", "boolean"}
@@ -154,10 +153,12 @@ def as_days(values: pd.Series, name: str) -> np.ndarray:
 
 def days_in(values: pd.Series, written: Written) -> Quantities:
     """Since 1970. Text must be a date that can be read only one way."""
-    unread, dates = np.zeros(len(values), bool), values
+    unread = np.zeros(len(values), bool)
+    dates = values
     if not types.is_datetime64_dtype(values.dtype):
         dates = pd.to_datetime(values, errors="coerce", utc=True, format="ISO8601")
-        unread, dates = np.array(dates.isna() & values.notna()), dates.dt.tz_localize(None)
+        unread = np.array(dates.isna() & values.notna())
+        dates = dates.dt.tz_localize(None)
     times = np.array(dates.to_numpy("M8[ms]"))
     for place in np.flatnonzero(unread):  # Before version 3, pandas ends at the year 2262.
         found = moment(text := str(values.iloc[place]).strip())

@@ -20,7 +20,8 @@ _COUNT_RANGE = (1e-6, 1e12)
 # What tools call the column of counts when they make a table of frequencies.
 _NAME_OF_COUNTS = re.compile(r"n|_?freq(uency)?_?|counts?|(n_?)?cases", re.IGNORECASE)
 # A longer table is one of frequencies only if a sample would so seldom look like it.
-_SHORT_TABLE, _BY_CHANCE = 20, 0.01
+_SHORT_TABLE = 20
+_BY_CHANCE = 0.01
 _BITS_KEPT = 24
 
 

@@ -11,12 +11,13 @@ from scipy import sparse
 from rung.core.data import FEWEST_HOLDERS, Data
 from rung.core.features import learn_features, n_features
 from rung.core.model import Fit, Model
-from rung.models.committees.folds import Folds
+from rung.models.committees.committee import Folds
 from rung.models.committees.trees import ForestPosterior, Trees
 from rung.runtime import deadline
 from rung.runtime.parallel import one_blas_thread
 
-_MOST_TREES, _FEWEST_TREES = 200, 100
+_MOST_TREES = 200
+_FEWEST_TREES = 100
 # Between those, the trees of a forest hold about so many rows in all.
 _ROWS_IN_TREES = 1.5e6
 _REFINEMENTS = (0, 3, 20)
@@ -41,7 +42,8 @@ class _Leaves:
     """Those of one fold's trees, whose values are means of the rows' (row, class) targets."""
 
     def __init__(self, trees: Sequence[_Tree], weight: np.ndarray) -> None:
-        self.trees, self.weight = trees, weight[:, None]
+        self.trees = trees
+        self.weight = weight[:, None]
         self.starts = np.cumsum([0, *(len(tree.feature) for tree in trees)])
         nodes = np.column_stack([tree.leaf for tree in trees]) + self.starts[:-1]
         entries = (np.ones(nodes.size), nodes.ravel(), len(trees) * np.arange(len(nodes) + 1))
@@ -80,8 +82,10 @@ class ForestModel(Model):
         return n_rows * per_row
 
     def fit(self, rng: np.random.Generator, data: Data) -> Fit:
-        features, folds = learn_features(data), Folds.deal(rng, data)
-        phi, n_folds = features(data.x).astype(np.float32), len(folds.held)
+        features = learn_features(data)
+        folds = Folds.deal(rng, data)
+        phi = features(data.x).astype(np.float32)
+        n_folds = len(folds.held)
         rounds = []
         for _ in range(_n_trees(len(phi)) // n_folds):
             rounds.append([self._tree(rng, phi, data, folds.kept(f)) for f in range(n_folds)])
@@ -102,7 +106,8 @@ class ForestModel(Model):
         # On few rows, a power far from 1 is more likely luck than truth.
         best, log_score = folds.choose(log_scores, -2 * np.log([s[3] for s in settings]) ** 2)
         place, floor, blur, power = settings[best]
-        seed, base = int(rng.integers(2**32)), floor * shares
+        seed = int(rng.integers(2**32))
+        base = floor * shares
         posterior = ForestPosterior(features, seed, base, forests[place], blur, power, False)
         return folds.fit_of(posterior, log_score, "the forest's sharpness")
 
@@ -113,7 +118,8 @@ class ForestModel(Model):
         from sklearn import config_context
         from sklearn.tree import ExtraTreeRegressor
 
-        y, classes = data.y[:, None], np.arange(data.n_classes)
+        y = data.y[:, None]
+        classes = np.arange(data.n_classes)
         tree = ExtraTreeRegressor(max_features=0.5, random_state=int(rng.integers(2**31)))
         if data.clusters is None and (total := weight.sum()) >= 2 * FEWEST_HOLDERS:
             tree.min_weight_fraction_leaf = (FEWEST_HOLDERS - 1e-3) / total

@@ -13,22 +13,20 @@ import numpy as np
 from scipy.linalg.blas import dsyrk
 from scipy.linalg.lapack import dpotrs
 
-from rung.core.centres import squared_distances
-from rung.core.data import Data, blocks
+from rung.core.data import Data, subsample
 from rung.core.features import learn_features, n_features
-from rung.core.folds import subsample
 from rung.core.model import Fit, Model
-from rung.core.newton import cholesky
-from rung.core.points import stand_ins
+from rung.core.points import squared_distances, stand_ins
 from rung.core.soundness import LARGE, check_array, check_range, require
-from rung.models.committees.folds import Folds
-from rung.models.committees.posterior import Committee
+from rung.inference.newton import cholesky
+from rung.models.committees.committee import Committee, Folds
 from rung.runtime import deadline
-from rung.runtime.parallel import one_blas_thread
+from rung.runtime.parallel import blocks, one_blas_thread
 
 _MOST_SEARCH_ROWS = 800
 # A small table gets two points a row, up to the first figure. A large one gets one for two rows.
-_ENOUGH_POINTS, _MOST_POINTS = 300, 3000
+_ENOUGH_POINTS = 300
+_MOST_POINTS = 3000
 # Widths are shares of the mean squared distance between rows, and noises of the kernel's variance.
 _WIDTHS = (0.1, 0.5, 2.5)
 _NOISES = (0.003, 0.05, 0.5)
@@ -105,7 +103,8 @@ class KernelModel(Model):
                 few_phi = features(few.x)
                 points = _points(rng, few_phi, few)
                 settings = [_best(Folds.deal(rng, few), few_phi, points, settings).setting]
-            folds, points = Folds.deal(rng, data), _points(rng, phi, data)
+            folds = Folds.deal(rng, data)
+            points = _points(rng, phi, data)
             (smooth, width, _), base, weights, log_score = _best(folds, phi, points, settings)
         seed = int(rng.integers(2**32))
         posterior = KernelPosterior(
@@ -141,7 +140,8 @@ def _best(folds: Folds, phi: np.ndarray, points: np.ndarray, settings: list[_Set
             votes = base[fold] + held_out
             log_scores[fold] += [folds.log_scores(fold, s * votes) for s in _SHARPNESSES]
     best, log_score = folds.choose([np.array(each) for each in log_scores])
-    index, sharpness = best // len(_SHARPNESSES), _SHARPNESSES[best % len(_SHARPNESSES)]
+    index = best // len(_SHARPNESSES)
+    sharpness = _SHARPNESSES[best % len(_SHARPNESSES)]
     return _Best(settings[index], sharpness * base, sharpness * np.array(weights[index]), log_score)
 
 
@@ -152,7 +152,8 @@ def _solutions(
 
     Each fold's sums are made once, and a fit adds up those of the other folds.
     """
-    data, size = folds.data, len(points)
+    data = folds.data
+    size = len(points)
     indicators = np.eye(data.n_classes)[data.y]
 
     def crosses(held: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:

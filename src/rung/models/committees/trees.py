@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rung.core.soundness import LARGE, POSITIVE, check_array, check_range, require
-from rung.models.committees.posterior import Committee
+from rung.models.committees.committee import Committee
 
 LEAF = -1
 
@@ -69,7 +69,8 @@ class Trees:
 
         out = np.zeros((len(phi), n_classes))
         nodes = (self.roots, self.feature, self.threshold, self.right, self.first)
-        rows, work = np.ascontiguousarray(phi, np.float32), np.empty((2, 256), np.uint32)
+        rows = np.ascontiguousarray(phi, np.float32)
+        work = np.empty((2, 256), np.uint32)
         add_leaves(rows, *nodes, self.label, self.value, work, out)
         return out
 

@@ -1,20 +1,23 @@
 """Fitting an ordinal Gaussian process."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg.lapack import dtrtri
+from scipy.optimize import minimize
+from scipy.special import ndtr, ndtri, softmax
 
-from rung.core.data import Data
+from rung.core.cumulative import interval
+from rung.core.data import Data, subsample
 from rung.core.diagnostics import optimised
 from rung.core.features import learn_features, n_features
-from rung.core.folds import subsample
-from rung.core.loo import Loo
+from rung.core.links import PROBIT
 from rung.core.model import Fit, Model
 from rung.core.points import stand_ins
-from rung.models.gp.hyper import Inference, Search
-from rung.models.gp.inference import laplace
-from rung.models.gp.loo import with_hyperparameters_fixed, without_their_say
+from rung.inference.importance import MOST_LEVERAGE, Loo, cavity
+from rung.models.gp.inference import Exact, LowRank, MarginalLikelihood, Sites, Solver, laplace
 from rung.models.gp.posterior import (
     ROWS_A_DIRECTION,
     GPPosterior,
@@ -23,6 +26,188 @@ from rung.models.gp.posterior import (
 )
 from rung.runtime import progress
 from rung.runtime.parallel import one_blas_thread
+
+# --------------------------------------------------------------------------------------------------
+# Learning the amplitude, length scales and cut points from the evidence, under weak priors.
+
+# Normal priors, as mean and standard deviation. Without the first, noise runs to 0 on small sets.
+_LOG_AMPLITUDE = (0.5, 0.8)
+_LOG_PRECISION = (-1.0, 1.2)
+_INPUT_SPREAD = 1.3
+# Each level's share under the prior counts this many rows, so an unseen one keeps a little.
+_PSEUDO_COUNT = 0.5
+_MAX_STEPS = 150
+_TOLERANCES = {"ftol": 1e-5, "gtol": 0.03, "maxcor": 30}
+# A slope of this much, for a step of a standard error, leaves about 0.1 of log evidence to gain.
+_FLAT = 0.5
+_NEARLY_FLAT = 2.0
+
+Inference = Callable[[Solver, np.ndarray, np.ndarray, np.ndarray, Sites | None], MarginalLikelihood]
+
+
+class Hyper(NamedTuple):
+    """In units of the noise. `scale` multiplies each column: it is 1 over the length scale."""
+
+    amplitude: float
+    scale: np.ndarray
+    cuts: np.ndarray
+
+    def solver(self, x: np.ndarray, inducing: np.ndarray | None) -> Solver:
+        if inducing is None:
+            return Exact(x * self.scale, self.amplitude)
+        return LowRank(x * self.scale, self.amplitude, inducing * self.scale)
+
+
+class Search:
+    """The log posterior of the hyperparameters, as a function of one unconstrained vector.
+
+    The vector holds the log amplitude, the log precision, each input's departure from that (if
+    `groups` gives each column's input), and the log of each level's share under the prior. Cut
+    points made from shares keep their order, and follow the amplitude without being told to.
+    """
+
+    def __init__(
+        self,
+        x: np.ndarray,
+        y: np.ndarray,
+        weight: np.ndarray,
+        n_classes: int,
+        inducing: np.ndarray | None,
+        groups: np.ndarray | None,
+    ) -> None:
+        self.x = x
+        self.y = y
+        self.weight = weight
+        self.inducing = inducing
+        self.groups = groups
+        self.n_own = 0 if groups is None else int(groups.max(initial=-1)) + 1
+        self.total_variance = max(float(np.average(x**2, axis=0, weights=weight).sum()), 1e-9)
+        self.means = np.array([_LOG_AMPLITUDE[0], _LOG_PRECISION[0], *np.zeros(self.n_own)])
+        self.spreads = np.array(
+            [_LOG_AMPLITUDE[1], _LOG_PRECISION[1], *[_INPUT_SPREAD] * self.n_own]
+        )
+        counts = np.bincount(y, weight, n_classes) + _PSEUDO_COUNT
+        self.point = np.concatenate([self.means, np.log(counts / counts.sum())])
+        # Dividing by rough standard errors evens out the scales, which halves the search's steps.
+        self.units = np.concatenate(
+            [[0.3, 0.5], np.ones(self.n_own), np.minimum(2 / counts**0.5, 1)]
+        )
+        self.sites: Sites | None = None
+
+    def unpack(self, point: np.ndarray) -> Hyper:
+        amplitude = np.exp(point[0])
+        log_precision = np.full(self.x.shape[1], point[1])
+        if self.groups is not None:
+            log_precision += point[2:][self.groups]
+        scale = np.sqrt(np.exp(log_precision) / self.total_variance)
+        shares = softmax(point[len(self.means) :]) + 1e-13
+        below = np.cumsum(shares)[:-1] / shares.sum()
+        return Hyper(float(amplitude), scale, np.hypot(1, amplitude) * ndtri(below))
+
+    def height(self, point: np.ndarray, infer: Inference) -> tuple[float, np.ndarray]:
+        """The log posterior and its gradient."""
+        hyper = self.unpack(point)
+        solver = hyper.solver(self.x, self.inducing)
+        evidence = infer(solver, self.y, self.weight, hyper.cuts, self.sites)
+        self.sites = evidence.sites
+        by_kernel = evidence.kernel_slope()
+        total = np.hypot(1, hyper.amplitude)
+        by_amplitude = (
+            by_kernel[0] + evidence.cut_slope @ hyper.cuts * (hyper.amplitude / total) ** 2
+        )
+        by_input: Any = (
+            [] if self.groups is None else np.bincount(self.groups, by_kernel[1:], self.n_own)
+        )
+        z = hyper.cuts / total
+        shares = softmax(point[len(self.means) :])
+        by_below = evidence.cut_slope * total * np.sqrt(2 * np.pi) * np.exp(z**2 / 2)
+        by_share = shares * (np.append(np.cumsum(by_below[::-1])[::-1], 0) - by_below @ ndtr(z))
+        away = (point[: len(self.means)] - self.means) / self.spreads
+        log_prior = _PSEUDO_COUNT * np.log(shares).sum() - away @ away / 2
+        gradient = np.concatenate(
+            [
+                np.array([by_amplitude, by_kernel[1:].sum(), *by_input]) - away / self.spreads,
+                by_share + _PSEUDO_COUNT * (1 - len(shares) * shares),
+            ]
+        )
+        return evidence.value + log_prior, gradient
+
+    def climb(self, infer: Inference) -> bool:
+        """Moves `point` to the posterior's mode, and says whether the search converged."""
+
+        def depth(scaled: np.ndarray) -> tuple[float, np.ndarray]:
+            value, gradient = self.height(scaled * self.units, infer)
+            return -value, -gradient * self.units
+
+        n_free = len(self.point) - 2
+        low, high = np.array([[-4, -10, *[-25] * n_free], [5, 8, *[12] * n_free]]) / self.units
+        # A line search may fail for want of steps, so a second try starts afresh with more.
+        for line_steps in (8, 30):
+            found = minimize(
+                depth,
+                self.point / self.units,
+                jac=True,
+                method="L-BFGS-B",
+                bounds=list(zip(low, high, strict=True)),
+                options={**_TOLERANCES, "maxiter": _MAX_STEPS, "maxls": line_steps},
+            )
+            self.point = found.x * self.units
+            # The optimiser may stall on a slope and report success. It may also fail at the very
+            # top, since the gradient is not exact.
+            slope = found.jac if found.success else depth(found.x)[1]
+            downhill = np.clip(found.x - slope, low, high) - found.x
+            if np.abs(downhill).max() < (_NEARLY_FLAT if found.success else _FLAT):
+                return True
+        return False
+
+
+# --------------------------------------------------------------------------------------------------
+# A Gaussian process's leave-one-out scores, without refitting.
+
+_STEP = 0.1
+# No prior of a hyperparameter is flatter than this, in the search's units.
+_LEAST_CURVATURE = 0.1
+
+
+def with_hyperparameters_fixed(solver: LowRank, data: Data, cuts: np.ndarray, sites: Sites) -> Loo:
+    """Divides each case's site out of its score. `solver` must be conditioned on `sites`."""
+    mean = solver.times(solver.weights(data.weight * sites.shift))
+    mean, variance, reliable = cavity(mean, solver.variance(), *sites, data.unit)
+    variance += np.maximum(solver.amplitude**2 - np.einsum("ij,ij->i", solver.phi, solver.phi), 0)
+    log_score = interval(PROBIT, cuts, data.y, mean, np.sqrt(1 + variance)).log_mass
+    return Loo(log_score, reliable, "analytic")
+
+
+def without_their_say(loo: Loo, search: Search, infer: Inference, data: Data) -> Loo:
+    """Also takes each case out of the hyperparameters, which `search` has learnt from `data`.
+
+    A case's part in the gradient of the evidence is the gradient g of its own left-out score. With
+    H the evidence's curvature, its leverage is h = g' H^-1 g, and its score falls by -log(1 - h).
+    That is exact where the inputs say nothing, and the cut points only count the labels.
+    """
+
+    def at(point: np.ndarray) -> np.ndarray:
+        gradient = search.height(point, infer)[1] * search.units
+        hyper = search.unpack(point)
+        sites = search.sites
+        assert sites is not None
+        solver = hyper.solver(search.x, search.inducing).low_rank()
+        solver.condition(data.weight * sites.precision)
+        scores = with_hyperparameters_fixed(solver, data, hyper.cuts, sites).log_score
+        return np.append(gradient, scores)
+
+    here, size = at(search.point), len(search.point)
+    slopes = np.array([at(search.point + step) - here for step in _STEP * np.diag(search.units)])
+    curvature = -slopes[:, :size] / _STEP
+    by_case = slopes[:, size:] / _STEP
+    values, axes = np.linalg.eigh((curvature + curvature.T) / 2)
+    leverage = data.unit * ((1 / np.maximum(values, _LEAST_CURVATURE)) @ (axes.T @ by_case) ** 2)
+    log_score = loo.log_score + np.log1p(-np.minimum(leverage, MOST_LEVERAGE))
+    return Loo(log_score, loo.reliable & (leverage < MOST_LEVERAGE), loo.method)
+
+
+# --------------------------------------------------------------------------------------------------
+# Fitting an ordinal Gaussian process.
 
 MOST_EXACT_ROWS = 1500
 N_INDUCING = 400

@@ -17,11 +17,26 @@ from rung.core.cumulative import (
 from rung.core.data import Data
 from rung.core.features import Features
 from rung.core.links import PROBIT, Link
-from rung.core.newton import cholesky
-from rung.core.points import spanning, stand_ins
+from rung.core.points import spanning, squared_distances, stand_ins
 from rung.core.posterior import Drawer, Posterior
 from rung.core.soundness import LARGE, check_array, check_range, check_rising
-from rung.models.gp.kernel import kernel
+from rung.inference.newton import cholesky
+
+# --------------------------------------------------------------------------------------------------
+# The prior covariance.
+
+
+def kernel(a: np.ndarray, b: np.ndarray, amplitude: float) -> np.ndarray:
+    """Squared exponential, for rows already divided by their length scales."""
+    out = squared_distances(a, b)
+    out *= -0.5
+    np.exp(np.maximum(out, -60, out=out), out=out)
+    out *= amplitude**2
+    return out
+
+
+# --------------------------------------------------------------------------------------------------
+# The posterior of an ordinal Gaussian process.
 
 N_DRAWS = 1000
 ROWS_A_DIRECTION = 2

@@ -1,28 +1,93 @@
 """Fitting the cumulative model with a linear score."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from rung.core import cumulative
 from rung.core.cumulative import cumulative_sums, first_cuts, with_unseen_levels
 from rung.core.data import Data
 from rung.core.diagnostics import Diagnostics, optimised
 from rung.core.features import Features, features_of, learn_features, n_features
-from rung.core.laplace import fit_at_scale, weak_prior
 from rung.core.links import LOGIT, Link
-from rung.core.model import Fit, Model, Partitioned
-from rung.core.newton import Expansion, Mode, pass_bytes
-from rung.core.passes import shown_passes
-from rung.models.linear.checking import checked
-from rung.models.linear.density import CumulativeDensity, Density
-from rung.models.linear.loo import gradient_spread, linear_loo
+from rung.core.model import Fit, Model, Partitioned, shown_passes
+from rung.inference.importance import MOST_LEVERAGE, Loo
+from rung.inference.laplace import fit_at_scale, weak_prior
+from rung.inference.newton import Expansion, Mode, pass_bytes
+from rung.models.linear.coefficients import Unshrunk
 from rung.models.linear.monotone import Signs, confined
 from rung.models.linear.posterior import LinearPosterior
-from rung.models.linear.unshrunk import Unshrunk
-from rung.runtime.parallel import one_blas_thread
+from rung.models.linear.sampling import CumulativeDensity, Density, checked
+from rung.runtime.parallel import blocks, one_blas_thread
+
+# --------------------------------------------------------------------------------------------------
+# What each row means to the linear model: left-out scores, and the sandwich covariance.
+
+
+class _Cases(NamedTuple):
+    """One case of each row in `part`. An axis of length 2 is for its upper and its lower end."""
+
+    part: slice
+    directions: np.ndarray  # (row, 2, parameter): how the ends depend on the parameters.
+    covariance: np.ndarray  # (row, 2, 2)
+    slope: np.ndarray  # (row, 2, 1): of its weighted log likelihood.
+    leverage: np.ndarray  # (row, 2, 2)
+
+
+def _cases(normal: LinearPosterior, data: Data) -> Iterator[_Cases]:
+    n_cuts, units = normal.n_cuts, data.unit
+    cuts = np.arange(n_cuts)
+    for part in blocks(len(data.y), 4 * len(normal.mean)):
+        phi = normal.features(data.x[part])
+        y = data.y[part]
+        rows = cumulative.interval(normal.link, normal.mean[:n_cuts], y, phi @ normal.mean[n_cuts:])
+        directions = np.stack(
+            [np.hstack([end[:, None] == cuts, -phi]) for end in (y, y - 1)], axis=1
+        )
+        loadings = directions @ normal.root
+        covariance = loadings @ loadings.transpose(0, 2, 1)
+        slope = np.column_stack([rows.at_upper, -rows.at_lower])[:, :, None]
+        bends = np.column_stack([rows.upper_bend, rows.lower_bend])[:, :, None]
+        unit = units[part, None, None]
+        curvature = unit * (slope * slope.transpose(0, 2, 1) - np.eye(2) * slope * bends)
+        yield _Cases(part, directions, covariance, unit * slope, covariance @ curvature)
+
+
+def linear_loo(normal: LinearPosterior, data: Data) -> Loo:
+    """Takes each case's curvature out of the Laplace posterior of its two ends."""
+    log_score = np.empty(len(data.y))
+    reliable = np.empty(len(data.y), dtype=bool)
+    for part, directions, covariance, slope, leverage in _cases(normal, data):
+        total = np.trace(leverage, axis1=1, axis2=2)
+        reliable[part] = safe = total < MOST_LEVERAGE
+        leverage[~safe] *= MOST_LEVERAGE / total[~safe, None, None]
+        covariance = np.linalg.solve(np.eye(2) - leverage, covariance)
+        ends = directions @ normal.mean - (covariance @ slope)[:, :, 0]
+        closed = np.column_stack([data.y[part] < normal.n_cuts, data.y[part] > 0])
+        variance = np.where(closed, np.diagonal(covariance, axis1=1, axis2=2), np.inf).min(axis=1)
+        below = np.where(closed, normal.link.mean_cdf(ends, variance[:, None]), [1, 0])
+        log_score[part] = np.log(np.maximum(below[:, 0] - below[:, 1], 1e-6))
+    return Loo(log_score, reliable, "analytic")
+
+
+def gradient_spread(normal: LinearPosterior, data: Data) -> np.ndarray:
+    """The middle of the sandwich (Binder, 1983), for rows with sampling weights.
+
+    A heavy row pulls the fit towards itself, so its gradient is taken as if it were left out.
+    """
+    total = np.zeros_like(normal.root)
+    for cases in _cases(normal, data):
+        kept = 1 - np.minimum(np.trace(cases.leverage, axis1=1, axis2=2), MOST_LEVERAGE)
+        gradients = np.sum(cases.slope * cases.directions, axis=1) / kept[:, None]
+        total += gradients.T @ gradients
+    return total
+
+
+# --------------------------------------------------------------------------------------------------
+# Fitting the cumulative model with a linear score.
 
 _CUT_SCALE = 20.0
 
@@ -59,7 +124,9 @@ class LinearModel(Model):
         return Fit(posterior, verdict, partial(linear_loo, normal, data))
 
     def fit_partitions(self, rng: np.random.Generator, table: Partitioned) -> Fit:
-        link, sample, features = self.link, table.sample, features_of(table.summaries)
+        link = self.link
+        sample = table.sample
+        features = features_of(table.summaries)
         rows = with_unseen_levels(features(sample.x), sample.y, sample.weight, sample.n_classes)
         # The half rows that stand for unseen levels follow the sample's own.
         phi, y, weight = (array[len(sample.y) :] for array in rows)
@@ -73,7 +140,8 @@ class LinearModel(Model):
                 return total.plus(cumulative_sums(link, phi, y, weight, point))
 
             laplace = self._laplace(rng, sample, features, sums)
-            normal, spread = laplace.posterior, None
+            normal = laplace.posterior
+            spread = None
             if sample.sampling:
                 (total,) = summed(
                     lambda d: [Expansion(0.0, np.zeros(0), gradient_spread(normal, d))]
@@ -86,7 +154,8 @@ class LinearModel(Model):
             return Fit(posterior, verdict)
 
     def memory(self, data: Data) -> float:
-        n_rows, width = len(data.y), n_features(data)
+        n_rows = len(data.y)
+        width = n_features(data)
         copies = 1 if data.class_weight.all() else 2
         return 8.0 * copies * n_rows * width + pass_bytes(n_rows, width + data.n_classes)
 
@@ -98,7 +167,8 @@ class LinearModel(Model):
         sums: Callable[[np.ndarray], Expansion],
     ) -> _Laplace:
         """`sample` gives only the starting point."""
-        n_cuts, n_slopes = sample.n_classes - 1, len(features)
+        n_cuts = sample.n_classes - 1
+        n_slopes = len(features)
         start = np.append(first_cuts(self.link, sample.class_weight), np.zeros(n_slopes))
         cut_precision = max(_CUT_SCALE, self.prior_scale or 0) ** -2.0
         prior = weak_prior(n_slopes + 1)._replace(constant=cut_precision, n_constants=n_cuts)

@@ -13,10 +13,8 @@ from scipy.linalg.lapack import dtrtri
 
 from rung.core.diagnostics import Diagnostics, optimised
 from rung.core.features import NUMBER, STEP, Features
-from rung.core.newton import Expansion, Mode, find_mode
-from rung.models.linear.checking import HARMLESS_ERROR, is_too_large, of_draws
-from rung.models.linear.density import Density
-from rung.models.linear.sampler import sample
+from rung.inference.newton import Expansion, Mode, find_mode
+from rung.models.linear.sampling import HARMLESS_ERROR, Density, is_too_large, of_draws, sample
 
 
 class Signs(NamedTuple):
@@ -111,7 +109,8 @@ def _mode_inside(
             Expansion(-np.log(abs(slope[held])).sum(), slope, np.diag(slope**2))
         )
 
-    start, sd = mode.copy(), np.linalg.norm(root[held], axis=1)
+    start = mode.copy()
+    sd = np.linalg.norm(root[held], axis=1)
     z = sign[held] * mode[held] / sd
     start[held] = sign[held] * sd * 2 / (np.hypot(z, 2) - z)  # Right for one normal slope alone.
     return find_mode(with_jacobian, precisions, start)
@@ -121,7 +120,8 @@ def _normal_around(
     likelihood: Expansion, density: Density, point: np.ndarray, spread: np.ndarray | None
 ) -> _Normal:
     prior = np.diag(density.precisions)
-    gradient, curvature = likelihood.gradient - prior @ point, likelihood.curvature + prior
+    gradient = likelihood.gradient - prior @ point
+    curvature = likelihood.curvature + prior
     if spread is not None:  # The same peak, with the sandwich's covariance.
         widening = np.linalg.solve(spread + prior, curvature).T
         gradient, curvature = widening @ gradient, widening @ curvature

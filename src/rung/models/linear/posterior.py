@@ -5,15 +5,14 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from rung.core.cumulative import gap_spread, in_order, level_proba, surest_cut
-from rung.core.data import blocks
 from rung.core.features import Features
 from rung.core.links import Link
-from rung.core.newton import cholesky
 from rung.core.parts import Coefficients, Pair
 from rung.core.posterior import Drawer, Posterior, portion_of
 from rung.core.soundness import LARGE, check_array, check_range, check_rising
-from rung.models.linear.changes import changes_of, reference_row
-from rung.models.linear.unshrunk import Unshrunk
+from rung.inference.newton import cholesky
+from rung.models.linear.coefficients import Unshrunk, changes_of, reference_row
+from rung.runtime.parallel import blocks
 
 N_DRAWS = 1000
 # Quadrature is exact only up to this variance of a score, and while the gaps between the cut
@@ -58,11 +57,13 @@ class LinearPosterior(Posterior):
         return len(self.mean) - len(self.features)
 
     def proba(self, x: np.ndarray) -> np.ndarray:
-        phi, n_cuts = self.features(x), self.n_cuts
+        phi = self.features(x)
+        n_cuts = self.n_cuts
         gaps, spread = self._gaps()
         if len(self.sampled) or (gaps < _SURE_GAP * spread).any():
             return level_proba(self._below_by_draws(phi))
-        loadings, of_cuts = phi @ self.root[n_cuts:], self.root[:n_cuts]
+        loadings = phi @ self.root[n_cuts:]
+        of_cuts = self.root[:n_cuts]
         variance = np.sum(loadings**2, axis=1, keepdims=True) - 2 * loadings @ of_cuts.T
         variance = np.maximum(variance + np.sum(of_cuts**2, axis=1), 0)
         ends = self.mean[:n_cuts] - (phi @ self.mean[n_cuts:])[:, None]
@@ -158,7 +159,8 @@ class SharedSpreadPosterior(LinearPosterior):
     """
 
     def proba(self, x: np.ndarray) -> np.ndarray:
-        phi, n_cuts = self.features(x), self.n_cuts
+        phi = self.features(x)
+        n_cuts = self.n_cuts
         loadings = phi @ self.root[n_cuts:] - self.root[surest_cut(self.root[:n_cuts])]
         ends = self.mean[:n_cuts] - (phi @ self.mean[n_cuts:])[:, None]
         return level_proba(self.link.mean_cdf(ends, np.sum(loadings**2, axis=1, keepdims=True)))

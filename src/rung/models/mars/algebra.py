@@ -46,7 +46,9 @@ def row_dot(a: np.ndarray, b: np.ndarray) -> float:
     """The inner product of two single-precision columns."""
     total = 0.0
     for start in range(0, len(a), CHUNK):
-        left, right, part = a[start : start + CHUNK], b[start : start + CHUNK], ZERO
+        left = a[start : start + CHUNK]
+        right = b[start : start + CHUNK]
+        part = ZERO
         for i in range(len(left)):
             part += left[i] * right[i]
         total += part
@@ -59,14 +61,17 @@ def combine(columns: np.ndarray, coef: np.ndarray, k: int, start: int, out: np.n
     for i in range(len(out)):
         out[i] = ZERO
     for j in range(0, k - 3, 4):
-        a, b = columns[j, start:], columns[j + 1, start:]
+        a = columns[j, start:]
+        b = columns[j + 1, start:]
         c, d = columns[j + 2, start:], columns[j + 3, start:]
-        ca, cb = np.float32(coef[j]), np.float32(coef[j + 1])
+        ca = np.float32(coef[j])
+        cb = np.float32(coef[j + 1])
         cc, cd = np.float32(coef[j + 2]), np.float32(coef[j + 3])
         for i in range(len(out)):
             out[i] += ca * a[i] + cb * b[i] + cc * c[i] + cd * d[i]
     for j in range(k - k % 4, k):
-        a, ca = columns[j, start:], np.float32(coef[j])
+        a = columns[j, start:]
+        ca = np.float32(coef[j])
         for i in range(len(out)):
             out[i] += ca * a[i]
 
@@ -75,7 +80,8 @@ def combine(columns: np.ndarray, coef: np.ndarray, k: int, start: int, out: np.n
 def project(columns: np.ndarray, k: int, start: int, values: np.ndarray, out: np.ndarray) -> None:
     """Adds to `out` each of the first k columns times `values`, for the rows from `start`."""
     for j in range(0, k - 3, 4):
-        a, b = columns[j, start:], columns[j + 1, start:]
+        a = columns[j, start:]
+        b = columns[j + 1, start:]
         c, d = columns[j + 2, start:], columns[j + 3, start:]
         sa = sb = sc = sd = ZERO
         for i in range(len(values)):
@@ -88,7 +94,8 @@ def project(columns: np.ndarray, k: int, start: int, values: np.ndarray, out: np
         out[j + 2] += sc
         out[j + 3] += sd
     for j in range(k - k % 4, k):
-        a, sa = columns[j, start:], ZERO
+        a = columns[j, start:]
+        sa = ZERO
         for i in range(len(values)):
             sa += a[i] * values[i]
         out[j] += sa
@@ -99,8 +106,14 @@ def multiply(matrix: np.ndarray, vector: np.ndarray, k: int, out: np.ndarray) ->
     """Overwrites `out` with a symmetric matrix times a vector."""
     fill(out, 0.0, k)
     for j in range(0, k - 3, 4):
-        a, b, c, d = matrix[j], matrix[j + 1], matrix[j + 2], matrix[j + 3]
-        va, vb, vc, vd = vector[j], vector[j + 1], vector[j + 2], vector[j + 3]
+        a = matrix[j]
+        b = matrix[j + 1]
+        c = matrix[j + 2]
+        d = matrix[j + 3]
+        va = vector[j]
+        vb = vector[j + 1]
+        vc = vector[j + 2]
+        vd = vector[j + 3]
         for i in range(k):
             out[i] += va * a[i] + vb * b[i] + vc * c[i] + vd * d[i]
     for j in range(k - k % 4, k):
@@ -119,7 +132,8 @@ def factorise(
     for i in range(k):
         row = lower[i]
         for j in range(i):
-            other, total = lower[j], gram[i, j]
+            other = lower[j]
+            total = gram[i, j]
             for m in range(j):
                 total -= row[m] * other[m]
             row[j] = total / other[j]
@@ -150,14 +164,16 @@ def invert(lower: np.ndarray, k: int, spare: np.ndarray, out: np.ndarray) -> Non
         column = spare[j, j:]
         column[0] = 1 / lower[j, j]
         for i in range(j + 1, k):
-            row, total = lower[i, j:], 0.0
+            row = lower[i, j:]
+            total = 0.0
             for m in range(i - j):
                 total -= row[m] * column[m]
             column[i - j] = total / lower[i, i]
     for i in range(k):
         mine = spare[i, i:]
         for j in range(i + 1):
-            other, total = spare[j, i:], 0.0
+            other = spare[j, i:]
+            total = 0.0
             for m in range(k - i):
                 total += mine[m] * other[m]
             out[i, j] = out[j, i] = total

@@ -4,17 +4,85 @@ import json
 from dataclasses import asdict
 
 import numpy as np
+from scipy.special import logit, ndtri
 
-from rung.models.mars import start
 from rung.models.mars import state as s
-from rung.models.mars.columns import restore_columns
-from rung.models.mars.draws import Draws, concatenate
+from rung.models.mars.crossing import CrossingSampler
+from rung.models.mars.holmes import HolmesSampler
+from rung.models.mars.posterior import Draws, concatenate
 from rung.models.mars.problem import Problem
-from rung.models.mars.recording import store_draw
-from rung.models.mars.samplers.base import Sampler
-from rung.models.mars.samplers.choice import SAMPLERS
-from rung.models.mars.workspace import empty_record
+from rung.models.mars.sampler import Sampler, store_draw
+from rung.models.mars.surrogate import SurrogateSampler
+from rung.models.mars.terms import build_columns, restore_columns
+from rung.models.mars.workspace import Workspace, empty_record
 from rung.runtime.checkpoints import Arrays, generator_state, nested, restored_generator, under
+
+# --------------------------------------------------------------------------------------------------
+# Where a chain begins.
+
+_RATE = 10.0
+_NOISE = 1e-3
+
+
+def without_terms(problem: Problem, space: Workspace) -> None:
+    """Gives a new workspace the intercepts or cut points that match the class frequencies."""
+    rows, prior, state = problem.rows, problem.prior, space.state
+    state.rate[0] = _RATE
+    state.linear_precision[0] = prior.linear_shape / prior.linear_rate
+    state.noise[0] = _NOISE if prior.noise_weight else 0
+    sizes = (len(problem.inputs), problem.max_interaction, len(prior.degrees))
+    state.choices[:] = np.concatenate([np.arange(1, size + 1) / max(size, 1) for size in sizes])
+    shares = prior.noise_shares
+    if rows.family == s.SOFTMAX:
+        scores = np.log(shares) - (np.log(shares[0]) if rows.reference else np.log(shares).mean())
+        space.point.coef[:, 0] = scores[rows.reference :]
+    else:
+        quantile = logit if rows.family == s.ORDINAL_LOGIT else ndtri
+        state.cuts[:] = quantile(np.cumsum(shares)[:-1])
+    linear = state.factors[:, 1 : prior.n_fixed]
+    linear["degree"] = s.STRAIGHT
+    linear["kind"][:, :, 0], linear["input"][:, :, 0] = s.ABOVE, problem.linear
+    fill_in(problem, space)
+
+
+def fill_in(problem: Problem, space: Workspace) -> bool:
+    """Computes the columns and scores of a workspace's terms. False if the prior excludes one."""
+    state = space.state
+    allowed = build_columns(problem.rows, problem.prior, state)
+    for score, coef in enumerate(space.point.coef.astype(np.float32)):
+        block = score * problem.n_blocks // problem.n_scores
+        k = state.size[block]
+        fixed = coef[: problem.prior.n_fixed]
+        fixed[fixed * problem.prior.fixed_signs < 0] = 0
+        space.point.eta[score] = space.trial.eta[score] = coef[:k] @ state.columns[block, :k]
+    return allowed
+
+
+# --------------------------------------------------------------------------------------------------
+# Which sampler a fit uses.
+
+SAMPLERS: dict[str, type[Sampler]] = {
+    kind.name: kind for kind in (CrossingSampler, SurrogateSampler, HolmesSampler)
+}
+# Paths take more leaps as rows grow in number, while the surrogate comes nearer to the truth.
+_MOST_ROWS_FOR_CROSSING = 6000
+
+
+def choose_sampler(name: str, problem: Problem) -> type[Sampler]:
+    if name != "auto":
+        return SAMPLERS[name]
+    if problem.prior.monotone:  # The surrogate's Gaussian moves would change coefficients' signs.
+        return CrossingSampler
+    size = max(problem.rows.class_weight.sum(), len(problem.rows.weight))
+    shared = problem.n_blocks < problem.n_scores
+    # Where a limit leaves only strong terms, none comes near zero.
+    limited = 0 < problem.prior.max_terms < (problem.usual_terms + 1) * problem.n_blocks
+    suits = size <= _MOST_ROWS_FOR_CROSSING and not shared and not limited
+    return CrossingSampler if suits else SurrogateSampler
+
+
+# --------------------------------------------------------------------------------------------------
+# One chain: its warm-up and its draws.
 
 _MOST_DRAWS_A_CALL = 256
 _SPARE_SLOTS = 8
@@ -41,7 +109,7 @@ class Chain:
         carried = None if earlier is None else _carried_over(earlier, problem)
         self.sampler = carried or kind(problem, problem.prior.n_fixed + _SPARE_SLOTS)
         if carried is None:
-            start.without_terms(problem, self.sampler.space)
+            without_terms(problem, self.sampler.space)
         self.sampler.begin(rng, step_size)
         self.parts = [Draws(*empty_record(problem, self.cursor, 0, 0)[1:])]
 
@@ -64,8 +132,10 @@ class Chain:
     def restored(cls, problem: Problem, snapshot: Arrays) -> "Chain":
         chain = cls.__new__(cls)
         name, chain.warming, chain.next_adaptation = json.loads(str(snapshot["plain"]))
-        chain.problem, chain.rng = problem, restored_generator(snapshot["rng"])
-        chain.cursor, chain.parts = snapshot["cursor"], [Draws(**under("draws", snapshot))]
+        chain.problem = problem
+        chain.rng = restored_generator(snapshot["rng"])
+        chain.cursor = snapshot["cursor"]
+        chain.parts = [Draws(**under("draws", snapshot))]
         arrays = under("sampler", snapshot)
         chain.sampler = SAMPLERS[name](problem, arrays["state.factors"].shape[1])
         chain.sampler.fill(arrays)
@@ -103,7 +173,8 @@ class Chain:
         self.keep(slice(0))
 
     def set_thinning(self, thin: int) -> None:
-        self.cursor[s.THIN], self.cursor[s.NEXT_DRAW] = thin, self.sweeps + thin
+        self.cursor[s.THIN] = thin
+        self.cursor[s.NEXT_DRAW] = self.sweeps + thin
 
     def keep(self, which: slice) -> None:
         """Forgets all other draws, and the terms that only they held."""
@@ -127,7 +198,8 @@ class Chain:
     def _run(self, until: int, stop: np.ndarray) -> None:
         needed = self.state.size + self.sampler.growth()
         if needed.max() >= self.sampler.space.slots:
-            old, k = self.sampler, self.state.size.max()
+            old = self.sampler
+            k = self.state.size.max()
             new = type(old)(self.problem, int(1.25 * needed.max()) + _SPARE_SLOTS)
             new.fill(old.arrays())
             new.space.state.columns[:, :k] = old.space.state.columns[:, :k]
@@ -138,7 +210,7 @@ class Chain:
         self.sampler.run(self.rng, record, until, stop)
         self._collect(record)
 
-    def _collect(self, record: s.Record) -> None:
+    def _collect(self, record: s.DrawBuffer) -> None:
         draws, entries, terms = self.cursor[[s.N_DRAWS, s.N_ENTRIES, s.N_NEW_TERMS]]
         sizes = (terms, entries, entries, *[draws] * 5)
         self.parts.append(Draws(*(a[:n].copy() for a, n in zip(record[1:], sizes, strict=True))))
@@ -156,4 +228,4 @@ def _carried_over(old: Sampler, problem: Problem) -> Sampler | None:
     for mine, theirs in zip(new.dials(), old.dials(), strict=True):
         shrinks = np.isin(mine["name"], (b"cut_points", b"stretch", b"crossing"))
         mine["step"] = theirs["step"] * np.where(shrinks, shrunk, 1)
-    return new if start.fill_in(problem, new.space) else None
+    return new if fill_in(problem, new.space) else None

@@ -137,7 +137,8 @@ def _number(
     mean, spread = weighted_moments(values, weight)
     centre, scale = (mean, spread or 1.0) if standardize else (0.0, 1.0)
     scaled = values / scale - centre / scale
-    bounds, ranks = np.array([-_LARGEST, _LARGEST]), np.empty((2, 0))
+    bounds = np.array([-_LARGEST, _LARGEST])
+    ranks = np.empty((2, 0))
     if robust:
         reach = _REACH * spread / scale
         bounds = np.clip([scaled.min() - reach, scaled.max() + reach], -_LARGEST, _LARGEST)
@@ -174,6 +175,7 @@ def knot_table(
         points, which = np.unique(values[known], return_inverse=True)
         mass = np.bincount(which, weight[known])
         if not each.n_levels and not at_rows and len(points) > 1:
-            points, mass = (points[1:] + points[:-1]) / 2, np.sqrt(mass[1:] * mass[:-1])
+            points = (points[1:] + points[:-1]) / 2
+            mass = np.sqrt(mass[1:] * mass[:-1])
         knots[:] = weighted_quantiles(points, mass, shares)
     return table

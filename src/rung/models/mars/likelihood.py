@@ -1,13 +1,9 @@
-"""The log likelihood and its slope in the scores, in single precision.
-
-A share of the labels is noise, so a row's probability is `(1 - noise) (p + floor)`. A `Setup`
-holds each row's floor, with its cut points or what the other scores add. Factors that no score
-changes are left to `constant_term`.
-"""
+"""The two densities that every move needs: the coefficients' prior, and the likelihood."""
 
 import math
 
 import numpy as np
+from numpy.random import Generator
 
 from rung.core.vector_math import (
     HALF,
@@ -19,8 +15,94 @@ from rung.core.vector_math import (
     scaled_normal_tail,
 )
 from rung.models.mars.algebra import CHUNK, combine, fill, project
-from rung.models.mars.state import ORDINAL_LOGIT, SOFTMAX, Point, Prior, Rows, Setup, State
-from rung.runtime.compiled import inner
+from rung.models.mars.state import NORMAL, ORDINAL_LOGIT, SOFTMAX, Point, Prior, Rows, Setup, State
+from rung.runtime.compiled import inlined, inner
+
+# --------------------------------------------------------------------------------------------------
+# The priors of the coefficients.
+# A term's coefficient is its *scale* times a draw from the standard normal or Laplace law. The
+# *rate* is the normal law's precision, or the factor of -|coefficient| in the Laplace law's log
+# density.
+
+
+@inner
+def scale_of(law: int, rate: float) -> float:
+    return 1 / math.sqrt(rate) if law == NORMAL else 1 / rate
+
+
+@inlined
+def stretched_rate(law: int, rate: float, stretch: float) -> float:
+    """The rate at which the scale is `stretch` times as large."""
+    return rate / (stretch * stretch if law == NORMAL else stretch)
+
+
+@inner
+def log_rate_prior(prior: Prior, rate: float) -> float:
+    """The log density of the rate's log."""
+    penalty = prior.scale_penalty * scale_of(prior.law, rate) ** 2
+    return prior.rate_shape * math.log(rate) - prior.rate_rate * rate - penalty
+
+
+@inner
+def draw_coefficient(rng: Generator, law: int, rate: float) -> float:
+    z = rng.standard_normal()
+    if law != NORMAL:
+        z = rng.standard_exponential() * (1.0 if z > 0 else -1.0)
+    return scale_of(law, rate) * z
+
+
+@inner
+def draw_sign(rng: Generator, prior: Prior) -> float:
+    """That of a new term's coefficient, or 0 if the prior does not need it before the term."""
+    return (1.0 if rng.random() < 0.5 else -1.0) if prior.monotone else 0.0
+
+
+@inner
+def draw_with_sign(rng: Generator, law: int, rate: float, sign: float) -> float:
+    """`sign` is from `draw_sign`."""
+    coef = draw_coefficient(rng, law, rate)
+    return sign * abs(coef) if sign else coef
+
+
+@inner
+def log_density(law: int, rate: float, coef: float) -> float:
+    """Up to a term in the rate alone."""
+    return -rate * (coef * coef / 2 if law == NORMAL else abs(coef))
+
+
+@inlined
+def fixed_precision(prior: Prior, state: State, slot: int) -> float:
+    """The fixed slots have normal priors."""
+    return state.linear_precision[0] if slot else prior.intercept_precision
+
+
+@inlined
+def counts(prior: Prior, slot: int, coef: float) -> bool:
+    """False for a slope of the linear part that goes against its input's direction."""
+    return slot >= prior.n_fixed or prior.fixed_signs[slot] * coef >= 0
+
+
+@inner
+def draw_precision(rng: Generator, law: int, rate: float, coef: float) -> float:
+    """The Laplace law is a mixture of normals. This draws the precision of the one for `coef`."""
+    if law == NORMAL:
+        return rate
+    return inverse_gaussian(rng, rate / (abs(coef) + 1e-30), rate * rate)
+
+
+@inner
+def inverse_gaussian(rng: Generator, mean: float, shape: float) -> float:
+    """Michael, Schucany and Haas (1976), rearranged so that a large mean does not cancel."""
+    half = mean * rng.standard_normal() ** 2 / (2 * shape)
+    ratio = 1 + half + math.sqrt(half * (half + 2))
+    return mean / ratio if rng.random() * (1 + ratio) < ratio else mean * ratio
+
+
+# --------------------------------------------------------------------------------------------------
+# The log likelihood and its slope in the scores, in single precision.
+# A share of the labels is noise, so a row's probability is `(1 - noise) (p + floor)`. A `Setup`
+# holds each row's floor, with its cut points or what the other scores add. Factors that no score
+# changes are left to `constant_term`.
 
 FAR = 1e6
 # Even without noise no row is taken as less likely than this, so that its log is safe.
@@ -112,7 +194,8 @@ def _own_score(rows: Rows, eta: Array, start: int, out: Array) -> None:
     fill(out, 0.0, len(out))
     label = rows.label[start:]
     for score in range(len(eta)):
-        values, code = eta[score, start:], np.float32(score + rows.reference)
+        values = eta[score, start:]
+        code = np.float32(score + rows.reference)
         for i in range(len(out)):
             out[i] += values[i] if label[i] == code else ZERO
 
@@ -120,7 +203,9 @@ def _own_score(rows: Rows, eta: Array, start: int, out: Array) -> None:
 @inner
 def _softmax(rows: Rows, setup: Setup, point: Point, start: int, stop: int) -> float:
     """Overwrites the setup's first two arrays."""
-    weight, label, floor = rows.weight[start:stop], rows.label[start:], setup.floor[start:]
+    weight = rows.weight[start:stop]
+    label = rows.label[start:]
+    floor = setup.floor[start:]
     trust, norm = setup.lower[start:stop], setup.upper[start:stop]
     _log_sum_exp(point.eta, rows.reference, -1, start, norm, trust)
     _own_score(rows, point.eta, start, trust)
@@ -169,11 +254,14 @@ def _gap_factor(rows: Rows, cuts: Array, label: int) -> float:
 @inner
 def set_up(rows: Rows, prior: Prior, setup: Setup, cuts: Array, noise: float, label: int) -> None:
     """Sets the likelihood up for the rows of one class."""
-    start, stop = rows.class_start[label], rows.class_start[label + 1]
+    start = rows.class_start[label]
+    stop = rows.class_start[label + 1]
     floor = noise / (1 - noise) * prior.noise_shares[label] + _LEAST_FLOOR
-    lower, upper = 2.0 * label - 1, 0.0
+    lower = 2.0 * label - 1
+    upper = 0.0
     if rows.family != SOFTMAX:
-        lower, upper = cuts[label - 1] if label else -FAR, cuts[label] if label < len(cuts) else FAR
+        lower = cuts[label - 1] if label else -FAR
+        upper = cuts[label] if label < len(cuts) else FAR
     fill(setup.lower[start:], lower, stop - start)
     fill(setup.upper[start:], upper, stop - start)
     fill(setup.floor[start:], floor / _gap_factor(rows, cuts, label), stop - start)
@@ -188,7 +276,10 @@ def set_up_block(
         set_up(rows, prior, setup, state.cuts, state.noise[0], label)
     if len(state.size) == 1:
         return
-    sign, others, floor, own = setup.lower, setup.upper, setup.floor, point.slope[block]
+    sign = setup.lower
+    others = setup.upper
+    floor = setup.floor
+    own = point.slope[block]
     code = np.float32(block + rows.reference)
     _log_sum_exp(point.eta, rows.reference, block, 0, others, sign)
     _own_score(rows, point.eta, 0, own)
@@ -224,7 +315,8 @@ def evaluate(
     rows: Rows, setup: Setup, columns: Array, k: int, point: Point, first: int, last: int
 ) -> float:
     """The log likelihood of a block's coefficients. Overwrites the rest of `point`."""
-    total, n_rows = 0.0, len(rows.weight)
+    total = 0.0
+    n_rows = len(rows.weight)
     for score in range(first, last):
         fill(point.gradient[score], 0.0, k)
     for start in range(0, n_rows, CHUNK):

@@ -9,7 +9,7 @@ from rung.core import diagnostics
 from rung.core.data import Data
 from rung.core.model import Fit, SamplingModel
 from rung.core.posterior import sampled_loo
-from rung.models.mars.draws import MOST_DRAWS
+from rung.models.mars.posterior import MOST_DRAWS
 from rung.models.mars.problem import (
     MAX_INTERACTION,
     MarsSettings,

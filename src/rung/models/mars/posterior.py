@@ -1,21 +1,201 @@
 """The sampled posterior of a MARS model."""
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from rung.core.data import blocks
 from rung.core.links import LOGIT, PROBIT, Link
-from rung.core.parts import Terms
+from rung.core.parts import Factor, MarsTerms, TermKind
 from rung.core.posterior import Drawer, Posterior, portion_of
 from rung.core.soundness import check_array, check_range, check_rising, check_shape, require
 from rung.models.mars import state
-from rung.models.mars.draws import Draws, pool
-from rung.models.mars.inputs import Category, Input, transform
-from rung.models.mars.summary import term_kinds
+from rung.models.mars.inputs import Category, Input, Number, transform
 from rung.models.mars.workspace import aligned
+from rung.runtime.parallel import blocks
+
+# --------------------------------------------------------------------------------------------------
+# Sampled terms and coefficients, stored compactly.
+
+# An automatic run keeps at most so many draws of each chain.
+MOST_DRAWS = 500
+
+
+@dataclass(frozen=True)
+class Draws:
+    """Entries run draw by draw and, within a draw, block by block. A term is stored once."""
+
+    factors: np.ndarray  # (term, factor)
+    term: np.ndarray  # (entry,)
+    coef: np.ndarray  # (entry, score of the block)
+    count: np.ndarray  # (draw, block), of entries.
+    intercept: np.ndarray  # (draw, score)
+    cuts: np.ndarray  # (draw, cut)
+    trace: np.ndarray  # (draw, 2): log likelihood and rate.
+    # (draw,): the share of noisy labels. Files of formats 1 to 4 leave it empty.
+    noise: np.ndarray = field(default_factory=lambda: np.empty(0))
+
+    def __len__(self) -> int:
+        return len(self.count)
+
+    def take(self, which: slice | np.ndarray) -> "Draws":
+        """Some draws, with all the terms."""
+        kept = np.zeros(len(self), dtype=bool)
+        kept[which] = True
+        entries = np.repeat(kept, self.count.sum(axis=1))
+        per_draw = (self.count, self.intercept, self.cuts, self.trace, self.noise)
+        taken = (array[kept] for array in per_draw)
+        return Draws(self.factors, self.term[entries], self.coef[entries], *taken)
+
+    def used_terms(self) -> np.ndarray:
+        used = np.zeros(len(self.factors), dtype=bool)
+        used[self.term] = True
+        return used
+
+    def renumbered(self, used: np.ndarray, first: int = 0) -> "Draws":
+        """With only the `used` terms, numbered from `first`."""
+        numbers = np.cumsum(used, dtype=np.int32) + np.int32(first - 1)
+        return replace(self, factors=self.factors[used], term=numbers[self.term])
+
+
+def concatenate(parts: Sequence[Draws]) -> Draws:
+    """Joins parts that already share one numbering of terms."""
+    if len(parts) == 1:
+        return parts[0]
+    return Draws(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(Draws)))
+
+
+def pool(chains: Sequence[Draws]) -> Draws:
+    """Joins chains, one after another, and drops the terms that no draw holds."""
+    parts = []
+    first = 0
+    for chain in chains:
+        parts.append(chain.renumbered(chain.used_terms(), first))
+        first += len(parts[-1].factors)
+    return concatenate(parts)
+
+
+# --------------------------------------------------------------------------------------------------
+# The kinds of term that carry most of a MARS posterior.
+
+_MOST_KINDS = 100
+_CLEAR_SIGN = 0.95
+# Ranks are standardised. Without ties, one unit of them is this many percentage points.
+_PERCENTILES_A_UNIT = 100 / 12**0.5
+
+
+@np.errstate(all="ignore")  # A power of an input of extreme size may be 0 or infinite.
+def term_kinds(draws: Draws, inputs: tuple[Input, ...], n_classes: int) -> list[TermKind]:
+    """Groups the terms that differ only in their knots, and gives the largest groups first."""
+    if not len(draws.term):
+        return []
+    factors = _canonical(draws.factors)
+    width = draws.coef.shape[1]
+    knotless = factors.copy()
+    knotless["knot"][np.isin(knotless["kind"], (state.ABOVE, state.BELOW))] = 0
+    as_bytes = knotless.view(f"V{knotless.itemsize * knotless.shape[1]}").ravel()
+    kind_of_term = np.unique(as_bytes, return_inverse=True)[1]
+    draw, block = np.divmod(
+        np.repeat(np.arange(draws.count.size), draws.count.ravel()), draws.count.shape[1]
+    )
+    entries = pd.DataFrame(
+        {"kind": kind_of_term[draws.term], "block": block, "draw": draw, "term": draws.term}
+    )
+    entries[list(range(width))] = draws.coef.astype(float)
+    groups = entries.groupby(["kind", "block"])
+    n_holding = groups["draw"].nunique()
+    totals = groups[list(range(width))].sum()
+    sizes = totals.abs().mul(n_holding / len(draws) ** 2, axis=0).stack()
+    sizes = sizes.drop(_unclear_slopes(entries, factors, len(draws))).nlargest(_MOST_KINDS)
+    first_class = n_classes - draws.intercept.shape[1]
+
+    kinds = []
+    for (kind, in_block, member), size in sizes.items():
+        alike = factors[groups.get_group((kind, in_block))["term"]]
+        typical = alike[0].copy()
+        typical["knot"] = np.quantile(alike["knot"], 0.5, axis=0, method="lower")
+        n_draws = n_holding[kind, in_block]
+        coefficient = totals.loc[(kind, in_block), member] / n_draws
+        described = []
+        for stored in typical[typical["kind"] != state.UNUSED]:
+            factor, unit = _described(stored, inputs[stored["input"]])
+            described.append(factor)
+            coefficient /= unit
+        score = first_class + in_block * width + member
+        kinds.append(TermKind(score, tuple(described), coefficient, n_draws / len(draws), size))
+    return kinds
+
+
+def _unclear_slopes(entries: pd.DataFrame, factors: np.ndarray, n_draws: int) -> pd.Index:
+    """The (kind, block, member) of the linear part's terms whose sign is in doubt.
+
+    Every draw holds them, so a useless input would look certain to matter.
+    """
+    alone = (factors["kind"] != state.UNUSED).sum(axis=1) == 1
+    linear = alone & (factors["degree"] == state.STRAIGHT).any(axis=1)
+    slopes = entries[linear[entries["term"]]].drop(columns="term")
+    rising = (slopes.groupby(["kind", "block", "draw"]).sum() > 0).groupby(["kind", "block"])
+    shares = rising.mean()[rising.size() == n_draws].stack()
+    return shares.index[shares.between(1 - _CLEAR_SIGN, _CLEAR_SIGN, "neither")]
+
+
+def _canonical(factors: np.ndarray) -> np.ndarray:
+    """With the fields that make no difference cleared, and each term's factors in one order."""
+    factors = factors.copy()
+    hinge = np.isin(factors["kind"], (state.ABOVE, state.BELOW))
+    factors["position"] = 0
+    factors["if_missing"][factors["kind"] >= state.LEVEL] = 0
+    single = (factors["kind"] == state.LEVEL) & (factors["knot"] < state.SUBSET_BITS - 1)
+    factors["kind"][single] = state.SUBSET
+    factors["subset"][single] = 1 << factors["knot"][single].astype(np.int64)
+    factors["kind"][hinge & (factors["degree"] == state.STRAIGHT)] = state.ABOVE
+    factors["knot"][factors["kind"] == state.SUBSET] = 0
+    factors["degree"][~hinge] = 0
+    factors[factors["kind"] == state.UNUSED] = np.zeros((), state.FACTOR)
+    return np.sort(factors, axis=1, order=["input", "kind", "subset", "knot"])
+
+
+def _described(factor: Any, each: Input) -> tuple[Factor, float]:
+    """The factor in its input's own units, and how many of those make one of the sampler's."""
+    if isinstance(each, Category):
+        return _of_categories(factor, each), 1.0
+    if factor["kind"] == state.KNOWN:
+        return Factor(each.source, "known" if factor["knot"] else "missing"), 1.0
+    return _of_numbers(factor, each)
+
+
+def _of_categories(factor: Any, each: Category) -> Factor:
+    codes = np.nan_to_num(each.recode, nan=-1).astype(int)
+    if factor["kind"] == state.LEVEL:
+        inside = codes == factor["knot"]
+    else:
+        bits = factor["subset"] >> np.clip(codes, 0, state.SUBSET_BITS - 1) & 1
+        inside = (bits == 1) & (codes >= 0)
+    return Factor(each.source, "levels", levels=tuple(np.flatnonzero(inside).tolist()))
+
+
+def _of_numbers(factor: Any, each: Number) -> tuple[Factor, float]:
+    degree = int(factor["degree"])
+    straight = degree == state.STRAIGHT
+    on_percentiles = bool(each.ranks.size)
+    unit = np.float64(_PERCENTILES_A_UNIT if on_percentiles else each.scale) ** abs(degree)
+    described = Factor(
+        each.source,
+        "straight" if straight else "hinge" if degree else "step",
+        knot=each.original(0.0 if straight else factor["knot"]),
+        above=bool(factor["kind"] == state.ABOVE),
+        degree=abs(degree),
+        on_percentiles=on_percentiles,
+        if_missing=float(unit) if factor["if_missing"] else 0.0,
+    )
+    return described, float(unit)
+
+
+# --------------------------------------------------------------------------------------------------
+# The sampled posterior of a MARS model.
 
 # Every row takes the same vector path through a tile, so other rows never change its result.
 _TILE = 256
@@ -74,8 +254,8 @@ class MarsPosterior(Posterior):
     def latent_link(self) -> Link:
         return PROBIT if self.family == state.ORDINAL_PROBIT else LOGIT
 
-    def describe_terms(self) -> list[Terms]:
-        return [Terms(partial(term_kinds, self.stored, self.inputs, self.n_classes))]
+    def describe_terms(self) -> list[MarsTerms]:
+        return [MarsTerms(partial(term_kinds, self.stored, self.inputs, self.n_classes))]
 
     def check(self, n_levels: np.ndarray, n_classes: int) -> None:
         """The kernels do not check indices, so a file that is wrong must be stopped here."""
@@ -148,11 +328,13 @@ class MarsPosterior(Posterior):
 def places_of(draws: Draws) -> Places:
     from rung.models.mars.predict import place_terms  # Only now, since it imports Numba.
 
-    term, n_terms = draws.term, len(draws.factors)
+    term = draws.term
+    n_terms = len(draws.factors)
     last = np.zeros(n_terms, int)
     last[term] = np.arange(len(term))
     places = Places(np.empty(len(term), np.uint32), np.empty(len(term), bool))
-    ends, free = np.cumsum(draws.count.sum(axis=1)), np.arange(n_terms)[::-1].copy()
+    ends = np.cumsum(draws.count.sum(axis=1))
+    free = np.arange(n_terms)[::-1].copy()
     place_terms(term, ends, last, np.full(n_terms, -1), free, *places)
     return places
 

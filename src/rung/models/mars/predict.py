@@ -4,8 +4,8 @@ import numpy as np
 
 from rung.core.vector_math import HALF, ONE, ZERO, exp_negative, larger, scaled_normal_tail
 from rung.models.mars.algebra import fill
-from rung.models.mars.columns import raw_column
 from rung.models.mars.state import ORDINAL_PROBIT, SOFTMAX
+from rung.models.mars.terms import raw_column
 from rung.runtime.compiled import compiled, inner
 
 _LEAST = np.float32(1e-15)
@@ -26,7 +26,8 @@ def place_terms(
     A term keeps its place until its `last` entry, and so is computed only once. `ends` are those
     of the draws. `where` must be -1 for every term, and `free` list the places.
     """
-    n_free, start = len(free), 0
+    n_free = len(free)
+    start = 0
     for end in ends:
         for entry in range(start, end):
             fresh[entry] = where[term[entry]] < 0
@@ -63,7 +64,9 @@ def replay(
     Each draw's are multiplied by its `trust`, the share of labels that are not noise.
     `coef` is (score of the block, entry). `place` and `fresh` are from `place_terms`.
     """
-    width, n_classes, entry = len(coef), out.shape[1], 0
+    width = len(coef)
+    n_classes = out.shape[1]
+    entry = 0
     n_scores = intercept.shape[1]
     for draw in range(len(count)):
         for block in range(count.shape[1]):
@@ -89,13 +92,18 @@ def _add_columns(
     columns: np.ndarray, place: np.ndarray, coef: np.ndarray, k: int, out: np.ndarray
 ) -> None:
     for j in range(0, k - 3, 4):
-        a, b = columns[place[j]], columns[place[j + 1]]
+        a = columns[place[j]]
+        b = columns[place[j + 1]]
         c, d = columns[place[j + 2]], columns[place[j + 3]]
-        ca, cb, cc, cd = coef[j], coef[j + 1], coef[j + 2], coef[j + 3]
+        ca = coef[j]
+        cb = coef[j + 1]
+        cc = coef[j + 2]
+        cd = coef[j + 3]
         for i in range(len(out)):
             out[i] += ca * a[i] + cb * b[i] + cc * c[i] + cd * d[i]
     for j in range(k - k % 4, k):
-        a, ca = columns[place[j]], coef[j]
+        a = columns[place[j]]
+        ca = coef[j]
         for i in range(len(out)):
             out[i] += ca * a[i]
 
@@ -103,7 +111,8 @@ def _add_columns(
 @inner
 def _add_softmax(work: np.ndarray, n_scores: int, trust: np.float32, out: np.ndarray) -> None:
     n_classes, size = out.shape
-    top, total = work[n_classes], work[n_classes + 1]
+    top = work[n_classes]
+    total = work[n_classes + 1]
     if n_scores < n_classes:
         fill(work[0], 0.0, size)
     fill(top, -np.inf, size)
@@ -127,8 +136,10 @@ def _add_ordinal(
 ) -> None:
     """Each cumulative probability is split into 0 or 1 and a small tail, so neither end rounds."""
     n_classes, size = out.shape
-    eta, tail = work[n_classes - 1], work[0]
-    whole_before, tail_before = work[n_classes], work[n_classes + 1]
+    eta = work[n_classes - 1]
+    tail = work[0]
+    whole_before = work[n_classes]
+    tail_before = work[n_classes + 1]
     fill(whole_before, 0.0, size)
     fill(tail_before, 0.0, size)
     for rank in range(n_classes):

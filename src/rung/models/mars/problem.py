@@ -27,20 +27,28 @@ MAX_INTERACTION = 3
 # Dirichlet concentrations: of one factor, two, and so on; of each degree; and of all inputs.
 _SIZE_WEIGHTS = (6.0, 6.0, 2.0)
 _DEGREE_WEIGHTS = {STRAIGHT: 2.0, 0: 3.0, 1: 5.0}
-_INPUT_WEIGHT, _LEAST_INPUT_WEIGHT = 5.0, 0.5
+_INPUT_WEIGHT = 5.0
+_LEAST_INPUT_WEIGHT = 0.5
 # The probabilities drift ever more slowly as terms outnumber these weights, so the weights grow
 # with the expected terms. Those of the inputs start late, since small tables gain most by them.
-_TERMS_PER_FORM_WEIGHT, _FIRM_INPUTS_FROM, _INPUT_WEIGHT_PER_TERM = 35, 70, 0.7
+_TERMS_PER_FORM_WEIGHT = 35
+_FIRM_INPUTS_FROM = 70
+_INPUT_WEIGHT_PER_TERM = 0.7
 # A large table rejects terms in useless inputs, so firm weights would leave it few and strong ones.
-_LARGE_TABLE, _INPUT_WEIGHT_PER_TERM_IF_LARGE = 10_000, 0.2
-_TERMS_FACTOR, _COUNT_SHAPE = 3.5, 50
+_LARGE_TABLE = 10_000
+_INPUT_WEIGHT_PER_TERM_IF_LARGE = 0.2
+_TERMS_FACTOR = 3.5
+_COUNT_SHAPE = 50
 # The root of the summed squares of a score's coefficients seldom lies outside these. Many cases can
 # push through the ceiling, so theirs is lower.
-_LEAST_SIZE, _MOST_SIZE_OF_FEW, _MOST_SIZE_OF_MANY = 0.1, 8.0, 4.0
+_LEAST_SIZE = 0.1
+_MOST_SIZE_OF_FEW = 8.0
+_MOST_SIZE_OF_MANY = 4.0
 # Rows times columns, beyond which memory bounds the expected terms and rules out a linear part.
 _USUAL_CELLS = 5e6
 _MOST_LINEAR_INPUTS = 100
-_LINEAR_SHAPE, _LINEAR_VARIANCE = 1.0, 0.5
+_LINEAR_SHAPE = 1.0
+_LINEAR_VARIANCE = 0.5
 _NOISE_WEIGHT = 300.0
 _MANY_CASES = 2000
 _FEWEST_IF_MONOTONE = 0.45
@@ -174,7 +182,8 @@ def _default_prior(
     prior: Prior, settings: MarsSettings, data: Data, n_blocks: int, max_interaction: int
 ) -> Prior:
     n_inputs = len(prior.knots)
-    expected, shape = n_blocks * expected_terms(data, n_inputs), _COUNT_SHAPE * n_blocks
+    expected = n_blocks * expected_terms(data, n_inputs)
+    shape = _COUNT_SHAPE * n_blocks
     slope = expected / (expected + shape)
     n_terms = min(expected, settings.max_terms or expected)
     few = data.weight.sum() < _MANY_CASES
@@ -228,5 +237,6 @@ def _rows(data: Data, x: np.ndarray, family: int, reference: int) -> Rows:
         return np.pad(values, (0, x.shape[1] - len(values))).astype(np.float32)
 
     class_start = np.append(data.class_start[:-1], x.shape[1])
-    weight, share = padded(data.weight), padded(data.weight / data.weight.sum())
+    weight = padded(data.weight)
+    share = padded(data.weight / data.weight.sum())
     return Rows(x, weight, share, padded(data.y), class_start, data.class_weight, family, reference)

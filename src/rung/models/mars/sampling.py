@@ -3,29 +3,100 @@
 import json
 import math
 import time
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from rung.core import diagnostics
 from rung.core.diagnostics import Diagnostics
-from rung.core.mixing import rhat_and_ess
 from rung.core.model import Fit
-from rung.models.mars.dials import acceptance_rates
-from rung.models.mars.draws import MOST_DRAWS, pool
-from rung.models.mars.posterior import MarsPosterior, with_unknown_categories
+from rung.inference.chains import RunSettings, run_chains
+from rung.inference.metropolis import acceptance_rates
+from rung.inference.mixing import rhat_and_ess
+from rung.models.mars.chain import Chain, choose_sampler
+from rung.models.mars.posterior import MOST_DRAWS, MarsPosterior, pool, with_unknown_categories
 from rung.models.mars.problem import Problem
-from rung.models.mars.samplers.choice import choose_sampler
-from rung.models.mars.team import Team
-from rung.runtime import deadline, progress
-from rung.runtime.chains import RunSettings
-from rung.runtime.checkpoints import Arrays, Checkpoint
+from rung.models.mars.sampler import Sampler
+from rung.runtime import cluster, deadline, progress
+from rung.runtime.checkpoints import Arrays, Checkpoint, nested, under
+
+# --------------------------------------------------------------------------------------------------
+# The chains of one fit, advanced together on threads or on a cluster.
+
+# Chains return from a cluster this often, so Ctrl-C or a lost worker loses no more work than this.
+BLOCK_SECONDS = 5.0
+
+
+class Team:
+    def __init__(
+        self, rng: np.random.Generator, problem: Problem, kind: type[Sampler], run: RunSettings
+    ) -> None:
+        self.problem = problem
+        self.n_jobs = run.n_jobs
+        self.chains = [
+            Chain(each, problem, kind, run.step_size) for each in rng.spawn(run.n_chains)
+        ]
+        self.client = cluster.active_client()
+        self.remote: cluster.Remote | None = None
+        if self.client is None:
+            # Compiling here, not in a worker thread, leaves Ctrl-C free to abort it.
+            self.chains[0].advance(0, np.zeros(1, dtype=np.uint8))
+        self.deadline = time.monotonic() + min(run.max_seconds or math.inf, deadline.left())
+
+    @property
+    def sweeps(self) -> int:
+        return min(chain.sweeps for chain in self.chains)
+
+    def advance(self, until: int, pause: float, report: Callable[[], None]) -> None:
+        """Towards `until` sweeps. It may return sooner, with every chain between two sweeps."""
+        if self.client is None:
+            run_chains(self.chains, until, self.n_jobs, report, self.deadline, pause)
+            return
+        self.remote = self.remote or cluster.Remote(self.client, partial(_run_block, self.problem))
+        seconds = min(BLOCK_SECONDS, self.deadline - time.monotonic())
+        behind = [i for i, chain in enumerate(self.chains) if chain.sweeps < until]
+        tasks = [(self.chains[i].snapshot(), until, seconds) for i in behind]
+        for i, snapshot in zip(behind, self.remote.each(tasks, lambda _: report()), strict=True):
+            self.chains[i] = Chain.restored(self.problem, snapshot)
+        if time.monotonic() > self.deadline:
+            raise deadline.OutOfTime
+
+    def move_to(self, problem: Problem) -> None:
+        """Goes on with more of the rows. Each old chain is freed before the next one is made."""
+        self.problem = problem
+        self.remote = None
+        for i in range(len(self.chains)):
+            self.chains[i] = self.chains[i].on_more_rows(problem)
+
+    def snapshot(self) -> Arrays:
+        parts = (nested(i, chain.snapshot()) for i, chain in enumerate(self.chains))
+        return {name: array for part in parts for name, array in part.items()}
+
+    def restore(self, problem: Problem, snapshot: Arrays) -> None:
+        self.problem = problem
+        self.remote = None
+        self.chains = [Chain.restored(problem, under(i, snapshot)) for i in range(len(self.chains))]
+
+
+def _run_block(problem: Problem, task: tuple[Arrays, int, float]) -> Arrays:
+    """On a worker: advances one chain towards a number of sweeps, for at most some seconds."""
+    snapshot, until, seconds = task
+    chain = Chain.restored(problem, snapshot)
+    run_chains([chain], until, 1, lambda: None, pause=time.monotonic() + seconds)
+    return chain.snapshot()
+
+
+# --------------------------------------------------------------------------------------------------
+# Running the chains until they agree, and turning their draws into a posterior.
 
 # Work is counted in multiply-adds, all chains together. A core does about 1e10 of them a second.
 WORK_LIMIT = 6e11
 _WARMUP_SHARE = 0.3
 _FIRST_WARMUP, _FIRST_SWEEPS, _FEWEST_SWEEPS, _MOST_SWEEPS = 60, 300, 16, 20_000
-_GOAL_RHAT, _GOAL_ESS = 1.022, 150
+_GOAL_RHAT = 1.022
+_GOAL_ESS = 150
 # A run that would have to be at most this many times longer may go on to twice the limit.
 _WITHIN_REACH = 3
 # On a large table, chains first find their terms on a part of the rows. Each stride between those
@@ -53,7 +124,9 @@ class Sampling:
     def __init__(
         self, rng: np.random.Generator, problem: Problem, watched: np.ndarray, run: RunSettings
     ) -> None:
-        self.problem, self.watched, self.run = problem, watched, run
+        self.problem = problem
+        self.watched = watched
+        self.run = run
         kind = choose_sampler(run.sampler, problem)
         self.unit = kind.unit
         self.checked: Fit | None = None
@@ -146,7 +219,8 @@ class Sampling:
 
     def _begin_sampling(self) -> None:
         plan, run = self.plan, self.run
-        plan.warming, plan.n_warmup = False, self.team.sweeps
+        plan.warming = False
+        plan.n_warmup = self.team.sweeps
         for chain in self.team.chains:
             chain.end_warmup()
         if run.n_draws is not None:
@@ -165,7 +239,8 @@ class Sampling:
         if self.run.n_draws is not None:
             return False
         self.checked = self._check()
-        length, shortfall = plan.until - plan.n_warmup, _shortfall(self.checked.diagnostics)
+        length = plan.until - plan.n_warmup
+        shortfall = _shortfall(self.checked.diagnostics)
         if length >= plan.most and shortfall <= _WITHIN_REACH:
             plan.most = plan.overtime
         if shortfall <= 1 or length >= plan.most:
@@ -184,7 +259,8 @@ class Sampling:
 
     def _cut_short(self, by_user: bool) -> Fit:
         chains = self.team.chains
-        n_draws, warming = min(len(chain.draws) for chain in chains), chains[-1].warming
+        n_draws = min(len(chain.draws) for chain in chains)
+        warming = chains[-1].warming
         for chain in chains:
             if n_draws:
                 chain.keep(slice(n_draws // 2 if warming else 0, n_draws))

@@ -112,7 +112,7 @@ class Setup(NamedTuple):
     floor: np.ndarray  # What label noise adds to the row's probability.
 
 
-class Record(NamedTuple):
+class DrawBuffer(NamedTuple):
     """Room for draws. Coefficients are stored for the raw terms, before centring and scaling."""
 
     cursor: np.ndarray  # See the indices below.

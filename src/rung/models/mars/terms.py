@@ -1,21 +1,21 @@
-"""Terms: drawing them from the prior, and altering them.
-
-Under a monotone prior, a term depends on the `sign` of its coefficient: see `_orient`.
-"""
+"""Terms: their values on rows, their prior, and the ways to alter and restore them."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
 
-from rung.models.mars.blocks import total_terms
-from rung.models.mars.columns import build_column, size_of
+from rung.core.vector_math import ONE, ZERO, larger
+from rung.models.mars.algebra import fill, row_dot
+from rung.models.mars.problem import Problem
 from rung.models.mars.state import (
     ABOVE,
     BELOW,
+    FACTOR,
     KNOWN,
     LEVEL,
+    STRAIGHT,
     SUBSET,
     SUBSET_BITS,
     UNUSED,
@@ -23,7 +23,126 @@ from rung.models.mars.state import (
     Rows,
     State,
 )
-from rung.runtime.compiled import inlined, inner
+from rung.runtime.compiled import compiled, inlined, inner
+
+# --------------------------------------------------------------------------------------------------
+# Where the scores and terms of a block lie.
+
+
+@inlined
+def scores_of(count: np.ndarray, coef: np.ndarray, block: int) -> tuple[int, int]:
+    """The first score of `block`, and one past its last."""
+    width = len(coef) // len(count)
+    return block * width, (block + 1) * width
+
+
+@inlined
+def total_terms(count: np.ndarray, n_fixed: int) -> int:
+    """In all blocks, without the fixed slots."""
+    total = 0
+    for block in range(len(count)):
+        total += count[block] - n_fixed
+    return total
+
+
+# --------------------------------------------------------------------------------------------------
+# The values of terms on rows.
+
+
+@inner
+def size_of(term: np.ndarray) -> int:
+    size = 0
+    while size < len(term) and term[size]["kind"] != UNUSED:
+        size += 1
+    return size
+
+
+@inner
+def multiply_by(factor: Any, x: np.ndarray, out: np.ndarray) -> None:
+    """Multiplies `out` by the factor's value on the input's values `x`."""
+    kind = factor["kind"]
+    knot = factor["knot"]
+    if_missing = factor["if_missing"]
+    side = ONE if kind == ABOVE else -ONE
+    if kind <= BELOW and factor["degree"] == STRAIGHT:
+        for i in range(len(out)):
+            out[i] *= x[i] if x[i] == x[i] else if_missing
+    elif kind <= BELOW and factor["degree"]:
+        for _ in range(factor["degree"]):
+            for i in range(len(out)):
+                out[i] *= larger(side * (x[i] - knot), ZERO) if x[i] == x[i] else if_missing
+    elif kind <= BELOW:
+        for i in range(len(out)):
+            out[i] *= (ONE if side * (x[i] - knot) > ZERO else ZERO) if x[i] == x[i] else if_missing
+    elif kind == SUBSET:
+        subset = factor["subset"]
+        last = np.float32(SUBSET_BITS - 1)
+        for i in range(len(out)):
+            bit = (subset >> np.int32(x[i] if x[i] < last else last)) & 1
+            out[i] *= (ONE if bit else ZERO) if x[i] == x[i] else if_missing
+    else:
+        same, other = (knot, knot) if kind == KNOWN else (ONE, ZERO)
+        for i in range(len(out)):
+            out[i] *= (same if x[i] == knot else other) if x[i] == x[i] else if_missing
+
+
+@inner
+def raw_column(term: np.ndarray, x: np.ndarray, out: np.ndarray) -> None:
+    """Overwrites `out` with the product of the term's factors on `x`, which is (input, row)."""
+    fill(out, 1.0, len(out))
+    for index in range(size_of(term)):
+        multiply_by(term[index], x[term[index]["input"]], out)
+
+
+@inner
+def build_column(rows: Rows, prior: Prior, state: State, block: int, slot: int) -> bool:
+    """Computes the column of the term in `slot`. False if the prior excludes that term."""
+    column = state.columns[block, slot]
+    share = rows.share
+    raw_column(state.factors[block, slot], rows.x, column)
+    mean = np.float32(row_dot(column, share))
+    variance = ZERO
+    for i in range(len(column)):
+        variance += share[i] * (column[i] - mean) * (column[i] - mean)
+    if not variance < 1e30 or (prior.strict_terms and variance <= 1e-10 * mean * mean):
+        return False
+    shift = mean if prior.centred else ZERO
+    scale = np.float32((variance + prior.scale_floor) ** -prior.scale_power)
+    _standardise(column, shift, scale)
+    state.shift_scale[block, slot, 0], state.shift_scale[block, slot, 1] = shift, scale
+    state.term_id[block, slot] = -1
+    return True
+
+
+@compiled
+def build_columns(rows: Rows, prior: Prior, state: State) -> bool:
+    """`build_column` for every term. False if the prior excludes any."""
+    allowed = True
+    for block in range(len(state.size)):
+        for slot in range(1, state.size[block]):
+            allowed &= build_column(rows, prior, state, block, slot)
+    return allowed
+
+
+@compiled
+def restore_columns(x: np.ndarray, state: State) -> None:
+    """Computes every column again, to the last bit, by its stored shift and scale."""
+    for block in range(len(state.size)):
+        for slot in range(1, state.size[block]):
+            column, both = state.columns[block, slot], state.shift_scale[block, slot]
+            raw_column(state.factors[block, slot], x, column)
+            _standardise(column, np.float32(both[0]), np.float32(both[1]))
+
+
+@inner
+def _standardise(column: np.ndarray, shift: Any, scale: Any) -> None:
+    for i in range(len(column)):
+        column[i] = (column[i] - shift) * scale
+
+
+# --------------------------------------------------------------------------------------------------
+# Terms: drawing them from the prior, and altering them.
+# Under a monotone prior, a term depends on the `sign` of its coefficient: see `_orient`.
 
 MISSINGNESS_SHARE = 0.2
 _MAX_REDRAWS = 1000
@@ -41,7 +160,9 @@ def below(rng: Generator, limit: int) -> int:
 
 @inner
 def pick(rng: Generator, cumulative: np.ndarray) -> int:
-    target, low, high = rng.random(), 0, len(cumulative) - 1
+    target = rng.random()
+    low = 0
+    high = len(cumulative) - 1
     while low < high:
         middle = (low + high) // 2
         low, high = (low, middle) if target < cumulative[middle] else (middle + 1, high)
@@ -74,7 +195,8 @@ def _draw_factor(
 ) -> None:
     clash = True
     while clash:
-        source, clash = pick(rng, choices[: len(prior.knots)]), False
+        source = pick(rng, choices[: len(prior.knots)])
+        clash = False
         for other in range(size_of(term) if prior.strict_terms else 0):
             clash |= other != index and term[other]["input"] == source
     term[index]["input"] = source
@@ -87,7 +209,9 @@ def _nudge(rng: Generator, prior: Prior, factor: Any, reach: float) -> None:
 
     A knot moves by at most the share `reach` of the positions.
     """
-    source, kind, uniform = factor["input"], factor["kind"], rng.random()
+    source = factor["input"]
+    kind = factor["kind"]
+    uniform = rng.random()
     n_positions = prior.knots.shape[1]
     if kind == SUBSET:
         n_bits = min(prior.n_levels[source], SUBSET_BITS)
@@ -105,7 +229,8 @@ def _nudge(rng: Generator, prior: Prior, factor: Any, reach: float) -> None:
         position = factor["position"] + (distance if rng.random() < 0.5 else -distance)
         # A step past either end is reflected back, which keeps the walk symmetric.
         position = -1 - position if position < 0 else min(position, 2 * n_positions - 1 - position)
-        factor["position"], factor["knot"] = position, prior.knots[source, position]
+        factor["position"] = position
+        factor["knot"] = prior.knots[source, position]
 
 
 @inner
@@ -113,14 +238,16 @@ def _redraw(
     rng: Generator, prior: Prior, choices: np.ndarray, term: np.ndarray, index: int
 ) -> None:
     """Draws a factor's test from the prior, or its input, or both."""
-    factor, uniform = term[index], rng.random()
+    factor = term[index]
+    uniform = rng.random()
     if uniform < 0.25:
         _draw_test(rng, prior, factor)
     elif uniform < 0.6 or prior.strict_terms:
         _draw_factor(rng, prior, choices, term, index)
     else:
         # The knot keeps its percentile, so that a rule can pass between nearly equal inputs.
-        old, new = factor["input"], pick(rng, choices[: len(prior.knots)])
+        old = factor["input"]
+        new = pick(rng, choices[: len(prior.knots)])
         numbers = prior.n_levels[old] + prior.n_levels[new] == 0 and factor["kind"] != KNOWN
         both_free_or_not = abs(prior.directions[old]) == abs(prior.directions[new])
         if numbers and both_free_or_not and prior.has_missing[old] == prior.has_missing[new]:
@@ -158,7 +285,8 @@ def draw_term(
     rng: Generator, rows: Rows, prior: Prior, state: State, block: int, slot: int, sign: float
 ) -> bool:
     """Draws a term from the prior into `slot`. False if the prior excluded every try."""
-    term, n_inputs = state.factors[block, slot], len(prior.knots)
+    term = state.factors[block, slot]
+    n_inputs = len(prior.knots)
     for _ in range(_MAX_REDRAWS):
         size = 1 + pick(rng, state.choices[n_inputs : n_inputs + len(term)])
         degree = prior.degrees[pick(rng, state.choices[n_inputs + len(term) :])]
@@ -189,7 +317,8 @@ def propose(
     Returns the log prior and proposal ratio of the terms alone, or -inf for an impossible move.
     Births must be tried as often as deaths, and a death must take any term with equal chance.
     """
-    n_terms, n_here = total_terms(state.size, prior.n_fixed), state.size[block] - prior.n_fixed
+    n_terms = total_terms(state.size, prior.n_fixed)
+    n_here = state.size[block] - prior.n_fixed
     if move == DEATH:
         return -_log_birth_ratio(prior, n_terms - 1, n_here - 1, len(state.size))
     if move > REPLACE:
@@ -261,3 +390,37 @@ def move_term(state: State, block: int, source: int, target: int) -> None:
     for i in range(2):
         state.shift_scale[block, target, i] = state.shift_scale[block, source, i]
     state.term_id[block, target] = state.term_id[block, source]
+
+
+# --------------------------------------------------------------------------------------------------
+# Putting a block's terms back as they were, when a move that changed many is rejected.
+# Columns are computed again, which is cheaper than keeping copies.
+
+
+class Undo(NamedTuple):
+    factors: np.ndarray  # (slot, factor)
+    term_id: np.ndarray  # (slot,)
+    changed: np.ndarray  # (slot,), which the move must mark.
+
+    @classmethod
+    def of(cls, problem: Problem, slots: int) -> "Undo":
+        factors = np.zeros((slots, problem.max_interaction), FACTOR)
+        return cls(factors, np.zeros(slots, int), np.zeros(slots, bool))
+
+
+@inner
+def remember(state: State, undo: Undo, block: int) -> None:
+    for slot in range(state.size[block]):
+        copy_factors(state.factors[block, slot], undo.factors[slot])
+        undo.term_id[slot] = state.term_id[block, slot]
+        undo.changed[slot] = False
+
+
+@inner
+def restore(rows: Rows, prior: Prior, state: State, undo: Undo, block: int) -> None:
+    """The block must have its old size again."""
+    for slot in range(state.size[block]):
+        if undo.changed[slot]:
+            copy_factors(undo.factors[slot], state.factors[block, slot])
+            build_column(rows, prior, state, block, slot)
+            state.term_id[block, slot] = undo.term_id[slot]

@@ -17,7 +17,8 @@ class Workspace(NamedTuple):
     @classmethod
     def of(cls, problem: Problem, slots: int) -> "Workspace":
         """Slots that no term reaches are never touched, and so take no real memory."""
-        n_blocks, n_rows = problem.n_blocks, len(problem.rows.weight)
+        n_blocks = problem.n_blocks
+        n_rows = len(problem.rows.weight)
         by_slot, by_row = (problem.n_scores, slots), (problem.n_scores, n_rows)
         state = s.State(
             size=np.full(n_blocks, problem.prior.n_fixed),
@@ -43,8 +44,10 @@ class Workspace(NamedTuple):
         return int(self.state.factors.shape[1])
 
 
-def empty_record(problem: Problem, cursor: np.ndarray, n_draws: int, n_entries: int) -> s.Record:
-    return s.Record(
+def empty_record(
+    problem: Problem, cursor: np.ndarray, n_draws: int, n_entries: int
+) -> s.DrawBuffer:
+    return s.DrawBuffer(
         cursor,
         np.empty((n_entries, problem.max_interaction), s.FACTOR),
         np.empty(n_entries, np.int32),

@@ -7,24 +7,117 @@ from typing import Self
 
 import numpy as np
 
+from rung.core.cumulative import first_cuts, interval, sums_with_offset, with_unseen_levels
 from rung.core.data import Data
 from rung.core.features import MAX_LEVELS, Summary, learn_features
-from rung.core.folds import deal_folds
-from rung.core.loo import Loo
+from rung.core.links import LOGIT
 from rung.core.model import Fit, Model, Partitioned
-from rung.core.newton import Expansion
-from rung.core.refits import scores_by_importance, scores_for_sets
-from rung.models.prepared.level_effects import LevelEffects
-from rung.models.prepared.pooled import (
+from rung.inference.importance import Loo
+from rung.inference.newton import Expansion, find_mode
+from rung.models.prepared.posterior import (
     MonotonePooledPosterior,
     PooledInput,
     PooledPosterior,
+    UnseenLevels,
     codes_of,
     levels_with_effects,
     with_effects,
 )
-from rung.models.prepared.unseen import UnseenLevels
 from rung.runtime.parallel import one_blas_thread
+from rung.validation.folds import deal_folds
+from rung.validation.held_out import scores_by_importance, scores_for_sets
+
+# --------------------------------------------------------------------------------------------------
+# The effects of many categories, partially pooled: random intercepts in a cumulative logit model.
+# The other inputs enter linearly, so that a category is not credited with what they explain. The
+# fit is by penalised quasi-likelihood (Breslow and Clayton, 1993).
+
+_N_ROUNDS = 8
+_N_FOLD_STEPS = 5
+_LONGEST_STEP = 2.0
+_VARIANCES = np.append(0, np.geomspace(0.002, 25, 80))
+
+
+@dataclass
+class LevelEffects:
+    """`codes` has each pooled input's category for every row, and `sizes` how many there are."""
+
+    phi: np.ndarray
+    y: np.ndarray
+    n_classes: int
+    codes: list[np.ndarray]
+    sizes: list[int]
+
+    def fit(self, weight: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Each input's effects, and their standard deviations."""
+        n_cuts = self.n_classes - 1
+        point = np.append(
+            first_cuts(LOGIT, np.bincount(self.y, weight, self.n_classes)),
+            np.zeros(self.phi.shape[1]),
+        )
+        precisions = np.where(np.arange(len(point)) < n_cuts, 1e-3, 1 + self.phi.shape[1] / 4)
+        effects = [np.zeros(size) for size in self.sizes]
+        deviations = list(effects)
+        self.variances = [0.0] * len(effects)
+        for _ in range(_N_ROUNDS):
+            with_offset = np.column_stack([self.phi, self._total(effects)])
+            rows = with_unseen_levels(with_offset, self.y, weight, self.n_classes)
+            point = find_mode(partial(sums_with_offset, LOGIT, *rows), precisions, point).point
+            self.cuts = point[:n_cuts]
+            self.score = self.phi @ point[n_cuts:]
+            for index in range(len(effects)):
+                shift, precision = self._sites(effects, index, weight)
+                self.variances[index] = variance = _likeliest_variance(shift, precision)
+                effects[index] = _stepped(effects[index], shift, precision, variance)
+                deviations[index] = np.sqrt(variance / (1 + variance * precision))
+        return list(zip(effects, deviations, strict=True))
+
+    def refit(self, weight: np.ndarray) -> list[np.ndarray]:
+        """After `fit`, the effects alone for other weights. They start from 0, to forget it."""
+        effects = [np.zeros(size) for size in self.sizes]
+        for _ in range(_N_FOLD_STEPS):
+            for index, variance in enumerate(self.variances):
+                if variance:
+                    sites = self._sites(effects, index, weight)
+                    effects[index] = _stepped(effects[index], *sites, variance)
+        return effects
+
+    def _total(self, effects: list[np.ndarray]) -> np.ndarray:
+        return np.sum(
+            [each[codes] for each, codes in zip(effects, self.codes, strict=True)], axis=0
+        )
+
+    def _sites(
+        self, effects: list[np.ndarray], index: int, weight: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each category's likelihood of its effect u, as exp(shift u - precision u^2 / 2)."""
+        rows = interval(LOGIT, self.cuts, self.y, self.score + self._total(effects))
+        slope = rows.at_lower - rows.at_upper
+        curvature = slope**2 - rows.at_upper * rows.upper_bend + rows.at_lower * rows.lower_bend
+        gradient, precision = (
+            np.bincount(self.codes[index], weight * each, self.sizes[index])
+            for each in (slope, np.maximum(curvature, 0))
+        )
+        return gradient + precision * effects[index], precision
+
+
+def _likeliest_variance(shift: np.ndarray, precision: np.ndarray) -> float:
+    evidence = [
+        np.sum(variance * shift**2 / (1 + variance * precision) - np.log1p(variance * precision))
+        for variance in _VARIANCES
+    ]
+    return float(_VARIANCES[np.argmax(evidence)])
+
+
+def _stepped(
+    effect: np.ndarray, shift: np.ndarray, precision: np.ndarray, variance: float
+) -> np.ndarray:
+    wanted = variance * shift / (1 + variance * precision)
+    return effect + np.clip(wanted - effect, -_LONGEST_STEP, _LONGEST_STEP)
+
+
+# --------------------------------------------------------------------------------------------------
+# Fitting any model with many categories pooled, and unseen levels given a share.
 
 _N_FOLDS = 10
 
@@ -74,7 +167,7 @@ class PreparedModel(Model):
         return replace(fit, left_out=partial(scores_for_sets, data, fit, self.model))
 
     def _with_unseen_levels(self, fit: Fit, data: Data) -> Fit:
-        return with_unseen_levels(fit, data) if self.ordered else fit
+        return sharing_with_unseen_levels(fit, data) if self.ordered else fit
 
     def _n_scores(self, data: Data) -> int:
         return 1 if self.ordered or data.n_classes == 2 else data.n_classes
@@ -84,7 +177,8 @@ class PreparedModel(Model):
 
         So the model learns how far to trust an effect on new rows.
         """
-        sources, n_scores = _pooled_sources(data), self._n_scores(data)
+        sources = _pooled_sources(data)
+        n_scores = self._n_scores(data)
         held = deal_folds(rng, data, _N_FOLDS)
         fold, row = np.nonzero(held)
         with one_blas_thread():
@@ -112,7 +206,7 @@ class _Directed:
         self.summed: Callable[[Callable[[Data], list[Expansion]]], list[Expansion]] = table.summed
 
 
-def with_unseen_levels(fit: Fit, data: Data) -> Fit:
+def sharing_with_unseen_levels(fit: Fit, data: Data) -> Fit:
     """For ordered labels."""
     if data.class_weight.all():
         return fit

@@ -1,16 +1,382 @@
 """The log posterior of a position, and its gradient."""
 
-import numpy as np
+import math
+from typing import Any
 
-from rung.models.regression.groups import pull_back, set_effects
-from rung.models.regression.priors import PRIOR_CASES
-from rung.models.regression.problem import Problem, Work
-from rung.models.regression.rows import add_rows, dot
-from rung.runtime.compiled import compiled, inner
+import numpy as np
+from scipy.special import factorial
+
+from rung.models.regression.problem import (
+    GROUP_SD_MEAN,
+    LKJ_SHAPE,
+    LOGISTIC,
+    NORMAL,
+    PRIOR_CASES,
+    ROWS_A_BLOCK,
+    RegressionProblem,
+    Work,
+)
+from rung.runtime.compiled import compiled, inlined, inner
+
+# --------------------------------------------------------------------------------------------------
+# The rows' log likelihood and its gradient, a block of one rank at a time.
+
+# The end of the lowest and the highest rank's interval. It is finite so that 0 times it is 0.
+_OPEN = 1e100
+# The product of two exponentials within these bounds neither overflows nor is subnormal.
+_LEAST_EXPONENT = -350.0
+_MOST_EXPONENT = 300.0
+_LOG_2 = math.log(2)
+_ROOT_HALF = math.sqrt(0.5)
+_NORMAL_PEAK = 1 / math.sqrt(2 * math.pi)
+_E2, _E3, _E4, _E5, _E6, _E7, _E8, _E9, _E10 = 1 / factorial(np.arange(2, 11))
+
+
+@inlined
+def _exp(x: Any) -> Any:
+    """To 12 digits, within the bounds. It is plain arithmetic, so that loops over it vectorise."""
+    x = x if x > _LEAST_EXPONENT else _LEAST_EXPONENT
+    x = x if x < _MOST_EXPONENT else _MOST_EXPONENT
+    biased = np.int32(x * (1 / _LOG_2) + 1023.5)
+    r = x - (np.float64(biased) - 1023.0) * _LOG_2
+    high = _E6 + r * (_E7 + r * (_E8 + r * (_E9 + r * _E10)))
+    series = 1.0 + r * (1.0 + r * (_E2 + r * (_E3 + r * (_E4 + r * (_E5 + r * high)))))
+    return series * np.int64(np.int64(biased) << 52).view(np.float64)
 
 
 @inner
-def log_density(problem: Problem, work: Work, position: np.ndarray, full: bool) -> float:
+def add_rows(problem: RegressionProblem, work: Work, position: np.ndarray, full: bool) -> float:
+    """Adds to the gradients. Only a `full` evaluation gives the log likelihood, and otherwise 0."""
+    total = 0.0
+    for rank in range(len(problem.rank_start) - 1):
+        start = problem.rank_start[rank]
+        end = problem.rank_start[rank + 1]
+        while start < end:
+            stop = min(start + ROWS_A_BLOCK, end)
+            _set_ends(problem, work, position, rank, start, stop)
+            term = work.row_term[start:stop]
+            if problem.distribution == LOGISTIC:
+                _logistic(work, term, full)
+            elif problem.distribution == NORMAL:
+                _normal(work, term, full)
+            else:
+                _gumbel(work, term, full)
+            _add_gradients(problem, work, rank, start, stop)
+            if full:
+                for i in range(stop - start):
+                    term[i] *= problem.weight[start + i]
+                    total += term[i]
+                    work.row_slope[start + i] = work.score[i]
+            start = stop
+    return total
+
+
+@inlined
+def _fill(out: np.ndarray, value: float, size: int) -> None:
+    for i in range(size):
+        out[i] = value
+
+
+@inlined
+def add_multiple(out: np.ndarray, factor: float | np.float32, values: np.ndarray) -> None:
+    for i in range(len(values)):
+        out[i] += factor * values[i]
+
+
+@inlined
+def dot(first: np.ndarray, second: np.ndarray) -> float:
+    """Over the length of `first`."""
+    total = 0.0
+    for i in range(len(first)):
+        total += first[i] * second[i]
+    return total
+
+
+@inner
+def _set_ends(
+    problem: RegressionProblem, work: Work, position: np.ndarray, rank: int, start: int, stop: int
+) -> None:
+    """The ends of each row's interval, in units of its own noise."""
+    size = stop - start
+    n_cuts = len(work.cuts)
+    n_nominal = len(problem.nominal)
+    score, upper, lower, sharpness = work.score, work.upper, work.lower, work.sharpness
+    _fill(score, 0.0, size)
+    for k in range(len(problem.effects)):
+        add_multiple(score, position[n_cuts + k], problem.effects[k][start:stop])
+    effect = work.effect
+    for component in range(len(problem.member)):
+        member = problem.member[component][start:stop]
+        loading = problem.loading[component][start:stop]
+        for i in range(size):
+            score[i] += loading[i] * effect[member[i]]
+    above = work.cuts[rank] if rank < n_cuts else _OPEN
+    below = work.cuts[rank - 1] if rank > 0 else -_OPEN
+    for i in range(size):
+        upper[i] = above - score[i]
+        lower[i] = below - score[i]
+    first = n_cuts + len(problem.effects)
+    for k in range(n_nominal):
+        column = problem.nominal[k][start:stop]
+        if rank < n_cuts:
+            add_multiple(upper, position[first + rank * n_nominal + k], column)
+        if rank > 0:
+            add_multiple(lower, position[first + (rank - 1) * n_nominal + k], column)
+    if len(problem.scale):
+        first += n_cuts * n_nominal
+        _fill(sharpness, 0.0, size)
+        for k in range(len(problem.scale)):
+            add_multiple(sharpness, -position[first + k], problem.scale[k][start:stop])
+        for i in range(size):
+            sharpness[i] = _exp(max(sharpness[i], -150.0))
+            upper[i] *= sharpness[i]
+            lower[i] *= sharpness[i]
+
+
+# Each link sets `at_upper` and `at_lower`, the densities at the ends over the mass between them.
+# If `full`, it sets `term` to the log of that mass.
+
+
+@inner
+def _logistic(work: Work, term: np.ndarray, full: bool) -> None:
+    upper, lower, at_upper, at_lower = work.upper, work.lower, work.at_upper, work.at_lower
+    for i in range(len(term)):
+        # The mass is F(upper) F(-lower) (1 - exp(lower - upper)).
+        above = _exp(-upper[i])
+        below = _exp(lower[i])
+        apart = 1.0 - above * below
+        tails = (1.0 + above) * (1.0 + below)
+        inverse = 1.0 / (tails * apart)
+        at_upper[i] = above * (1.0 + below) * (1.0 + below) * inverse
+        at_lower[i] = below * (1.0 + above) * (1.0 + above) * inverse
+        term[i] = apart * apart * inverse
+    if full:
+        for i in range(len(term)):
+            beyond = max(-upper[i] - _MOST_EXPONENT, 0.0) + max(lower[i] - _MOST_EXPONENT, 0.0)
+            term[i] = np.log(term[i]) - beyond
+
+
+@inner
+def _normal(work: Work, term: np.ndarray, full: bool) -> None:
+    for i in range(len(term)):
+        upper, lower = work.upper[i], work.lower[i]
+        # Small tail areas keep their digits when they are subtracted.
+        near, far = (lower, upper) if lower > -upper else (-upper, -lower)
+        mass = (math.erfc(near * _ROOT_HALF) - math.erfc(far * _ROOT_HALF)) / 2
+        work.at_upper[i] = _density(upper) / mass
+        work.at_lower[i] = _density(lower) / mass
+        if full:
+            term[i] = np.log(mass)
+
+
+@inlined
+def _density(z: float) -> float:
+    return _NORMAL_PEAK * np.exp(-z * z / 2) if abs(z) < 40 else 0.0
+
+
+@inner
+def _gumbel(work: Work, term: np.ndarray, full: bool) -> None:
+    for i in range(len(term)):
+        upper, lower = _exp(work.upper[i]), _exp(work.lower[i])
+        # The share, of those who pass the lower end, who do not pass the upper.
+        share = -math.expm1(lower - upper)
+        work.at_upper[i] = upper * (1.0 - share) / share
+        work.at_lower[i] = lower / share
+        if full:
+            term[i] = np.log(share) - lower
+
+
+@inner
+def _add_gradients(
+    problem: RegressionProblem, work: Work, rank: int, start: int, stop: int
+) -> None:
+    """Leaves each row's slope in its score in `work.score`."""
+    size = stop - start
+    n_cuts = len(work.cuts)
+    n_nominal = len(problem.nominal)
+    at_upper, at_lower, slope, gradient = work.at_upper, work.at_lower, work.score, work.gradient
+    weight = problem.weight[start:stop]
+    first = n_cuts + len(problem.effects)
+    has_upper = 1.0 * (rank < n_cuts)
+    has_lower = 1.0 * (rank > 0)
+    if len(problem.scale):
+        for i in range(size):
+            ends = has_lower * at_lower[i] * work.lower[i] - has_upper * at_upper[i] * work.upper[i]
+            slope[i] = weight[i] * ends
+            at_upper[i] *= work.sharpness[i]
+            at_lower[i] *= work.sharpness[i]
+        for k in range(len(problem.scale)):
+            gradient[first + n_cuts * n_nominal + k] += dot(problem.scale[k][start:stop], slope)
+    total_upper, total_lower = 0.0, 0.0
+    for i in range(size):
+        at_upper[i] *= has_upper * weight[i]
+        at_lower[i] *= has_lower * weight[i]
+        total_upper += at_upper[i]
+        total_lower += at_lower[i]
+        slope[i] = at_lower[i] - at_upper[i]
+    if rank < n_cuts:
+        work.cut_gradient[rank] += total_upper
+    if rank > 0:
+        work.cut_gradient[rank - 1] -= total_lower
+    for k in range(n_nominal):
+        column = problem.nominal[k][start:stop]
+        if rank < n_cuts:
+            gradient[first + rank * n_nominal + k] += dot(column, at_upper)
+        if rank > 0:
+            gradient[first + (rank - 1) * n_nominal + k] -= dot(column, at_lower)
+    for k in range(len(problem.effects)):
+        gradient[n_cuts + k] += dot(problem.effects[k][start:stop], slope)
+    effect_gradient = work.effect_gradient
+    for component in range(len(problem.member)):
+        member = problem.member[component][start:stop]
+        loading = problem.loading[component][start:stop]
+        for i in range(size):
+            effect_gradient[member[i]] += loading[i] * slope[i]
+
+
+# --------------------------------------------------------------------------------------------------
+# From a position to the groups' effects, with their prior and the way back for the gradient.
+# A group's effects are `root` times standard normal innovations. Take one component, whose own
+# entry in `root` is t, and a group with information a. The earlier components make m `expected` of
+# it, and the intercepts of the groups that it lies within add up to the `offset` o. With the
+# `shrinkage` h = 1 / sqrt(1 + t^2 a), the group's coordinate v stands for innovation = h v - t a
+# h^2 (m + o), effect = m + t innovation. So v is the innovation where the rows say little, and the
+# effect plus the offset where they say much. Either way its spread hardly depends on t
+# (Papaspiliopoulos, Roberts and Skold, 2007).
+
+
+@inlined
+def _groups(problem: RegressionProblem, component: int) -> slice:
+    return slice(problem.start[component], problem.start[component] + problem.n_groups[component])
+
+
+@inlined
+def _softplus(x: float) -> float:
+    return max(x, 0.0) + np.log1p(np.exp(-abs(x)))
+
+
+@inlined
+def _tilts(problem: RegressionProblem, component: int) -> slice:
+    """With a 1 after them, the parameters there point along its row of the root."""
+    start = problem.correlation_start[component]
+    return slice(start, start + component - problem.leader[component])
+
+
+@inner
+def set_effects(problem: RegressionProblem, work: Work, position: np.ndarray, full: bool) -> float:
+    """Gives the log prior of all that belongs to groups, with its Jacobian, if `full`."""
+    total = 0.0
+    for component in range(len(problem.start)):
+        leader, softness = problem.leader[component], problem.softness[component]
+        raw = position[len(problem.precision) + component] / softness
+        sd = softness * _softplus(raw)
+        tilts = position[_tilts(problem, component)]
+        norm = np.sqrt(1.0 + dot(tilts, tilts))
+        total -= sd / GROUP_SD_MEAN + _softplus(-raw)
+        total -= (problem.block_size[component] + 2 * LKJ_SHAPE - 1) * np.log(norm)
+        own = work.root[component, component] = sd / norm
+        groups = _groups(problem, component)
+        expected = work.expected[groups]
+        expected[:] = 0.0
+        for k in range(len(tilts)):
+            work.root[component, leader + k] = own * tilts[k]
+            add_multiple(expected, own * tilts[k], work.innovation[_groups(problem, leader + k)])
+        coordinate = position[problem.n_shared :][groups]
+        information = problem.information[groups]
+        shrinkage = work.shrinkage[groups]
+        innovation = work.innovation[groups]
+        effect = work.effect[groups]
+        offset, parent = work.offset[groups], problem.parent[groups]
+        for j in range(len(parent) if len(parent) and parent[0] >= 0 else 0):
+            offset[j] = work.offset[parent[j]] + work.effect[parent[j]]
+        for j in range(len(effect)):
+            shrinkage[j] = 1.0 / np.sqrt(1.0 + own * own * information[j])
+        for j in range(len(effect)):
+            h = shrinkage[j]
+            given = expected[j] + offset[j]
+            innovation[j] = h * (coordinate[j] - own * information[j] * h * given)
+            effect[j] = expected[j] + own * innovation[j]
+    if full:
+        for j in range(len(work.effect)):
+            work.group_term[j] = np.log(work.shrinkage[j]) - work.innovation[j] ** 2 / 2
+            total += work.group_term[j]
+    return total
+
+
+@inner
+def pull_back(problem: RegressionProblem, work: Work, position: np.ndarray) -> None:
+    """From the rows' gradient in the effects, to the posterior's in the position."""
+    for component in range(len(problem.start) - 1, -1, -1):
+        _through_effects(problem, work, position, component)
+        _through_root(problem, work, position, component)
+
+
+@inner
+def _through_effects(
+    problem: RegressionProblem, work: Work, position: np.ndarray, component: int
+) -> None:
+    own = work.root[component, component]
+    groups = _groups(problem, component)
+    coordinate = position[problem.n_shared :][groups]
+    information = problem.information[groups]
+    shrinkage = work.shrinkage[groups]
+    innovation = work.innovation[groups]
+    expected = work.expected[groups]
+    by_effect = work.effect_gradient[groups]
+    by_later = work.innovation_gradient[groups]
+    by_coordinate = work.gradient[problem.n_shared :][groups]
+    offset, parent = work.offset[groups], problem.parent[groups]
+    by_own = 0.0
+    for j in range(len(coordinate)):
+        h = shrinkage[j]
+        known = information[j] * h * h
+        by_innovation = by_later[j] - innovation[j] + own * by_effect[j]
+        moves = own * h * coordinate[j] + (2 * h * h - 1) * (expected[j] + offset[j])
+        by_own += by_effect[j] * innovation[j] - known * (by_innovation * moves + own)
+        by_coordinate[j] = h * by_innovation
+    work.root_gradient[component, component] = by_own
+    by_offset = work.offset_gradient[groups]
+    for j in range(len(parent) if parent[0] >= 0 else 0):
+        pull = by_offset[j] - own * information[j] * shrinkage[j] * by_coordinate[j]
+        work.offset_gradient[parent[j]] += pull
+        work.effect_gradient[parent[j]] += pull
+    if component > problem.leader[component]:
+        by_expected = by_effect  # Written over, since it is not needed again.
+        for j in range(len(coordinate)):
+            by_expected[j] -= own * information[j] * shrinkage[j] * by_coordinate[j]
+        for earlier in range(problem.leader[component], component):
+            theirs = work.innovation[_groups(problem, earlier)]
+            work.root_gradient[component, earlier] = dot(by_expected, theirs)
+            out = work.innovation_gradient[_groups(problem, earlier)]
+            add_multiple(out, work.root[component, earlier], by_expected)
+
+
+@inner
+def _through_root(
+    problem: RegressionProblem, work: Work, position: np.ndarray, component: int
+) -> None:
+    leader = problem.leader[component]
+    place = len(problem.precision) + component
+    tilts = position[_tilts(problem, component)]
+    by_root = work.root_gradient[component]
+    square = 1.0 + dot(tilts, tilts)
+    along = by_root[component] + dot(tilts, by_root[leader:])
+    rate = 1.0 / (1.0 + np.exp(-position[place] / problem.softness[component]))
+    by_sd = along / np.sqrt(square) - 1 / GROUP_SD_MEAN
+    work.gradient[place] = by_sd * rate + (1 - rate) / problem.softness[component]
+    own = work.root[component, component]
+    power = problem.block_size[component] + 2 * LKJ_SHAPE - 1
+    for k in range(len(tilts)):
+        pull = own * by_root[leader + k] - (own * along + power) * tilts[k] / square
+        work.gradient[problem.correlation_start[component] + k] = pull
+
+
+# --------------------------------------------------------------------------------------------------
+# The log posterior of a position, and its gradient.
+
+
+@inner
+def log_density(problem: RegressionProblem, work: Work, position: np.ndarray, full: bool) -> float:
     """Sets `work.gradient`. Unless `full`, the value tells only whether it is minus infinity."""
     work.gradient[:] = 0.0
     work.cut_gradient[:] = 0.0
@@ -33,7 +399,7 @@ def log_density(problem: Problem, work: Work, position: np.ndarray, full: bool) 
 
 
 @inner
-def _set_cuts(problem: Problem, work: Work, position: np.ndarray) -> None:
+def _set_cuts(problem: RegressionProblem, work: Work, position: np.ndarray) -> None:
     cuts, anchor = work.cuts, problem.anchor
     cuts[anchor] = position[anchor]
     for r in range(anchor + 1, len(cuts)):
@@ -43,7 +409,7 @@ def _set_cuts(problem: Problem, work: Work, position: np.ndarray) -> None:
 
 
 @inner
-def _cut_prior(problem: Problem, work: Work, position: np.ndarray) -> float:
+def _cut_prior(problem: RegressionProblem, work: Work, position: np.ndarray) -> float:
     """The cut points' log prior, with its Jacobian.
 
     Let the shares that they cut from a logistic distribution be Dirichlet, with concentration a.
@@ -51,7 +417,9 @@ def _cut_prior(problem: Problem, work: Work, position: np.ndarray) -> float:
     gap to the power a - 1. That distribution widens with the variance that numeric inputs and
     groups add to the noise's, or a rare level would hold their effects back.
     """
-    cuts, numeric, slopes = work.cuts, problem.numeric, position[len(work.cuts) :]
+    cuts = work.cuts
+    numeric = problem.numeric
+    slopes = position[len(work.cuts) :]
     variance = problem.noise_variance
     for a in range(len(numeric)):
         work.covariance[a] = 0.0
@@ -62,7 +430,8 @@ def _cut_prior(problem: Problem, work: Work, position: np.ndarray) -> float:
         variance += dot(work.root[component], work.root[component])
     unit = problem.to_log_odds * np.sqrt(problem.noise_variance / variance)
     concentration = PRIOR_CASES / (len(cuts) + 1)
-    total, by_log_unit = len(cuts) * np.log(unit), float(len(cuts))
+    total = len(cuts) * np.log(unit)
+    by_log_unit = float(len(cuts))
     for r in range(len(cuts)):
         tail = np.exp(-unit * abs(cuts[r]))
         total -= concentration * (unit * abs(cuts[r]) + 2 * np.log1p(tail))
@@ -87,7 +456,7 @@ def _cut_prior(problem: Problem, work: Work, position: np.ndarray) -> float:
 
 
 @inner
-def _through_cuts(problem: Problem, work: Work, position: np.ndarray) -> None:
+def _through_cuts(problem: RegressionProblem, work: Work, position: np.ndarray) -> None:
     above, below = 0.0, 0.0
     for r in range(len(work.cuts) - 1, problem.anchor, -1):
         above += work.cut_gradient[r]
@@ -99,7 +468,7 @@ def _through_cuts(problem: Problem, work: Work, position: np.ndarray) -> None:
 
 
 @inner
-def _keep_order(problem: Problem, work: Work, position: np.ndarray) -> float:
+def _keep_order(problem: RegressionProblem, work: Work, position: np.ndarray) -> float:
     """The log of the prior's factor that keeps nominal effects from making cut points cross.
 
     For each gap it is the harmonic mean, over the patterns, of their gap over the typical one.
@@ -133,14 +502,14 @@ def _keep_order(problem: Problem, work: Work, position: np.ndarray) -> float:
 
 
 @compiled
-def evaluate(problem: Problem, work: Work, position: np.ndarray) -> float:
+def evaluate(problem: RegressionProblem, work: Work, position: np.ndarray) -> float:
     """A full `log_density`, for Python to call."""
     return log_density(problem, work, position, len(position) > 0)
 
 
 @compiled
 def decode(
-    problem: Problem,
+    problem: RegressionProblem,
     work: Work,
     positions: np.ndarray,
     cuts: np.ndarray,

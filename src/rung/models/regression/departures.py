@@ -15,8 +15,8 @@ from scipy.special import chdtrc, chdtri, expit, fdtrc, logit
 from rung.core.cumulative import sums_with_offset
 from rung.core.data import Data, effective_size
 from rung.core.links import LOGIT
-from rung.core.loo import MOST_LEVERAGE
-from rung.core.newton import find_mode
+from rung.inference.importance import MOST_LEVERAGE
+from rung.inference.newton import find_mode
 
 # A cut point is examined if it has so many cases on either side, and since the last such one.
 _FEWEST_CASES = 10
@@ -27,7 +27,7 @@ _WIDE_SD = 1.0
 _TYPICAL_SD = 0.25
 
 
-class Evidence(NamedTuple):
+class DepartureTest(NamedTuple):
     """That some columns' effects differ between cut points.
 
     `spread` is how far apart the least and the greatest effect are, in the column numbered
@@ -53,12 +53,14 @@ class Departures(NamedTuple):
     clustered: np.ndarray | None
     n_clusters: float
 
-    def evidence(self, columns: np.ndarray) -> Evidence:
+    def evidence(self, columns: np.ndarray) -> DepartureTest:
         """With clusters it is the weaker of two, since a sandwich of few can be far too small."""
         differences = np.kron(helmert(len(self.estimate)), np.eye(len(columns)))
         estimate = self.estimate[:, columns]
-        found, size = differences @ estimate.ravel(), len(differences)
-        widest, apart = np.ptp(estimate, axis=0).argmax(), np.zeros(estimate.size)
+        found = differences @ estimate.ravel()
+        size = len(differences)
+        widest = np.ptp(estimate, axis=0).argmax()
+        apart = np.zeros(estimate.size)
         ends = np.argsort(estimate[:, widest])[[0, -1]]
         apart[ends * len(columns) + widest] = -1, 1
         results = []
@@ -67,8 +69,10 @@ class Departures(NamedTuple):
                 continue
             own = whole[:, columns][..., columns].reshape(differences.shape[1], -1)
             variances, axes = np.linalg.eigh(differences @ own @ differences.T)
-            variances, along = np.maximum(variances, 1e-12), found @ axes
-            statistic, free = np.sum(along**2 / variances), self.n_clusters - size
+            variances = np.maximum(variances, 1e-12)
+            along = found @ axes
+            statistic = np.sum(along**2 / variances)
+            free = self.n_clusters - size
             if whole is self.covariance:
                 p = chdtrc(size, statistic)
             else:  # Hotelling's T squared.
@@ -79,7 +83,7 @@ class Departures(NamedTuple):
             log_factor = np.sum(kept * along**2 / variances + np.log1p(-kept)) / 2
             error = np.sqrt(max(apart @ own @ apart, 0))
             spread = 2 * apart @ estimate.ravel()
-            results.append(Evidence(p, log_factor, spread, 2 * error, columns[widest]))
+            results.append(DepartureTest(p, log_factor, spread, 2 * error, columns[widest]))
         least = min(each.log_bayes_factor for each in results)
         return max(results)._replace(log_bayes_factor=least)
 
@@ -95,9 +99,13 @@ def departures(data: Data, phi: np.ndarray, above: np.ndarray) -> Departures | N
     width = phi.shape[1] + 1
     columns = np.column_stack([-np.ones(len(phi)), phi])
     precisions = np.append(1e-4, np.full(width - 1, _WIDE_SD**-2))
-    estimate, influence, chance, leverage = [], [], [], []
+    estimate = []
+    influence = []
+    chance = []
+    leverage = []
     for cut in cuts:
-        offset, higher = logit(np.clip(above[:, cut], 1e-9, 1 - 1e-9)), 1 * (data.y > cut)
+        offset = logit(np.clip(above[:, cut], 1e-9, 1 - 1e-9))
+        higher = 1 * (data.y > cut)
         sums = partial(sums_with_offset, LOGIT, np.column_stack([phi, offset]), higher, data.weight)
         mode = find_mode(sums, precisions, np.zeros(width))
         estimate.append(mode.point[1:])
@@ -128,7 +136,8 @@ def departures(data: Data, phi: np.ndarray, above: np.ndarray) -> Departures | N
 
 
 def _examined_cuts(data: Data) -> list[int]:
-    below, cuts = np.cumsum(np.bincount(data.y, data.cases)), []
+    below = np.cumsum(np.bincount(data.y, data.cases))
+    cuts = []
     last = 0.0
     for cut, count in enumerate(below):
         if min(count - last, below[-1] - count) >= _FEWEST_CASES:

@@ -80,8 +80,10 @@ class Variable:
         """
         from scipy.interpolate import BSpline, CubicSpline  # Only now, since they are slow to load.
 
-        low, width = self.points[0], self.points[-1] - self.points[0]
-        knots, values = (self.points - low) / width, (values - low) / width
+        low = self.points[0]
+        width = self.points[-1] - self.points[0]
+        knots = (self.points - low) / width
+        values = (values - low) / width
         if self.basis == "natural":
             spline = CubicSpline(knots, np.eye(len(knots))[:, 1:], bc_type="natural")
         else:

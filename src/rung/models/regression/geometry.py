@@ -12,8 +12,8 @@ from rung.core.cumulative import first_cuts
 from rung.core.links import Link
 from rung.models.regression.density import evaluate
 from rung.models.regression.hamiltonian import Metric
-from rung.models.regression.problem import Problem, Work
-from rung.models.regression.sparse import Factor, factor_of, solve
+from rung.models.regression.problem import RegressionProblem, Work
+from rung.models.regression.sparse import SparseCholesky, factor_of, solve
 
 _NUDGE = 1e-6
 _FIRST_SD = 0.7
@@ -31,10 +31,10 @@ class Curvature(NamedTuple):
 
     directions: np.ndarray
     of_groups: sparse.csc_array
-    factor: Factor
+    factor: SparseCholesky
 
 
-def find_mode(problem: Problem, work: Work, link: Link) -> tuple[np.ndarray, Curvature]:
+def find_mode(problem: RegressionProblem, work: Work, link: Link) -> tuple[np.ndarray, Curvature]:
     """Also sets the problem's `information`. The result is near enough to start chains from.
 
     The coordinates' Jacobian stands in for the integral over the groups' effects, so this is about
@@ -45,7 +45,8 @@ def find_mode(problem: Problem, work: Work, link: Link) -> tuple[np.ndarray, Cur
         if measuring := done < _MEASURING_STEPS and len(problem.start):
             _measure_information(problem, work, position)
         curvature = curvature_at(problem, work, position[None])
-        height, gradient = evaluate(problem, work, position), work.gradient.copy()
+        height = evaluate(problem, work, position)
+        gradient = work.gradient.copy()
         step = (curvature.directions @ gradient) @ curvature.directions
         of_groups = gradient[None, problem.n_shared :]
         step[problem.n_shared :] += solve(curvature.of_groups, curvature.factor, of_groups)[0]
@@ -61,14 +62,15 @@ def find_mode(problem: Problem, work: Work, link: Link) -> tuple[np.ndarray, Cur
 
 
 def curvature_at(
-    problem: Problem, work: Work, positions: np.ndarray, root: np.ndarray | None = None
+    problem: RegressionProblem, work: Work, positions: np.ndarray, root: np.ndarray | None = None
 ) -> Curvature:
     """The mean over the `positions`, by differences of the gradient.
 
     `root` gives the shared parameters' part of the directions, if that is known already.
     """
     n_shared = problem.n_shared
-    columns, of_rows = np.zeros((n_shared, problem.size)), np.zeros(len(problem.weight))
+    columns = np.zeros((n_shared, problem.size))
+    of_rows = np.zeros(len(problem.weight))
     for position in positions:
         of_rows += _row_curvature(problem, work, position) / len(positions)
         evaluate(problem, work, position)
@@ -87,7 +89,7 @@ def curvature_at(
 
 
 def balanced(
-    problem: Problem, work: Work, curvature: Curvature, positions: np.ndarray
+    problem: RegressionProblem, work: Work, curvature: Curvature, positions: np.ndarray
 ) -> Curvature:
     """With directions along which these draws and their gradients have the same covariance.
 
@@ -111,7 +113,7 @@ def balanced(
     return curvature._replace(directions=((root @ vectors) * values**-0.25).T * scale @ directions)
 
 
-def metric_of(problem: Problem, curvature: Curvature) -> Metric:
+def metric_of(problem: RegressionProblem, curvature: Curvature) -> Metric:
     """Adds the directions that the factor misses: one grouping rises as another falls."""
     directions, of_groups, factor = curvature
     if len(set(problem.leader)) > 1:
@@ -132,8 +134,9 @@ def metric_of(problem: Problem, curvature: Curvature) -> Metric:
     return Metric(np.ascontiguousarray(directions), factor)
 
 
-def _first_position(problem: Problem, link: Link) -> np.ndarray:
-    position, anchor = np.zeros(problem.size), problem.anchor
+def _first_position(problem: RegressionProblem, link: Link) -> np.ndarray:
+    position = np.zeros(problem.size)
+    anchor = problem.anchor
     cuts = first_cuts(link, np.add.reduceat(problem.weight, problem.rank_start[:-1]))
     position[: len(cuts)] = np.insert(np.log(np.diff(cuts)), anchor, cuts[anchor])
     # About the least SD that the rows could show, at a typical curvature of a quarter for each.
@@ -151,7 +154,7 @@ def _nudged(position: np.ndarray, coordinate: int) -> np.ndarray:
     return moved
 
 
-def _row_curvature(problem: Problem, work: Work, position: np.ndarray) -> np.ndarray:
+def _row_curvature(problem: RegressionProblem, work: Work, position: np.ndarray) -> np.ndarray:
     """In each row's score. Raising the anchor is lowering every score."""
     evaluate(problem, work, position)
     slope = work.row_slope.copy()
@@ -159,7 +162,7 @@ def _row_curvature(problem: Problem, work: Work, position: np.ndarray) -> np.nda
     return np.maximum(work.row_slope - slope, 0) / _NUDGE
 
 
-def _measure_information(problem: Problem, work: Work, position: np.ndarray) -> None:
+def _measure_information(problem: RegressionProblem, work: Work, position: np.ndarray) -> None:
     """Each group's, with smaller groups integrated out. `position` keeps its meaning, nearly."""
     of_rows = _row_curvature(problem, work, position)
     # With correlations, a component would be credited with what the rows say of another.
@@ -176,7 +179,7 @@ def _measure_information(problem: Problem, work: Work, position: np.ndarray) -> 
 
 
 def _group_curvature(
-    problem: Problem, work: Work, position: np.ndarray, of_rows: np.ndarray
+    problem: RegressionProblem, work: Work, position: np.ndarray, of_rows: np.ndarray
 ) -> sparse.csc_array:
     """Scores and innovations are linear in the groups' coordinates. A row for each of them holds
     its slopes, and the curvature is their weighted cross product.
@@ -185,7 +188,8 @@ def _group_curvature(
     n_effects = len(problem.information)
     if not n_components:
         return sparse.csc_array((0, 0))
-    scores, innovations = np.zeros((n_components, n_rows)), []
+    scores = np.zeros((n_components, n_rows))
+    innovations = []
     for component, start in enumerate(problem.start):
         own = start + np.arange(problem.n_groups[component])
         unit = np.append(position[: problem.n_shared], np.zeros(n_effects))

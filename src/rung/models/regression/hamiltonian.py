@@ -4,10 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rung.models.regression.density import log_density
-from rung.models.regression.problem import Problem, Work
-from rung.models.regression.rows import add_multiple, dot
-from rung.models.regression.sparse import Factor, solve_lower, solve_upper
+from rung.models.regression.density import add_multiple, dot, log_density
+from rung.models.regression.problem import RegressionProblem, Work
+from rung.models.regression.sparse import SparseCholesky, solve_lower, solve_upper
 from rung.runtime.compiled import compiled, inner
 
 TARGET_ACCEPTANCE = 0.8
@@ -26,7 +25,7 @@ class Metric(NamedTuple):
     """
 
     directions: np.ndarray
-    factor: Factor
+    factor: SparseCholesky
 
 
 class Chain(NamedTuple):
@@ -71,7 +70,7 @@ def _copy(out: np.ndarray, values: np.ndarray) -> None:
 
 @compiled
 def advance(
-    problem: Problem,
+    problem: RegressionProblem,
     work: Work,
     metric: Metric,
     chain: Chain,
@@ -87,7 +86,8 @@ def advance(
     `duration` on average. With `tuning` above 0, the step follows the acceptance at that rate.
     """
     position, gradient, trial = chain.position, chain.gradient, chain.trial
-    here, accepted = log_density(problem, work, position, len(position) > 0), 0.0
+    here = log_density(problem, work, position, len(position) > 0)
+    accepted = 0.0
     _copy(gradient, work.gradient)
     for draw in range(len(out)):
         momentum = momenta[draw]

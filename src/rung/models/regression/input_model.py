@@ -16,17 +16,19 @@ import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.special import log_softmax, ndtri
 
-from rung.core.data import blocks
-from rung.core.newton import Expansion, cholesky, find_mode
+from rung.inference.newton import Expansion, cholesky, find_mode
 from rung.models.regression.design import Variable
-from rung.models.regression.priors import INPUT_CONSTANT_SD, INPUT_SLOPE_SD
+from rung.models.regression.problem import INPUT_CONSTANT_SD, INPUT_SLOPE_SD
+from rung.runtime.parallel import blocks
 
 MOST_BANDS = 20
 # The outer bands of a number have about so many cases, or more where cases are plenty.
-_CASES_IN_A_TAIL, _LEAST_TAIL = 5, 0.004
+_CASES_IN_A_TAIL = 5
+_LEAST_TAIL = 0.004
 # A combination of traits is left out if its SD is below this.
 _FAINT = 0.12
-_MOST_PREDICTORS, _MOST_SLOPES = 40, 400
+_MOST_PREDICTORS = 40
+_MOST_SLOPES = 400
 
 
 class Support(NamedTuple):
@@ -63,7 +65,10 @@ def support_of(
         means = np.column_stack([np.bincount(band, share * each) / total for each in traits.T[1:]])
         order = np.lexsort([np.sum((traits[:, 1:] - means[band]) ** 2, axis=1), band])
         chosen = order[np.searchsorted(band[order], np.arange(len(total)))]
-        values, traits, share, place = values[chosen], traits[chosen], total, band[place]
+        values = values[chosen]
+        traits = traits[chosen]
+        share = total
+        place = band[place]
     variances, axes = np.linalg.eigh((traits.T * share) @ traits)
     return Support(values, traits @ axes[:, variances >= min(_FAINT**2, variances[-1])]), place
 
@@ -123,8 +128,11 @@ class InputModel:
         return reduce(Expansion.plus, sums)
 
     def _sums(self, cases: Cases, point: np.ndarray) -> Expansion:
-        traits, z, weight = self.traits, cases.predictors.astype(float), cases.weight
-        width, own = len(point) - len(traits), (cases.place, np.arange(len(weight)))
+        traits = self.traits
+        z = cases.predictors.astype(float)
+        weight = cases.weight
+        width = len(point) - len(traits)
+        own = (cases.place, np.arange(len(weight)))
         log_p = log_softmax(self.scores(point, z), axis=0)
         p = np.exp(np.maximum(log_p, -100))
         residual = -p * weight

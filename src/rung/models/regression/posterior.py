@@ -1,20 +1,186 @@
 """Draws of a regression's parameters, and the probabilities that they give."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
+from itertools import combinations
 from math import prod
+from typing import Literal, NamedTuple
 
 import numpy as np
+from scipy.special import ndtr, softmax
 
 from rung.core.cumulative import level_proba
-from rung.core.data import blocks, row_hashes
+from rung.core.data import row_hashes
 from rung.core.links import Link
 from rung.core.posterior import Drawer, Posterior, portion_of
-from rung.core.soundness import POSITIVE, check_array, check_range, check_rising, require
-from rung.models.regression.design import Design
-from rung.models.regression.filling import Completed, Filler, completed, condensed
-from rung.models.regression.new_groups import averaged_cdf
+from rung.core.soundness import FINITE, POSITIVE, check_array, check_range, check_rising, require
+from rung.models.regression.design import Design, Variable
+from rung.runtime.parallel import blocks
+
+# --------------------------------------------------------------------------------------------------
+# Probabilities averaged over the effect of a group that is not known.
+
+# The table's axes are z / sqrt(1 + sd^2) within this reach, and sd / (1 + sd).
+_REACH = 20.0
+_N_PLACES = 1601
+_N_SPREADS = 65
+# Up to this SD the integral is over the group's effect, and above it over the link's own noise.
+_NARROW = 1.0
+
+
+def averaged_cdf(link: Link, z: np.ndarray, sd: np.ndarray) -> np.ndarray:
+    """The mean of F(z + sd e) for a standard normal e, to about four decimals.
+
+    It is read from a table, since every draw of every row needs it.
+    """
+    table = _table(link)
+    place = (np.clip(z / np.sqrt(1 + sd * sd), -_REACH, _REACH) + _REACH) / (2 * _REACH)
+    place *= _N_PLACES - 1.000001
+    spread = sd / (1 + sd) * (_N_SPREADS - 1.000001)
+    column, row = place.astype(np.intp), spread.astype(np.intp)
+    place -= column
+    column += row * _N_PLACES
+    below, above = (
+        table.take(at) * (1 - place) + table.take(at + 1) * place
+        for at in (column, column + _N_PLACES)
+    )
+    return below + (above - below) * (spread - row)
+
+
+@cache
+def _table(link: Link) -> np.ndarray:
+    places = np.linspace(-_REACH, _REACH, _N_PLACES)
+    shares = np.linspace(0, 1 - 1e-9, _N_SPREADS)
+    noise = np.arange(-24, 24.1, 0.5)
+    mass = np.exp(link.log_density(noise)[0])
+    noise = noise[mass > 1e-14]
+    mass = mass[mass > 1e-14] / mass.sum()
+    rows = []
+    for sd in shares / (1 - shares):
+        z = places * np.sqrt(1 + sd * sd)
+        narrow = sd <= _NARROW
+        rows.append(link.mean_cdf(z, sd * sd) if narrow else ndtr((z[:, None] - noise) / sd) @ mass)
+    return np.minimum(np.concatenate(rows), 1)
+
+
+# --------------------------------------------------------------------------------------------------
+# Predicting rows with gaps: as a mixture over the values that their other inputs make likely.
+
+# A row with several gaps gets so many completions, each after so many rounds over its gaps.
+_N_COMPLETIONS = 32
+_N_ROUNDS = 3
+_NEGLIGIBLE = 1e-4
+# A row's completions are averaged within bands of so many log odds. That moves a probability by
+# about 0.001.
+_BAND = 0.5
+
+
+@dataclass(frozen=True)
+class Filler:
+    """The input numbered `source` takes one of the `values`, overall with these `shares`.
+
+    Their log probabilities in one row are, but for a constant, the (value, column) `weights` times
+    1 and the columns of the `predictors`. An input that belongs to the groups of the grouping
+    numbered `grouping` has `of_groups`, with a value for each known group that had a gap and NaN
+    for the others. That is otherwise empty.
+    """
+
+    source: int
+    values: np.ndarray
+    shares: np.ndarray
+    predictors: tuple[Variable, ...]
+    weights: np.ndarray
+    grouping: int
+    of_groups: np.ndarray
+
+    def proba(self, x: np.ndarray) -> np.ndarray:
+        """(row, value)."""
+        columns = np.hstack([np.ones((len(x), 1)), *(each(x) for each in self.predictors)])
+        with np.errstate(over="ignore", invalid="ignore"):
+            scores = np.clip(np.nan_to_num(columns @ self.weights.T), -1e300, 1e300)
+        return np.asarray(softmax(scores, axis=1))
+
+    def check(self, n_inputs: int, n_groups: Sequence[int]) -> None:
+        require(self.source < n_inputs, "a gap is filled in an input that there is not")
+        for each in self.predictors:
+            each.check(n_inputs)
+        n_values = len(self.values)
+        width = 1 + sum(len(each.fill) for each in self.predictors)
+        require(n_values > 0, "a gap has no values to be filled with")
+        kept = self.of_groups[~np.isnan(self.of_groups)]
+        check_range("a value for a gap", np.append(self.values, kept), -FINITE, FINITE)
+        check_array("the shares of values for a gap", self.shares, (n_values,), 0, 1)
+        check_array("the weights for a gap", self.weights, (n_values, width), -FINITE, FINITE)
+        if len(self.of_groups):
+            matches = list(n_groups[self.grouping :][:1]) == [len(self.of_groups)]
+            require(matches, "the values for gaps do not match the groups")
+
+
+class Completed(NamedTuple):
+    """Rows `x` without gaps, in order of the `row` that each stands for, with this `share`."""
+
+    x: np.ndarray
+    row: np.ndarray
+    share: np.ndarray
+
+
+def completed(fillers: Sequence[Filler], x: np.ndarray) -> Completed:
+    """A row's completions do not depend on the other rows."""
+    gaps = np.isnan(x[:, [each.source for each in fillers]])
+    n_gaps = gaps.sum(axis=1)
+    whole = np.flatnonzero(n_gaps == 0)
+    several = np.flatnonzero(n_gaps > 1)
+    parts = [Completed(x[whole], whole, np.ones(len(whole)))]
+    for filler, missing in zip(fillers, gaps.T, strict=True):
+        if len(rows := np.flatnonzero(missing & (n_gaps == 1))):
+            parts.append(_with_each_value(filler, x, rows))
+    if len(several):
+        parts.append(_with_drawn_values(fillers, x, several))
+    found = Completed(*map(np.concatenate, zip(*parts, strict=True)))
+    order = np.argsort(found.row, kind="stable")
+    return Completed(*(each[order] for each in found))
+
+
+def condensed(found: Completed, columns: np.ndarray, score: np.ndarray) -> Completed:
+    """A few rows of `columns` for each row: the means of its completions of like `score`."""
+    order = np.lexsort([score, found.row])
+    row = found.row
+    share = found.share[order]
+    band = np.round((score[order] - np.bincount(row, found.share * score)[row]) / _BAND)
+    starts = np.flatnonzero(np.diff([row, band], prepend=-1).any(axis=0))
+    total = np.add.reduceat(share, starts)
+    means = np.add.reduceat(share[:, None] * columns[order], starts) / total[:, None]
+    return Completed(means, row[starts], total)
+
+
+def _with_each_value(filler: Filler, x: np.ndarray, rows: np.ndarray) -> Completed:
+    p = filler.proba(x[rows])
+    which, value = np.nonzero(p > _NEGLIGIBLE)
+    filled = x[rows[which]]
+    share = p[which, value]
+    filled[:, filler.source] = filler.values[value]
+    return Completed(filled, rows[which], share / np.bincount(which, share)[which])
+
+
+def _with_drawn_values(fillers: Sequence[Filler], x: np.ndarray, rows: np.ndarray) -> Completed:
+    """By Gibbs sampling, with the same evenly spread random numbers for every row."""
+    rng = np.random.default_rng(0)
+    row = np.repeat(rows, _N_COMPLETIONS)
+    filled = x[row]
+    gaps = np.isnan(filled)
+    for done in range(_N_ROUNDS):
+        for filler in fillers:
+            uniforms = (rng.permutation(_N_COMPLETIONS) + 0.5) / _N_COMPLETIONS
+            if len(own := np.flatnonzero(gaps[:, filler.source])):
+                p = filler.proba(filled[own]) if done else filler.shares[None]
+                above = np.cumsum(p, axis=1)[:, :-1] < uniforms[own % _N_COMPLETIONS, None]
+                filled[own, filler.source] = filler.values[above.sum(axis=1)]
+    return Completed(filled, row, np.full(len(row), 1 / _N_COMPLETIONS))
+
+
+# --------------------------------------------------------------------------------------------------
+# Draws of a regression's parameters, and the probabilities that they give.
 
 _MOST_LOG_SCALE = 30.0
 
@@ -46,7 +212,7 @@ class Grouping:
 
 
 @dataclass(frozen=True)
-class Terms:
+class RegressionTerms:
     """What a regression makes of the inputs.
 
     Where terms were left out as repeats of others, each column of the `ties` is such a term less
@@ -97,7 +263,7 @@ class RegressionPosterior(Posterior):
     """
 
     link: Link
-    terms: Terms
+    terms: RegressionTerms
     seen: np.ndarray
     cuts: np.ndarray
     slopes: np.ndarray
@@ -127,7 +293,8 @@ class RegressionPosterior(Posterior):
 
     def split(self, slopes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Along the last axis: effects, (cut, column) nominal effects, and scale effects."""
-        first, shape = len(self.terms.effects), (self.cuts.shape[2], len(self.terms.nominal))
+        first = len(self.terms.effects)
+        shape = (self.cuts.shape[2], len(self.terms.nominal))
         effects, nominal, scale = np.split(slopes, [first, first + prod(shape)], axis=-1)
         return effects, nominal.reshape(*slopes.shape[:-1], *shape), scale
 
@@ -222,7 +389,9 @@ class RegressionPosterior(Posterior):
         return z
 
     def check(self, n_levels: np.ndarray, n_classes: int) -> None:
-        terms, draws, n_cuts = self.terms, self.cuts.shape[:2], int(self.seen.sum()) - 1
+        terms = self.terms
+        draws = self.cuts.shape[:2]
+        n_cuts = int(self.seen.sum()) - 1
         require(len(self.seen) == n_classes and n_cuts > 0, "the levels seen do not match")
         check_rising("the cut points", self.cuts, (*draws, n_cuts))
         for design in (terms.effects, terms.nominal, terms.scale, *terms.ties):
@@ -243,3 +412,82 @@ class RegressionPosterior(Posterior):
             require(np.isfinite(grouping.keys).all(), "a group's key is not finite")
             check_array("the groups' covariance", drawn.root, (*draws, width, width))
             check_array("the groups' effects", drawn.effects, (prod(self.shape), width, n_groups))
+
+
+# --------------------------------------------------------------------------------------------------
+# A regression's draws in the inputs' own units, where every raw column is 0.
+
+Kind = Literal["effect", "cut", "nominal", "scale", "group_sd", "group_correlation"]
+INTERCEPT = "1"
+
+
+class Parameter(NamedTuple):
+    """`draws` is (chain, draw). A cut point or a nominal effect lies `between` two ranks.
+
+    `spread` is the change of the term's raw column that the prior counts as a standard deviation.
+    """
+
+    kind: Kind
+    term: str
+    draws: np.ndarray
+    between: tuple[int, ...] = ()
+    spread: float = 0.5
+
+
+def parameters(posterior: RegressionPosterior) -> list[Parameter]:
+    terms = posterior.terms
+    unit = noise_unit(posterior)[..., None]
+    effects, nominal, scale = posterior.split(posterior.slopes)
+    effects, nominal = effects @ terms.effects.transform.T, nominal @ terms.nominal.transform.T
+    shift = (effects @ terms.effects.centre)[..., None] - nominal @ terms.nominal.centre
+    cuts = (posterior.cuts + shift) * unit
+    ranks = np.flatnonzero(posterior.seen).tolist()
+    pairs = list(zip(ranks[:-1], ranks[1:], strict=True))
+    found = _named("effect", terms.effects, effects * unit)
+    found += [Parameter("cut", "", cuts[..., r], pair) for r, pair in enumerate(pairs)]
+    for grouping, drawn in zip(terms.groupings, posterior.groups, strict=True):
+        found += _spreads(grouping, grouping.design.transform @ drawn.root * unit[..., None])
+    by_cut = [
+        _named("nominal", terms.nominal, nominal[:, :, r] * unit, pair)
+        for r, pair in enumerate(pairs)
+    ]
+    found += [each for column in zip(*by_cut, strict=True) for each in column]
+    return found + _named("scale", terms.scale, scale @ terms.scale.transform.T)
+
+
+def own_effects(posterior: RegressionPosterior, index: int, groups: slice) -> np.ndarray:
+    """(draw, column, group), for some groups of the grouping numbered `index`."""
+    transform = posterior.terms.groupings[index].design.transform
+    unit = noise_unit(posterior)[:, posterior.kept].reshape(-1, 1, 1)
+    return transform @ posterior.groups[index].effects[:, :, groups] * unit
+
+
+def noise_unit(posterior: RegressionPosterior) -> np.ndarray:
+    """(chain, draw): the noise of a typical row, over that where the scale's columns are 0."""
+    design = posterior.terms.scale
+    scale = posterior.split(posterior.slopes)[2]
+    return np.exp(np.clip(scale @ design.transform.T @ design.centre, -100, 100))
+
+
+def _named(
+    kind: Kind, design: Design, draws: np.ndarray, between: tuple[int, ...] = ()
+) -> list[Parameter]:
+    return [
+        Parameter(kind, name, draws[..., k], between, 1 / max(abs(design.transform[k, k]), 1e-300))
+        for k, name in enumerate(design.names)
+    ]
+
+
+def _spreads(grouping: Grouping, root: np.ndarray) -> list[Parameter]:
+    names = grouping.design.names
+    sd = np.linalg.norm(root, axis=-1)
+    found = [
+        Parameter("group_sd", f"{name} | " * (name != INTERCEPT) + grouping.name, sd[..., k])
+        for k, name in enumerate(names)
+    ]
+    unit = root / np.maximum(sd[..., None], 1e-300)
+    for a, b in combinations(range(len(names)), 2):
+        correlation = np.sum(unit[..., a, :] * unit[..., b, :], axis=-1)
+        term = f"{names[a]}, {names[b]} | {grouping.name}"
+        found.append(Parameter("group_correlation", term, correlation))
+    return found

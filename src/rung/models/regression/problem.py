@@ -15,7 +15,28 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from rung.core.links import CLOGLOG, LOGIT, PROBIT, Link
-from rung.models.regression.priors import FEW_VALUES, GROUP_SD_MEAN, SCALE_SD
+
+# --------------------------------------------------------------------------------------------------
+# The priors, which are fixed and weak. They are on the link's scale, for standardised inputs.
+
+# Standard deviations of normal priors. A change of category counts as two standard deviations.
+EFFECT_SD = 2.5
+SCALE_SD = 0.5
+# The levels' shares have a Dirichlet prior, worth so many cases in all. They are averages over the
+# groups and the numeric inputs, at the means of inputs that have only so few values.
+PRIOR_CASES = 3.0
+FEW_VALUES = 7
+# The SDs in the model of an input with gaps: of its values' constants, and of its slopes.
+INPUT_CONSTANT_SD = 100.0
+INPUT_SLOPE_SD = 2.5
+# The mean of the exponential prior of a group SD (Simpson and others, 2017).
+GROUP_SD_MEAN = 1.0
+# Of the prior of correlations (Lewandowski, Kurowicka and Joe, 2009).
+LKJ_SHAPE = 2.0
+
+
+# --------------------------------------------------------------------------------------------------
+# The arrays that the kernels read, and the order of the parameters.
 
 LOGISTIC, NORMAL, GUMBEL = range(3)
 ROWS_A_BLOCK = 512
@@ -31,7 +52,7 @@ class Block(NamedTuple):
     loadings: np.ndarray
 
 
-class Rows(NamedTuple):
+class RegressionRows(NamedTuple):
     """Standardised (row, column) designs, and ranks `y` of which every one occurs."""
 
     y: np.ndarray
@@ -41,14 +62,14 @@ class Rows(NamedTuple):
     scale: np.ndarray
     blocks: Sequence[Block]
 
-    def take(self, rows: np.ndarray) -> "Rows":
+    def take(self, rows: np.ndarray) -> "RegressionRows":
         blocks = [Block(block.group[rows], block.loadings[rows]) for block in self.blocks]
         arrays = (self.y, self.weight, self.effects, self.nominal, self.scale)
         y, weight, effects, nominal, scale = (array[rows] for array in arrays)
-        return Rows(y, weight, effects, nominal, scale, blocks)
+        return RegressionRows(y, weight, effects, nominal, scale, blocks)
 
 
-class Problem(NamedTuple):
+class RegressionProblem(NamedTuple):
     """Rows are sorted by rank, and designs are (column, row)."""
 
     distribution: int
@@ -130,9 +151,10 @@ class Work(NamedTuple):
     score: np.ndarray
 
 
-def problem_of(rows: Rows, link: Link, prior_scale: float) -> Problem:
+def problem_of(rows: RegressionRows, link: Link, prior_scale: float) -> RegressionProblem:
     """`rows` must be sorted by rank, and their blocks from few groups to many."""
-    n_cuts, n_rows = int(rows.y.max()), len(rows.y)
+    n_cuts = int(rows.y.max())
+    n_rows = len(rows.y)
     n_slopes = rows.effects.shape[1] + n_cuts * rows.nominal.shape[1]
     prior_sd = np.repeat([np.inf, prior_scale, SCALE_SD], [n_cuts, n_slopes, rows.scale.shape[1]])
     sizes = np.array([block.loadings.shape[1] for block in rows.blocks], dtype=np.int64)
@@ -141,7 +163,8 @@ def problem_of(rows: Rows, link: Link, prior_scale: float) -> Problem:
     n_earlier = np.arange(len(block)) - leader
     n_groups = np.array([rows.blocks[each].group.max() + 1 for each in block], dtype=np.int64)
     # Small groups and slopes come first. Eliminated in that order, nested ones leave no fill-in.
-    order, start = np.lexsort([-np.arange(len(block)), -n_groups]), np.empty_like(n_groups)
+    order = np.lexsort([-np.arange(len(block)), -n_groups])
+    start = np.empty_like(n_groups)
     start[order] = np.cumsum(n_groups[order]) - n_groups[order]
     member = np.empty((len(block), n_rows), np.uint32)
     loading = np.empty((len(block), n_rows), np.float32)
@@ -152,7 +175,7 @@ def problem_of(rows: Rows, link: Link, prior_scale: float) -> Problem:
     anchor = int(np.argmin(np.abs(below - 0.5)))
     numeric = np.flatnonzero([len(np.unique(each)) > FEW_VALUES for each in rows.effects.T])
     nominal = np.ascontiguousarray(rows.nominal.T, np.float32)
-    return Problem(
+    return RegressionProblem(
         distribution=_DISTRIBUTIONS[link],
         rank_start=np.searchsorted(rows.y, np.arange(n_cuts + 2)),
         weight=np.array(rows.weight, dtype=float),
@@ -185,7 +208,7 @@ def _covariance(columns: np.ndarray, weight: np.ndarray) -> np.ndarray:
     return np.asarray((columns.T * weight.astype(columns.dtype)) @ columns, float) / weight.sum()
 
 
-def with_designs(problem: Problem, columns: np.ndarray) -> Problem:
+def with_designs(problem: RegressionProblem, columns: np.ndarray) -> RegressionProblem:
     """Its effects, nominal and scale columns and its loadings become views of the `columns`."""
     ends = np.cumsum([len(problem.effects), len(problem.nominal), len(problem.scale)])
     effects, nominal, scale, loading = np.split(columns, ends)
@@ -214,14 +237,12 @@ def spaced(shape: int | tuple[int, ...], dtype: DTypeLike = float) -> np.ndarray
     A compiled loop is not vectorised where it finds two arrays close together in memory, and it
     then rounds differently. The draws of a seed would depend on the allocator.
     """
-    size, room = (
-        prod(shape) if isinstance(shape, tuple) else shape,
-        _ROOM // np.dtype(dtype).itemsize,
-    )
+    size = prod(shape) if isinstance(shape, tuple) else shape
+    room = _ROOM // np.dtype(dtype).itemsize
     return np.zeros(size + 2 * room, dtype)[room : room + size].reshape(shape)
 
 
-def work_for(problem: Problem) -> Work:
+def work_for(problem: RegressionProblem) -> Work:
     square = (len(problem.start), len(problem.start))
     shapes: dict[str, int | tuple[int, int]] = {"gradient": problem.size}
     shapes["covariance"] = len(problem.numeric)

@@ -5,28 +5,33 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rung.core.data import blocks
 from rung.core.diagnostics import RHAT_LIMIT
 from rung.core.links import Link
-from rung.core.mixing import rhat_and_ess
+from rung.inference.chains import RunSettings
+from rung.inference.mixing import rhat_and_ess
 from rung.models.regression.geometry import balanced, curvature_at, find_mode, metric_of
 from rung.models.regression.hamiltonian import MOST_STEPS, Chain, Metric, advance
 from rung.models.regression.imputation import Completion
-from rung.models.regression.problem import Problem, Work, spaced, work_for
+from rung.models.regression.problem import RegressionProblem, Work, spaced, work_for
 from rung.models.regression.sparse import scatter
 from rung.runtime import parallel, progress
-from rung.runtime.chains import RunSettings
+from rung.runtime.parallel import blocks
 
 # Effective draws that are sought for every shared parameter. Of a table with more than
 # _MANY_ROWS each draw is dear, and with gaps it is dearer still.
-_WANTED_ESS, _WANTED_OF_MANY, _WANTED_WITH_GAPS = 800, 300, 200
+_WANTED_ESS = 800
+_WANTED_OF_MANY = 300
+_WANTED_WITH_GAPS = 200
 _MANY_ROWS = 20_000
 _MOST_DRAWS = 8000
-_FREE_WORK, _MOST_FREE = 2e7, 6000
+_FREE_WORK = 2e7
+_MOST_FREE = 6000
 # Draws are added until they would pass this many rows' gradients, a few minutes of one core.
 _MOST_WORK = 1e10
 # Whole positions are kept for so many draws, or for fewer if they would take more numbers.
-_KEPT_DRAWS, _KEPT_NUMBERS, _FEWEST_KEPT = 1000, 10**7, 200
+_KEPT_DRAWS = 1000
+_KEPT_NUMBERS = 10**7
+_FEWEST_KEPT = 200
 # One call of the kernel, which Ctrl-C cannot stop, takes about so many rows' gradients.
 _WORK_A_CALL = 5e7
 # After a quarter turn, a normal posterior is forgotten. A little more makes up for rejections.
@@ -72,7 +77,7 @@ class Team:
     With `completions`, each has its own values for the table's gaps, and so its own problem.
     """
 
-    problem: Problem
+    problem: RegressionProblem
     metric: Metric
     members: list[tuple[Chain, Work, np.random.Generator]]
     n_jobs: int | None
@@ -90,7 +95,8 @@ class Team:
     def run(self, n_draws: int, thin: int, tuning: float = 0.0) -> Samples:
         problem, metric = self.problem, self.metric
         n_momenta = len(metric.directions) + len(problem.information)
-        n_chains, accepted = len(self.members), 0.0
+        n_chains = len(self.members)
+        accepted = 0.0
         shared = np.empty((n_chains, n_draws, problem.n_shared))
         positions = np.empty((n_chains, -(-n_draws // thin), problem.size))
         a_call = max(1, int(min(_WORK_A_CALL / self.work_a_draw, 2**20 / n_momenta)))
@@ -99,8 +105,10 @@ class Team:
             index, draws = task
             chain, work, rng = self.members[index]
             momenta = rng.standard_normal(out=spaced((len(draws), n_momenta)))
-            uniforms, out = rng.random((len(draws), 3)), spaced((len(draws), problem.size))
-            own, total = problem, 0.0
+            uniforms = rng.random((len(draws), 3))
+            out = spaced((len(draws), problem.size))
+            own = problem
+            total = 0.0
             for part in blocks(len(draws), 1, _DRAWS_A_COMPLETION if self.completions else a_call):
                 if self.completions:
                     self.completions[index].update(rng, chain.position, tuning > 0)
@@ -139,7 +147,7 @@ class Team:
 
 def sample(
     rng: np.random.Generator,
-    problem: Problem,
+    problem: RegressionProblem,
     link: Link,
     run: RunSettings,
     completion: Completion | None = None,
@@ -150,7 +158,8 @@ def sample(
     team = _warmed_up(_started(rng, problem, link, run), n_warmup)
     sought = _WANTED_OF_MANY if many else _WANTED_ESS
     if completion is not None:
-        team, sought = _imputing(team, completion), _WANTED_WITH_GAPS
+        team = _imputing(team, completion)
+        sought = _WANTED_WITH_GAPS
     wanted = max(sought * run.effort, 200)
     # Where draws cost next to nothing, more are taken than are needed.
     free = min(_FREE_WORK / team.work_a_draw, _MOST_FREE) * min(run.effort, 1)
@@ -173,7 +182,9 @@ def sample(
     return found._replace(n_warmup=n_warmup, completions=team.completions)
 
 
-def _started(rng: np.random.Generator, problem: Problem, link: Link, run: RunSettings) -> Team:
+def _started(
+    rng: np.random.Generator, problem: RegressionProblem, link: Link, run: RunSettings
+) -> Team:
     mode, curvature = find_mode(problem, work_for(problem), link)
     members = []
     for own in rng.spawn(run.n_chains):
@@ -190,7 +201,8 @@ def _warmed_up(team: Team, n_warmup: int) -> Team:
     if n_warmup < 10:
         team.run(n_warmup, 1, tuning=0.5)
         return team
-    n_first, n_second = n_warmup // 5, 2 * n_warmup // 5
+    n_first = n_warmup // 5
+    n_second = 2 * n_warmup // 5
     team.run(n_first, n_first, tuning=0.5)
     found = team.run(n_second, max(n_second // 40, 1), tuning=0.3)
     return _tuned(team, found, n_warmup - n_first - n_second)
@@ -210,7 +222,8 @@ def _imputing(team: Team, completion: Completion) -> Team:
 
 def _tuned(team: Team, found: Samples, n_draws: int) -> Team:
     """Takes the metric from the mean curvature of some draws, and then tunes the step to it."""
-    problem, work = team.problem, team.members[0][1]
+    problem = team.problem
+    work = team.members[0][1]
     positions = found.positions.reshape(-1, problem.size)
     n_chosen = int(np.clip(found.shared[..., 0].size // 16, 4, 40))
     chosen = positions[np.linspace(0, len(positions) - 1, n_chosen).astype(int)]

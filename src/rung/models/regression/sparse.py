@@ -16,7 +16,7 @@ from rung.runtime.compiled import compiled, inner
 _LEAST_PIVOT = 1e-9
 
 
-class Factor(NamedTuple):
+class SparseCholesky(NamedTuple):
     """A lower triangle by columns. The diagonal is apart from the entries, and inverted."""
 
     column_start: np.ndarray
@@ -25,19 +25,20 @@ class Factor(NamedTuple):
     inverse_diagonal: np.ndarray
 
 
-def factor_of(matrix: sparse.csc_array) -> Factor:
+def factor_of(matrix: sparse.csc_array) -> SparseCholesky:
     """`matrix` is symmetric and positive definite."""
     column = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
-    below, diagonal = matrix.indices > column, matrix.diagonal()
+    below = matrix.indices > column
+    diagonal = matrix.diagonal()
     starts = np.searchsorted(column[below], np.arange(len(diagonal) + 1))
     rows = matrix.indices[below].astype(np.uint32)
-    factor = Factor(starts.astype(np.uint64), rows, matrix.data[below], diagonal.copy())
+    factor = SparseCholesky(starts.astype(np.uint64), rows, matrix.data[below], diagonal.copy())
     _eliminate(factor, diagonal, np.zeros(len(diagonal)))
     return factor
 
 
 @compiled
-def _eliminate(factor: Factor, diagonal: np.ndarray, column: np.ndarray) -> None:
+def _eliminate(factor: SparseCholesky, diagonal: np.ndarray, column: np.ndarray) -> None:
     start, row, entry, pivots = factor
     for j in range(len(pivots)):
         pivot = pivots[j] if pivots[j] > _LEAST_PIVOT * diagonal[j] else diagonal[j]
@@ -55,7 +56,7 @@ def _eliminate(factor: Factor, diagonal: np.ndarray, column: np.ndarray) -> None
 
 
 @inner
-def solve_lower(factor: Factor, values: np.ndarray) -> None:
+def solve_lower(factor: SparseCholesky, values: np.ndarray) -> None:
     """In place."""
     start, row, entry, inverse = factor
     for j in range(len(values) if len(entry) else 0):
@@ -67,7 +68,7 @@ def solve_lower(factor: Factor, values: np.ndarray) -> None:
 
 
 @inner
-def solve_upper(factor: Factor, values: np.ndarray) -> None:
+def solve_upper(factor: SparseCholesky, values: np.ndarray) -> None:
     """In place, with the transpose."""
     start, row, entry, inverse = factor
     if not len(entry):
@@ -82,22 +83,25 @@ def solve_upper(factor: Factor, values: np.ndarray) -> None:
 
 
 @compiled
-def _solve_each(factor: Factor, vectors: np.ndarray) -> None:
+def _solve_each(factor: SparseCholesky, vectors: np.ndarray) -> None:
     for k in range(len(vectors)):
         solve_lower(factor, vectors[k])
         solve_upper(factor, vectors[k])
 
 
 @compiled
-def scatter(factor: Factor, normals: np.ndarray) -> None:
+def scatter(factor: SparseCholesky, normals: np.ndarray) -> None:
     """In place, gives standard normals about the covariance that is the matrix's inverse."""
     solve_upper(factor, normals)
 
 
-def solve(matrix: sparse.csc_array, factor: Factor, vectors: np.ndarray) -> np.ndarray:
+def solve(matrix: sparse.csc_array, factor: SparseCholesky, vectors: np.ndarray) -> np.ndarray:
     """To about four digits, for all (vector, entry) at once, by conjugate gradients."""
-    solution, residual = np.zeros(vectors.shape), np.array(vectors, order="C")
-    direction, before, first = solution, np.ones((len(vectors), 1)), None
+    solution = np.zeros(vectors.shape)
+    residual = np.array(vectors, order="C")
+    direction = solution
+    before = np.ones((len(vectors), 1))
+    first = None
     for _ in range(200):
         smoothed = spaced(residual.shape)
         smoothed[:] = residual
@@ -106,7 +110,8 @@ def solve(matrix: sparse.csc_array, factor: Factor, vectors: np.ndarray) -> np.n
         first = size if first is None else first
         if (size <= 1e-8 * first + 1e-200).all():
             break
-        direction, before = smoothed + size / before * direction, size
+        direction = smoothed + size / before * direction
+        before = size
         image = (matrix @ direction.T).T
         step = size / (np.sum(direction * image, axis=1, keepdims=True) + 1e-300)
         solution = solution + step * direction

@@ -8,10 +8,10 @@ from functools import partial
 import numpy as np
 
 from rung.core.data import Data
-from rung.core.loo import Loo
 from rung.core.model import Fit, Model
-from rung.core.refits import REFIT_EFFORT, checked_loo
+from rung.inference.importance import Loo
 from rung.runtime import cluster, deadline, parallel
+from rung.validation.held_out import REFIT_EFFORT, checked_loo
 
 # Of a member's time, the rest is for its left-out scores.
 _FITTING_SHARE = 0.65
@@ -79,7 +79,8 @@ def enter(
     they start in reverse, so that the slow ones come first and the threads finish together.
     The `needed` one is never given up: it stops early if it can, and otherwise overruns.
     """
-    names, threads = list(claims), parallel.n_threads(n_jobs)
+    names = list(claims)
+    threads = parallel.n_threads(n_jobs)
     if not deadline.is_set():
         entries = cluster.spread(work, [tasks[name] for name in names[::-1]], n_jobs, title)
         return dict(zip(names, entries[::-1], strict=True))

@@ -5,24 +5,29 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rung.core.data import Data, mean_and_error
-from rung.core.folds import subsample
-from rung.core.loo import Loo
+from rung.core.data import Data, mean_and_error, subsample
 from rung.core.model import Fit
-from rung.core.summaries import mean_proba
+from rung.core.posterior import mean_proba
+from rung.inference.importance import Loo
 from rung.models.stack.entries import Entry, Results, enter, fitted
 from rung.models.stack.members import Member, cheapest_first, surest
 from rung.models.stack.mixture import mixing_weights, scores_of
 from rung.runtime import deadline
 
-_FEWEST_ROWS, _FEWEST_GROUPS = 10_000, 200
+_FEWEST_ROWS = 10_000
+_FEWEST_GROUPS = 200
 # A tenth is held out, or as little as holds so many rows, and so many without the commonest label.
-_MOST_HELD, _ENOUGH_HELD = 0.1, (5000, 500)
-_TRIAL_ROWS, _TRIAL_EFFORT, _TRIAL_SHARE = 2500, 0.03, 0.4
+_MOST_HELD = 0.1
+_ENOUGH_HELD = (5000, 500)
+_TRIAL_ROWS = 2500
+_TRIAL_EFFORT = 0.03
+_TRIAL_SHARE = 0.4
 # A member goes on from the trial if its loss is this near to the best, or if without it the
 # mixture's would be this much higher.
-_NEAR, _MISSED = 0.02, 0.01
-_CREDIT, _LEAST_CLAIM = 0.5, 0.1
+_NEAR = 0.02
+_MISSED = 0.01
+_CREDIT = 0.5
+_LEAST_CLAIM = 0.1
 _FITTING_SHARE = 0.85
 # A member that can stop early gets this many times the rows that its pace in the trial allows.
 _SLACK = 8
@@ -70,7 +75,8 @@ class _Split:
     held: Data
 
     def entry(self, task: _Task) -> Entry:
-        model, start = task.member.model, deadline.CLOCK.now()
+        model = task.member.model
+        start = deadline.CLOCK.now()
         n_rows = wanted = min(task.member.most_rows, len(self.kept.y))
         if isinstance(task.trial, _Timed):
             pace = task.trial.rows_a_second * (_SLACK if model.stops_early else _FITTING_SHARE)
@@ -128,14 +134,17 @@ def _promise(split: _Split, trials: Mapping[str, Entry]) -> dict[str, float]:
     """The weights in the trial of the members that are worth fitting to more rows."""
     if not trials:
         return {}
-    log_scores, weight = scores_of(trials), split.held.weight
+    log_scores = scores_of(trials)
+    weight = split.held.weight
 
     def loss_of_mixture(columns: np.ndarray) -> float:
         log_shares = np.log(mixing_weights(log_scores[:, columns], weight, _CREDIT))
         return -float(weight @ np.logaddexp.reduce(log_scores[:, columns] + log_shares, axis=1))
 
-    losses, every = -weight @ log_scores, np.arange(len(trials))
-    shares, whole = mixing_weights(log_scores, weight, _CREDIT), loss_of_mixture(every)
+    losses = -weight @ log_scores
+    every = np.arange(len(trials))
+    shares = mixing_weights(log_scores, weight, _CREDIT)
+    whole = loss_of_mixture(every)
     return {
         name: float(shares[i])
         for i, name in enumerate(trials)

@@ -10,8 +10,8 @@ from rung.core.data import Data
 from rung.core.features import learn_features
 from rung.core.links import LOGIT
 from rung.core.model import Model
-from rung.models.committees.boosted import BoostedModel
-from rung.models.committees.booster import can_be_read
+from rung.inference.chains import RunSettings
+from rung.models.committees.boosted import BoostedModel, can_be_read
 from rung.models.committees.forest import ForestModel
 from rung.models.committees.kernel import KernelModel
 from rung.models.gp.inference import laplace, propagate
@@ -23,7 +23,6 @@ from rung.models.mars.problem import MarsSettings
 from rung.models.mars.state import LAPLACE
 from rung.models.tree.model import TreeModel
 from rung.models.tree.rich_gates import MarsGate
-from rung.runtime.chains import RunSettings
 
 # With fewer cases than this for each level, a tree's deep gates score better than they predict.
 _CASES_PER_LEVEL_FOR_GATES = 25
@@ -66,7 +65,8 @@ def surest(names: Collection[str]) -> str:
 
 def default_members(data: Data, ordered: bool, large: bool) -> dict[str, Member]:
     """Those that suit the table's size, and can keep to its directions. None holds a row."""
-    n_rows, n_scores = len(data.y), 1 if data.n_classes == 2 else data.n_classes
+    n_rows = len(data.y)
+    n_scores = 1 if data.n_classes == 2 else data.n_classes
     # A mixture needs less of each sampler than a sampler alone does.
     effort = float(np.clip(n_rows / 2e4, 0.2, 1))
     members = dict(

@@ -8,21 +8,23 @@ import numpy as np
 from scipy.special import logsumexp
 
 from rung.core.data import Data, mean_and_error
-from rung.core.folds import deal_folds
-from rung.core.loo import Loo
 from rung.core.model import Fit
-from rung.core.parts import Standing
+from rung.core.parts import MemberScore
 from rung.core.sets import LeftOutScores
+from rung.inference.importance import Loo
 from rung.models.stack.entries import Entry, Results
 from rung.models.stack.members import Member
 from rung.models.stack.posterior import StackPosterior
 from rung.models.stack.verdict import verdict_on
 from rung.runtime.parallel import one_blas_thread
+from rung.validation.folds import deal_folds
 
 SHAPE = (4, 250)
 # A member is dropped below the first weight. Below the second, it is unless that would raise the
 # mixture's left-out loss by more than the third figure.
-_NEGLIGIBLE, _LIGHT, _HARMLESS = 0.01, 0.08, 0.002
+_NEGLIGIBLE = 0.01
+_LIGHT = 0.08
+_HARMLESS = 0.002
 # However large its draws, a member keeps one for every four that it gives the stack.
 _FEWEST_DRAWS = 250
 _N_WEIGHT_FOLDS = 10
@@ -80,7 +82,7 @@ def mixed(
     shares = _earned_weights(log_scores, scored.weight, credit)
     weights = dict(zip(entries, shares.tolist(), strict=True))
     standings = tuple(
-        Standing(
+        MemberScore(
             name,
             weights.get(name, 0.0),
             *mean_and_error(-entry.loo.log_score, scored.weight, scored.clusters),

@@ -16,7 +16,8 @@ from rung.models.stack.mixture import mixed
 from rung.runtime import deadline, parallel
 
 # The default members' draws keep so many coefficients, each of which takes about 7 bytes in a file.
-_NUMBERS_A_ROW, _FEW_ROWS = 130, 2000
+_NUMBERS_A_ROW = 130
+_FEW_ROWS = 2000
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,8 @@ class StackModel(Model):
         return mixed(rng, data, results, members, room * max(self.effort, 1))
 
     def memory(self, data: Data) -> float:
-        large, members = is_large(data), self._members(data).values()
+        large = is_large(data)
+        members = self._members(data).values()
         strides = [max(int(len(data.y) / each.most_rows), 1) if large else 1 for each in members]
         each = sorted(
             member.model.memory(data.take(slice(None, None, stride)))
@@ -63,7 +65,8 @@ class StackModel(Model):
     ) -> Results:
         seeded = zip(members.items(), rng.spawn(len(members)), strict=True)
         tasks = {name: (member.model, own) for (name, member), own in seeded}
-        work, order = partial(_entry, data), cheapest_first(members)
+        work = partial(_entry, data)
+        order = cheapest_first(members)
         found = enter(work, tasks, order, self.n_jobs, "Fitting the members", surest(members))
         return Results.of(members, found, data)
 

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rung.core.centres import squared_distances
-from rung.core.data import blocks
 from rung.core.features import Features
+from rung.core.points import squared_distances
 from rung.core.posterior import Drawer, Posterior
 from rung.core.soundness import LARGE, POSITIVE, check_array, check_range
+from rung.runtime.parallel import blocks
 
 N_DRAWS = 250
 

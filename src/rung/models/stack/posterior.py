@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rung.core.data import Data
-from rung.core.parts import Node, Standing, Terms
+from rung.core.parts import MarsTerms, MemberScore, Node
 from rung.core.posterior import Drawer, Posterior, spread_drawer
 from rung.core.soundness import check_range, require
 
@@ -18,7 +18,7 @@ class StackPosterior(Posterior):
     member that each draw comes from.
     """
 
-    standings: tuple[Standing, ...]
+    standings: tuple[MemberScore, ...]
     members: tuple[Posterior, ...]
     source: np.ndarray
 
@@ -67,10 +67,10 @@ class StackPosterior(Posterior):
         for member in self.members:
             member.check(n_levels, n_classes)
 
-    def describe_members(self) -> tuple[Standing, ...]:
+    def describe_members(self) -> tuple[MemberScore, ...]:
         return self.standings
 
-    def describe_terms(self) -> list[Terms]:
+    def describe_terms(self) -> list[MarsTerms]:
         """Those of the heaviest MARS member, or failing that of all MARS gates."""
         found = [terms for member in self._heaviest_first() for terms in member.describe_terms()]
         return [terms for terms in found if terms.gate is None][:1] or found

@@ -8,7 +8,7 @@ import numpy as np
 from rung.core import diagnostics
 from rung.core.data import Data
 from rung.core.diagnostics import Diagnostics
-from rung.models.committees.posterior import Committee
+from rung.models.committees.committee import Committee
 from rung.models.stack.entries import Results
 from rung.models.stack.posterior import StackPosterior
 

@@ -7,24 +7,104 @@ from typing import NamedTuple
 import numpy as np
 
 from rung.core.cumulative import cumulative_sums, first_cuts, interval, with_unseen_levels
-from rung.core.data import Data
+from rung.core.data import Data, subsample
 from rung.core.diagnostics import optimised
 from rung.core.features import learn_features
-from rung.core.folds import deal_folds, subsample
 from rung.core.links import LOGIT
 from rung.core.model import Fit
-from rung.core.newton import find_mode
 from rung.core.sets import LeftOutScores
 from rung.errors import RungError
-from rung.models.svm.machine import Machine
-from rung.models.svm.posterior import SVMPredictor
-from rung.models.svm.settings import COSTS, GAMMAS, MOST_TUNING_ROWS, SVMSettings
+from rung.inference.newton import find_mode
+from rung.models.svm.posterior import (
+    CACHE_BYTES,
+    COSTS,
+    GAMMAS,
+    MOST_TUNING_ROWS,
+    SVMPredictor,
+    SVMSettings,
+    scores,
+)
+from rung.models.svm.smo import Cache, Dual, SolverMemory, optimise
 from rung.runtime import deadline, parallel
+from rung.validation.folds import deal_folds
+
+# --------------------------------------------------------------------------------------------------
+# One ranking SVM on arrays, which can be solved again for a larger C.
+
+_MOST_SCANS = 200_000
+
+
+class Machine:
+    """Thresholds lie between the ranks that occur in `y`."""
+
+    def __init__(
+        self, x: np.ndarray, y: np.ndarray, weight: np.ndarray, method: str, gamma: float
+    ) -> None:
+        self.x = x
+        self.gamma = gamma
+        self.cost = 1.0
+        ranks = np.unique(y, return_inverse=True)[1]
+        n_rows = len(y)
+        n_thresholds = int(ranks.max())
+        above = ranks - np.arange(n_thresholds)[:, None]
+        threshold, row = np.nonzero((above == 0) | (above == 1) | (method == "implicit"))
+        side = np.where(above[threshold, row] > 0, 1.0, -1.0)
+        self.dual = Dual(
+            row.copy(),
+            side,
+            np.minimum(side, 0) * weight[row],
+            np.maximum(side, 0) * weight[row],
+            np.searchsorted(threshold, np.arange(n_thresholds + 1)),
+            method == "explicit",
+            np.zeros(len(row)),
+            np.zeros(n_thresholds),
+            np.zeros(n_rows),
+        )
+        slots = int(np.clip(CACHE_BYTES // (4 * n_rows), 2, n_rows + 1))
+        self.cache = Cache(
+            np.ascontiguousarray(x.T) * np.sqrt(gamma),
+            np.empty((slots, n_rows), np.float32),
+            np.full(n_rows, -1),
+            np.full(slots, -1),
+            np.zeros(1, int),
+            np.empty(n_rows),
+        )
+        bounds = np.zeros((2, n_thresholds))
+        ends = np.zeros((2, n_thresholds), int)
+        self.work = SolverMemory(np.empty(len(row), int), self.dual.start.copy(), bounds, ends)
+
+    def solve(self, cost: float, most_scans: int = _MOST_SCANS) -> bool:
+        """Starts from the last solution, scaled to the new cost. False if steps ran out."""
+        dual = self.dual
+        for array in (dual.low, dual.high, dual.value, dual.multiplier, dual.score):
+            array *= cost / self.cost
+        self.cost = cost
+        batch = max(1, 100_000 // len(dual.row))  # Ctrl-C waits for a call to end.
+        return any(
+            optimise(dual, self.cache, self.work, batch) for _ in range(0, most_scans, batch)
+        )
+
+    @property
+    def coef(self) -> np.ndarray:
+        return np.bincount(self.dual.row, self.dual.value, len(self.x))
+
+    @property
+    def thresholds(self) -> np.ndarray:
+        return self.work.bounds.mean(axis=0)
+
+    def centred_scores(self, x: np.ndarray) -> np.ndarray:
+        """Scores less the mean threshold, which makes those of different machines comparable."""
+        coef = self.coef
+        return scores(x, self.x[coef != 0], coef[coef != 0], self.gamma) - self.thresholds.mean()
+
+
+# --------------------------------------------------------------------------------------------------
+# Tuning a ranking SVM by cross-validation, and calibrating its scores.
 
 _MOST_TUNING_SCANS = 3000
 
 
-class Trial(NamedTuple):
+class Candidate(NamedTuple):
     """A setting, and the calibration of its held-out scores: cut points, then the slope.
 
     `left_out` has the probabilities that those give.
@@ -39,15 +119,19 @@ class Trial(NamedTuple):
 
 def fit_svm(rng: np.random.Generator, data: Data, settings: SVMSettings) -> Fit:
     features = learn_features(data)
-    x, best = features(data.x), None
-    cost, gamma = settings.cost or 1.0, settings.gamma or 1 / _total_variance(x, data.weight)
+    x = features(data.x)
+    best = None
+    cost = settings.cost or 1.0
+    gamma = settings.gamma or 1 / _total_variance(x, data.weight)
     if settings.n_folds:
         few = subsample(rng, data, MOST_TUNING_ROWS)
         best = _tune(rng, features(few.x), few, settings)
         cost, gamma = (best.cost, best.gamma) if best else (cost, gamma)
     with parallel.one_blas_thread():
         machine = Machine(x, data.y, data.weight, settings.method, gamma)
-        converged, coef, thresholds = machine.solve(cost), machine.coef, machine.thresholds
+        converged = machine.solve(cost)
+        coef = machine.coef
+        thresholds = machine.thresholds
         own = machine.dual.score - thresholds.mean()
         calibration = (
             best.calibration if best else _calibrate(own, data.y, data.weight, data.n_classes)[1]
@@ -63,7 +147,7 @@ def fit_svm(rng: np.random.Generator, data: Data, settings: SVMSettings) -> Fit:
     return Fit(predictor, verdict, left_out=partial(_left_out, best))
 
 
-def _left_out(best: Trial | None) -> LeftOutScores:
+def _left_out(best: Candidate | None) -> LeftOutScores:
     if best is None:
         raise RungError("Without folds, an SVM has no left-out scores.")
     return best.left_out
@@ -75,7 +159,7 @@ def _total_variance(x: np.ndarray, weight: np.ndarray) -> float:
 
 def _tune(
     rng: np.random.Generator, x: np.ndarray, data: Data, settings: SVMSettings
-) -> Trial | None:
+) -> Candidate | None:
     """The setting of least held-out log loss. None if no fold leaves two ranks to fit."""
     held = deal_folds(rng, data, settings.n_folds)
     folds = [h for h in held if len(set(data.y[data.weight > h])) > 1]
@@ -91,7 +175,7 @@ def _tune(
 
 def _try_costs(
     x: np.ndarray, data: Data, folds: list[np.ndarray], settings: SVMSettings, gamma: float
-) -> Trial:
+) -> Candidate:
     """Raises C, which makes solving slower, until the held-out loss has stopped falling."""
     machines = []
     for held in folds:
@@ -100,7 +184,7 @@ def _try_costs(
         machines.append(Machine(x[kept], data.y[kept], weight, settings.method, gamma))
     fold, row = np.nonzero(folds)
     pieces = replace(data.take(row), weight=np.array(folds)[fold, row])
-    trials: list[Trial] = []
+    trials: list[Candidate] = []
     for cost in [settings.cost] if settings.cost else COSTS:
         deadline.check()
         solved = [machine.solve(cost, _MOST_TUNING_SCANS) for machine in machines]
@@ -108,7 +192,9 @@ def _try_costs(
         score = np.concatenate(parts)
         loss, calibration = _calibrate(score, pieces.y, pieces.weight, data.n_classes)
         own = interval(LOGIT, calibration[:-1], pieces.y, calibration[-1] * score).log_mass
-        trials.append(Trial(loss, cost, float(gamma), calibration, LeftOutScores.of(pieces, own)))
+        trials.append(
+            Candidate(loss, cost, float(gamma), calibration, LeftOutScores.of(pieces, own))
+        )
         best = min(trials, key=lambda trial: trial.loss)
         if not all(solved) or (cost >= 10 and cost > 5 * best.cost):
             break

@@ -9,7 +9,7 @@ from rung.core.data import Data
 from rung.core.features import n_features
 from rung.core.model import Fit, Model
 from rung.errors import RungError
-from rung.models.svm.settings import CACHE_BYTES, GAMMAS, MOST_TUNING_ROWS, SVMSettings
+from rung.models.svm.posterior import CACHE_BYTES, GAMMAS, MOST_TUNING_ROWS, SVMSettings
 from rung.runtime.parallel import n_threads
 
 MAX_ROWS = 100_000

@@ -6,13 +6,38 @@ from functools import partial
 import numpy as np
 from scipy.special import expit
 
-from rung.core.centres import squared_distances
 from rung.core.cumulative import level_proba
-from rung.core.data import Data, blocks
+from rung.core.data import Data
 from rung.core.features import Features
-from rung.core.points import spanning, stand_ins
+from rung.core.points import spanning, squared_distances, stand_ins
 from rung.core.posterior import Drawer, Posterior
 from rung.core.soundness import FINITE, POSITIVE, check_array, check_range, check_rising, require
+from rung.runtime.parallel import blocks
+
+# --------------------------------------------------------------------------------------------------
+# What can be said of a ranking SVM before it is fitted.
+
+METHODS = ("fixed_margin", "explicit", "implicit")
+# The values of C to try, and those of gamma times the total variance of the columns.
+COSTS = (0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1000.0)
+GAMMAS = (0.03, 0.1, 0.3, 1.0, 3.0, 10.0)
+MOST_TUNING_ROWS = 2000
+CACHE_BYTES = 256 * 2**20
+
+
+@dataclass(frozen=True)
+class SVMSettings:
+    """A `cost` (C) or `gamma` of None is chosen by cross-validation."""
+
+    method: str
+    cost: float | None
+    gamma: float | None
+    n_folds: int
+    n_jobs: int | None = None
+
+
+# --------------------------------------------------------------------------------------------------
+# A fitted ranking SVM. It is a point estimate, which stands in a posterior's place.
 
 
 def _kernel(a: np.ndarray, b: np.ndarray, gamma: float) -> np.ndarray:

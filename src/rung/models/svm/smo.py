@@ -43,7 +43,7 @@ class Cache(NamedTuple):
     distances: np.ndarray  # (row,)
 
 
-class Work(NamedTuple):
+class SolverMemory(NamedTuple):
     active: np.ndarray  # The variables worth looking at.
     start: np.ndarray
     bounds: np.ndarray  # (2, threshold): the least and most that each threshold may be.
@@ -51,7 +51,7 @@ class Work(NamedTuple):
 
 
 @compiled
-def optimise(dual: Dual, cache: Cache, work: Work, n_scans: int) -> bool:
+def optimise(dual: Dual, cache: Cache, work: SolverMemory, n_scans: int) -> bool:
     """True once optimal, and then `work.bounds` is up to date. Call again to go on."""
     for _ in range(n_scans):
         for v in range(len(dual.row)):
@@ -70,12 +70,17 @@ def optimise(dual: Dual, cache: Cache, work: Work, n_scans: int) -> bool:
 
 
 @inner
-def _worst_threshold(dual: Dual, work: Work) -> int:
+def _worst_threshold(dual: Dual, work: SolverMemory) -> int:
     """The threshold whose bounds cross furthest, or -1 if none crosses."""
     n_thresholds = len(dual.multiplier)
-    least, most, setter, reach = work.bounds[0], work.bounds[1], work.ends[0], work.ends[1]
+    least = work.bounds[0]
+    most = work.bounds[1]
+    setter = work.ends[0]
+    reach = work.ends[1]
     for j in range(n_thresholds):
-        at_least, at_most, chosen = -np.inf, np.inf, 0
+        at_least = -np.inf
+        at_most = np.inf
+        chosen = 0
         for v in work.active[work.start[j] : work.start[j + 1]]:
             gradient = dual.score[dual.row[v]] - dual.side[v]
             if gradient < at_most and dual.value[v] < dual.high[v]:
@@ -84,12 +89,14 @@ def _worst_threshold(dual: Dual, work: Work) -> int:
                 at_least = gradient
         least[j] = max(at_least, least[j - 1]) if dual.ordered and j else at_least
         most[j], setter[j] = at_most, chosen
-    worst, worst_gap = -1, TOLERANCE
+    worst = -1
+    worst_gap = TOLERANCE
     for j in range(n_thresholds - 1, -1, -1):
         reach[j] = reach[j + 1] if dual.multiplier[j] > 0 else j
         least[j] = least[reach[j]]
         if least[j] - most[j] > worst_gap:
-            worst, worst_gap = j, least[j] - most[j]
+            worst = j
+            worst_gap = least[j] - most[j]
     for j in range(n_thresholds - 2 if dual.ordered else -1, -1, -1):
         most[j] = min(most[j], most[j + 1])
     for j in range(1, n_thresholds):
@@ -99,14 +106,15 @@ def _worst_threshold(dual: Dual, work: Work) -> int:
 
 
 @inner
-def _shrink(dual: Dual, work: Work) -> None:
+def _shrink(dual: Dual, work: SolverMemory) -> None:
     """Keeps only the variables that could now take part in a step."""
     size = 0
     for j in range(len(dual.multiplier)):
         work.start[j] = size
         for v in range(dual.start[j], dual.start[j + 1]):
             gradient = dual.score[dual.row[v]] - dual.side[v]
-            can_rise, can_fall = dual.value[v] < dual.high[v], dual.value[v] > dual.low[v]
+            can_rise = dual.value[v] < dual.high[v]
+            can_fall = dual.value[v] > dual.low[v]
             if (can_rise and gradient <= work.bounds[0, j]) or (
                 can_fall and gradient >= work.bounds[1, j]
             ):
@@ -116,19 +124,26 @@ def _shrink(dual: Dual, work: Work) -> None:
 
 
 @inner
-def _step(dual: Dual, cache: Cache, work: Work, j: int) -> None:
+def _step(dual: Dual, cache: Cache, work: SolverMemory, j: int) -> None:
     """Raises threshold j's worst variable, and lowers the partner that gains most."""
     up = work.ends[0, j]
     slot = _slot(cache, dual.row[up], -1)
-    near, up_gradient = cache.rows[slot], dual.score[dual.row[up]] - dual.side[up]
-    down, k, best, size = 0, 0, -1.0, 0.0
+    near = cache.rows[slot]
+    up_gradient = dual.score[dual.row[up]] - dual.side[up]
+    down = 0
+    k = 0
+    best = -1.0
+    size = 0.0
     for other in range(0 if dual.ordered else j, work.ends[1, j] + 1):
         for v in work.active[work.start[other] : work.start[other + 1]]:
             gap = dual.score[dual.row[v]] - dual.side[v] - up_gradient
             if gap > 0 and dual.value[v] > dual.low[v]:
                 curvature = max(2.0 - 2.0 * near[dual.row[v]], 1e-9)
                 if gap * gap > best * curvature:
-                    down, k, best, size = v, other, gap * gap / curvature, gap / curvature
+                    down = v
+                    k = other
+                    best = gap * gap / curvature
+                    size = gap / curvature
     up_room, down_room = dual.high[up] - dual.value[up], dual.value[down] - dual.low[down]
     size = min(size, min(up_room, down_room))
     for between in range(j, k):
@@ -156,7 +171,8 @@ def _slot(cache: Cache, row: int, in_use: int) -> int:
     for i in range(len(distances)):
         distances[i] = 0.0
     for column in range(len(cache.x)):
-        values, own = cache.x[column], cache.x[column, row]
+        values = cache.x[column]
+        own = cache.x[column, row]
         for i in range(len(distances)):
             distances[i] += (values[i] - own) * (values[i] - own)
     for i in range(len(distances)):

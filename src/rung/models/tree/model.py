@@ -1,22 +1,55 @@
 """Choosing among trees by their gates' evidence, with any kind of gate."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from rung.core.data import Data
-from rung.core.loo import Loo
 from rung.core.model import Fit, Partitioned, SamplingModel
 from rung.core.parts import Node
 from rung.core.points import ROWS_A_MEAN
+from rung.inference.importance import Loo
 from rung.models.tree import shapes
-from rung.models.tree.gate import Candidates, FittedGates, Gate
-from rung.models.tree.gate_posteriors import BlindGate
-from rung.models.tree.loo import tree_loo
-from rung.models.tree.posterior import TreePosterior
+from rung.models.tree.gates import Candidates, FittedGates, Gate
+from rung.models.tree.posterior import BlindGate, TreePosterior
 from rung.runtime.parallel import one_blas_thread
+
+# --------------------------------------------------------------------------------------------------
+# A tree's leave-one-out scores, from those of its gates.
+
+
+def tree_loo(data: Data, share: Mapping[Node, float], of_gate: Callable[[Node], Loo]) -> Loo:
+    """Leaving a row out also changes each tree's weight, by one over that tree's score for it.
+
+    So the score of the average is the harmonic mean of the trees' scores, and the usual recursion
+    gives it when a gate passes on one over its probability. `share` lists parents first.
+    """
+    start = data.class_start
+    n_rows = len(data.y)
+    log_mass = {(0, data.n_classes): np.zeros(n_rows)}
+    reach = {(0, data.n_classes): 1.0}
+    doubt = np.zeros(n_rows)
+    method = ""
+    for node, probability in share.items():
+        span = (node.low, node.high)
+        rows = slice(start[node.low], start[node.high])
+        passed = np.empty(0)
+        if rows.stop > rows.start:
+            log_score, reliable, method = of_gate(node)
+            passed = log_mass[span] + np.log(probability) - log_score
+            doubt[rows] += reach[span] * probability * ~reliable
+        sides = np.split(passed, [start[node.split] - rows.start])
+        for child, side in zip((node[:2], node[1:]), sides, strict=True):
+            log_mass[child] = np.logaddexp(log_mass.get(child, -np.inf), side)
+            reach[child] = reach.get(child, 0.0) + reach[span] * probability
+    leaves = [log_mass[rank, rank + 1] for rank in range(data.n_classes)]
+    return Loo(-np.concatenate(leaves), doubt < 0.5, method)
+
+
+# --------------------------------------------------------------------------------------------------
+# Choosing among trees by their gates' evidence, with any kind of gate.
 
 # With fewer, a row has too much say in its gates' priors, which only refitting takes out.
 _CASES_PER_RANK_TO_LEAVE_OUT = 20

@@ -1,16 +1,289 @@
 """Rank probabilities from the gates of one tree, or of an average over trees."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import expit, log_expit
 
-from rung.core.data import Data
-from rung.core.parts import Node, Terms
-from rung.core.posterior import Drawer, Posterior
-from rung.core.soundness import POSITIVE, check_array, check_shape, require
-from rung.models.tree.basis import Basis
-from rung.models.tree.gate_posteriors import GatePosterior
+from rung.core.data import Data, row_hashes
+from rung.core.features import Features
+from rung.core.parts import MarsTerms, Node
+from rung.core.points import ROWS_A_MEAN, are_means, k_means, squared_distances, stand_ins
+from rung.core.posterior import Drawer, Posterior, spread_drawer
+from rung.core.soundness import LARGE, POSITIVE, check_array, check_range, check_shape, require
+from rung.inference.importance import Loo, by_importance, cavity
 from rung.models.tree.shapes import Span, by_span, top_down, weigh
+from rung.runtime.parallel import blocks
+
+# --------------------------------------------------------------------------------------------------
+# What the gates of a tree see of a row.
+
+
+class Basis(ABC):
+    @property
+    def holds_rows(self) -> bool:
+        return False
+
+    @abstractmethod
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        """(row, column), from encoded rows."""
+
+    @abstractmethod
+    def check(self, n_levels: np.ndarray) -> int | None:
+        """Raises `Unsound`, or gives its number of features: None if it passes the inputs on."""
+
+
+@dataclass(frozen=True)
+class LinearBasis(Basis):
+    """The constant 1, and the standardised inputs."""
+
+    features: Features
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        return self.features(x, constant=True)
+
+    def check(self, n_levels: np.ndarray) -> int:
+        self.features.check(n_levels)
+        return 1 + len(self.features)
+
+
+@dataclass(frozen=True)
+class RadialBasis(Basis):
+    """The constant 1, and a Gaussian bump around each centre. If `at_rows`, some may be rows."""
+
+    features: Features
+    centres: np.ndarray
+    width: float
+    at_rows: bool = True
+
+    @property
+    def holds_rows(self) -> bool:
+        return self.at_rows
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        out = np.ones((len(x), 1 + len(self.centres)))
+        for part in blocks(len(x), len(self.centres) + x.shape[1], cells=2**17):
+            distances = squared_distances(self.features(x[part]), self.centres)
+            out[part, 1:] = np.exp(np.maximum(distances / (-2 * self.width**2), -50))
+        return out
+
+    def check(self, n_levels: np.ndarray) -> int:
+        self.features.check(n_levels)
+        check_array("the centres", self.centres, (len(self.centres), len(self.features)))
+        check_range("the width of the bumps", self.width, 1 / LARGE)
+        return 1 + len(self.centres)
+
+
+@dataclass(frozen=True)
+class RawInputs(Basis):
+    """The basis of gates that make their own features."""
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        return x
+
+    def check(self, n_levels: np.ndarray) -> None:
+        return None
+
+
+def learn_radial_basis(
+    rng: np.random.Generator, data: Data, features: Features, per_rank: int, published: bool
+) -> RadialBasis:
+    """Centres from each rank; the width is twice the mean distance to the nearest other centre.
+
+    As `published` they are those of k-means, which may be rows. Otherwise they are made up.
+    """
+    parts = []
+    at_rows = False
+    for rank in map(data.take, map(slice, data.class_start[:-1], data.class_start[1:])):
+        if not len(rank.y):
+            continue
+        if published:
+            parts.append(k_means(rng, x := features(rank.x), rank.weight, per_rank))
+            at_rows = at_rows or not are_means(parts[-1], x, rank.group)
+        else:
+            n_distinct = len(np.unique(row_hashes(rank.x)))
+            # Points around a rank of very few rows would give those away.
+            rows = rank if n_distinct >= ROWS_A_MEAN else data
+            parts.append(stand_ins(rng, features(rows.x), rows.group, min(per_rank, n_distinct)))
+    centres = np.concatenate(parts)
+    distances = np.sqrt(squared_distances(centres, centres))
+    # Ranks can share a centre where equal rows have different labels. That is no spacing.
+    nearest = np.where(distances > 1e-6, distances, np.inf).min(axis=1)
+    spacing = nearest.mean() if np.isfinite(nearest).all() else 1.0
+    return RadialBasis(features, centres, float(2 * spacing), at_rows)
+
+
+# --------------------------------------------------------------------------------------------------
+# Fitted gates. Each gives the probability that a row goes right.
+
+
+class GatePosterior(ABC):
+    """`phi` is the rows in the tree's basis."""
+
+    @abstractmethod
+    def right(self, phi: np.ndarray) -> np.ndarray:
+        """Each row's mean probability of going right."""
+
+    @abstractmethod
+    def drawer(self, which: np.ndarray) -> Drawer:
+        """From `phi` to (draw, row), for the tree's draws `which`, counting through all chains."""
+
+    @abstractmethod
+    def check(self, n_levels: np.ndarray, width: int | None, n_draws: int) -> None:
+        """Raises `Unsound` unless it fits a tree of `n_draws`. `width` is from `Basis.check`."""
+
+    @property
+    def holds_rows(self) -> bool:
+        return False
+
+    def off_rows(self, rng: np.random.Generator, data: Data, size: int) -> "GatePosterior":
+        """As `Posterior.off_rows`."""
+        return self
+
+    def lightened(self, most_numbers: float, fewest_draws: float) -> "GatePosterior":
+        """As `Posterior.lightened`."""
+        return self
+
+    def portion(self, index: int, n_portions: int) -> "GatePosterior":
+        """As `Posterior.portion`."""
+        return self
+
+    def describe_terms(self) -> list[MarsTerms]:
+        return []
+
+
+@dataclass(frozen=True)
+class GaussianWeights(GatePosterior):
+    """A logistic gate whose weights are `mean + root @ z`, for standard normal z."""
+
+    mean: np.ndarray
+    root: np.ndarray
+    seed: int
+
+    def right(self, phi: np.ndarray) -> np.ndarray:
+        return expit(_moderated(*self._moments(phi)))
+
+    def drawer(self, which: np.ndarray) -> Drawer:
+        noise = np.random.default_rng(self.seed).standard_normal((len(which), len(self.mean)))
+        weights = self.mean + noise @ self.root.T
+        return lambda phi: expit(weights @ phi.T)
+
+    def check(self, n_levels: np.ndarray, width: int | None, n_draws: int) -> None:
+        require(len(self.mean) == width, "a gate's weights do not match the tree's features")
+        size = len(self.mean)
+        check_array("a gate's weights", self.mean, (size,))
+        check_array("the root of a gate's covariance", self.root, (size, size))
+
+    def loo(self, phi: np.ndarray, n_left: int, unit: np.ndarray) -> Loo:
+        """For the rows that it was fitted on, of which the first `n_left` go left."""
+        mean, variance = self._moments(phi)
+        sign = np.where(np.arange(len(phi)) < n_left, -1, 1)
+        curvature = expit(mean) * expit(-mean)
+        shift = curvature * mean + sign * expit(-sign * mean)
+        mean, variance, reliable = cavity(mean, variance, curvature, shift, unit)
+        return Loo(log_expit(sign * _moderated(mean, variance)), reliable, "analytic")
+
+    def _moments(self, phi: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and variance of each row's score."""
+        spread = phi @ self.root
+        return phi @ self.mean, np.einsum("ij,ij->i", spread, spread)
+
+
+def _moderated(mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    """The log odds of a normal score's mean probability, by MacKay's approximation."""
+    return mean / np.sqrt(1 + np.pi * variance / 8)
+
+
+@dataclass(frozen=True)
+class SampledWeights(GatePosterior):
+    """A logistic gate whose `weights` are (draw, feature), chain after chain."""
+
+    weights: np.ndarray
+
+    def right(self, phi: np.ndarray) -> np.ndarray:
+        n_draws = len(self.weights)
+        parts = np.array_split(self.weights, -(-n_draws // 128))
+        return np.sum([expit(part @ phi.T).sum(axis=0) for part in parts], axis=0) / n_draws
+
+    def drawer(self, which: np.ndarray) -> Drawer:
+        weights = self.weights[which]
+        return lambda phi: expit(weights @ phi.T)
+
+    def check(self, n_levels: np.ndarray, width: int | None, n_draws: int) -> None:
+        size = self.weights.shape[1]
+        require(size == width, "a gate's weights do not match the tree's features")
+        check_array("a gate's weights", self.weights, (n_draws, size))
+
+    def loo(self, phi: np.ndarray, n_left: int, unit: np.ndarray) -> Loo:
+        """For the rows that it was fitted on, of which the first `n_left` go left."""
+        signed = phi * np.where(np.arange(len(phi)) < n_left, -1, 1)[:, None]
+        return by_importance(
+            lambda part: expit(self.weights @ signed[part].T), unit, len(self.weights)
+        )
+
+
+@dataclass(frozen=True)
+class BlindGate(GatePosterior):
+    """One that ignores the inputs. Its probability is Beta, with these `sides`: left and right."""
+
+    sides: np.ndarray
+    seed: int
+
+    def right(self, phi: np.ndarray) -> np.ndarray:
+        return np.full(len(phi), self.sides[1] / self.sides.sum())
+
+    def drawer(self, which: np.ndarray) -> Drawer:
+        drawn = np.random.default_rng(self.seed).beta(self.sides[1], self.sides[0], len(which))
+        return lambda phi: np.repeat(drawn[:, None], len(phi), axis=1)
+
+    def check(self, n_levels: np.ndarray, width: int | None, n_draws: int) -> None:
+        check_array("the sides of a gate", self.sides, (2,), 1)
+
+    def loo(self, goes_right: np.ndarray, unit: np.ndarray) -> Loo:
+        """For the rows that it was fitted on."""
+        own = (self.sides[goes_right.astype(int)] - unit) / (self.sides.sum() - unit)
+        return Loo(np.log(own), np.ones(len(own), dtype=bool), "exact")
+
+
+@dataclass(frozen=True)
+class BinaryPosterior(GatePosterior):
+    """Any posterior of two classes. The tree's draws are spread evenly over each of its chains."""
+
+    posterior: Posterior
+    n_tree_draws: int
+
+    def right(self, phi: np.ndarray) -> np.ndarray:
+        return self.posterior.proba(phi)[:, 1]
+
+    def drawer(self, which: np.ndarray) -> Drawer:
+        draw = spread_drawer(self.posterior, which, self.n_tree_draws)
+        return lambda phi: draw(phi)[..., 1]
+
+    def check(self, n_levels: np.ndarray, width: int | None, n_draws: int) -> None:
+        require(width is None, "a gate does not match the tree's features")
+        require(self.n_tree_draws == n_draws, "a gate's draws do not match the tree's")
+        self.posterior.check(n_levels, 2)
+
+    @property
+    def holds_rows(self) -> bool:
+        return self.posterior.holds_rows
+
+    def off_rows(self, rng: np.random.Generator, data: Data, size: int) -> GatePosterior:
+        return replace(self, posterior=self.posterior.off_rows(rng, data, size))
+
+    def lightened(self, most_numbers: float, fewest_draws: float) -> GatePosterior:
+        return replace(self, posterior=self.posterior.lightened(most_numbers, fewest_draws))
+
+    def portion(self, index: int, n_portions: int) -> GatePosterior:
+        return replace(self, posterior=self.posterior.portion(index, n_portions))
+
+    def describe_terms(self) -> list[MarsTerms]:
+        return self.posterior.describe_terms()
+
+
+# --------------------------------------------------------------------------------------------------
+# Rank probabilities from the gates of one tree, or of an average over trees.
 
 
 @dataclass(frozen=True)
@@ -40,7 +313,8 @@ class TreePosterior(Posterior):
         phi = self.basis(x)
         mass = {(0, self.n_ranks): np.ones(len(x))}
         for (low, split, high), share, gate in zip(self.nodes, self.share, self.gates, strict=True):
-            arriving, right = share * mass[low, high], gate.right(phi)
+            arriving = share * mass[low, high]
+            right = gate.right(phi)
             mass[low, split] = mass.get((low, split), 0) + arriving * (1 - right)
             mass[split, high] = mass.get((split, high), 0) + arriving * right
         return np.column_stack([mass[rank, rank + 1] for rank in range(self.n_ranks)])
@@ -85,7 +359,7 @@ class TreePosterior(Posterior):
         best, _ = weigh({node: np.log(value) for node, value in share.items()}, best=True)
         return {node: share[node] for node in best}
 
-    def describe_terms(self) -> list[Terms]:
+    def describe_terms(self) -> list[MarsTerms]:
         pairs = zip(self._nodes(), self.gates, strict=True)
         return [
             replace(terms, gate=node) for node, gate in pairs for terms in gate.describe_terms()

@@ -28,7 +28,9 @@ def by_span(nodes: Iterable[Node]) -> list[tuple[Span, list[Node]]]:
 
 
 def _reachable(n_ranks: int, splits: Callable[[int, int], Iterable[int]]) -> list[Node]:
-    nodes, seen, waiting = [], set(), [(0, n_ranks)]
+    nodes = []
+    seen = set()
+    waiting = [(0, n_ranks)]
     while waiting:
         low, high = span = waiting.pop()
         if high - low > 1 and span not in seen:

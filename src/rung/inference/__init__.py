@@ -1,0 +1,1 @@
+"""Methods of inference that the models share. They work on plain arrays and know no model."""

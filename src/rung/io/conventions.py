@@ -1,0 +1,177 @@
+"""How a file is written: what the user says, what the file declares and what it has shown."""
+
+import codecs
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from rung.errors import RungError, option
+from rung.io.notes import Notes
+from rung.tables.frames import MAX_COLUMNS
+from rung.tables.no_answers import among_codes, at_the_ends
+
+# --------------------------------------------------------------------------------------------------
+# What the user can say about a file, where it would otherwise be guessed.
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """The options of `rung.read_table`, checked.
+
+    `missing` has a list for each use of the option, in which COLUMN=MARK starts a column's marks.
+    """
+
+    sheet: str | None = None
+    header_row: int | None = None
+    separator: str | None = None
+    encoding: str | None = None
+    decimal: str | None = None
+    dates: str | None = None
+    missing: Sequence[Sequence[str]] = ()
+    text: Collection[str] = ()
+    skip_rows: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.decimal not in (None, ".", ","):
+            raise self._wrong("decimal", "Give '.' or ','.")
+        if self.dates not in (None, "day-first", "month-first"):
+            raise self._wrong("dates", "Give day-first or month-first.")
+        if self.header_row is not None and not 1 <= self.header_row <= 1000:
+            raise self._wrong("header_row", "It counts rows from 1. Give a number from 1 to 1000.")
+        if self.skip_rows is not None and self.skip_rows not in range(101):
+            raise self._wrong("skip_rows", "It counts rows below the header. Give 0 to 100.")
+        if self.separator in ("tab", "\\t"):
+            object.__setattr__(self, "separator", "\t")
+        if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n'):
+            raise self._wrong("separator", "Give one character, or tab.")
+        try:
+            codecs.encode("", self.encoding or "utf-8").decode(self.encoding or "utf-8")
+        except (LookupError, TypeError, AttributeError, ValueError):
+            raise self._wrong("encoding", "It is unknown. Try utf-8 or cp1252.") from None
+
+    def _wrong(self, name: str, cure: str) -> RungError:
+        return RungError(f"{option(name).rstrip('=')} cannot be {getattr(self, name)!r}. {cure}")
+
+
+# --------------------------------------------------------------------------------------------------
+# What a typed file says of its columns. It is believed.
+
+MAX_CELLS = 200_000_000
+
+
+@dataclass
+class Declared:
+    """
+    Attributes
+    ----------
+    typed
+        Whether text in the file is known to be text.
+    hides_formats
+        Whether it is a workbook in which a percentage cannot be told from a fraction.
+    survey
+        Whether it is the export of a survey tool.
+    orders
+        The labels of a column from low to high.
+    nominal
+        The columns with labelled codes that are said to have no order.
+    labels
+        The label of each code of a column, in the order of the codes.
+    missing
+        The codes of a column that stand for a missing value.
+    index
+        The columns that name the rows, and are no inputs.
+    arrow_types
+        The types of a Parquet file's plain columns.
+    """
+
+    typed: bool = False
+    hides_formats: bool = False
+    survey: bool = False
+    orders: dict[str, list[str]] = field(default_factory=dict)
+    nominal: set[str] = field(default_factory=set)
+    labels: dict[str, dict[str, str]] = field(default_factory=dict)
+    missing: dict[str, list[str]] = field(default_factory=dict)
+    index: list[str] = field(default_factory=list)
+    arrow_types: dict[str, Any] = field(default_factory=dict)
+
+    def no_answers(self) -> dict[str, dict[str, str]]:
+        """Each column's codes, with their labels, that are no steps of its scale."""
+        found = {name: {t: t for t in at_the_ends(order)} for name, order in self.orders.items()}
+        found |= {name: among_codes(labels) for name, labels in self.labels.items()}
+        return {name: pairs for name, pairs in found.items() if pairs}
+
+
+def check_size(name: str, n_rows: int, n_columns: int) -> None:
+    if n_columns > MAX_COLUMNS or n_rows * n_columns > MAX_CELLS:
+        rows = f"{n_rows:,} rows by " if n_rows else ""
+        raise RungError(
+            f"{name} has {rows}{n_columns:,} columns; the limits are {MAX_COLUMNS:,} columns and "
+            f"{MAX_CELLS:,} cells. Fit on a sample."
+        )
+
+
+def no_rows(name: str) -> RungError:
+    return RungError(f"{name} has no rows. Give a file with cases.")
+
+
+# --------------------------------------------------------------------------------------------------
+# What one file has shown of how it is written, beside what a model remembers.
+
+
+def fullest(readings: Mapping[str, np.ndarray]) -> list[str]:
+    """The ways under which most of a column's values are read, and so are not NaN or NaT."""
+    sizes = {way: np.sum(~np.isnan(values)) for way, values in readings.items()}
+    return [way for way, size in sizes.items() if size == max(sizes.values())]
+
+
+class Proofs:
+    """The decimal mark, or the order of dates, that each column has proved by its values."""
+
+    def __init__(self) -> None:
+        self.by_column: dict[str, str] = {}
+        self._with_training: set[tuple[str, str]] = set()
+
+    def add(self, name: str, way: str, in_training: str) -> None:
+        """A column's first proof stands. A later value that contradicts it is an error."""
+        if name not in self.by_column:
+            self.by_column[name] = way
+            self._with_training.add((way, in_training))
+
+    def of_file(self, in_training: str = "") -> set[str]:
+        """The ways that the file shows, for a column that proves none and had `in_training`.
+
+        Training may itself have mixed them, so columns that are as they were bring no news.
+        """
+        pairs = self._with_training
+        if in_training and pairs and all(way in (in_training, before) for way, before in pairs):
+            return {in_training}
+        return {way for way, _ in pairs}
+
+
+@dataclass
+class Context:
+    """`learnt` has the fields of each column's `Written`.
+
+    `forms` has what each column has held so far, such as its units, for later chunks to match.
+    """
+
+    options: ReadOptions
+    notes: Notes = field(default_factory=Notes)
+    separator: str = ""
+    sheet: str = ""
+    declared: Declared = field(default_factory=Declared)
+    decimals: Proofs = field(default_factory=Proofs)
+    dates: Proofs = field(default_factory=Proofs)
+    learnt: dict[str, dict[str, Any]] = field(default_factory=dict)
+    forms: dict[str, set[str]] = field(default_factory=dict)
+
+    def decimal_of(self, name: str) -> str:
+        """A column that proves no mark, such as one of whole numbers, takes that of its file."""
+        shown = self.decimals.of_file()
+        known = self.options.decimal or self.decimals.by_column.get(name)
+        return known or (shown.pop() if len(shown) == 1 else "")
+
+    def learn(self, name: str, **fields: Any) -> None:
+        self.learnt.setdefault(name, {}).update(fields)

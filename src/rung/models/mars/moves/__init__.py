@@ -1,1 +1,0 @@
-"""The moves of a chain. Each file holds one kind, with the record of its own arrays."""

@@ -1,0 +1,341 @@
+"""What a tree asks of its gates, and the linear and radial-basis gates of Laplace's method."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import ClassVar
+
+import numpy as np
+
+from rung.core import diagnostics
+from rung.core.data import Data
+from rung.core.diagnostics import Diagnostics
+from rung.core.features import UNBOUNDED, Features, features_of, learn_features, n_features
+from rung.core.model import Partitioned, shown_passes
+from rung.core.parts import Node
+from rung.core.posterior import Posterior
+from rung.inference.chains import RunSettings
+from rung.inference.importance import Loo
+from rung.inference.laplace import (
+    PUBLISHED_PRIOR,
+    LaplaceFit,
+    PrecisionPrior,
+    fit_laplace,
+    weak_prior,
+)
+from rung.inference.newton import Expansion, pass_bytes, rows_a_pass
+from rung.models.tree import shapes
+from rung.models.tree.posterior import (
+    Basis,
+    GatePosterior,
+    GaussianWeights,
+    LinearBasis,
+    learn_radial_basis,
+)
+from rung.runtime import cluster, parallel
+from rung.runtime.lockstep import in_lockstep
+from rung.runtime.parallel import blocks
+
+# --------------------------------------------------------------------------------------------------
+# What a tree asks of its kind of gate.
+
+# Gives the verdict on a whole tree.
+Judge = Callable[[np.random.Generator, Posterior], Diagnostics]
+
+
+@dataclass(frozen=True)
+class FittedGates:
+    """The gates of the trees that are kept, with the `shape` of the draws that all can give.
+
+    `loo` gives one gate's leave-one-out scores for the rows under it, if it has a way to.
+    """
+
+    basis: Basis
+    posteriors: Sequence[GatePosterior]
+    shape: tuple[int, int]
+    judge: Judge
+    loo: Callable[[Node], Loo] | None
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """The evidence for every gate that might be in the tree. `finish` fits those chosen."""
+
+    log_evidence: Mapping[Node, float]
+    finish: Callable[[np.random.Generator, Sequence[Node]], FittedGates]
+
+
+class Gate(ABC):
+    """A binary model of "left or right?", for the rows whose rank lies under a node."""
+
+    # A gate is finished only if it is in this share of the probable trees.
+    least_share: ClassVar[float]
+    fits_partitions: ClassVar[bool] = False
+    keeps_directions: ClassVar[bool] = False
+
+    @property
+    def may_be_blind(self) -> bool:
+        """Whether one over very few cases may ignore the inputs."""
+        return True
+
+    @property
+    def stand_in(self) -> str | None:
+        """The name of the gates whose evidence is used, if that is not its own."""
+        return None
+
+    @abstractmethod
+    def candidates(
+        self, rng: np.random.Generator, data: Data, nodes: Sequence[Node], run: RunSettings
+    ) -> Candidates:
+        """Weighs a gate at each of `nodes`."""
+
+    def candidates_of_partitions(
+        self, rng: np.random.Generator, table: Partitioned, nodes: Sequence[Node]
+    ) -> Candidates:
+        """As `candidates`, for a gate that `fits_partitions`."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def memory(self, data: Data, n_gates: int, run: RunSettings) -> float:
+        """About how many bytes it takes to weigh `n_gates`, and to finish those chosen."""
+
+
+def judge_of_chains(data: Data, cure: str) -> Judge:
+    """Judges sampled gates by the draws of the whole tree's probabilities."""
+
+    def judge(rng: np.random.Generator, tree: Posterior) -> Diagnostics:
+        draws = tree.draws(diagnostics.watched_rows(rng, data.x))
+        return diagnostics.sampled({"probability": diagnostics.likeliest(draws)}, cure)
+
+    return judge
+
+
+def judge_of_searches(converged: bool, what: str) -> Judge:
+    """Judges gates that searched for `what`."""
+    verdict = diagnostics.optimised(converged, what)
+    return lambda rng, tree: verdict
+
+
+# --------------------------------------------------------------------------------------------------
+# The logistic likelihood of a gate, and its Laplace fits. They see rows only through sums.
+
+# A gate, and the weights around which its log likelihood is wanted.
+Question = tuple[Node, np.ndarray]
+
+
+def logistic_sums(phi: np.ndarray, n_left: int, weight: np.ndarray, w: np.ndarray) -> Expansion:
+    """The log likelihood around `w`, where the first `n_left` rows go left and the rest right."""
+    value = 0.0
+    gradient = np.zeros(len(w))
+    curvature = np.zeros((len(w), len(w)))
+    for part in blocks(len(phi), 1, rows_a_pass(len(w))):
+        sign = np.where(np.arange(part.start, part.stop) < n_left, -1.0, 1.0)
+        margin = sign * (phi[part] @ w)
+        tail = np.exp(-np.abs(margin))
+        value -= weight[part] @ (np.log1p(tail) - np.minimum(margin, 0))
+        gradient += (sign * weight[part] * np.where(margin > 0, tail, 1) / (1 + tail)) @ phi[part]
+        scaled = phi[part] * (np.sqrt(weight[part] * tail) / (1 + tail))[:, None]
+        curvature += scaled.T @ scaled
+    return Expansion(value, gradient, curvature)
+
+
+def rows_under(node: Node, phi: np.ndarray, data: Data) -> tuple[np.ndarray, int, np.ndarray]:
+    """A gate's rows, how many of them go left, and their weights."""
+    start, split, stop = data.class_start[list(node)]
+    return phi[start:stop], split - start, data.weight[start:stop]
+
+
+def gate_sums(phi: np.ndarray, data: Data, question: Question) -> Expansion:
+    node, weights = question
+    return logistic_sums(*rows_under(node, phi, data), weights)
+
+
+def families(nodes: Sequence[Node]) -> list[list[Node]]:
+    """Groups the gates that share their lowest rank and their split.
+
+    Within a group each has one rank more than the last, whose fit is a good place to start.
+    """
+    found: dict[tuple[int, int], list[Node]] = {}
+    for node in sorted(nodes):
+        found.setdefault(node[:2], []).append(node)
+    return list(found.values())
+
+
+def fit_family(
+    size: int, prior: PrecisionPrior, nodes: list[Node], sums_of: Callable[[Question], Expansion]
+) -> dict[Node, LaplaceFit]:
+    """Fits the `size` weights of each gate in one of the `families`."""
+
+    def sums(node: Node, weights: np.ndarray) -> Expansion:
+        return sums_of((node, weights))
+
+    fits = {}
+    near = None
+    for node in nodes:
+        fits[node] = fit_laplace(partial(sums, node), size, prior, near)
+        # The published update can run off to infinity, which is no place to start from.
+        near = None if prior == PUBLISHED_PRIOR else fits[node]
+    return fits
+
+
+# --------------------------------------------------------------------------------------------------
+# Linear and radial-basis gates, by the Laplace approximation.
+
+N_DRAWS = 1000
+_CENTRES_PER_RANK = 10
+# Without a limit on centres, time would grow with the fourth power of the number of ranks.
+_MOST_CENTRES = 200
+_CASES_TO_LEAVE_OUT = 5
+
+
+@dataclass(frozen=True)
+class LaplaceFits:
+    """A fit at every candidate node. `phi` is `data` in the `basis`, or None for a mere sample."""
+
+    data: Data
+    basis: Basis
+    phi: np.ndarray | None
+    fits: Mapping[Node, LaplaceFit]
+
+    @property
+    def log_evidence(self) -> dict[Node, float]:
+        return {node: fit.log_evidence for node, fit in self.fits.items()}
+
+
+@dataclass(frozen=True)
+class LaplaceGate(Gate):
+    """Logistic regression on a basis that all gates share. `published` takes the paper's prior."""
+
+    name: ClassVar[str]
+    least_share = shapes.NEGLIGIBLE
+    fits_partitions = True
+
+    published: bool = False
+
+    @property
+    def may_be_blind(self) -> bool:
+        return not self.published
+
+    @abstractmethod
+    def learn_basis(self, rng: np.random.Generator, data: Data, features: Features) -> Basis: ...
+
+    @abstractmethod
+    def width(self, data: Data) -> int:
+        """About how many features the basis will have."""
+
+    def can_leave_out(self, data: Data) -> bool:
+        """Whether a row can be left out of the weights alone, with the basis as it is."""
+        return True
+
+    def prior(self, size: int) -> PrecisionPrior:
+        return PUBLISHED_PRIOR if self.published else weak_prior(size)
+
+    def candidates(
+        self, rng: np.random.Generator, data: Data, nodes: Sequence[Node], run: RunSettings
+    ) -> Candidates:
+        found = self.fit_all(rng, data, nodes, run.n_jobs)
+        return Candidates(found.log_evidence, partial(self._finish, found))
+
+    def fit_all(
+        self, rng: np.random.Generator, data: Data, nodes: Sequence[Node], n_jobs: int | None
+    ) -> LaplaceFits:
+        basis = self.learn_basis(rng, data, learn_features(data, self._reach))
+        phi = basis(data.x)
+        size = phi.shape[1]
+        work = partial(fit_family, size, self.prior(size), sums_of=partial(gate_sums, phi, data))
+        fitted = cluster.spread(work, families(nodes), n_jobs, "Fitting gates")
+        return LaplaceFits(data, basis, phi, _joined(fitted))
+
+    def candidates_of_partitions(
+        self, rng: np.random.Generator, table: Partitioned, nodes: Sequence[Node]
+    ) -> Candidates:
+        """All families take their Newton steps together, so that one pass serves every gate."""
+        with shown_passes(table) as summed:
+            basis = self.learn_basis(rng, table.sample, features_of(table.summaries, self._reach))
+            size = basis(table.sample.x[:1]).shape[1]
+            searches = [partial(fit_family, size, self.prior(size), f) for f in families(nodes)]
+            fitted = in_lockstep(searches, lambda asked: summed(partial(_answers, basis, asked)))
+        found = LaplaceFits(table.sample, basis, None, _joined(fitted))
+        return Candidates(found.log_evidence, partial(self._finish, found))
+
+    def memory(self, data: Data, n_gates: int, run: RunSettings) -> float:
+        n_rows = len(data.y)
+        size = self.width(data)
+        searches = parallel.n_threads(run.n_jobs) * pass_bytes(n_rows, size)
+        return 8.0 * (n_rows * size + 3 * n_gates * size**2) + searches
+
+    @property
+    def _reach(self) -> float:
+        """How many standard deviations beyond its training range a number still counts."""
+        return UNBOUNDED if self.published else 1.0
+
+    def _finish(
+        self, found: LaplaceFits, rng: np.random.Generator, nodes: Sequence[Node]
+    ) -> FittedGates:
+        fits = {node: found.fits[node] for node in nodes}
+        gates = {
+            node: GaussianWeights(fit.mode.point, fit.root, int(rng.integers(2**32)))
+            for node, fit in fits.items()
+        }
+        converged = all(fit.converged for fit in fits.values())
+        judge = judge_of_searches(converged, "each gate's weights and prior")
+        loo = self.loo_of(found, {node: gate.loo for node, gate in gates.items()})
+        return FittedGates(found.basis, list(gates.values()), (1, N_DRAWS), judge, loo)
+
+    def loo_of(
+        self, found: LaplaceFits, loos: Mapping[Node, Callable[[np.ndarray, int, np.ndarray], Loo]]
+    ) -> Callable[[Node], Loo] | None:
+        """Gives each gate's `loo` method its own rows."""
+        phi, data = found.phi, found.data
+        if phi is None or not self.can_leave_out(data):
+            return None
+        units = replace(data, weight=data.unit)
+        return lambda node: loos[node](*rows_under(node, phi, units))
+
+
+class LinearGate(LaplaceGate):
+    name = "linear"
+
+    def learn_basis(self, rng: np.random.Generator, data: Data, features: Features) -> Basis:
+        return LinearBasis(features)
+
+    def width(self, data: Data) -> int:
+        return 1 + n_features(data)
+
+
+class RadialGate(LaplaceGate):
+    name = "RBF"
+
+    def learn_basis(self, rng: np.random.Generator, data: Data, features: Features) -> Basis:
+        return learn_radial_basis(
+            rng, data, features, self._centres_per_rank(data.n_classes), self.published
+        )
+
+    def width(self, data: Data) -> int:
+        return 1 + self._centres_per_rank(data.n_classes) * data.n_classes
+
+    def can_leave_out(self, data: Data) -> bool:
+        # Each row has drawn a centre of its own rank towards it. Among many columns or few rows
+        # that gives its label away, and only refitting takes it out.
+        return bool(
+            _CASES_TO_LEAVE_OUT * max(n_features(data) ** 2, self.width(data)) <= data.weight.sum()
+        )
+
+    def memory(self, data: Data, n_gates: int, run: RunSettings) -> float:
+        largest_rank = 8.0 * np.diff(data.class_start).max() * n_features(data)
+        return super().memory(data, n_gates, run) + largest_rank
+
+    def _centres_per_rank(self, n_ranks: int) -> int:
+        if self.published:
+            return _CENTRES_PER_RANK
+        return min(_CENTRES_PER_RANK, _MOST_CENTRES // n_ranks)
+
+
+def _joined(fitted: Iterable[Mapping[Node, LaplaceFit]]) -> dict[Node, LaplaceFit]:
+    return {node: fit for family in fitted for node, fit in family.items()}
+
+
+def _answers(basis: Basis, asked: list[Question], partition: Data) -> list[Expansion]:
+    phi = basis(partition.x)
+    return [gate_sums(phi, partition, question) for question in asked]
