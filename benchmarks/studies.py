@@ -12,18 +12,22 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 import rung
-from benchmarks import effects, memory, trials
+from benchmarks import memory
 from benchmarks.runner import KEY, Job, Result
 from benchmarks.setup import Setup, show
+from benchmarks.trials import both_samplers
 from rung.core.links import LINKS
+from simulations import effects, trials
 
 N_TRIALS, N_QUICK_TRIALS = 500, 40
 N_SWEEPS = 8000
 N_ROUNDS = 3
 N_TIMED = 20
 N_A_SIDE = 100
+RATES = (0.005, 0.01, 0.015, 0.02, 0.03, 0.05, 0.1, 0.2, 0.5)
 CROSSED_ROWS = (75_000, 750_000)
 # Each small problem's number of ranks, and the model's options.
 SMALL = {
@@ -89,15 +93,50 @@ def work(data: Path, job: Job) -> Result:
     if job.model in ("coverage", "alarms"):
         return getattr(trials, job.model)(trials.DEPARTURES[job.set], rng)
     if job.model == "errors":
-        return effects.errors(effects.STUDIES[job.set](rng), rng, timed=job.partition < N_TIMED)
+        return _errors(effects.STUDIES[job.set](rng), rng, timed=job.partition < N_TIMED)
     if job.model == "rare events":
-        return effects.false_alarms(job.set, N_A_SIDE)
+        return _false_alarms(job.set, N_A_SIDE)
     if job.model == "agreement":
         return _agreement(job.set, rng)
     if job.model in ("reference", "clmm"):
         beside = _beside_reference if job.model == "reference" else _beside_clmm
         return beside(data, _reference_fits(data)[job.set])
     return _crossed(int(job.set), job.model)
+
+
+def _errors(study: effects.Sample, rng: np.random.Generator, timed: bool) -> Result:
+    """Each true term's estimate over its truth, and whether its 95% interval holds that."""
+
+    def fitted(x: pd.DataFrame) -> tuple[rung.OrdinalRegression, float]:
+        start, model = time.process_time(), rung.OrdinalRegression(study.formula, n_jobs=1)
+        model.set_params(random_state=rng).fit(x, study.y, sample_weight=study.weight)
+        return model, time.process_time() - start
+
+    model, seconds = fitted(study.x)
+    table, found = model.summary().set_index("term"), {}
+    for role, (term, truth) in zip(("treatment", "other"), study.truth.items(), strict=False):
+        found[f"{role}: bias"] = table["estimate"][term] / truth - 1
+        found[f"{role}: coverage"] = float(table["low"][term] <= truth <= table["high"][term])
+    found["converged"] = float(model.diagnostics_.converged)
+    if timed and study.whole is not None:
+        found["time over a whole table's"] = seconds / fitted(study.whole)[1]
+    return found
+
+
+def _false_alarms(link: str, n_a_side: int) -> Result:
+    """At each of the `RATES` and with no effect, the chance that the interval excludes 0.
+
+    Every table is counted. The arms are alike, and for a given count in one arm the interval
+    excludes 0 from some count in the other on, so only that border is fitted.
+    """
+    excluded, border = np.zeros((n_a_side + 1, n_a_side + 1), bool), 1
+    for fewer in range(n_a_side):
+        border = max(border - 1, fewer + 1)
+        while border <= n_a_side and not effects.excludes_zero((fewer, border), link, n_a_side):
+            border += 1
+        excluded[fewer, border:] = excluded[border:, fewer] = True
+    chances = {rate: stats.binom.pmf(np.arange(n_a_side + 1), n_a_side, rate) for rate in RATES}
+    return {f"{rate:.1%}": float(p @ excluded @ p) for rate, p in chances.items()}
 
 
 def _reference_fits(data: Path) -> dict[str, Any]:
@@ -173,7 +212,7 @@ def _beside_clmm(data: Path, fit: dict[str, Any]) -> Result:
 def _agreement(name: str, rng: np.random.Generator) -> Result:
     n_ranks, options = SMALL[name]
     model = rung.OrdinalRegression(**options, random_state=0, n_jobs=1)
-    ours, plain = trials.both_samplers(model, *trials.small_study(rng, n_ranks), N_SWEEPS)
+    ours, plain = both_samplers(model, *trials.small_study(rng, n_ranks), N_SWEEPS)
     sd = plain.std(axis=(0, 1))
     ratios, error = ours.std(axis=(0, 1)) / sd, plain.mean(axis=1).std(axis=0) / len(plain) ** 0.5
     return {

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 import rung
-from benchmarks import claims, verdicts
 from benchmarks.runner import KEY, Job, Result
 from benchmarks.setup import Setup, show
-from benchmarks.worlds import WORLDS, World
+from simulations import claims, verdicts
+from simulations.worlds import WORLDS, World
 
 N_TRIALS, N_QUICK_TRIALS = 200, 20
 _LEVELS = ["2", "20", "100"]
@@ -24,7 +24,8 @@ _MODELS = {
     "mars": (rung.OrdinalMARS, {}),
     "stack": (rung.OrdinalStack, {}),
 }
-_WORLDS = WORLDS | {"five ranks, 40 rows": World(40, (-1.4, -0.4, 0.4, 1.4))}
+_DESIGNS = WORLDS | verdicts.TWINS | verdicts.HISTORIES
+_DESIGNS |= {"five ranks, 40 rows": World(40, (-1.4, -0.4, 0.4, 1.4))}
 _DEPENDENT = ["sampling weights, 400 rows", "40 groups of 10 rows"]
 
 
@@ -59,16 +60,22 @@ def truth(setup: Setup) -> None:
     show("Left-out log loss on noise, less the true one", figures.sort_index())
     losses = trials(["600", "5000"], ["many_categories linear", "many_categories hme"], share=0.05)
     show("Many categories", losses.groupby(["model", "set"])[["pooled", "target encoding"]].mean())
-    verdicts.verdicts(setup)
+    twins = trials(verdicts.TWINS, ["twins linear"], share=0.5)
+    _show_shares("Inputs that go together", twins)
+    twins = trials(["an exact copy", "r = 0.95"], ["twins mars"], share=0.1)
+    _show_shares("The same for MARS", twins)
+    _show_shares("Periods", trials(verdicts.HISTORIES, ["periods linear"]))
+    _show_shares("A label of about two cases", trials(["5000"], ["tiny_label"]))
 
 
 def work(data: Path, job: Job) -> Result:
-    """`job.model` names a function of `claims`, and then any model that it takes."""
+    """`job.model` names a function of `claims` or `verdicts`, and then any model that it takes."""
     warnings.simplefilter("ignore", rung.RungWarning)
     claim, *names = job.model.split()
     rng = np.random.default_rng([job.partition, zlib.crc32(f"{claim} {job.set}".encode())])
     models = [kind(random_state=0, n_jobs=1, **given) for kind, given in map(_MODELS.get, names)]
-    return getattr(claims, claim)(*models, _WORLDS.get(job.set) or int(job.set), rng)
+    study = getattr(claims, claim, None) or getattr(verdicts, claim)
+    return study(*models, _DESIGNS.get(job.set) or int(job.set), rng)
 
 
 def _show_shares(title: str, results: pd.DataFrame, by: tuple[str, ...] = ("set",)) -> None:

@@ -14,7 +14,7 @@ from sklearn.preprocessing import StandardScaler
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 import rung
-from benchmarks import trials
+from simulations import trials
 from tests.support import expecting
 
 pytestmark = expecting("The spread between groups")

@@ -10,13 +10,13 @@ from scipy import stats
 from scipy.special import expit
 
 import rung
-from benchmarks import effects, trials
 from rung.estimators.base import fitted_of
 from rung.estimators.summaries import regression_of
 from rung.models.regression import imputation, problem
 from rung.models.regression.design import Variable
 from rung.models.regression.imputation import Walker, move
 from rung.models.regression.input_model import MOST_BANDS, Cases, InputModel, support_of
+from simulations import effects, trials
 from tests.support import assert_same_means, expecting
 
 pytestmark = expecting("Some cases lack a value", "The rows do not settle", "The spread between")

@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 
 import rung
-from benchmarks import trials
+from simulations import trials
 from tests.support import ORDER, SHORT_RUNS, expecting, graded_table, make
 
 pytestmark = SHORT_RUNS

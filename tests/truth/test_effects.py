@@ -6,7 +6,7 @@ import pytest
 from scipy.special import logit
 
 import rung
-from benchmarks import effects
+from simulations import effects
 from tests.support import expecting
 
 pytestmark = expecting("The rows do not settle", "Some terms repeat")

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 import rung
-from benchmarks import claims
-from benchmarks.worlds import WORLDS, World
+from simulations import claims, verdicts
+from simulations.worlds import WORLDS, World
 from tests.support import expecting
 
 pytestmark = expecting("Some declared levels", "Column 'town' has categories")
@@ -21,13 +21,13 @@ def trials(claim, n_trials, *arguments):
 
 def test_noise_is_seldom_called_better():
     model = rung.OrdinalHME(tree="balanced", random_state=0, n_jobs=1)
-    found = pd.concat([trials(claims.noise, 12, model, WORLDS[w]) for w in [*SMALL, GROUPED]])
+    found = pd.concat([trials(verdicts.noise, 12, model, WORLDS[w]) for w in [*SMALL, GROUPED]])
     assert (found.mean() <= 0.05).all()
 
 
 @pytest.mark.parametrize("world", WORLDS)
 def test_the_calibration_verdict_is_seldom_wrong(world):
-    shares = trials(claims.known_errors, 40, WORLDS[world]).mean()
+    shares = trials(verdicts.known_errors, 40, WORLDS[world]).mean()
     wrong = ["shifted is calibrated", "too sure is calibrated", "true is miscalibrated"]
     assert (shares[wrong] <= 0.1).all()
     if ",000 rows" in world:
@@ -37,7 +37,7 @@ def test_the_calibration_verdict_is_seldom_wrong(world):
 def test_a_right_model_is_better_and_not_miscalibrated():
     model = rung.OrdinalHME(tree="balanced", random_state=0, n_jobs=1)
     plain, grouped = (
-        trials(claims.right_model, 15, model, WORLDS[world]) for world in ("300 rows", GROUPED)
+        trials(verdicts.right_model, 15, model, WORLDS[world]) for world in ("300 rows", GROUPED)
     )
     assert plain["fitted is better"].all()
     assert pd.concat([plain, grouped])["fitted is miscalibrated"].mean() <= 0.1

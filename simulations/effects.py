@@ -1,24 +1,20 @@
-"""Bias and coverage of one effect, in the designs that most easily mislead a regression."""
+"""Designs that easily mislead a regression: many levels, rare events, missing values, weights."""
 
-import time
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 from scipy.special import expit
 
 import rung
-from benchmarks.runner import Result
 
 _CUTS = np.array([-1.5, 0.0, 1.5])
-RATES = (0.005, 0.01, 0.015, 0.02, 0.03, 0.05, 0.1, 0.2, 0.5)
 
 
-class Study(NamedTuple):
-    """`truth` has terms with their effects. `whole` is the table before values went missing."""
+class Sample(NamedTuple):
+    """`truth` maps terms to their effects. `whole` is the table before values went missing."""
 
     formula: str
     x: pd.DataFrame
@@ -28,27 +24,28 @@ class Study(NamedTuple):
     weight: np.ndarray | None = None
 
 
-def levels(n_levels: int, rng: np.random.Generator) -> Study:
+def levels(n_levels: int, rng: np.random.Generator) -> Sample:
+    """150 rows whose outcome is cut into `n_levels` levels."""
     x = pd.DataFrame({"arm": np.arange(150) % 2, "x": rng.normal(size=150)})
     cuts = np.linspace(-3, 3.7, n_levels + 1)[1:-1]
     y = np.digitize(0.7 * x["arm"] + x["x"] + rng.logistic(size=150), cuts)
-    return Study("arm + x", x, y, {"arm": 0.7, "x": 1.0})
+    return Sample("arm + x", x, y, {"arm": 0.7, "x": 1.0})
 
 
-def rare(slope: float, rng: np.random.Generator) -> Study:
+def rare(slope: float, rng: np.random.Generator) -> Sample:
     """400 rows with about 20 events, which `x` drives."""
     x = pd.DataFrame({"arm": np.arange(40_000) % 2, "x": rng.normal(size=40_000)})
     score = 0.7 * x["arm"] + slope * x["x"] + rng.logistic(size=40_000)
     y = 1 * (score > score.quantile(0.95)).to_numpy()
-    return Study("arm + x", x[:400], y[:400], {"arm": 0.7, "x": slope})
+    return Sample("arm + x", x[:400], y[:400], {"arm": 0.7, "x": slope})
 
 
 def _gaps(rng: np.random.Generator, arm: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """About 40%, and commoner in one arm and at high outcomes."""
+    """Which values are missing: about 40%, and more in one arm and at high outcomes."""
     return rng.random(len(y)) < expit(-0.5 + (arm - arm.mean()) + 0.7 * (y - y.mean()) / y.std())
 
 
-def confounded(kind: str, rng: np.random.Generator, n_rows: int = 600) -> Study:
+def confounded(kind: str, rng: np.random.Generator, n_rows: int = 600) -> Sample:
     """`x` drives both the treatment and the outcome, and is missing at random."""
     z, formula, truth = rng.normal(size=n_rows), "arm + x", {"arm": 0.7}
     x, score = z, 1.2 * z
@@ -77,10 +74,10 @@ def confounded(kind: str, rng: np.random.Generator, n_rows: int = 600) -> Study:
     given = whole.assign(
         **{name: whole[name].mask(_gaps(rng, arm, y)) for name in whole.columns[1:]}
     )
-    return Study(formula, given, y, truth, whole)
+    return Sample(formula, given, y, truth, whole)
 
 
-def of_groups(own: bool, rng: np.random.Generator) -> Study:
+def of_groups(own: bool, rng: np.random.Generator) -> Sample:
     """150 patients with 4 visits. The confounder is each one's `own`, or varies by visit."""
     patient, z = np.repeat(np.arange(150), 4), rng.normal(size=150)
     arm = 1 * (1.2 * z + rng.logistic(size=150) > 0)
@@ -90,10 +87,10 @@ def of_groups(own: bool, rng: np.random.Generator) -> Study:
     whole = pd.DataFrame({"arm": arm[patient], "x": x, "patient": patient})
     gaps = _gaps(rng, arm, y[::4])[patient] if own else _gaps(rng, arm[patient], y)
     given = whole.assign(x=whole["x"].mask(gaps))
-    return Study("arm + x + (1 | patient)", given, y, {"arm": 0.7, "x": 1.2}, whole)
+    return Sample("arm + x + (1 | patient)", given, y, {"arm": 0.7, "x": 1.2}, whole)
 
 
-def surveyed(gaps: bool, rng: np.random.Generator) -> Study:
+def surveyed(gaps: bool, rng: np.random.Generator) -> Sample:
     """About 600 of 30,000, sampled by their outcome, with weights rounded to whole numbers."""
     study = confounded("normal", rng, 30_000)
     assert study.whole is not None
@@ -101,11 +98,11 @@ def surveyed(gaps: bool, rng: np.random.Generator) -> Study:
     chance = chance * 600 / chance.sum()
     rows = rng.random(30_000) < chance
     x, whole = (study.x[rows], study.whole[rows]) if gaps else (study.whole[rows], None)
-    return Study(study.formula, x, study.y[rows], study.truth, whole, np.round(1 / chance[rows]))
+    return Sample(study.formula, x, study.y[rows], study.truth, whole, np.round(1 / chance[rows]))
 
 
 _KINDS = ("normal", "skewed", "category", "spline", "interaction", "three inputs")
-STUDIES: dict[str, Callable[[np.random.Generator], Study]] = {
+STUDIES: dict[str, Callable[[np.random.Generator], Sample]] = {
     **{f"{n} levels": partial(levels, n) for n in (2, 5, 20, 100)},
     **{f"20 events, a slope of {slope}": partial(rare, slope) for slope in (1, 3.5)},
     **{f"gaps: {kind}": partial(confounded, kind) for kind in _KINDS},
@@ -116,44 +113,9 @@ STUDIES: dict[str, Callable[[np.random.Generator], Study]] = {
 }
 
 
-def errors(study: Study, rng: np.random.Generator, timed: bool = False) -> Result:
-    """Each true term's estimate over its truth, and whether its 95% interval holds that."""
-
-    def fitted(x: pd.DataFrame) -> tuple[rung.OrdinalRegression, float]:
-        start, model = time.process_time(), rung.OrdinalRegression(study.formula, n_jobs=1)
-        model.set_params(random_state=rng).fit(x, study.y, sample_weight=study.weight)
-        return model, time.process_time() - start
-
-    model, seconds = fitted(study.x)
-    table, found = model.summary().set_index("term"), {}
-    for role, (term, truth) in zip(("treatment", "other"), study.truth.items(), strict=False):
-        found[f"{role}: bias"] = table["estimate"][term] / truth - 1
-        found[f"{role}: coverage"] = float(table["low"][term] <= truth <= table["high"][term])
-    found["converged"] = float(model.diagnostics_.converged)
-    if timed and study.whole is not None:
-        found["time over a whole table's"] = seconds / fitted(study.whole)[1]
-    return found
-
-
 def excludes_zero(events: tuple[int, int], link: str = "logit", n_a_side: int = 100) -> bool:
-    """Whether the 95% interval does, for two arms with so many events."""
+    """Whether the effect's 95% interval excludes 0, for two arms with these numbers of events."""
     weight = [events[0], n_a_side - events[0], events[1], n_a_side - events[1]]
     model = rung.OrdinalRegression("arm", link=link, weighting="counts", random_state=0, n_jobs=1)
     row = model.fit(pd.DataFrame({"arm": [0, 0, 1, 1]}), [1, 0, 1, 0], weight).summary().iloc[0]
     return not row["low"] < 0 < row["high"]
-
-
-def false_alarms(link: str = "logit", n_a_side: int = 100) -> Result:
-    """At each of the `RATES` and with no effect, the chance that the interval excludes 0.
-
-    Every table is counted. The arms are alike, and for a given count in one arm the interval
-    excludes 0 from some count in the other on, so only that border is fitted.
-    """
-    excluded, border = np.zeros((n_a_side + 1, n_a_side + 1), bool), 1
-    for fewer in range(n_a_side):
-        border = max(border - 1, fewer + 1)
-        while border <= n_a_side and not excludes_zero((fewer, border), link, n_a_side):
-            border += 1
-        excluded[fewer, border:] = excluded[border:, fewer] = True
-    chances = {rate: stats.binom.pmf(np.arange(n_a_side + 1), n_a_side, rate) for rate in RATES}
-    return {f"{rate:.1%}": float(p @ excluded @ p) for rate, p in chances.items()}

@@ -1,87 +1,23 @@
-"""One trial of each thing that Rung says about itself. Each gives shares, to be averaged."""
+"""Whether Rung's intervals, importances and left-out scores are what they claim to be."""
+
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import brentq
-from scipy.special import expit, logit
+from scipy.special import logit
 from sklearn.metrics import log_loss
 from sklearn.model_selection import KFold
 from sklearn.preprocessing import TargetEncoder
 
 import rung
-from benchmarks import effects
-from benchmarks.worlds import SLOPES, Study, World
-from rung.analysis.cross_validation import Cases
-from rung.estimators.base import Classifier
-from rung.estimators.pipelines import Subject
-from rung.report.calibration import calibration
-from rung.report.evidence import Evidence, held_out
-from rung.report.quality import quality
-from rung.tables.labels import Labels
-
-Figures = dict[str, float]
+from simulations import Figures, effects
+from simulations.worlds import SLOPES, World
 
 
-def noise(model: Classifier, world: World, rng: np.random.Generator) -> Figures:
-    """The report's verdict on labels that are noise, from new rows and from refits."""
-    study = world.study(rng, signal=0)
-    labels = _fitted(model, study)
-    return {
-        f"noise is better, {name}": float(bool(quality(_evidence(model, rows), labels).good))
-        for name, rows in (("new rows", world.study(rng, signal=0)), ("refits", study))
-    }
-
-
-def known_errors(world: World, rng: np.random.Generator) -> Figures:
-    """The verdict on the true probabilities, and on some that are off by a known amount."""
-    study = world.study(rng)
-    n_rows, size = study.proba.shape
-    labels = Labels(tuple(range(size)), (True,) * size, ordered=True)
-    weight = np.ones(n_rows) if study.weight is None else study.weight
-    sampling = world.weights == "sampling"
-
-    def verdict(proba: np.ndarray) -> bool | None:
-        group = np.arange(n_rows) if sampling else study.groups
-        return calibration(Cases(study.y, weight, proba, group, sampling), labels).good
-
-    rate = study.proba[:, -1].mean()
-    scores = logit(study.proba.cumsum(axis=1)[:, :-1])
-
-    def bent(shift: float, stretch: float) -> np.ndarray:
-        return np.diff(expit(stretch * scores + shift), prepend=0, append=1)
-
-    def gap(proba: np.ndarray) -> float:
-        """The largest mean error in any cumulative probability."""
-        return np.abs((proba - study.proba).cumsum(axis=1)).mean(axis=0).max()
-
-    size_of_error = min(0.08, rate / 2)
-    wrong = [bent(brentq(lambda s: gap(bent(s, 1)) - size_of_error, 0, 9), 1)]
-    wrong.append(bent(0, brentq(lambda s: gap(bent(0, s)) - size_of_error, 1, 9)))
-    right, off = verdict(study.proba), [verdict(proba) for proba in wrong]
-    return {
-        "shifted is calibrated": float(off[0] is True),
-        "too sure is calibrated": float(off[1] is True),
-        "shifted is caught": float(off[0] is False),
-        "true is miscalibrated": float(right is False),
-        "true is calibrated": float(right is True),
-    }
-
-
-def right_model(model: Classifier, world: World, rng: np.random.Generator) -> Figures:
-    """The report's verdicts, from refits, on a model of the right form."""
-    study = world.study(rng)
-    labels = _fitted(model, study)
-    evidence = _evidence(model, study)
-    return {
-        "fitted is better": float(bool(quality(evidence, labels).good)),
-        "fitted is miscalibrated": float(calibration(evidence.cases, labels).good is False),
-    }
-
-
-def intervals(model: Classifier, world: World, rng: np.random.Generator) -> Figures:
+def intervals(model: Any, world: World, rng: np.random.Generator) -> Figures:
     """How often one input's 90% bands hold the truth, and whether nothing is called clear."""
     study, name = world.study(rng), str(rng.choice(SLOPES.index))
-    _fitted(model, study)
+    study.fit(model)
     table = rung.effects(model, study.x, name, sample_weight=study.weight)
     truth = [
         np.average(world.proba(study.x.assign(**{name: value})), 0, study.weight)[level]
@@ -94,13 +30,13 @@ def intervals(model: Classifier, world: World, rng: np.random.Generator) -> Figu
     }
 
 
-def useless_categories(model: Classifier, world: World, rng: np.random.Generator) -> Figures:
+def useless_categories(model: Any, world: World, rng: np.random.Generator) -> Figures:
     """Whether a column of 30 categories that say nothing is called clear."""
     study = world.study(rng)
     study = study._replace(
         x=study.x.assign(town=pd.Categorical(rng.integers(30, size=len(study.y))))
     )
-    _fitted(model, study)
+    study.fit(model)
     clear = rung.importance(model, study.x, study.weight).set_index("input")["clear"]
     return {"useless categories are clear": float(clear["town"])}
 
@@ -118,7 +54,7 @@ def odds_ratios(world: World, rng: np.random.Generator) -> Figures:
     return figures
 
 
-def many_levels(model: Classifier, n_levels: int, rng: np.random.Generator) -> Figures:
+def many_levels(model: Any, n_levels: int, rng: np.random.Generator) -> Figures:
     """The slope of the predicted log odds of the upper levels, whose truth is 1."""
     study, rows = (
         effects.levels(n_levels, rng),
@@ -130,7 +66,7 @@ def many_levels(model: Classifier, n_levels: int, rng: np.random.Generator) -> F
     return {"bias": float(slopes.mean() - 1), "95% interval covers": float(low <= 1 <= high)}
 
 
-def left_out_bias(model: Classifier, world: World, rng: np.random.Generator) -> Figures:
+def left_out_bias(model: Any, world: World, rng: np.random.Generator) -> Figures:
     """The left-out log loss on noise, less the true one. Below 0 is optimistic.
 
     Each is taken against the loss of the true probabilities, which removes most of the luck.
@@ -138,12 +74,12 @@ def left_out_bias(model: Classifier, world: World, rng: np.random.Generator) -> 
     study, new = world.study(rng, signal=0), World(2000, world.cuts).study(rng, signal=0)
     claimed = rung.leave_one_out(model, study.x, study.y, study.weight, study.groups).log_loss
     claimed += np.average(np.log(study.proba[0, study.y]), weights=study.weight)
-    _fitted(model, study)
+    study.fit(model)
     p = model.predict_table(new.x).filter(regex="^p_").to_numpy()
     return {"bias": float(claimed - np.mean(np.sum(new.proba * np.log(new.proba / p), axis=1)))}
 
 
-def many_categories(model: Classifier, n_levels: int, rng: np.random.Generator) -> Figures:
+def many_categories(model: Any, n_levels: int, rng: np.random.Generator) -> Figures:
     """Test log loss with an input of `n_levels` categories, as it is and after target encoding."""
     n_rows = 5 * n_levels
     shares = 1 / np.sqrt(np.arange(1, n_levels + 1))
@@ -157,14 +93,3 @@ def many_categories(model: Classifier, n_levels: int, rng: np.random.Generator) 
     model.fit(train.assign(town=encoder.fit_transform(train[["town"]], y)), y)
     encoded = model.predict_proba(test.assign(town=encoder.transform(test[["town"]])))
     return {"pooled": pooled, "target encoding": log_loss(y_test, encoded)}
-
-
-def _fitted(model: Classifier, study: Study) -> Labels:
-    model.set_params(order=list(range(study.proba.shape[1])))
-    return Subject.of(model.fit(study.x, study.y, study.weight, study.groups)).fitted.labels
-
-
-def _evidence(model: Classifier, study: Study) -> Evidence:
-    subject = Subject.of(model)
-    given = subject.labelled(study.x, subject.encode(study.x), study.y, study.weight, study.groups)
-    return held_out(subject, study.x, given)
