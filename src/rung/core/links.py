@@ -8,6 +8,12 @@ import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
 from scipy.special import expit, log_expit, log_ndtr, logit, ndtr, ndtri
 
+# Kernels cannot take a `Link`, so they take its `code`. Model files store these numbers, and MARS
+# uses 0 for unordered classes, which have no link.
+LOGIT_CODE = 1
+PROBIT_CODE = 2
+CLOGLOG_CODE = 3
+
 _LOG_ROOT_2PI = np.log(2 * np.pi) / 2
 _MOST_EXPONENT = 300.0
 _NODES, _MASSES = hermegauss(21)
@@ -18,6 +24,9 @@ class Link(ABC):
     """A distribution function, with the derivatives that Newton's method needs."""
 
     name: ClassVar[str]
+    code: ClassVar[int]
+    # That of the distribution, which is the noise added to the score.
+    variance: ClassVar[float]
     # Whether exp(slope) is an odds ratio.
     on_log_odds: ClassVar[bool] = False
 
@@ -73,6 +82,8 @@ class Logit(_Symmetric):
     """The logistic distribution, which gives proportional odds."""
 
     name = "logit"
+    code = LOGIT_CODE
+    variance = np.pi**2 / 3
     on_log_odds = True
 
     def cdf(self, z: np.ndarray) -> np.ndarray:
@@ -92,6 +103,8 @@ class Probit(_Symmetric):
     """The standard normal distribution."""
 
     name = "probit"
+    code = PROBIT_CODE
+    variance = 1.0
 
     def cdf(self, z: np.ndarray) -> np.ndarray:
         return ndtr(z)
@@ -113,6 +126,8 @@ class Cloglog(Link):
     """F(z) = 1 - exp(-exp(z)), the complementary log-log link of proportional hazards."""
 
     name = "cloglog"
+    code = CLOGLOG_CODE
+    variance = np.pi**2 / 6
 
     def cdf(self, z: np.ndarray) -> np.ndarray:
         return -np.expm1(-np.exp(np.minimum(z, _MOST_EXPONENT)))

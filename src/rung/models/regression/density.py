@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 from scipy.special import factorial
 
+from rung.core.links import LOGIT_CODE, PROBIT_CODE
 from rung.models.regression.problem import (
     GROUP_SD_MEAN,
     LKJ_SHAPE,
-    LOGISTIC,
-    NORMAL,
     PRIOR_CASES,
     ROWS_A_BLOCK,
     RegressionProblem,
@@ -55,9 +54,9 @@ def add_rows(problem: RegressionProblem, work: Work, position: np.ndarray, full:
             stop = min(start + ROWS_A_BLOCK, end)
             _set_ends(problem, work, position, rank, start, stop)
             term = work.row_term[start:stop]
-            if problem.distribution == LOGISTIC:
+            if problem.link_code == LOGIT_CODE:
                 _logistic(work, term, full)
-            elif problem.distribution == NORMAL:
+            elif problem.link_code == PROBIT_CODE:
                 _normal(work, term, full)
             else:
                 _gumbel(work, term, full)

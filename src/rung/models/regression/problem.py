@@ -8,13 +8,13 @@ A component is one effect that varies between the groups of one grouping: its in
 
 from collections.abc import Sequence
 from itertools import combinations
-from math import pi, prod
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from rung.core.links import CLOGLOG, LOGIT, PROBIT, Link
+from rung.core.links import Link
 
 # --------------------------------------------------------------------------------------------------
 # The priors, which are fixed and weak. They are on the link's scale, for standardised inputs.
@@ -38,11 +38,8 @@ LKJ_SHAPE = 2.0
 # --------------------------------------------------------------------------------------------------
 # The arrays that the kernels read, and the order of the parameters.
 
-LOGISTIC, NORMAL, GUMBEL = range(3)
 ROWS_A_BLOCK = 512
 _ROOM = 512  # In bytes.
-_DISTRIBUTIONS = {LOGIT: LOGISTIC, PROBIT: NORMAL, CLOGLOG: GUMBEL}
-_NOISE_VARIANCES = {LOGIT: pi**2 / 3, PROBIT: 1.0, CLOGLOG: pi**2 / 6}
 
 
 class Block(NamedTuple):
@@ -72,7 +69,7 @@ class RegressionRows(NamedTuple):
 class RegressionProblem(NamedTuple):
     """Rows are sorted by rank, and designs are (column, row)."""
 
-    distribution: int
+    link_code: int
     rank_start: np.ndarray
     weight: np.ndarray
     effects: np.ndarray
@@ -176,7 +173,7 @@ def problem_of(rows: RegressionRows, link: Link, prior_scale: float) -> Regressi
     numeric = np.flatnonzero([len(np.unique(each)) > FEW_VALUES for each in rows.effects.T])
     nominal = np.ascontiguousarray(rows.nominal.T, np.float32)
     return RegressionProblem(
-        distribution=_DISTRIBUTIONS[link],
+        link_code=link.code,
         rank_start=np.searchsorted(rows.y, np.arange(n_cuts + 2)),
         weight=np.array(rows.weight, dtype=float),
         effects=np.ascontiguousarray(rows.effects.T, np.float32),
@@ -185,7 +182,7 @@ def problem_of(rows: RegressionRows, link: Link, prior_scale: float) -> Regressi
         patterns=np.unique(nominal.T, axis=0).astype(float) if len(nominal) else np.empty((0, 0)),
         anchor=anchor,
         to_log_odds=link.log_odds_slope(below[anchor]),
-        noise_variance=_NOISE_VARIANCES[link],
+        noise_variance=link.variance,
         numeric=numeric,
         numeric_covariance=_covariance(rows.effects[:, numeric], rows.weight),
         precision=prior_sd**-2.0,
