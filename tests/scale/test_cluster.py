@@ -11,7 +11,7 @@ from distributed import get_task_stream
 
 import rung
 from rung.cli import main
-from rung.models.mars import sampling
+from rung.inference import chains
 from rung.runtime import cluster as on_cluster
 from tests.support import ORDER, SHORT_RUNS, graded_table, make
 
@@ -50,7 +50,7 @@ def test_folds(client):
 
 
 def test_a_worker_lost_among_the_chains(losing_a_worker, monkeypatch):
-    monkeypatch.setattr(sampling, "BLOCK_SECONDS", 0.02)
+    monkeypatch.setattr(chains, "_CLUSTER_SECONDS", 0.02)
     model = rung.OrdinalMARS(order=ORDER, random_state=0)
     with losing_a_worker(after=6), joblib.parallel_config(backend="dask"):
         draws = model.fit(X, Y).sample_proba(X)

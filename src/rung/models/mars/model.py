@@ -19,7 +19,7 @@ from rung.models.mars.problem import (
     most_terms,
 )
 from rung.models.mars.state import FACTOR
-from rung.runtime import progress
+from rung.runtime import deadline, progress
 from rung.runtime.parallel import one_blas_thread
 
 
@@ -39,7 +39,7 @@ class MarsModel(SamplingModel):
         with one_blas_thread():
             problem = build_problem(data, self.settings)
             sampling = Sampling(rng, problem, diagnostics.watched_rows(rng, data.x), self.run)
-            with progress.task("Sampling") as update:
+            with deadline.within(self.run.max_seconds), progress.task("Sampling") as update:
                 fit = sampling.finish(update)
         return replace(fit, loo=partial(sampled_loo, fit.posterior, data))
 

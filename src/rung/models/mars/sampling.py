@@ -2,8 +2,6 @@
 
 import json
 import math
-import time
-from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 
@@ -12,84 +10,14 @@ import numpy as np
 from rung.core import diagnostics
 from rung.core.diagnostics import Diagnostics
 from rung.core.model import Fit
-from rung.inference.chains import RunSettings, run_chains
+from rung.inference.chains import ResumableDriver, RunSettings
 from rung.inference.metropolis import acceptance_rates
 from rung.inference.mixing import rhat_and_ess
 from rung.models.mars.chain import Chain, choose_sampler
 from rung.models.mars.posterior import MOST_DRAWS, MarsPosterior, pool, with_unknown_categories
 from rung.models.mars.problem import Problem
-from rung.models.mars.sampler import Sampler
-from rung.runtime import cluster, deadline, progress
-from rung.runtime.checkpoints import Arrays, Checkpoint, nested, under
-
-# --------------------------------------------------------------------------------------------------
-# The chains of one fit, advanced together on threads or on a cluster.
-
-# Chains return from a cluster this often, so Ctrl-C or a lost worker loses no more work than this.
-BLOCK_SECONDS = 5.0
-
-
-class Team:
-    def __init__(
-        self, rng: np.random.Generator, problem: Problem, kind: type[Sampler], run: RunSettings
-    ) -> None:
-        self.problem = problem
-        self.n_jobs = run.n_jobs
-        self.chains = [
-            Chain(each, problem, kind, run.step_size) for each in rng.spawn(run.n_chains)
-        ]
-        self.client = cluster.active_client()
-        self.remote: cluster.Remote | None = None
-        if self.client is None:
-            # Compiling here, not in a worker thread, leaves Ctrl-C free to abort it.
-            self.chains[0].advance(0, np.zeros(1, dtype=np.uint8))
-        self.deadline = time.monotonic() + min(run.max_seconds or math.inf, deadline.left())
-
-    @property
-    def sweeps(self) -> int:
-        return min(chain.sweeps for chain in self.chains)
-
-    def advance(self, until: int, pause: float, report: Callable[[], None]) -> None:
-        """Towards `until` sweeps. It may return sooner, with every chain between two sweeps."""
-        if self.client is None:
-            run_chains(self.chains, until, self.n_jobs, report, self.deadline, pause)
-            return
-        self.remote = self.remote or cluster.Remote(self.client, partial(_run_block, self.problem))
-        seconds = min(BLOCK_SECONDS, self.deadline - time.monotonic())
-        behind = [i for i, chain in enumerate(self.chains) if chain.sweeps < until]
-        tasks = [(self.chains[i].snapshot(), until, seconds) for i in behind]
-        for i, snapshot in zip(behind, self.remote.each(tasks, lambda _: report()), strict=True):
-            self.chains[i] = Chain.restored(self.problem, snapshot)
-        if time.monotonic() > self.deadline:
-            raise deadline.OutOfTime
-
-    def move_to(self, problem: Problem) -> None:
-        """Goes on with more of the rows. Each old chain is freed before the next one is made."""
-        self.problem = problem
-        self.remote = None
-        for i in range(len(self.chains)):
-            self.chains[i] = self.chains[i].on_more_rows(problem)
-
-    def snapshot(self) -> Arrays:
-        parts = (nested(i, chain.snapshot()) for i, chain in enumerate(self.chains))
-        return {name: array for part in parts for name, array in part.items()}
-
-    def restore(self, problem: Problem, snapshot: Arrays) -> None:
-        self.problem = problem
-        self.remote = None
-        self.chains = [Chain.restored(problem, under(i, snapshot)) for i in range(len(self.chains))]
-
-
-def _run_block(problem: Problem, task: tuple[Arrays, int, float]) -> Arrays:
-    """On a worker: advances one chain towards a number of sweeps, for at most some seconds."""
-    snapshot, until, seconds = task
-    chain = Chain.restored(problem, snapshot)
-    run_chains([chain], until, 1, lambda: None, pause=time.monotonic() + seconds)
-    return chain.snapshot()
-
-
-# --------------------------------------------------------------------------------------------------
-# Running the chains until they agree, and turning their draws into a posterior.
+from rung.runtime import deadline, progress
+from rung.runtime.checkpoints import Checkpoint
 
 # Work is counted in multiply-adds, all chains together. A core does about 1e10 of them a second.
 WORK_LIMIT = 6e11
@@ -134,12 +62,18 @@ class Sampling:
         enough = len(problem.rows.weight) / _FEWEST_PILOT_ROWS
         piloted = run.n_warmup is None and run.sampler != "holmes"
         self.plan = Plan(max((s for s in _PILOTS if piloted and s <= enough), default=1))
-        self.team = Team(rng, self._present_problem(), kind, run)
-        if (saved := self.checkpoint.read()) is None:
-            self._begin_warmup()
-        else:
+        if saved := self.checkpoint.read():
             self.plan = Plan(**json.loads(str(saved["plan"])))
-            self.team.restore(self._present_problem(), saved)
+        present = self._present_problem()
+        chains = [Chain(own, present, kind, run.step_size) for own in rng.spawn(run.n_chains)]
+        self.driver = self._driver_of(chains)
+        if not self.driver.is_on_cluster:
+            # Compiling here, not in a worker thread, leaves Ctrl-C free to abort it.
+            chains[0].advance(0, np.zeros(1, dtype=np.uint8))
+        if saved:
+            self.driver.resume(saved)
+        else:
+            self._begin_warmup()
 
     def finish(self, update: progress.Update) -> Fit:
         try:
@@ -152,19 +86,26 @@ class Sampling:
         except (KeyboardInterrupt, deadline.OutOfTime) as reason:
             deadline.note_cut()
             return self._cut_short(isinstance(reason, KeyboardInterrupt))
-        # Saved though finished, since a fit of several runs may be killed during a later one.
-        self.checkpoint.write(self._snapshot)
+        self.driver.save()
         return self.checked or self._check()
 
-    def _snapshot(self) -> Arrays:
-        return {"plan": np.array(json.dumps(asdict(self.plan)))} | self.team.snapshot()
+    def _driver_of(self, chains: list[Chain]) -> ResumableDriver[Chain]:
+        plan = self.plan
+        return ResumableDriver(
+            chains,
+            partial(Chain.restored, chains[0].problem),
+            self.checkpoint,
+            self.run.n_jobs,
+            stops_early=True,
+            schedule=lambda: {"plan": np.array(json.dumps(asdict(plan)))},
+        )
 
     def _present_problem(self) -> Problem:
         return self.problem.on_every(self.plan.stride) if self.plan.stride > 1 else self.problem
 
     def _allowed(self) -> int:
         """How many sweeps, warm-up included, the work limit buys at the present number of terms."""
-        cost = sum(chain.sampler.work_per_sweep() for chain in self.team.chains)
+        cost = sum(chain.sampler.work_per_sweep() for chain in self.driver.chains)
         most = max(_MOST_SWEEPS * self.run.effort, 2 * _FIRST_SWEEPS) * self.unit
         return int(
             max(min(WORK_LIMIT * self.run.effort / cost, most), 3 * _FEWEST_SWEEPS * self.unit)
@@ -173,20 +114,17 @@ class Sampling:
     def _advance(self, update: progress.Update) -> None:
         plan, run = self.plan, self.run
 
-        def report() -> None:
+        def report(sweeps: int) -> None:
             fixed = run.n_draws and (run.n_warmup or plan.n_warmup or plan.until) + run.n_draws
-            share = self.team.sweeps / (fixed or max(self._allowed(), plan.until))
+            share = sweeps / (fixed or max(self._allowed(), plan.until))
             update(share if plan.stride == 1 else 0)
 
         self.checked = None
-        while self.team.sweeps < plan.until:
-            self.team.advance(plan.until, self.checkpoint.due, report)
-            if time.monotonic() >= self.checkpoint.due:
-                self.checkpoint.write(self._snapshot)
+        self.driver.advance(plan.until, report)
 
     def _set_thinning(self, thin: int) -> None:
         self.plan.thin = thin
-        for chain in self.team.chains:
+        for chain in self.driver.chains:
             chain.set_thinning(thin)
 
     def _begin_warmup(self) -> None:
@@ -197,10 +135,14 @@ class Sampling:
 
     def _extend_warmup(self) -> None:
         """Moves on to more rows, or lengthens the warm-up, or begins to keep draws."""
-        plan, sweeps = self.plan, self.team.sweeps
+        plan, sweeps = self.plan, self.driver.sweeps
         if plan.stride > 1:
             plan.stride = max((s for s in _PILOTS if s < plan.stride), default=1)
-            self.team.move_to(self._present_problem())
+            present = self._present_problem()
+            chains = self.driver.chains
+            for i in range(len(chains)):  # Each old chain is freed before the next one is made.
+                chains[i] = chains[i].on_more_rows(present)
+            self.driver = self._driver_of(chains)
             self._begin_warmup()
             return
         most = int(_WARMUP_SHARE * self._allowed())
@@ -212,16 +154,16 @@ class Sampling:
 
     def _settled(self) -> bool:
         """Whether the chains' log likelihoods agree, over their later halves."""
-        if self.team.sweeps < _FIRST_WARMUP * self.unit:
+        if self.driver.sweeps < _FIRST_WARMUP * self.unit:
             return False
-        traces = np.array([chain.draws.trace[:, :1] for chain in self.team.chains])
+        traces = np.array([chain.draws.trace[:, :1] for chain in self.driver.chains])
         return bool(rhat_and_ess(traces[:, traces.shape[1] // 2 :])[0].max() < 1.25)
 
     def _begin_sampling(self) -> None:
         plan, run = self.plan, self.run
         plan.warming = False
-        plan.n_warmup = self.team.sweeps
-        for chain in self.team.chains:
+        plan.n_warmup = self.driver.sweeps
+        for chain in self.driver.chains:
             chain.end_warmup()
         if run.n_draws is not None:
             thin = run.thin or math.ceil(run.n_draws / (2 * MOST_DRAWS))
@@ -252,13 +194,13 @@ class Sampling:
         plan = self.plan
         length = min(length, plan.most)
         while self.run.thin is None and length > MOST_DRAWS * plan.thin:
-            for chain in self.team.chains:
+            for chain in self.driver.chains:
                 chain.keep(slice((len(chain.draws) + 1) % 2, None, 2))
             self._set_thinning(2 * plan.thin)
         plan.until = plan.n_warmup + max(length, plan.thin)
 
     def _cut_short(self, by_user: bool) -> Fit:
-        chains = self.team.chains
+        chains = self.driver.chains
         n_draws = min(len(chain.draws) for chain in chains)
         warming = chains[-1].warming
         for chain in chains:
@@ -275,7 +217,7 @@ class Sampling:
         return Fit(fit.posterior, verdict)
 
     def _check(self) -> Fit:
-        problem, chains, n_chains = self.problem, self.team.chains, self.run.n_chains
+        problem, chains, n_chains = self.problem, self.driver.chains, self.run.n_chains
         draws = with_unknown_categories(pool([chain.draws for chain in chains]), problem.inputs)
         n_classes = len(problem.rows.class_weight)
         form = (problem.rows.family, n_classes, n_chains, problem.prior.noise_shares)
@@ -291,12 +233,12 @@ class Sampling:
             diagnostics.sampled(traces, self._cure(), watched),
             acceptance=acceptance_rates(dials),
             n_warmup=self.plan.n_warmup,
-            n_sweeps=self.team.sweeps - self.plan.n_warmup,
+            n_sweeps=self.driver.sweeps - self.plan.n_warmup,
         )
         return Fit(posterior, verdict)
 
     def _cure(self) -> str:
-        if time.monotonic() > self.team.deadline:
+        if deadline.left() == 0:
             return "Raise max_seconds, or leave it out."
         if self.run.n_draws is not None:
             return 'Raise n_draws, or leave it at "auto" to sample until the chains agree.'
