@@ -13,12 +13,19 @@ from tests.support import expecting
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+LINK = re.compile(r"\]\(([^)#]*)#?([^)]*)\)")
 
 
 def examples(page):
     for language, code in BLOCK.findall(page.read_text("utf-8")):
         commands = [line for line in code.splitlines() if line.startswith("rung ")]
         yield from [(language, code)] if language == "python" else (("sh", c) for c in commands)
+
+
+def anchors(page):
+    """The names by which GitHub lets a link point to each heading."""
+    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
 # A stack that has converged may say that one member has not. That depends on the draws, which
@@ -39,5 +46,7 @@ def test_examples_run(page, tmp_path, monkeypatch):
 
 def test_links_lead_somewhere():
     for page in PAGES:
-        for target in re.findall(r"\]\(([^)#]+)", page.read_text("utf-8")):
-            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+        for name, anchor in LINK.findall(page.read_text("utf-8")):
+            target = page.parent / name if name else page
+            assert target.exists(), f"{page.name} links to {name}"
+            assert not anchor or anchor in anchors(target), f"{page.name} links to {name}#{anchor}"
