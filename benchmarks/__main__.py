@@ -3,10 +3,22 @@
 import argparse
 from pathlib import Path
 
-from benchmarks import accuracy, decisions, large, overheads, privacy, scale, studies, suites, truth
+from benchmarks import (
+    accuracy,
+    decisions,
+    large,
+    overheads,
+    privacy,
+    scale,
+    studies,
+    suites,
+    timing,
+    truth,
+)
 from benchmarks.setup import Setup
 
 _ALL = (
+    timing.timing,
     *suites.ALL,
     *accuracy.ALL,
     truth.truth,

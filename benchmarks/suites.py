@@ -79,14 +79,6 @@ def mixing(setup: Setup) -> None:
     show("Gaps between seeds, in points", gaps.join(problems[["said_50", "said_95"]].mean()), 2)
 
 
-def timing(setup: Setup) -> None:
-    """Wall-clock times of default Friedman fits, and of the first fit after installing."""
-    from benchmarks import timing
-
-    results = setup.run(timing.JOBS, timing.work, "timing.jsonl", workers=1)
-    show("Median wall-clock seconds", results.groupby("model", sort=False)[["seconds"]].median(), 2)
-
-
 def coverage(setup: Setup) -> None:
     """How often 90% intervals hold the true probability, on generated problems."""
     from benchmarks import coverage
@@ -141,4 +133,4 @@ def rivals(setup: Setup) -> None:
     )
 
 
-ALL = (core, convergence, speed, mixing, timing, coverage, table1, rivals)
+ALL = (core, convergence, speed, mixing, coverage, table1, rivals)

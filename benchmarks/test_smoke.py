@@ -30,6 +30,7 @@ from benchmarks import (
     startup,
     studies,
     suites,
+    timing,
 )
 from benchmarks.__main__ import SUITES
 from benchmarks.runner import Job
@@ -95,6 +96,9 @@ def small(monkeypatch):
     for name, kind in large.STACKS.items():
         monkeypatch.setitem(large.STACKS, name, partial(kind, models=["linear"]))
     monkeypatch.setattr(large, "FIT", [*large.FIT, "--model", "linear"])
+    monkeypatch.setattr(timing, "FITS", {N_ROWS: ("OrdinalLinear", "OrdinalHME")})
+    monkeypatch.setattr(timing, "FIT", f"{timing.FIT} --model linear")
+    monkeypatch.setattr(timing, "MOST_REPEATS", 1)
     monkeypatch.setattr(monotone, "SIZES", (N_ROWS,))
     monkeypatch.setattr(privacy, "N_TRIALS", 3)
     monkeypatch.setattr(sets, "FEWEST_ROWS", 0)
