@@ -18,9 +18,9 @@ import rung
 from benchmarks import memory
 from benchmarks.runner import KEY, Job, Result
 from benchmarks.setup import Setup, show
-from benchmarks.trials import both_samplers
 from rung.core.links import LINKS
 from simulations import effects, trials
+from simulations.plain_sampler import both_samplers
 
 N_TRIALS, N_QUICK_TRIALS = 500, 40
 N_SWEEPS = 8000

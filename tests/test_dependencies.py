@@ -18,14 +18,26 @@ OPTIONAL = EXTRAS["dask"] + EXTRAS["parquet"] + EXTRAS["stats"]
 DECLARED = [Requirement(r) for r in PROJECT["dependencies"] + OPTIONAL]
 
 
-def test_every_imported_package_is_declared():
+def imported_in(folder):
+    """The top-level packages that the folder's files import."""
     modules = set()
-    for file in (ROOT / "src").rglob("*.py"):
+    for file in (ROOT / folder).rglob("*.py"):
         for node in ast.walk(ast.parse(file.read_text("utf-8"))):
             if isinstance(node, ast.Import):
                 modules |= {alias.name.split(".")[0] for alias in node.names}
             elif isinstance(node, ast.ImportFrom):
                 modules.add(node.module.split(".")[0])
+    return modules
+
+
+def test_tests_and_benchmarks_share_only_the_simulations():
+    assert "benchmarks" not in imported_in("tests")
+    assert "tests" not in imported_in("benchmarks")
+    assert not {"tests", "benchmarks"} & imported_in("simulations")
+
+
+def test_every_imported_package_is_declared():
+    modules = imported_in("src")
     # ArviZ is imported only where the user has installed it.
     modules -= {"rung", "arviz", *sys.stdlib_module_names}
     providers = packages_distributions()

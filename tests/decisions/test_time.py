@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rung
-from benchmarks import verdicts
 from rung.analysis.cross_validation import forward_folds
 from rung.core.data import Data
 from rung.tables.periods import Timeline, time_order
 from rung.tables.training import GivenRows
+from simulations import verdicts
 from tests.support import ORDER, SHORT, expecting, graded_table, make
 
 

@@ -7,13 +7,14 @@ from scipy import integrate, stats
 from scipy.special import expit, logit
 
 import rung
-from benchmarks import trials
 from rung.core.links import LINKS, LOGIT
 from rung.inference.chains import RunSettings
 from rung.models.regression import density, fit, sampler
 from rung.models.regression import problem as priors
 from rung.models.regression.posterior import averaged_cdf
 from rung.models.regression.problem import Block, RegressionRows, problem_of, work_for
+from simulations import trials
+from simulations.plain_sampler import both_samplers
 from tests.support import MOST_STANDARD_ERRORS, assert_same_means, expecting, mean_and_error
 
 pytestmark = expecting("The spread between groups", "The rows do not settle")
@@ -166,7 +167,7 @@ def test_the_truth_has_a_uniform_rank_among_the_draws():
 def test_two_samplers_agree(options):
     x, y = trials.small_study(np.random.default_rng(5), n_ranks=3)
     model = rung.OrdinalRegression(**options, n_draws=2500, random_state=0, n_jobs=1)
-    ours, plain = (moments(np.concatenate(d)) for d in trials.both_samplers(model, x, y, 400))
+    ours, plain = (moments(np.concatenate(d)) for d in both_samplers(model, x, y, 400))
     mean, error = mean_and_error(plain)
     assert_same_means(ours, mean, error)
     assert (MOST_STANDARD_ERRORS * error < 0.4 * plain.std(axis=0)).all(), "the check is too weak"

@@ -12,8 +12,6 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 
 import rung
-from benchmarks import verdicts
-from benchmarks.worlds import World
 from rung.analysis.cross_validation import Cases
 from rung.core import diagnostics
 from rung.estimators.base import fitted_of
@@ -25,6 +23,8 @@ from rung.report.evidence import Evidence
 from rung.report.quality import quality
 from rung.report.verdict import _convergence
 from rung.tables.labels import Labels
+from simulations import verdicts
+from simulations.worlds import World
 from tests.support import ORDER, SHORT_RUNS, evidence, expecting, graded_table, make
 
 pytestmark = SHORT_RUNS

@@ -7,14 +7,32 @@ none of the first one's coordinates, gradients or kernels.
 from itertools import combinations
 
 import numpy as np
+import pandas as pd
 from scipy.optimize import brentq
 from scipy.special import expit, logit, ndtr
 
+import rung
+from rung.estimators.base import fitted_of
+from rung.estimators.summaries import regression_of
 from rung.models.regression import problem
+from rung.models.regression.fit import rows_of
 from rung.models.regression.problem import RegressionRows
+from simulations.trials import in_plain_terms
 
 _CDF = {"logit": expit, "probit": ndtr, "cloglog": lambda z: -np.expm1(-np.exp(np.minimum(z, 50)))}
 _VARIANCE = {"logit": np.pi**2 / 3, "probit": 1.0, "cloglog": np.pi**2 / 6}
+
+
+def both_samplers(
+    model: rung.OrdinalRegression, x: pd.DataFrame, y: np.ndarray, n_sweeps: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """(chain, draw, parameter), of the model fitted to these rows, and of `PlainSampler`."""
+    fitted = fitted_of(model.fit(x, y))
+    posterior = regression_of(fitted)
+    data = fitted.schema.data(fitted.encode(x), y, np.ones(len(y)), y.max() + 1).merged()
+    rows = rows_of(data, posterior.terms)
+    plain = PlainSampler(rows, model.link, np.random.default_rng(1), n_chains=50)
+    return in_plain_terms(posterior), plain.run(n_sweeps // 4, n_sweeps)
 
 
 class PlainSampler:

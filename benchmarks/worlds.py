@@ -1,1 +1,0 @@
-from simulations.worlds import World as World
