@@ -137,7 +137,8 @@ def cumulative_sums(
         curvature[steps[:-1], steps[1:]] += np.bincount(rank, both, n_cuts + 1)[1:-1]
         ends = np.zeros((n_cuts + 2, len(w)))
         index = np.arange(len(w))
-        ends[rank + 1, index], ends[rank, index] = upper + both, lower + both
+        ends[rank + 1, index] = upper + both
+        ends[rank, index] = lower + both
         curvature[cuts, slopes] -= ends[1:-1] @ x
         scaled = x * np.sqrt(np.maximum(upper + lower + 2 * both, 0))[:, None]
         curvature[slopes, slopes] += scaled.T @ scaled

@@ -1,4 +1,7 @@
-"""Leave-one-out scores without refitting. `unit` is the weight that leaves: see `Data.unit`."""
+"""Leave-one-out scores without refitting: from a normal posterior, or by importance sampling.
+
+Each row's `unit` is the weight of one of its cases, which is what is left out.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -9,7 +12,7 @@ from scipy.special import logsumexp, softmax
 from rung.runtime import deadline
 from rung.runtime.parallel import blocks
 
-MOST_PARETO_SHAPE = 0.7
+_MOST_PARETO_SHAPE = 0.7
 # Above this leverage, a row has so much say in its own fit that `cavity` is not accurate.
 MOST_LEVERAGE = 0.8
 _FEWEST_DRAWS = 100
@@ -57,7 +60,7 @@ def by_importance(own_proba: Callable[[slice], np.ndarray], unit: np.ndarray, wi
         log_score[part] = logsumexp(log_ratio + log_p, axis=1) - logsumexp(log_ratio, axis=1)
         # No ratio is below 1. Where none is above 2, no draw can dominate, whatever the shape.
         bounded = (raw_ratio[:, 0] < np.log(_HARMLESS_RATIO)) & np.isfinite(shape)
-        reliable[part] = (shape < MOST_PARETO_SHAPE) | bounded
+        reliable[part] = (shape < _MOST_PARETO_SHAPE) | bounded
     return Loo(log_score, reliable, "importance sampling")
 
 

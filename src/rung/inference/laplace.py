@@ -1,14 +1,16 @@
-"""The Laplace approximation, with the prior's precision from the evidence (MacKay, 1992)."""
+"""The Laplace approximation, with the prior's precision from the evidence (MacKay, 1992).
+
+The weights have a normal prior with mean 0. All but a few constants share one precision, alpha.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg.lapack import dtrtri
 
 from rung.inference.newton import Expansion, Mode, find_mode
 
-CONSTANT_PRECISION = 0.25
+_CONSTANT_PRECISION = 0.25
 _PRECISION_RANGE = (1e-6, 1e8)
 _MAX_ROUNDS = 100
 
@@ -37,10 +39,12 @@ PUBLISHED_PRIOR = PrecisionPrior(0.0, 0.0, 0.0, n_constants=0)
 
 def weak_prior(size: int) -> PrecisionPrior:
     """Keeps alpha finite on small samples, and the constant free to follow the class sizes."""
-    return PrecisionPrior(0.05, 0.5 / size, CONSTANT_PRECISION)
+    return PrecisionPrior(0.05, 0.5 / size, _CONSTANT_PRECISION)
 
 
 class LaplaceFit(NamedTuple):
+    """The posterior is normal around the `mode`, with the covariance `root @ root.T`."""
+
     mode: Mode
     root: np.ndarray
     alpha: float
@@ -64,8 +68,9 @@ def fit_laplace(
         alpha = float(np.exp(log_alpha))
         precisions = prior.precisions(alpha, size)
         mode = find_mode(sums, precisions, point, expansion)
-        point, expansion = mode.point, mode.likelihood
-        root = dtrtri(mode.factor, lower=True)[0].T
+        point = mode.point
+        expansion = mode.likelihood
+        root = mode.covariance_root()
         wanted = np.log(_updated_precision(alpha, point, root, prior))
         gap = float(wanted - log_alpha)
         if abs(gap) < 1e-3:
@@ -88,7 +93,7 @@ def fit_at_scale(
         return fit_laplace(sums, len(start), prior, start=start)
     precisions = prior.precisions(scale**-2.0, len(start))
     mode = find_mode(sums, precisions, start)
-    root = dtrtri(mode.factor, lower=True)[0].T
+    root = mode.covariance_root()
     return LaplaceFit(mode, root, scale**-2.0, _log_evidence(mode, precisions), mode.converged)
 
 
@@ -99,7 +104,8 @@ def _log_evidence(mode: Mode, precisions: np.ndarray) -> float:
 def _updated_precision(
     alpha: float, w: np.ndarray, root: np.ndarray, prior: PrecisionPrior
 ) -> float:
-    w, root = w[prior.shared], root[prior.shared]
+    w = w[prior.shared]
+    root = root[prior.shared]
     well_determined = max(len(w) - alpha * np.sum(root**2), 1e-12)
     updated = (well_determined + 2 * prior.shape) / max(w @ w + 2 * prior.rate, 1e-30)
     return float(np.clip(updated, *_PRECISION_RANGE))

@@ -6,13 +6,13 @@ The stopping rule calls these often and on many rows, so they work on all rows a
 import numpy as np
 from scipy.special import ndtri
 
-MIN_DRAWS = 8
+_FEWEST_DRAWS = 8
 
 
 def rhat_and_ess(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Both figures for each quantity of (chain, draw, quantity)."""
     _, n_draws, n_quantities = draws.shape
-    if n_draws < MIN_DRAWS:
+    if n_draws < _FEWEST_DRAWS:
         return np.full(n_quantities, np.inf), np.zeros(n_quantities)
     half = n_draws // 2
     split = np.concatenate([draws[:, :half], draws[:, -half:]]).transpose(2, 0, 1).copy()

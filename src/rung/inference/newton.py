@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf, dpotrs
+from scipy.linalg.lapack import dpotrf, dpotrs, dtrtri
 
 from rung.runtime import deadline
 
@@ -38,6 +38,10 @@ class Mode(NamedTuple):
     def log_determinant(self) -> float:
         return float(2 * np.log(np.diag(self.factor)).sum())
 
+    def covariance_root(self) -> np.ndarray:
+        """An upper triangle R, for which R @ R.T is the inverse of the posterior's curvature."""
+        return np.asarray(dtrtri(self.factor, lower=True)[0].T)
+
 
 def rows_a_pass(size: int) -> int:
     """The rows in a block, when summing a `size` by `size` curvature.
@@ -68,25 +72,29 @@ def find_mode(
     point: np.ndarray,
     at_point: Expansion | None = None,
 ) -> Mode:
-    """Climbs from `point`, halving any step that does not gain. The prior has mean 0."""
+    """Climbs from `point`, halving any step that does not gain. The prior has mean 0.
+
+    `expand` gives the log likelihood around a point. `at_point` saves calling it at the start.
+    """
     here = at_point or expand(point)
-    height = here.value - precisions @ point**2 / 2
+    log_posterior = here.value - precisions @ point**2 / 2
     for _ in range(_MAX_STEPS):
         deadline.check()
         factor = cholesky(here.curvature + np.diag(precisions))
         gradient = here.gradient - precisions * point
         step = dpotrs(factor, gradient, lower=True)[0]
-        if gradient @ step < 1e-8 + 1e-14 * abs(height):
-            return Mode(point, here, height, factor, True)
+        if gradient @ step < 1e-8 + 1e-14 * abs(log_posterior):
+            return Mode(point, here, log_posterior, factor, True)
         for _ in range(_MAX_HALVINGS):
             there = expand(point + step)
-            new_height = there.value - precisions @ (point + step) ** 2 / 2
-            if new_height >= height - 1e-14 * abs(height):
+            proposed = there.value - precisions @ (point + step) ** 2 / 2
+            if proposed >= log_posterior - 1e-14 * abs(log_posterior):
                 break
             step = step / 2
         else:
-            return Mode(point, here, height, factor, False)
+            return Mode(point, here, log_posterior, factor, False)
         point = point + step
         here = there
-        height = new_height
-    return Mode(point, here, height, cholesky(here.curvature + np.diag(precisions)), False)
+        log_posterior = proposed
+    factor = cholesky(here.curvature + np.diag(precisions))
+    return Mode(point, here, log_posterior, factor, False)

@@ -1,1 +1,4 @@
-"""The proportional-odds model and its kin (McCullagh, 1980)."""
+"""Models with a linear score: the proportional-odds model and its kin, and multinomial regression.
+
+`model.py` and `multinomial.py` each give a likelihood. `fit.py` turns either into a posterior.
+"""

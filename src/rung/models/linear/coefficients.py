@@ -1,4 +1,10 @@
-"""The coefficients that a linear model quotes: for which changes, and without shrinkage."""
+"""The coefficients that a linear model quotes: for which changes of an input, and how large.
+
+A prior whose scale is learnt from all the slopes serves prediction. But it is narrow where most
+inputs are useless, and then understates the one that matters, so that its interval misses. The
+coefficients that are quoted therefore come from a fixed, weak prior, by one step of Newton's method
+from the model's own mode.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,8 +17,7 @@ from rung.core.parts import Change
 from rung.core.soundness import FINITE, check_array
 from rung.inference.newton import Mode, cholesky
 
-# --------------------------------------------------------------------------------------------------
-# The changes of one input that a linear model's coefficients are quoted for.
+WEAK_SCALE = 2.5
 
 
 def changes_of(features: Features) -> tuple[tuple[Change, ...], np.ndarray]:
@@ -59,15 +64,6 @@ def reference_row(features: Features) -> np.ndarray:
     )
 
 
-# --------------------------------------------------------------------------------------------------
-# A linear model's coefficients without the shrinkage that serves its predictions.
-# A prior whose scale is learnt from all the slopes is narrow where most inputs are useless. It then
-# understates the one that matters, and that interval misses. So the coefficients that are quoted
-# come from a fixed, weak prior, by one step of Newton's method from the model's own mode.
-
-WEAK_SCALE = 2.5
-
-
 @dataclass(frozen=True)
 class Unshrunk:
     """For each of `changes_of` the features: the `mean` and `covariance` of what it adds to the
@@ -84,11 +80,11 @@ class Unshrunk:
         mode: Mode,
         precisions: np.ndarray,
         n_scores: int,
-        spread: np.ndarray | None,
+        meat: np.ndarray | None,
     ) -> "Unshrunk | None":
         """None if the prior is weak already. The slopes are last in the point, by feature.
 
-        For sampling weights, `spread` is the middle of the sandwich.
+        For sampling weights, `meat` is the middle of the sandwich covariance.
         """
         weak = np.minimum(precisions, WEAK_SCALE**-2)
         size = len(precisions)
@@ -99,7 +95,7 @@ class Unshrunk:
         factor = cholesky(mode.likelihood.curvature + np.diag(weak))
         solved = cho_solve((factor, True), contrasts.T).T
         mean = contrasts @ mode.point + solved @ (mode.likelihood.gradient - weak * mode.point)
-        other = contrasts if spread is None else solved @ (spread + np.diag(weak))
+        other = contrasts if meat is None else solved @ (meat + np.diag(weak))
         solved, other = (each.reshape(-1, n_scores, size) for each in (solved, other))
         return cls(mean.reshape(-1, n_scores), solved @ other.transpose(0, 2, 1))
 

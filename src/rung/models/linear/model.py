@@ -1,6 +1,10 @@
-"""Fitting the cumulative model with a linear score."""
+"""The cumulative model with a linear score (McCullagh, 1980): P(y <= r) = F(cut_r - x slopes).
 
-from collections.abc import Callable, Iterator, Mapping
+This file gives its likelihood to `fit.py`, from rows in memory or from passes over a partitioned
+table, and works out its leave-one-out scores.
+"""
+
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -8,96 +12,16 @@ from typing import NamedTuple
 import numpy as np
 
 from rung.core import cumulative
-from rung.core.cumulative import cumulative_sums, first_cuts, with_unseen_levels
+from rung.core.cumulative import between, cumulative_sums, gap_power, with_unseen_levels
 from rung.core.data import Data
-from rung.core.diagnostics import Diagnostics, optimised
 from rung.core.features import Features, features_of, learn_features, n_features
 from rung.core.links import LOGIT, Link
 from rung.core.model import Fit, Model, Partitioned, shown_passes
 from rung.inference.importance import MOST_LEVERAGE, Loo
-from rung.inference.laplace import fit_at_scale, weak_prior
-from rung.inference.newton import Expansion, Mode, pass_bytes
-from rung.models.linear.coefficients import Unshrunk
-from rung.models.linear.monotone import Signs, confined
+from rung.inference.newton import Expansion, pass_bytes
+from rung.models.linear.fit import Approximation, LinearDensity, approximate, refine
 from rung.models.linear.posterior import LinearPosterior
-from rung.models.linear.sampling import CumulativeDensity, Density, checked
 from rung.runtime.parallel import blocks, one_blas_thread
-
-# --------------------------------------------------------------------------------------------------
-# What each row means to the linear model: left-out scores, and the sandwich covariance.
-
-
-class _Cases(NamedTuple):
-    """One case of each row in `part`. An axis of length 2 is for its upper and its lower end."""
-
-    part: slice
-    directions: np.ndarray  # (row, 2, parameter): how the ends depend on the parameters.
-    covariance: np.ndarray  # (row, 2, 2)
-    slope: np.ndarray  # (row, 2, 1): of its weighted log likelihood.
-    leverage: np.ndarray  # (row, 2, 2)
-
-
-def _cases(normal: LinearPosterior, data: Data) -> Iterator[_Cases]:
-    n_cuts, units = normal.n_cuts, data.unit
-    cuts = np.arange(n_cuts)
-    for part in blocks(len(data.y), 4 * len(normal.mean)):
-        phi = normal.features(data.x[part])
-        y = data.y[part]
-        rows = cumulative.interval(normal.link, normal.mean[:n_cuts], y, phi @ normal.mean[n_cuts:])
-        directions = np.stack(
-            [np.hstack([end[:, None] == cuts, -phi]) for end in (y, y - 1)], axis=1
-        )
-        loadings = directions @ normal.root
-        covariance = loadings @ loadings.transpose(0, 2, 1)
-        slope = np.column_stack([rows.at_upper, -rows.at_lower])[:, :, None]
-        bends = np.column_stack([rows.upper_bend, rows.lower_bend])[:, :, None]
-        unit = units[part, None, None]
-        curvature = unit * (slope * slope.transpose(0, 2, 1) - np.eye(2) * slope * bends)
-        yield _Cases(part, directions, covariance, unit * slope, covariance @ curvature)
-
-
-def linear_loo(normal: LinearPosterior, data: Data) -> Loo:
-    """Takes each case's curvature out of the Laplace posterior of its two ends."""
-    log_score = np.empty(len(data.y))
-    reliable = np.empty(len(data.y), dtype=bool)
-    for part, directions, covariance, slope, leverage in _cases(normal, data):
-        total = np.trace(leverage, axis1=1, axis2=2)
-        reliable[part] = safe = total < MOST_LEVERAGE
-        leverage[~safe] *= MOST_LEVERAGE / total[~safe, None, None]
-        covariance = np.linalg.solve(np.eye(2) - leverage, covariance)
-        ends = directions @ normal.mean - (covariance @ slope)[:, :, 0]
-        closed = np.column_stack([data.y[part] < normal.n_cuts, data.y[part] > 0])
-        variance = np.where(closed, np.diagonal(covariance, axis1=1, axis2=2), np.inf).min(axis=1)
-        below = np.where(closed, normal.link.mean_cdf(ends, variance[:, None]), [1, 0])
-        log_score[part] = np.log(np.maximum(below[:, 0] - below[:, 1], 1e-6))
-    return Loo(log_score, reliable, "analytic")
-
-
-def gradient_spread(normal: LinearPosterior, data: Data) -> np.ndarray:
-    """The middle of the sandwich (Binder, 1983), for rows with sampling weights.
-
-    A heavy row pulls the fit towards itself, so its gradient is taken as if it were left out.
-    """
-    total = np.zeros_like(normal.root)
-    for cases in _cases(normal, data):
-        kept = 1 - np.minimum(np.trace(cases.leverage, axis1=1, axis2=2), MOST_LEVERAGE)
-        gradients = np.sum(cases.slope * cases.directions, axis=1) / kept[:, None]
-        total += gradients.T @ gradients
-    return total
-
-
-# --------------------------------------------------------------------------------------------------
-# Fitting the cumulative model with a linear score.
-
-_CUT_SCALE = 20.0
-
-
-class _Laplace(NamedTuple):
-    posterior: LinearPosterior
-    precisions: np.ndarray
-    verdict: Diagnostics
-    mode: Mode
-    scale_is_learnt: bool
 
 
 @dataclass(frozen=True)
@@ -116,12 +40,12 @@ class LinearModel(Model):
             features = learn_features(data)
             rows = with_unseen_levels(features(data.x), data.y, data.weight, data.n_classes)
             sums = partial(cumulative_sums, self.link, *rows)
-            laplace = self._laplace(rng, data, features, sums)
-            density = CumulativeDensity(*rows, laplace.precisions, self.link)
-            spread = gradient_spread(laplace.posterior, data) if data.sampling else None
-            posterior, verdict = _finished(laplace, sums, density, data.directions, spread)
-        normal = posterior if data.directions else laplace.posterior
-        return Fit(posterior, verdict, partial(linear_loo, normal, data))
+            laplace, normal = self._approximate(rng, data, features, sums)
+            density = _CumulativeDensity(*rows, laplace.precisions, self.link)
+            meat = _meat(normal, data) if data.sampling else None
+            found = refine(laplace, density, data.directions, meat, may_sample=True)
+        loo = partial(_loo, replace(normal, **found.unwidened._asdict()), data)
+        return Fit(replace(normal, **found.estimate._asdict()), found.verdict, loo)
 
     def fit_partitions(self, rng: np.random.Generator, table: Partitioned) -> Fit:
         link = self.link
@@ -139,19 +63,14 @@ class LinearModel(Model):
                 )
                 return total.plus(cumulative_sums(link, phi, y, weight, point))
 
-            laplace = self._laplace(rng, sample, features, sums)
-            normal = laplace.posterior
-            spread = None
+            laplace, normal = self._approximate(rng, sample, features, sums)
+            density = _CumulativeDensity(*rows, laplace.precisions, link)
+            meat = None
             if sample.sampling:
-                (total,) = summed(
-                    lambda d: [Expansion(0.0, np.zeros(0), gradient_spread(normal, d))]
-                )
-                spread = total.curvature
-            density = CumulativeDensity(*rows, laplace.precisions, link)
-            posterior, verdict = _finished(
-                laplace, sums, density, sample.directions, spread, table.sample_is_whole
-            )
-            return Fit(posterior, verdict)
+                (total,) = summed(lambda d: [Expansion(0.0, np.zeros(0), _meat(normal, d))])
+                meat = total.curvature
+            found = refine(laplace, density, sample.directions, meat, table.sample_is_whole)
+        return Fit(replace(normal, **found.estimate._asdict()), found.verdict)
 
     def memory(self, data: Data) -> float:
         n_rows = len(data.y)
@@ -159,48 +78,129 @@ class LinearModel(Model):
         copies = 1 if data.class_weight.all() else 2
         return 8.0 * copies * n_rows * width + pass_bytes(n_rows, width + data.n_classes)
 
-    def _laplace(
+    def _approximate(
         self,
         rng: np.random.Generator,
         sample: Data,
         features: Features,
         sums: Callable[[np.ndarray], Expansion],
-    ) -> _Laplace:
-        """`sample` gives only the starting point."""
-        n_cuts = sample.n_classes - 1
-        n_slopes = len(features)
-        start = np.append(first_cuts(self.link, sample.class_weight), np.zeros(n_slopes))
-        cut_precision = max(_CUT_SCALE, self.prior_scale or 0) ** -2.0
-        prior = weak_prior(n_slopes + 1)._replace(constant=cut_precision, n_constants=n_cuts)
-        mode, root, alpha, _, converged = fit_at_scale(sums, prior, start, self.prior_scale)
+    ) -> tuple[Approximation, LinearPosterior]:
+        """The Laplace approximation, and the same as a posterior. `sample` gives only the start."""
+        cuts = cumulative.first_cuts(self.link, sample.class_weight)
+        laplace = approximate(features, sums, cuts, 1, self.prior_scale, "cut points")
         seed = int(rng.integers(2**32))
-        posterior = LinearPosterior(features, self.link, mode.point, root, seed, alpha**-0.5)
-        verdict = optimised(converged, "the slopes and cut points")
-        return _Laplace(
-            posterior, prior.precisions(alpha, len(start)), verdict, mode, self.prior_scale is None
+        normal = LinearPosterior(features, self.link, seed=seed, **laplace.estimate._asdict())
+        return laplace, normal
+
+
+@dataclass(frozen=True)
+class _CumulativeDensity(LinearDensity):
+    """A point is the cut points and then the slopes. The prior has a `gap_power` too."""
+
+    link: Link
+
+    @property
+    def n_cuts(self) -> int:
+        return len(self.precisions) - self.phi.shape[1]
+
+    def probabilities(self, point: np.ndarray) -> np.ndarray:
+        return self.link.cdf(point[: self.n_cuts] - (self.phi @ point[self.n_cuts :])[:, None])
+
+    def __call__(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        n_cuts = self.n_cuts
+        gradient = -points * self.precisions
+        value = np.sum(gradient * points, axis=1) / 2
+        of_gaps, slope = self._gap_prior(points)
+        value += of_gaps
+        gradient += slope
+        ends = np.pad(points[:, :n_cuts], ((0, 0), (1, 1)), constant_values=(-np.inf, np.inf))
+        for part in blocks(len(self.y), len(points), cells=2**14):
+            phi = self.phi[part]
+            y = self.y[part]
+            weight = self.weight[part]
+            score = points[:, n_cuts:] @ phi.T
+            log_mass, upper, lower = between(self.link, ends[:, y] - score, ends[:, y + 1] - score)
+            by_rank = (y[:, None] == np.arange(n_cuts + 1)) * weight[:, None]
+            value += log_mass @ weight
+            gradient[:, :n_cuts] += upper @ by_rank[:, :-1] - lower @ by_rank[:, 1:]
+            gradient[:, n_cuts:] += ((lower - upper) * weight) @ phi
+        return value, gradient
+
+    def omitted_gradient(self, point: np.ndarray) -> np.ndarray:
+        return np.asarray(self._gap_prior(point[None])[1][0])
+
+    def _gap_prior(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The log of the prior's factor for the gaps between cut points, and its gradient."""
+        gaps = np.maximum(np.diff(points[:, : self.n_cuts]), 1e-100)
+        power = gap_power(self.n_cuts + 1)
+        gradient = np.zeros(points.shape)
+        gradient[:, 1 : 1 + gaps.shape[1]] += power / gaps
+        gradient[:, : gaps.shape[1]] -= power / gaps
+        return power * np.log(gaps).sum(axis=1), gradient
+
+
+# --------------------------------------------------------------------------------------------------
+# Each row's say in the fit: leave-one-out scores, and the sandwich covariance.
+
+
+class _RowEnds(NamedTuple):
+    """For one case of each row in `part`, the upper and the lower end of its interval.
+
+    Each axis of length 2 is for those ends, which are cut points less the score.
+    """
+
+    part: slice
+    directions: np.ndarray  # (row, 2, parameter): how the ends depend on the parameters.
+    covariance: np.ndarray  # (row, 2, 2)
+    slope: np.ndarray  # (row, 2, 1): of its weighted log likelihood.
+    leverage: np.ndarray  # (row, 2, 2)
+
+
+def _row_ends(normal: LinearPosterior, data: Data) -> Iterator[_RowEnds]:
+    n_cuts = normal.n_cuts
+    units = data.unit
+    cuts = np.arange(n_cuts)
+    for part in blocks(len(data.y), 4 * len(normal.mean)):
+        phi = normal.features(data.x[part])
+        y = data.y[part]
+        rows = cumulative.interval(normal.link, normal.mean[:n_cuts], y, phi @ normal.mean[n_cuts:])
+        directions = np.stack(
+            [np.hstack([end[:, None] == cuts, -phi]) for end in (y, y - 1)], axis=1
         )
+        loadings = directions @ normal.root
+        covariance = loadings @ loadings.transpose(0, 2, 1)
+        slope = np.column_stack([rows.at_upper, -rows.at_lower])[:, :, None]
+        bends = np.column_stack([rows.upper_bend, rows.lower_bend])[:, :, None]
+        unit = units[part, None, None]
+        curvature = unit * (slope * slope.transpose(0, 2, 1) - np.eye(2) * slope * bends)
+        yield _RowEnds(part, directions, covariance, unit * slope, covariance @ curvature)
 
 
-def _finished(
-    laplace: _Laplace,
-    sums: Callable[[np.ndarray], Expansion],
-    density: Density,
-    directions: Mapping[int, int],
-    spread: np.ndarray | None,
-    has_every_row: bool = True,
-) -> tuple[LinearPosterior, Diagnostics]:
-    """Samples where that is needed, and widens for sampling weights. See `confined`."""
-    normal = laplace.posterior
-    if directions:
-        signs = Signs.of(normal.features, directions, normal.n_cuts)
-        free = (normal.mean, normal.root)
-        draws, root, verdict = confined(sums, density, free, signs, spread, has_every_row)
-        return replace(normal, mean=draws.mean(axis=0), root=root, sampled=draws), verdict
-    draws, verdict = checked(density, normal.mean, normal.root, laplace.verdict, has_every_row)
-    posterior = replace(normal, sampled=draws)
-    if laplace.scale_is_learnt:
-        unshrunk = Unshrunk.of(normal.features, laplace.mode, laplace.precisions, 1, spread)
-        posterior = replace(posterior, unshrunk=unshrunk)
-    if spread is not None:
-        posterior = posterior.sandwiched(spread + np.diag(laplace.precisions))
-    return posterior, verdict
+def _loo(normal: LinearPosterior, data: Data) -> Loo:
+    """Takes each case's curvature out of the Laplace posterior of its two ends."""
+    log_score = np.empty(len(data.y))
+    reliable = np.empty(len(data.y), dtype=bool)
+    for part, directions, covariance, slope, leverage in _row_ends(normal, data):
+        total = np.trace(leverage, axis1=1, axis2=2)
+        reliable[part] = safe = total < MOST_LEVERAGE
+        leverage[~safe] *= MOST_LEVERAGE / total[~safe, None, None]
+        covariance = np.linalg.solve(np.eye(2) - leverage, covariance)
+        ends = directions @ normal.mean - (covariance @ slope)[:, :, 0]
+        closed = np.column_stack([data.y[part] < normal.n_cuts, data.y[part] > 0])
+        variance = np.where(closed, np.diagonal(covariance, axis1=1, axis2=2), np.inf).min(axis=1)
+        below = np.where(closed, normal.link.mean_cdf(ends, variance[:, None]), [1, 0])
+        log_score[part] = np.log(np.maximum(below[:, 0] - below[:, 1], 1e-6))
+    return Loo(log_score, reliable, "analytic")
+
+
+def _meat(normal: LinearPosterior, data: Data) -> np.ndarray:
+    """The middle of the sandwich covariance, for rows with sampling weights.
+
+    A heavy row pulls the fit towards itself, so its gradient is taken as if it were left out.
+    """
+    total = np.zeros_like(normal.root)
+    for ends in _row_ends(normal, data):
+        kept = 1 - np.minimum(np.trace(ends.leverage, axis1=1, axis2=2), MOST_LEVERAGE)
+        gradients = np.sum(ends.slope * ends.directions, axis=1) / kept[:, None]
+        total += gradients.T @ gradients
+    return total

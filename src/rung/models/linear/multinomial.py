@@ -1,4 +1,8 @@
-"""Multinomial regression: its posterior, and fitting it."""
+"""Multinomial logistic regression: the model, its posterior and its likelihood.
+
+Only differences between the classes' scores matter, so the parameters are (feature, axis), for one
+axis fewer than there are classes. The constant is the first feature. `fit.py` does the fitting.
+"""
 
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -7,7 +11,6 @@ import numpy as np
 from scipy.linalg import helmert
 
 from rung.core.data import Data
-from rung.core.diagnostics import optimised
 from rung.core.features import Features, learn_features, n_features
 from rung.core.links import LOGIT
 from rung.core.model import Fit, Model
@@ -15,128 +18,58 @@ from rung.core.parts import Coefficients, Pair
 from rung.core.posterior import Drawer, Posterior, portion_of, sampled_loo
 from rung.core.soundness import check_array, check_range
 from rung.inference.importance import MOST_LEVERAGE
-from rung.inference.laplace import fit_at_scale, weak_prior
 from rung.inference.newton import Expansion
 from rung.models.linear.coefficients import Unshrunk, changes_of, reference_row
-from rung.models.linear.monotone import Signs, confined
-from rung.models.linear.posterior import N_DRAWS, sandwich
-from rung.models.linear.sampling import Density, checked
+from rung.models.linear.fit import LinearDensity, approximate, refine
+from rung.models.linear.posterior import N_DRAWS
 from rung.runtime import deadline
 from rung.runtime.parallel import blocks, one_blas_thread
 
-# --------------------------------------------------------------------------------------------------
-# The multinomial likelihood.
-# Only differences between the classes' scores matter, so the parameters are (feature, axis), for
-# one axis fewer than there are classes. The constant is the first feature.
-
-
-@cache
-def axes(n_classes: int) -> np.ndarray:
-    """(axis, class). Any two classes lie 1 apart, so one prior holds for every pair's log odds."""
-    return np.asarray(helmert(n_classes) / np.sqrt(2))
-
-
-def log_proba(phi: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """(point, class, row), from (point, parameter)."""
-    slopes = points.reshape(len(points), phi.shape[1], -1)
-    by_class = (slopes @ axes(slopes.shape[2] + 1)).transpose(0, 2, 1)
-    scores = (by_class.reshape(-1, phi.shape[1]) @ phi.T).reshape(*by_class.shape[:2], len(phi))
-    scores -= scores.max(axis=1, keepdims=True)
-    return scores - np.log(np.exp(scores).sum(axis=1, keepdims=True))
-
-
-def softmax_sums(
-    phi: np.ndarray, y: np.ndarray, weight: np.ndarray, point: np.ndarray
-) -> Expansion:
-    width = phi.shape[1]
-    to_axes = axes(len(point) // width + 1)
-    n_classes = to_axes.shape[1]
-    value = 0.0
-    gradient = np.zeros((width, n_classes - 1))
-    within = np.zeros((n_classes, width, width))
-    between = np.zeros((len(point), len(point)))
-    for part in blocks(len(y), len(point), cells=2**20):
-        deadline.check()
-        rows = phi[part]
-        own = y[part]
-        w = weight[part]
-        log_p = log_proba(rows, point[None])[0].T
-        p = np.exp(log_p)
-        mean = p @ to_axes.T
-        value += w @ log_p[np.arange(len(own)), own]
-        gradient += rows.T @ (w[:, None] * (to_axes.T[own] - mean))
-        # The curvature is the covariance of the axes under p: their mean square, less this.
-        spread = _outer(rows * np.sqrt(w)[:, None], mean)
-        between += spread.T @ spread
-        for label in range(n_classes):
-            scaled = rows * np.sqrt(w * p[:, label])[:, None]
-            within[label] += scaled.T @ scaled
-    squares = np.tensordot(within, to_axes.T[:, :, None] * to_axes.T[:, None], (0, 0))
-    curvature = squares.transpose(0, 2, 1, 3).reshape(between.shape) - between
-    return Expansion(float(value), gradient.ravel(), curvature)
-
-
-def gradient_spread(
-    phi: np.ndarray, y: np.ndarray, weight: np.ndarray, mode: np.ndarray, root: np.ndarray
-) -> np.ndarray:
-    """The middle of the sandwich (Binder, 1983), with each row's gradient as if left out."""
-    total = np.zeros_like(root)
-    to_axes = axes(len(mode) // phi.shape[1] + 1)
-    by_feature = root.reshape(phi.shape[1], -1)
-    for part in blocks(len(y), by_feature.shape[1]):
-        deadline.check()
-        rows = phi[part]
-        w = weight[part, None, None]
-        p = np.exp(log_proba(rows, mode[None])[0].T)
-        departures = to_axes.T - (p @ to_axes.T)[:, None]
-        curvature = w * (departures.transpose(0, 2, 1) * p[:, None]) @ departures
-        loadings = (rows @ by_feature).reshape(len(rows), len(to_axes), -1)
-        leverage = curvature @ loadings @ loadings.transpose(0, 2, 1)
-        largest = np.linalg.eigvals(leverage).real.max(axis=1)
-        leverage *= (MOST_LEVERAGE / np.maximum(largest, MOST_LEVERAGE))[:, None, None]
-        slope = w * departures[np.arange(len(rows)), y[part], :, None]
-        gradients = _outer(rows, np.linalg.solve(np.eye(len(to_axes)) - leverage, slope)[:, :, 0])
-        total += gradients.T @ gradients
-    return total
-
-
-def _outer(phi: np.ndarray, by_axis: np.ndarray) -> np.ndarray:
-    """(row, parameter)."""
-    return (phi[:, :, None] * by_axis[:, None]).reshape(len(phi), -1)
-
-
-@dataclass(frozen=True)
-class SoftmaxDensity(Density):
-    def probabilities(self, point: np.ndarray) -> np.ndarray:
-        return np.exp(log_proba(self.phi, point[None]))
-
-    def __call__(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        to_axes = axes(points.shape[1] // self.phi.shape[1] + 1)
-        n_classes = to_axes.shape[1]
-        value = -np.sum(points**2 * self.precisions, axis=1) / 2
-        by_class = np.zeros((len(points) * n_classes, self.phi.shape[1]))
-        for part in blocks(len(self.y), len(by_class), cells=2**16):
-            deadline.check()
-            phi, weight = self.phi[part], self.weight[part]
-            log_p = log_proba(phi, points)
-            counts = (self.y[part] == np.arange(n_classes)[:, None]) * weight
-            value += log_p.reshape(len(points), -1) @ counts.ravel()
-            by_class += (counts - np.exp(log_p) * weight).reshape(len(by_class), -1) @ phi
-        gradient = by_class.reshape(len(points), n_classes, -1).transpose(0, 2, 1) @ to_axes.T
-        return value, gradient.reshape(points.shape) - points * self.precisions
-
-
-# --------------------------------------------------------------------------------------------------
-# Multinomial regression: its posterior, and fitting it.
-
-_INTERCEPT_SCALE = 20.0
 # Normal draws come in opposite pairs, so a mean needs only this many of them.
 _DRAWS_FOR_MEAN = 200
 
 
 @dataclass(frozen=True)
+class MultinomialModel(Model):
+    """`prior_scale` is that of a slope between any two classes. None takes it from the evidence.
+
+    Unless it `may_sample`, it keeps the Laplace approximation unchecked.
+    """
+
+    prior_scale: float | None = None
+    may_sample: bool = True
+
+    @property
+    def keeps_directions(self) -> bool:
+        return True
+
+    def memory(self, data: Data) -> float:
+        return 8.0 * (len(data.y) * (n_features(data) + 1) + 10 * n_parameters(data) ** 2 + 2**22)
+
+    def fit(self, rng: np.random.Generator, data: Data) -> Fit:
+        with one_blas_thread():
+            features = learn_features(data)
+            rows = (features(data.x, constant=True), data.y, data.weight)
+            sums = partial(_softmax_sums, *rows)
+            start = 2 * _axes(data.n_classes) @ np.log(data.class_weight + 0.5)
+            laplace = approximate(features, sums, start, len(start), self.prior_scale, "intercepts")
+            density = _SoftmaxDensity(*rows, laplace.precisions)
+            normal = laplace.estimate
+            meat = _meat(*rows, normal.mean, normal.root) if data.sampling else None
+            # Two classes have one axis, which points from the second to the first.
+            directions = {source: -way for source, way in data.directions.items()}
+            found = refine(laplace, density, directions, meat, self.may_sample)
+        loo = partial(sampled_loo, MultinomialPosterior(features, *found.unwidened), data)
+        return Fit(MultinomialPosterior(features, *found.estimate), found.verdict, loo)
+
+
+def n_parameters(data: Data) -> int:
+    return (n_features(data) + 1) * (data.n_classes - 1)
+
+
+@dataclass(frozen=True)
 class MultinomialPosterior(Posterior):
-    """The parameters of `softmax.py` are `mean + root @ z`, for standard normal z.
+    """The parameters are `mean + root @ z`, for standard normal z.
 
     Where that is too far off, `sampled` has (draw, parameter) from the exact posterior.
     """
@@ -161,14 +94,14 @@ class MultinomialPosterior(Posterior):
         points = self._points(_DRAWS_FOR_MEAN)
         out = np.empty((len(x), self.n_classes))
         for part in blocks(len(x), len(points) * self.n_classes, cells=2**18):
-            out[part] = np.exp(log_proba(phi[part], points)).mean(axis=0).T
+            out[part] = np.exp(_log_proba(phi[part], points)).mean(axis=0).T
         return out
 
     def drawer(self) -> Drawer:
         points = self._points(N_DRAWS)
 
         def draws(x: np.ndarray) -> np.ndarray:
-            log_p = log_proba(self.features(x, constant=True), points)
+            log_p = _log_proba(self.features(x, constant=True), points)
             return np.exp(log_p).transpose(0, 2, 1)[None]
 
         return draws
@@ -192,7 +125,7 @@ class MultinomialPosterior(Posterior):
         if pair is None:
             return None
         changes, contrasts = changes_of(self.features)
-        between = axes(self.n_classes)[:, pair.label] - axes(self.n_classes)[:, pair.reference]
+        between = _axes(self.n_classes)[:, pair.label] - _axes(self.n_classes)[:, pair.reference]
         to_slopes = np.kron(np.pad(contrasts, ((0, 0), (1, 0))), between)
         to_intercept = np.kron(np.append(1, reference_row(self.features)), between)
 
@@ -216,56 +149,107 @@ class MultinomialPosterior(Posterior):
         return self.mean + np.stack([steps, -steps], axis=1).reshape(n_normal, -1)
 
 
+# --------------------------------------------------------------------------------------------------
+# The likelihood.
+
+
+@cache
+def _axes(n_classes: int) -> np.ndarray:
+    """(axis, class). Any two classes lie 1 apart, so one prior holds for every pair's log odds."""
+    return np.asarray(helmert(n_classes) / np.sqrt(2))
+
+
+def _log_proba(phi: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """(point, class, row), from (point, parameter)."""
+    slopes = points.reshape(len(points), phi.shape[1], -1)
+    by_class = (slopes @ _axes(slopes.shape[2] + 1)).transpose(0, 2, 1)
+    scores = (by_class.reshape(-1, phi.shape[1]) @ phi.T).reshape(*by_class.shape[:2], len(phi))
+    scores -= scores.max(axis=1, keepdims=True)
+    return scores - np.log(np.exp(scores).sum(axis=1, keepdims=True))
+
+
+def _softmax_sums(
+    phi: np.ndarray, y: np.ndarray, weight: np.ndarray, point: np.ndarray
+) -> Expansion:
+    """The log likelihood around `point`."""
+    width = phi.shape[1]
+    to_axes = _axes(len(point) // width + 1)
+    n_classes = to_axes.shape[1]
+    value = 0.0
+    gradient = np.zeros((width, n_classes - 1))
+    within = np.zeros((n_classes, width, width))
+    between = np.zeros((len(point), len(point)))
+    for part in blocks(len(y), len(point), cells=2**20):
+        deadline.check()
+        rows = phi[part]
+        own = y[part]
+        w = weight[part]
+        log_p = _log_proba(rows, point[None])[0].T
+        p = np.exp(log_p)
+        mean = p @ to_axes.T
+        value += w @ log_p[np.arange(len(own)), own]
+        gradient += rows.T @ (w[:, None] * (to_axes.T[own] - mean))
+        # The curvature is the covariance of the axes under p: their mean square, less this.
+        spread = _outer(rows * np.sqrt(w)[:, None], mean)
+        between += spread.T @ spread
+        for label in range(n_classes):
+            scaled = rows * np.sqrt(w * p[:, label])[:, None]
+            within[label] += scaled.T @ scaled
+    squares = np.tensordot(within, to_axes.T[:, :, None] * to_axes.T[:, None], (0, 0))
+    curvature = squares.transpose(0, 2, 1, 3).reshape(between.shape) - between
+    return Expansion(float(value), gradient.ravel(), curvature)
+
+
+def _meat(
+    phi: np.ndarray, y: np.ndarray, weight: np.ndarray, mode: np.ndarray, root: np.ndarray
+) -> np.ndarray:
+    """The middle of the sandwich covariance, with each row's gradient as if left out."""
+    total = np.zeros_like(root)
+    to_axes = _axes(len(mode) // phi.shape[1] + 1)
+    by_feature = root.reshape(phi.shape[1], -1)
+    for part in blocks(len(y), by_feature.shape[1]):
+        deadline.check()
+        rows = phi[part]
+        w = weight[part, None, None]
+        p = np.exp(_log_proba(rows, mode[None])[0].T)
+        departures = to_axes.T - (p @ to_axes.T)[:, None]
+        curvature = w * (departures.transpose(0, 2, 1) * p[:, None]) @ departures
+        loadings = (rows @ by_feature).reshape(len(rows), len(to_axes), -1)
+        leverage = curvature @ loadings @ loadings.transpose(0, 2, 1)
+        largest = np.linalg.eigvals(leverage).real.max(axis=1)
+        leverage *= (MOST_LEVERAGE / np.maximum(largest, MOST_LEVERAGE))[:, None, None]
+        slope = w * departures[np.arange(len(rows)), y[part], :, None]
+        gradients = _outer(rows, np.linalg.solve(np.eye(len(to_axes)) - leverage, slope)[:, :, 0])
+        total += gradients.T @ gradients
+    return total
+
+
+def _outer(phi: np.ndarray, by_axis: np.ndarray) -> np.ndarray:
+    """(row, parameter)."""
+    return (phi[:, :, None] * by_axis[:, None]).reshape(len(phi), -1)
+
+
 @dataclass(frozen=True)
-class MultinomialModel(Model):
-    """`prior_scale` is that of a slope between any two classes. None takes it from the evidence.
-
-    Unless it `may_sample`, it keeps the Laplace approximation unchecked.
-    """
-
-    prior_scale: float | None = None
-    may_sample: bool = True
-
+class _SoftmaxDensity(LinearDensity):
     @property
-    def keeps_directions(self) -> bool:
-        return True
+    def n_scores(self) -> int:
+        return len(self.precisions) // self.phi.shape[1]
 
-    def memory(self, data: Data) -> float:
-        return 8.0 * (len(data.y) * (n_features(data) + 1) + 10 * n_parameters(data) ** 2 + 2**22)
+    def probabilities(self, point: np.ndarray) -> np.ndarray:
+        return np.exp(_log_proba(self.phi, point[None]))
 
-    def fit(self, rng: np.random.Generator, data: Data) -> Fit:
-        with one_blas_thread():
-            features = learn_features(data)
-            n_axes = data.n_classes - 1
-            rows = (features(data.x, constant=True), data.y, data.weight)
-            intercepts = 2 * axes(data.n_classes) @ np.log(data.class_weight + 0.5)
-            start = np.append(intercepts, np.zeros(len(features) * n_axes))
-            constant = max(_INTERCEPT_SCALE, self.prior_scale or 0) ** -2.0
-            prior = weak_prior(len(features) + 1)._replace(constant=constant, n_constants=n_axes)
-            sums = partial(softmax_sums, *rows)
-            mode, root, alpha, _, converged = fit_at_scale(sums, prior, start, self.prior_scale)
-            precisions = prior.precisions(alpha, len(start))
-            verdict = optimised(converged, "the slopes and intercepts")
-            density = SoftmaxDensity(*rows, precisions)
-            mean = mode.point
-            spread = gradient_spread(*rows, mean, root) if data.sampling else None
-            if data.directions:
-                # Two classes have one axis, which points from the second to the first.
-                signs = Signs.of(features, {i: -way for i, way in data.directions.items()}, 1)
-                given = (sums, density, (mean, root), signs, spread, self.may_sample)
-                draws, root, verdict = confined(*given)
-                mean = draws.mean(axis=0)
-            else:
-                draws, verdict = checked(density, mean, root, verdict, self.may_sample)
-            posterior = own = MultinomialPosterior(features, mean, root, alpha**-0.5, draws)
-            if spread is not None and not data.directions:
-                root, draws = sandwich(mean, root, draws, spread + np.diag(precisions))
-                posterior = replace(own, root=root, sampled=draws)
-            if self.prior_scale is None and not data.directions:
-                unshrunk = Unshrunk.of(features, mode, precisions, n_axes, spread)
-                posterior = replace(posterior, unshrunk=unshrunk)
-        return Fit(posterior, verdict, partial(sampled_loo, own, data))
-
-
-def n_parameters(data: Data) -> int:
-    return (n_features(data) + 1) * (data.n_classes - 1)
+    def __call__(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        to_axes = _axes(self.n_scores + 1)
+        n_classes = to_axes.shape[1]
+        value = -np.sum(points**2 * self.precisions, axis=1) / 2
+        by_class = np.zeros((len(points) * n_classes, self.phi.shape[1]))
+        for part in blocks(len(self.y), len(by_class), cells=2**16):
+            deadline.check()
+            phi = self.phi[part]
+            weight = self.weight[part]
+            log_p = _log_proba(phi, points)
+            counts = (self.y[part] == np.arange(n_classes)[:, None]) * weight
+            value += log_p.reshape(len(points), -1) @ counts.ravel()
+            by_class += (counts - np.exp(log_p) * weight).reshape(len(by_class), -1) @ phi
+        gradient = by_class.reshape(len(points), n_classes, -1).transpose(0, 2, 1) @ to_axes.T
+        return value, gradient.reshape(points.shape) - points * self.precisions

@@ -1,4 +1,8 @@
-"""The posterior of a cumulative model's cut points and slopes."""
+"""The posterior of a cumulative model's cut points and slopes, and its probabilities.
+
+Under a normal posterior, a mean probability is a one-dimensional integral, done by quadrature.
+Where that would be inexact, or the posterior was sampled, it is the mean over the draws.
+"""
 
 from dataclasses import dataclass, field, replace
 
@@ -10,7 +14,6 @@ from rung.core.links import Link
 from rung.core.parts import Coefficients, Pair
 from rung.core.posterior import Drawer, Posterior, portion_of
 from rung.core.soundness import LARGE, check_array, check_range, check_rising
-from rung.inference.newton import cholesky
 from rung.models.linear.coefficients import Unshrunk, changes_of, reference_row
 from rung.runtime.parallel import blocks
 
@@ -19,16 +22,6 @@ N_DRAWS = 1000
 # points are so many standard deviations wide. Otherwise the draws are averaged.
 _MOST_VARIANCE = 4.0
 _SURE_GAP = 1.5
-
-
-def sandwich(
-    mean: np.ndarray, root: np.ndarray, draws: np.ndarray, spread: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The root of C `spread` C in place of that of the covariance C, and draws stretched to it."""
-    wider = root @ cholesky(root.T @ spread @ root)
-    if not len(draws):
-        return wider, draws
-    return wider, mean + (wider @ np.linalg.solve(root, (draws - mean).T)).T
 
 
 @dataclass(frozen=True)
@@ -72,12 +65,6 @@ class LinearPosterior(Posterior):
         if far.any():
             below[far] = self._below_by_draws(phi[far])
         return level_proba(below)
-
-    def sandwiched(self, spread: np.ndarray) -> "LinearPosterior":
-        """See `sandwich`."""
-        root, draws = sandwich(self.mean, self.root, self.sampled, spread)
-        draws[:, : self.n_cuts].sort(axis=1)
-        return replace(self, root=root, sampled=draws)
 
     def portion(self, index: int, n_portions: int) -> "LinearPosterior":
         return replace(self, sampled=self.sampled[portion_of(N_DRAWS, index, n_portions)])
