@@ -7,7 +7,7 @@ from scipy.special import expit, log_expit
 import rung
 from rung.inference.laplace import PrecisionPrior, fit_laplace
 from rung.models.tree.gates import logistic_sums
-from rung.models.tree.rich_gates import GateSampler, logistic
+from rung.models.tree.sampling import GateSampler, logistic
 from tests.support import assert_same_means, expecting, graded_table, mean_and_error
 
 PRIOR = PrecisionPrior(shape=3.0, rate=2.0, constant=0.25)
@@ -41,8 +41,8 @@ def exact():
     axes = np.linspace(-9, 9, 91), np.linspace(-9, 9, 361), np.exp(np.linspace(-5, 3, 41))
     constant, slope, alpha = (axis.ravel() for axis in np.meshgrid(*axes))
     w = np.column_stack([constant + 1e-9, slope])
-    height = log_expit(w @ PHI.T * np.where(np.arange(8) < N_LEFT, -1, 1)).sum(axis=1)
-    mass = np.exp(height - constant**2 / 8 - alpha * (slope**2 / 2 + 2) + 3.5 * np.log(alpha))
+    log_density = log_expit(w @ PHI.T * np.where(np.arange(8) < N_LEFT, -1, 1)).sum(axis=1)
+    mass = np.exp(log_density - constant**2 / 8 - alpha * (slope**2 / 2 + 2) + 3.5 * np.log(alpha))
     return mass @ np.delete(summary(w, alpha), [2, 3], axis=1) / mass.sum()
 
 
@@ -58,8 +58,8 @@ def test_exact_posterior():
 
 def test_a_wrong_acceptance_ratio_is_caught():
     class Careless(GateSampler):
-        def _decide(self, log_accept, position, alpha):
-            return super()._decide(log_accept + np.log(alpha / self.alpha) / 2, position, alpha)
+        def _accept(self, log_accept, position, alpha):
+            return super()._accept(log_accept + np.log(alpha / self.alpha) / 2, position, alpha)
 
     draws = run(logistic(PHI, N_LEFT, np.ones(8)), np.ones(8), kind=Careless)
     with pytest.raises(AssertionError, match="standard errors apart"):
@@ -83,14 +83,16 @@ def test_it_agrees_with_a_plain_random_walk():
     rng, at, kept = np.random.default_rng(3), np.zeros((N_CHAINS, 3)), []
     likelihood = logistic(PHI, N_LEFT, np.full(8, 3.0))
 
-    def height(z):
+    def log_density(z):
         prior = 3.5 * z[:, 2] - np.exp(z[:, 2]) * (2 + z[:, 1] ** 2 / 2) - z[:, 0] ** 2 / 8
         return likelihood(z[:, :2])[0] + prior
 
     for _ in range(4000):
         tried = at + rng.normal(size=at.shape) * 0.6
         at = np.where(
-            (np.log(rng.random(N_CHAINS)) < height(tried) - height(at))[:, None], tried, at
+            (np.log(rng.random(N_CHAINS)) < log_density(tried) - log_density(at))[:, None],
+            tried,
+            at,
         )
         kept.append(summary(at[:, :2], np.exp(at[:, 2])))
     walked = np.concatenate(np.stack(kept[500:], axis=1))

@@ -68,10 +68,10 @@ def test_laplace_against_quadrature(prior):
     grid = np.array(list(itertools.product(axis, axis)))
     precisions = prior.precisions(fit.alpha, 2)
     signs = np.where(np.arange(len(phi)) < n_left, -1, 1)
-    height = log_expit(grid @ phi.T * signs).sum(axis=1) - grid**2 @ precisions / 2
-    exact = logsumexp(height) + np.log(0.04**2 * np.sqrt(precisions.prod()) / (2 * np.pi))
+    log_density = log_expit(grid @ phi.T * signs).sum(axis=1) - grid**2 @ precisions / 2
+    exact = logsumexp(log_density) + np.log(0.04**2 * np.sqrt(precisions.prod()) / (2 * np.pi))
     assert fit.converged and fit.log_evidence == pytest.approx(exact, abs=0.03)
-    mean = np.exp(height - logsumexp(height)) @ expit(grid @ phi.T)
+    mean = np.exp(log_density - logsumexp(log_density)) @ expit(grid @ phi.T)
     gate = GaussianWeights(fit.mode.point, fit.root, 0)
     np.testing.assert_allclose(gate.right(phi), mean, atol=0.01)
 

@@ -1,4 +1,8 @@
-"""What a tree asks of its gates, and the linear and radial-basis gates of Laplace's method."""
+"""What a tree asks of its gates, and the linear and radial-basis gates of Laplace's method.
+
+A gate is a binary model of "left or right?" for the rows whose rank lies under a node. A tree first
+asks for the evidence of every candidate gate, and then for the posteriors of those that it keeps.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -32,16 +36,22 @@ from rung.models.tree.posterior import (
     GaussianWeights,
     LinearBasis,
     learn_radial_basis,
+    side_signs,
 )
 from rung.runtime import cluster, parallel
 from rung.runtime.lockstep import in_lockstep
 from rung.runtime.parallel import blocks
 
-# --------------------------------------------------------------------------------------------------
-# What a tree asks of its kind of gate.
+N_DRAWS = 1000
+_CENTRES_PER_RANK = 10
+# Without a limit on centres, time would grow with the fourth power of the number of ranks.
+_MOST_CENTRES = 200
+_CASES_TO_LEAVE_OUT = 5
 
+# A gate, and the weights around which its log likelihood is wanted.
+GatePoint = tuple[Node, np.ndarray]
 # Gives the verdict on a whole tree.
-Judge = Callable[[np.random.Generator, Posterior], Diagnostics]
+Diagnosis = Callable[[np.random.Generator, Posterior], Diagnostics]
 
 
 @dataclass(frozen=True)
@@ -54,7 +64,7 @@ class FittedGates:
     basis: Basis
     posteriors: Sequence[GatePosterior]
     shape: tuple[int, int]
-    judge: Judge
+    diagnose: Diagnosis
     loo: Callable[[Node], Loo] | None
 
 
@@ -67,7 +77,7 @@ class Candidates:
 
 
 class Gate(ABC):
-    """A binary model of "left or right?", for the rows whose rank lies under a node."""
+    """A kind of gate, with its settings."""
 
     # A gate is finished only if it is in this share of the probable trees.
     least_share: ClassVar[float]
@@ -101,43 +111,10 @@ class Gate(ABC):
         """About how many bytes it takes to weigh `n_gates`, and to finish those chosen."""
 
 
-def judge_of_chains(data: Data, cure: str) -> Judge:
-    """Judges sampled gates by the draws of the whole tree's probabilities."""
-
-    def judge(rng: np.random.Generator, tree: Posterior) -> Diagnostics:
-        draws = tree.draws(diagnostics.watched_rows(rng, data.x))
-        return diagnostics.sampled({"probability": diagnostics.likeliest(draws)}, cure)
-
-    return judge
-
-
-def judge_of_searches(converged: bool, what: str) -> Judge:
-    """Judges gates that searched for `what`."""
-    verdict = diagnostics.optimised(converged, what)
-    return lambda rng, tree: verdict
-
-
-# --------------------------------------------------------------------------------------------------
-# The logistic likelihood of a gate, and its Laplace fits. They see rows only through sums.
-
-# A gate, and the weights around which its log likelihood is wanted.
-Question = tuple[Node, np.ndarray]
-
-
-def logistic_sums(phi: np.ndarray, n_left: int, weight: np.ndarray, w: np.ndarray) -> Expansion:
-    """The log likelihood around `w`, where the first `n_left` rows go left and the rest right."""
-    value = 0.0
-    gradient = np.zeros(len(w))
-    curvature = np.zeros((len(w), len(w)))
-    for part in blocks(len(phi), 1, rows_a_pass(len(w))):
-        sign = np.where(np.arange(part.start, part.stop) < n_left, -1.0, 1.0)
-        margin = sign * (phi[part] @ w)
-        tail = np.exp(-np.abs(margin))
-        value -= weight[part] @ (np.log1p(tail) - np.minimum(margin, 0))
-        gradient += (sign * weight[part] * np.where(margin > 0, tail, 1) / (1 + tail)) @ phi[part]
-        scaled = phi[part] * (np.sqrt(weight[part] * tail) / (1 + tail))[:, None]
-        curvature += scaled.T @ scaled
-    return Expansion(value, gradient, curvature)
+def sides_of(node: Node, data: Data) -> Data:
+    """The rows under a gate, with left as class 0 and right as class 1."""
+    under = data.take(slice(data.class_start[node.low], data.class_start[node.high]))
+    return replace(under, y=(under.y >= node.split).astype(int), n_classes=2)
 
 
 def rows_under(node: Node, phi: np.ndarray, data: Data) -> tuple[np.ndarray, int, np.ndarray]:
@@ -146,47 +123,20 @@ def rows_under(node: Node, phi: np.ndarray, data: Data) -> tuple[np.ndarray, int
     return phi[start:stop], split - start, data.weight[start:stop]
 
 
-def gate_sums(phi: np.ndarray, data: Data, question: Question) -> Expansion:
-    node, weights = question
-    return logistic_sums(*rows_under(node, phi, data), weights)
+def diagnosis_of_chains(data: Data, cure: str) -> Diagnosis:
+    """For sampled gates, it rests on the draws of the whole tree's probabilities."""
+
+    def diagnose(rng: np.random.Generator, tree: Posterior) -> Diagnostics:
+        draws = tree.draws(diagnostics.watched_rows(rng, data.x))
+        return diagnostics.sampled({"probability": diagnostics.likeliest(draws)}, cure)
+
+    return diagnose
 
 
-def families(nodes: Sequence[Node]) -> list[list[Node]]:
-    """Groups the gates that share their lowest rank and their split.
-
-    Within a group each has one rank more than the last, whose fit is a good place to start.
-    """
-    found: dict[tuple[int, int], list[Node]] = {}
-    for node in sorted(nodes):
-        found.setdefault(node[:2], []).append(node)
-    return list(found.values())
-
-
-def fit_family(
-    size: int, prior: PrecisionPrior, nodes: list[Node], sums_of: Callable[[Question], Expansion]
-) -> dict[Node, LaplaceFit]:
-    """Fits the `size` weights of each gate in one of the `families`."""
-
-    def sums(node: Node, weights: np.ndarray) -> Expansion:
-        return sums_of((node, weights))
-
-    fits = {}
-    near = None
-    for node in nodes:
-        fits[node] = fit_laplace(partial(sums, node), size, prior, near)
-        # The published update can run off to infinity, which is no place to start from.
-        near = None if prior == PUBLISHED_PRIOR else fits[node]
-    return fits
-
-
-# --------------------------------------------------------------------------------------------------
-# Linear and radial-basis gates, by the Laplace approximation.
-
-N_DRAWS = 1000
-_CENTRES_PER_RANK = 10
-# Without a limit on centres, time would grow with the fourth power of the number of ranks.
-_MOST_CENTRES = 200
-_CASES_TO_LEAVE_OUT = 5
+def diagnosis_of_searches(converged: bool, what: str) -> Diagnosis:
+    """For gates that searched for `what`."""
+    verdict = diagnostics.optimised(converged, what)
+    return lambda rng, tree: verdict
 
 
 @dataclass(frozen=True)
@@ -243,8 +193,8 @@ class LaplaceGate(Gate):
         basis = self.learn_basis(rng, data, learn_features(data, self._reach))
         phi = basis(data.x)
         size = phi.shape[1]
-        work = partial(fit_family, size, self.prior(size), sums_of=partial(gate_sums, phi, data))
-        fitted = cluster.spread(work, families(nodes), n_jobs, "Fitting gates")
+        work = partial(_fit_family, size, self.prior(size), sums_of=partial(_gate_sums, phi, data))
+        fitted = cluster.spread(work, _families(nodes), n_jobs, "Fitting gates")
         return LaplaceFits(data, basis, phi, _joined(fitted))
 
     def candidates_of_partitions(
@@ -254,8 +204,10 @@ class LaplaceGate(Gate):
         with shown_passes(table) as summed:
             basis = self.learn_basis(rng, table.sample, features_of(table.summaries, self._reach))
             size = basis(table.sample.x[:1]).shape[1]
-            searches = [partial(fit_family, size, self.prior(size), f) for f in families(nodes)]
-            fitted = in_lockstep(searches, lambda asked: summed(partial(_answers, basis, asked)))
+            searches = [partial(_fit_family, size, self.prior(size), f) for f in _families(nodes)]
+            fitted = in_lockstep(
+                searches, lambda asked: summed(partial(_partition_sums, basis, asked))
+            )
         found = LaplaceFits(table.sample, basis, None, _joined(fitted))
         return Candidates(found.log_evidence, partial(self._finish, found))
 
@@ -279,18 +231,18 @@ class LaplaceGate(Gate):
             for node, fit in fits.items()
         }
         converged = all(fit.converged for fit in fits.values())
-        judge = judge_of_searches(converged, "each gate's weights and prior")
+        diagnose = diagnosis_of_searches(converged, "each gate's weights and prior")
         loo = self.loo_of(found, {node: gate.loo for node, gate in gates.items()})
-        return FittedGates(found.basis, list(gates.values()), (1, N_DRAWS), judge, loo)
+        return FittedGates(found.basis, list(gates.values()), (1, N_DRAWS), diagnose, loo)
 
     def loo_of(
         self, found: LaplaceFits, loos: Mapping[Node, Callable[[np.ndarray, int, np.ndarray], Loo]]
     ) -> Callable[[Node], Loo] | None:
         """Gives each gate's `loo` method its own rows."""
-        phi, data = found.phi, found.data
-        if phi is None or not self.can_leave_out(data):
+        phi = found.phi
+        if phi is None or not self.can_leave_out(found.data):
             return None
-        units = replace(data, weight=data.unit)
+        units = replace(found.data, weight=found.data.unit)
         return lambda node: loos[node](*rows_under(node, phi, units))
 
 
@@ -332,10 +284,63 @@ class RadialGate(LaplaceGate):
         return min(_CENTRES_PER_RANK, _MOST_CENTRES // n_ranks)
 
 
+# --------------------------------------------------------------------------------------------------
+# The logistic likelihood of a gate. Laplace fits see the rows only through its sums.
+
+
+def logistic_sums(phi: np.ndarray, n_left: int, weight: np.ndarray, w: np.ndarray) -> Expansion:
+    """The log likelihood around `w`, where the first `n_left` rows go left and the rest right."""
+    value = 0.0
+    gradient = np.zeros(len(w))
+    curvature = np.zeros((len(w), len(w)))
+    for part in blocks(len(phi), 1, rows_a_pass(len(w))):
+        sign = side_signs(part.stop - part.start, n_left - part.start)
+        margin = sign * (phi[part] @ w)
+        tail = np.exp(-np.abs(margin))
+        value -= weight[part] @ (np.log1p(tail) - np.minimum(margin, 0))
+        gradient += (sign * weight[part] * np.where(margin > 0, tail, 1) / (1 + tail)) @ phi[part]
+        scaled = phi[part] * (np.sqrt(weight[part] * tail) / (1 + tail))[:, None]
+        curvature += scaled.T @ scaled
+    return Expansion(value, gradient, curvature)
+
+
+def _gate_sums(phi: np.ndarray, data: Data, at: GatePoint) -> Expansion:
+    node, weights = at
+    return logistic_sums(*rows_under(node, phi, data), weights)
+
+
+def _families(nodes: Sequence[Node]) -> list[list[Node]]:
+    """Groups the gates that share their lowest rank and their split.
+
+    Within a group each has one rank more than the last, whose fit is a good place to start.
+    """
+    found: dict[tuple[int, int], list[Node]] = {}
+    for node in sorted(nodes):
+        found.setdefault(node[:2], []).append(node)
+    return list(found.values())
+
+
+def _fit_family(
+    size: int, prior: PrecisionPrior, nodes: list[Node], sums_of: Callable[[GatePoint], Expansion]
+) -> dict[Node, LaplaceFit]:
+    """Fits the `size` weights of each gate in one of the `_families`."""
+
+    def sums(node: Node, weights: np.ndarray) -> Expansion:
+        return sums_of((node, weights))
+
+    fits = {}
+    near = None
+    for node in nodes:
+        fits[node] = fit_laplace(partial(sums, node), size, prior, near)
+        # The published update can run off to infinity, which is no place to start from.
+        near = None if prior == PUBLISHED_PRIOR else fits[node]
+    return fits
+
+
 def _joined(fitted: Iterable[Mapping[Node, LaplaceFit]]) -> dict[Node, LaplaceFit]:
     return {node: fit for family in fitted for node, fit in family.items()}
 
 
-def _answers(basis: Basis, asked: list[Question], partition: Data) -> list[Expansion]:
+def _partition_sums(basis: Basis, asked: list[GatePoint], partition: Data) -> list[Expansion]:
     phi = basis(partition.x)
-    return [gate_sums(phi, partition, question) for question in asked]
+    return [_gate_sums(phi, partition, at) for at in asked]

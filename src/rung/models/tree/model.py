@@ -12,44 +12,9 @@ from rung.core.parts import Node
 from rung.core.points import ROWS_A_MEAN
 from rung.inference.importance import Loo
 from rung.models.tree import shapes
-from rung.models.tree.gates import Candidates, FittedGates, Gate
+from rung.models.tree.gates import Candidates, FittedGates, Gate, sides_of
 from rung.models.tree.posterior import BlindGate, TreePosterior
 from rung.runtime.parallel import one_blas_thread
-
-# --------------------------------------------------------------------------------------------------
-# A tree's leave-one-out scores, from those of its gates.
-
-
-def tree_loo(data: Data, share: Mapping[Node, float], of_gate: Callable[[Node], Loo]) -> Loo:
-    """Leaving a row out also changes each tree's weight, by one over that tree's score for it.
-
-    So the score of the average is the harmonic mean of the trees' scores, and the usual recursion
-    gives it when a gate passes on one over its probability. `share` lists parents first.
-    """
-    start = data.class_start
-    n_rows = len(data.y)
-    log_mass = {(0, data.n_classes): np.zeros(n_rows)}
-    reach = {(0, data.n_classes): 1.0}
-    doubt = np.zeros(n_rows)
-    method = ""
-    for node, probability in share.items():
-        span = (node.low, node.high)
-        rows = slice(start[node.low], start[node.high])
-        passed = np.empty(0)
-        if rows.stop > rows.start:
-            log_score, reliable, method = of_gate(node)
-            passed = log_mass[span] + np.log(probability) - log_score
-            doubt[rows] += reach[span] * probability * ~reliable
-        sides = np.split(passed, [start[node.split] - rows.start])
-        for child, side in zip((node[:2], node[1:]), sides, strict=True):
-            log_mass[child] = np.logaddexp(log_mass.get(child, -np.inf), side)
-            reach[child] = reach.get(child, 0.0) + reach[span] * probability
-    leaves = [log_mass[rank, rank + 1] for rank in range(data.n_classes)]
-    return Loo(-np.concatenate(leaves), doubt < 0.5, method)
-
-
-# --------------------------------------------------------------------------------------------------
-# Choosing among trees by their gates' evidence, with any kind of gate.
 
 # With fewer, a row has too much say in its gates' priors, which only refitting takes out.
 _CASES_PER_RANK_TO_LEAVE_OUT = 20
@@ -91,7 +56,7 @@ class TreeModel(SamplingModel):
     ) -> Fit:
         best = self.tree == "best"
         share, log_evidence = shapes.weigh(candidates.log_evidence, best, self.gate.least_share)
-        gates = self._finished(rng, data, candidates, list(share))
+        gates = self._fit_gates(rng, data, candidates, list(share))
         holds = shapes.sample_trees(rng, share, gates.shape[0] * gates.shape[1])
         posterior = TreePosterior(
             gates.basis,
@@ -101,31 +66,29 @@ class TreeModel(SamplingModel):
             np.array([holds[node].reshape(gates.shape) for node in share]),
             log_evidence,
         )
-        verdict = replace(gates.judge(rng, posterior), notes=self._notes(data.n_classes))
+        verdict = replace(gates.diagnose(rng, posterior), notes=self._notes(data.n_classes))
         if gates.loo is None or data.weight.sum() < _CASES_PER_RANK_TO_LEAVE_OUT * data.n_classes:
             return Fit(posterior, verdict)
         return Fit(posterior, verdict, partial(tree_loo, data, share, gates.loo))
 
-    def _finished(
+    def _fit_gates(
         self, rng: np.random.Generator, data: Data, candidates: Candidates, nodes: list[Node]
     ) -> FittedGates:
         """A gate over very few cases ignores the inputs, since it would give their rows away."""
 
-        def under(node: Node) -> Data:
-            return data.take(slice(data.class_start[node.low], data.class_start[node.high]))
-
         blind = {}
         for node in nodes[1:] if self.gate.may_be_blind else ():
-            if 0 < (rows := under(node)).cases.sum() < ROWS_A_MEAN:
-                sides = 1 + np.bincount(rows.y >= node.split, rows.weight, 2)
-                blind[node] = BlindGate(sides, int(rng.integers(2**32)))
+            rows = sides_of(node, data)
+            if 0 < rows.cases.sum() < ROWS_A_MEAN:
+                counts = 1 + np.bincount(rows.y, rows.weight, 2)
+                blind[node] = BlindGate(counts, int(rng.integers(2**32)))
         others = [node for node in nodes if node not in blind]
         found = candidates.finish(rng, others)
         gates = dict(zip(others, found.posteriors, strict=True)) | blind
 
         def loo(node: Node) -> Loo:
             if node in blind:
-                return blind[node].loo(under(node).y >= node.split, under(node).unit)
+                return blind[node].loo(sides_of(node, data))
             assert found.loo is not None
             return found.loo(node)
 
@@ -142,3 +105,31 @@ class TreeModel(SamplingModel):
                 f"The tree was chosen by the evidence of Laplace {self.gate.stand_in} gates."
             )
         return tuple(notes)
+
+
+def tree_loo(data: Data, share: Mapping[Node, float], of_gate: Callable[[Node], Loo]) -> Loo:
+    """Leaving a row out also changes each tree's weight, by one over that tree's score for it.
+
+    So the score of the average is the harmonic mean of the trees' scores, and the usual recursion
+    gives it when a gate passes on one over its probability. `share` lists parents first.
+    """
+    start = data.class_start
+    n_rows = len(data.y)
+    log_mass = {(0, data.n_classes): np.zeros(n_rows)}
+    reach = {(0, data.n_classes): 1.0}
+    unreliable = np.zeros(n_rows)
+    method = ""
+    for node, probability in share.items():
+        span = (node.low, node.high)
+        rows = slice(start[node.low], start[node.high])
+        passed = np.empty(0)
+        if rows.stop > rows.start:
+            log_score, reliable, method = of_gate(node)
+            passed = log_mass[span] + np.log(probability) - log_score
+            unreliable[rows] += reach[span] * probability * ~reliable
+        sides = np.split(passed, [start[node.split] - rows.start])
+        for child, side in zip((node[:2], node[1:]), sides, strict=True):
+            log_mass[child] = np.logaddexp(log_mass.get(child, -np.inf), side)
+            reach[child] = reach.get(child, 0.0) + reach[span] * probability
+    leaves = [log_mass[rank, rank + 1] for rank in range(data.n_classes)]
+    return Loo(-np.concatenate(leaves), unreliable < 0.5, method)

@@ -1,4 +1,8 @@
-"""Rank probabilities from the gates of one tree, or of an average over trees."""
+"""Rank probabilities from the gates of one tree, or of an average over trees.
+
+A `Basis` turns a row into the features that all gates share, each `GatePosterior` gives the
+probability that it goes right, and the `TreePosterior` multiplies those along the paths to ranks.
+"""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
@@ -16,11 +20,10 @@ from rung.inference.importance import Loo, by_importance, cavity
 from rung.models.tree.shapes import Span, by_span, top_down, weigh
 from rung.runtime.parallel import blocks
 
-# --------------------------------------------------------------------------------------------------
-# What the gates of a tree see of a row.
-
 
 class Basis(ABC):
+    """What the gates of a tree see of a row."""
+
     @property
     def holds_rows(self) -> bool:
         return False
@@ -114,12 +117,8 @@ def learn_radial_basis(
     return RadialBasis(features, centres, float(2 * spacing), at_rows)
 
 
-# --------------------------------------------------------------------------------------------------
-# Fitted gates. Each gives the probability that a row goes right.
-
-
 class GatePosterior(ABC):
-    """`phi` is the rows in the tree's basis."""
+    """A fitted gate. `phi` is (row, feature), in the tree's basis."""
 
     @abstractmethod
     def right(self, phi: np.ndarray) -> np.ndarray:
@@ -178,7 +177,7 @@ class GaussianWeights(GatePosterior):
     def loo(self, phi: np.ndarray, n_left: int, unit: np.ndarray) -> Loo:
         """For the rows that it was fitted on, of which the first `n_left` go left."""
         mean, variance = self._moments(phi)
-        sign = np.where(np.arange(len(phi)) < n_left, -1, 1)
+        sign = side_signs(len(phi), n_left)
         curvature = expit(mean) * expit(-mean)
         shift = curvature * mean + sign * expit(-sign * mean)
         mean, variance, reliable = cavity(mean, variance, curvature, shift, unit)
@@ -188,6 +187,11 @@ class GaussianWeights(GatePosterior):
         """The mean and variance of each row's score."""
         spread = phi @ self.root
         return phi @ self.mean, np.einsum("ij,ij->i", spread, spread)
+
+
+def side_signs(n_rows: int, n_left: int) -> np.ndarray:
+    """-1 for each of the first `n_left` rows, which go left, and 1 for the rest."""
+    return np.where(np.arange(n_rows) < n_left, -1.0, 1.0)
 
 
 def _moderated(mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
@@ -217,7 +221,7 @@ class SampledWeights(GatePosterior):
 
     def loo(self, phi: np.ndarray, n_left: int, unit: np.ndarray) -> Loo:
         """For the rows that it was fitted on, of which the first `n_left` go left."""
-        signed = phi * np.where(np.arange(len(phi)) < n_left, -1, 1)[:, None]
+        signed = phi * side_signs(len(phi), n_left)[:, None]
         return by_importance(
             lambda part: expit(self.weights @ signed[part].T), unit, len(self.weights)
         )
@@ -240,9 +244,9 @@ class BlindGate(GatePosterior):
     def check(self, n_levels: np.ndarray, width: int | None, n_draws: int) -> None:
         check_array("the sides of a gate", self.sides, (2,), 1)
 
-    def loo(self, goes_right: np.ndarray, unit: np.ndarray) -> Loo:
-        """For the rows that it was fitted on."""
-        own = (self.sides[goes_right.astype(int)] - unit) / (self.sides.sum() - unit)
+    def loo(self, rows: Data) -> Loo:
+        """For the rows that it was fitted on, with left as class 0 and right as class 1."""
+        own = (self.sides[rows.y] - rows.unit) / (self.sides.sum() - rows.unit)
         return Loo(np.log(own), np.ones(len(own), dtype=bool), "exact")
 
 
@@ -280,10 +284,6 @@ class BinaryPosterior(GatePosterior):
 
     def describe_terms(self) -> list[MarsTerms]:
         return self.posterior.describe_terms()
-
-
-# --------------------------------------------------------------------------------------------------
-# Rank probabilities from the gates of one tree, or of an average over trees.
 
 
 @dataclass(frozen=True)
