@@ -12,7 +12,8 @@ import rung
 from benchmarks import contestants, datasets, memory
 from benchmarks.runner import Job, Result
 from benchmarks.scoring import scores
-from rung.estimators.base import model_of
+from rung.estimators.base import recipe_of
+from rung.fitting.fit import model_for
 from rung.tables.training import encode_training
 
 MODELS = ("linear", "hme-linear", "hme-rbf", "gp-laplace", "svm", "ordinal-mars", "mars", "stack")
@@ -50,7 +51,7 @@ def work(data: Path, job: Job) -> Result:
     # The estimate by which a fit that is too large is refused.
     training = encode_training(split.x_train, split.y_train, None, None, True)
     expected = (
-        model_of(model, training.labels, training.schema).memory(training.data)
+        model_for(recipe_of(model), training.labels, training.schema).memory(training.data)
         + training.data.x.nbytes
     )
     return (

@@ -12,7 +12,7 @@ import pandas as pd
 import rung
 from benchmarks import datasets
 from benchmarks.runner import Job, Result
-from rung.estimators.base import fitted_of
+from rung.fitted import as_fitted
 
 N_TRAINING, N_ROWS, N_INPUTS = 2000, 1000, 20
 # Errors are measured on the first rows, against so many orders for each background row.
@@ -28,7 +28,7 @@ def work(data: Path, job: Job) -> Result:
     warnings.simplefilter("ignore")
     split = datasets.friedman(N_TRAINING, N_ROWS, N_INPUTS, 5, job.partition)
     model = rung.OrdinalStack(random_state=0, n_jobs=1).fit(split.x_train.to_numpy(), split.y_train)
-    x, background = split.x_test.to_numpy(), fitted_of(model).reference.background
+    x, background = split.x_test.to_numpy(), as_fitted(model).reference.background
 
     def rank(rows: np.ndarray) -> np.ndarray:
         return model.predict_proba(rows) @ (model.classes_ + 1)

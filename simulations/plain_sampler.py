@@ -12,8 +12,8 @@ from scipy.optimize import brentq
 from scipy.special import expit, logit, ndtr
 
 import rung
-from rung.estimators.base import fitted_of
-from rung.estimators.summaries import regression_of
+from rung.analysis.coefficients import regression_of
+from rung.fitted import as_fitted
 from rung.models.regression import problem
 from rung.models.regression.fit import rows_of
 from rung.models.regression.problem import RegressionRows
@@ -27,7 +27,7 @@ def both_samplers(
     model: rung.OrdinalRegression, x: pd.DataFrame, y: np.ndarray, n_sweeps: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """(chain, draw, parameter), of the model fitted to these rows, and of `PlainSampler`."""
-    fitted = fitted_of(model.fit(x, y))
+    fitted = as_fitted(model.fit(x, y))
     posterior = regression_of(fitted)
     data = fitted.schema.data(fitted.encode(x), y, np.ones(len(y)), y.max() + 1).merged()
     rows = rows_of(data, posterior.terms)

@@ -11,12 +11,11 @@ from scipy.optimize import brentq
 from scipy.special import expit, logit
 
 import rung
-from rung.analysis.cross_validation import Cases
-from rung.estimators.pipelines import Subject
+from rung.analysis.cross_validation import Predictions
+from rung.analysis.evaluation import Evaluation, held_out
+from rung.fitted import as_fitted
 from rung.report.calibration import calibration
-from rung.report.evidence import Evidence, held_out
-from rung.report.periods import spells
-from rung.report.quality import quality
+from rung.report.quality import failed_periods, quality
 from rung.tables.labels import Labels
 from simulations import Figures
 from simulations.worlds import SLOPES, Study, World
@@ -72,7 +71,7 @@ HISTORIES |= {
 def noise(model: Any, world: World, rng: np.random.Generator) -> Figures:
     """The report's verdict on labels that are noise, from new rows and from refits."""
     study = world.study(rng, signal=0)
-    labels = Subject.of(study.fit(model)).fitted.labels
+    labels = as_fitted(study.fit(model)).labels
     return {
         f"noise is better, {name}": float(bool(quality(_evidence(model, rows), labels).good))
         for name, rows in (("new rows", world.study(rng, signal=0)), ("refits", study))
@@ -89,7 +88,7 @@ def known_errors(world: World, rng: np.random.Generator) -> Figures:
 
     def verdict(proba: np.ndarray) -> bool | None:
         group = np.arange(n_rows) if sampling else study.groups
-        return calibration(Cases(study.y, weight, proba, group, sampling), labels).good
+        return calibration(Predictions(study.y, weight, proba, group, sampling), labels).good
 
     rate = study.proba[:, -1].mean()
     scores = logit(study.proba.cumsum(axis=1)[:, :-1])
@@ -117,7 +116,7 @@ def known_errors(world: World, rng: np.random.Generator) -> Figures:
 def right_model(model: Any, world: World, rng: np.random.Generator) -> Figures:
     """The report's verdicts, from refits, on a model of the right form."""
     study = world.study(rng)
-    labels = Subject.of(study.fit(model)).fitted.labels
+    labels = as_fitted(study.fit(model)).labels
     evidence = _evidence(model, study)
     return {
         "fitted is better": float(bool(quality(evidence, labels).good)),
@@ -159,9 +158,9 @@ def periods(model: Any, history: History, rng: np.random.Generator) -> Figures:
     share = (np.arange(len(study.y)) + 0.5) / len(study.y)
     dead = (history.dead[0] < share) & (share < history.dead[1])
     study = study._replace(y=np.where(dead, history.world.study(rng).y, study.y))
-    labels = Subject.of(study.fit(model)).fitted.labels
+    labels = as_fitted(study.fit(model)).labels
     evidence = _evidence(model, study, (share * history.n_times).astype(int))
-    found = spells(evidence)
+    found = failed_periods(evidence)
     return {
         "a plain yes": float(bool(quality(evidence, labels, found).good)),
         "a late failure": float(any(spell.is_late for spell in found)),
@@ -174,13 +173,13 @@ def tiny_label(n_rows: int, rng: np.random.Generator) -> Figures:
     score = rng.normal(size=(n_rows, 1))
     below = expit(np.array([-0.8, 0.8, np.log(n_rows / 2) + 0.5]) - score)
     y = np.sum(rng.random((n_rows, 1)) > below, axis=1)
-    cases = Cases(y, np.ones(n_rows), np.diff(below, prepend=0, append=1))
+    cases = Predictions(y, np.ones(n_rows), np.diff(below, prepend=0, append=1))
     good = calibration(cases, Labels((0, 1, 2, 3), (True,) * 4, ordered=True)).good
     return {"true is calibrated": float(good is True), "is miscalibrated": float(good is False)}
 
 
-def _evidence(model: Any, study: Study, time: np.ndarray | None = None) -> Evidence:
+def _evidence(model: Any, study: Study, time: np.ndarray | None = None) -> Evaluation:
     """The held-out predictions by which the report would judge `model` on this table."""
-    subject = Subject.of(model)
-    given = subject.labelled(study.x, subject.encode(study.x), study.y, study.weight, study.groups)
-    return held_out(subject, study.x, given, time)
+    fitted = as_fitted(model)
+    given = fitted.labelled(study.x, fitted.encode(study.x), study.y, study.weight, study.groups)
+    return held_out(fitted, study.x, given, time)

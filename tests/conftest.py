@@ -14,7 +14,7 @@ settings.load_profile("seeded")
 @pytest.fixture
 def without_sets(monkeypatch):
     """For tests of many fits: each skips the left-out scores that only prediction sets need."""
-    monkeypatch.setattr("rung.estimators.outcome._left_out", lambda *_: None)
+    monkeypatch.setattr("rung.fitting.fit._held_out", lambda *_: None)
 
 
 @pytest.fixture

@@ -1,50 +1,103 @@
-"""A fitted model as the rest of Rung sees it. It needs no scikit-learn."""
+"""A fitted model as the rest of Rung sees it. It needs no scikit-learn.
 
-from dataclasses import dataclass
-from typing import Any
+A fit ends in a `Fitted`, a model file holds one, and analysis, plots and the report are functions
+of one. `as_fitted` gets it from the estimator or pipeline that a user gives.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from rung.core.diagnostics import Diagnostics
 from rung.core.posterior import Posterior, intervals, mean_proba, posterior_draws
 from rung.core.reference import Reference
-from rung.core.scoring import median
 from rung.core.sets import label_sets
-from rung.errors import ConvergenceWarning, RungError, listed, warn
-from rung.tables.costs import Costs, cost_matrix
-from rung.tables.frames import as_table
+from rung.core.soundness import require
+from rung.errors import ConvergenceWarning, RungError, cure, listed, warn
+from rung.registry import ESTIMATORS, Recipe
+from rung.tables.costs import cost_matrix
+from rung.tables.frames import Table, as_table, check_in_step
 from rung.tables.labels import Labels
 from rung.tables.origin import Origin
 from rung.tables.schema import Schema
 from rung.tables.spellings import as_text
+from rung.tables.steps import Steps
+from rung.tables.training import GivenRows, given_rows
+from rung.tables.weights import as_weights
+from rung.validation.scoring import median
+
+# A fitted Rung estimator, or a scikit-learn Pipeline that ends in one.
+Explainable: TypeAlias = Any
 
 
 @dataclass(frozen=True)
 class Fitted:
     """Encodes, predicts and decides. Only `encode` takes a user's table, so that is done once.
 
-    `name` is the estimator's, for messages. Probabilities have a last axis of all the levels, in
-    rank order and with unseen ones included, until `by_class` puts them in scikit-learn's form.
+    Probabilities have a last axis of all the levels, in rank order and with unseen ones included,
+    until `by_class` puts them in scikit-learn's form.
     """
 
-    name: str
+    recipe: Recipe
     schema: Schema
     labels: Labels
+    origin: Origin
     posterior: Posterior
     diagnostics: Diagnostics
-    origin: Origin
     reference: Reference | None = None  # Files of formats 1 to 6 have none.
-    costs: Costs = None
-    n_jobs: int | None = None
+    steps: Steps | None = None  # Those of a pipeline, which make the columns of `schema`.
+
+    @property
+    def name(self) -> str:
+        """The estimator's."""
+        return self.recipe.estimator
+
+    @property
+    def n_jobs(self) -> int | None:
+        return self.recipe.options.get("n_jobs")
 
     @property
     def prices(self) -> np.ndarray | None:
-        """`costs` as a (true, predicted) matrix."""
-        return None if self.costs is None else cost_matrix(self.costs, self.labels)
+        """The option `costs` as a (true, predicted) matrix."""
+        costs = self.recipe.options.get("costs")
+        return None if costs is None else cost_matrix(costs, self.labels)
+
+    def with_options(self, **options: Any) -> "Fitted":
+        return replace(self, recipe=Recipe(self.name, {**self.recipe.options, **options}))
+
+    def inputs(self, X: Any) -> Table:
+        """The user's table with the columns of `schema`."""
+        return as_table(X if self.steps is None else self.steps.transform(X, "X"))
 
     def encode(self, X: Any) -> np.ndarray:
         self.warn_if_unconverged()
-        return self.schema.encode(as_table(X), self.name)
+        return self.schema.encode(self.inputs(X), self.name)
+
+    def weights_of(self, X: Any, given: Any) -> Any:
+        """Those `given`, or else the column of `X` that had the weights in fitting."""
+        origin = self.origin
+        if given is not None or not origin.is_weighted:
+            return given
+        table = as_table(X)
+        if table.names is not None and origin.weight in table.names:
+            return table.columns[table.names.index(origin.weight)]
+        raise RungError(
+            f"The model was fitted with weights{f' ({origin.weight!r})' * bool(origin.weight)}, "
+            "and an average without them would be for another population. Give these rows' "
+            f"weights as {cure('sample_weight', '--weight COLUMN')}, or "
+            f"{cure('sample_weight=1', '--weight 1')} if each row counts once."
+        )
+
+    def labelled(self, X: Any, x: np.ndarray, y: Any, weight: Any, groups: Any) -> GivenRows:
+        """`x` is what `encode` made of `X`. Weights are of the kind that the model had."""
+        check_in_step(X, y=y, sample_weight=weight, groups=groups)
+        weighting = self.recipe.options.get("weighting", "auto")
+        weight = self.weights_of(X, weight)
+        if weighting == "auto" and weight is not None and self.origin.is_weighted:
+            whole = not (as_weights(weight, len(x)) % 1).any()
+            weighting = "counts" if whole and self.origin.weighting == "counts" else "sampling"
+        return given_rows(self.schema, self.labels, x, y, weight, groups, weighting)
 
     def warn_if_unconverged(self) -> None:
         if not self.diagnostics.converged:
@@ -71,7 +124,8 @@ class Fitted:
 
     def decide(self, p: np.ndarray) -> np.ndarray:
         """The code of each row's most probable label or, given costs, of its cheapest."""
-        codes, prices = self.labels.class_codes, self.prices
+        codes = self.labels.class_codes
+        prices = self.prices
         if prices is None:
             return codes[self.by_class(p).argmax(axis=1)]
         return codes[(p @ prices[:, codes]).argmin(axis=1)]
@@ -131,6 +185,10 @@ class Fitted:
 
     def check(self) -> None:
         """Raises `Unsound` unless every part is sound, and fits the others."""
+        kinds = [kind.__name__ for kind in type(self.posterior.unwrapped()).__mro__]
+        entry = ESTIMATORS[self.name]
+        require(entry.posterior in kinds, "the posterior is not of the estimator's kind")
+        require(entry.ordered == self.labels.ordered, "the labels are not of the estimator's kind")
         n_classes = len(self.labels.values)
         self.schema.check()
         self.labels.check()
@@ -139,3 +197,23 @@ class Fitted:
         self.diagnostics.check(self.posterior.shape)
         if self.reference is not None:
             self.reference.check(self.schema.n_levels, n_classes)
+
+
+def as_fitted(model: Explainable) -> Fitted:
+    """The model's `Fitted`, with its options as they are now, and the steps of any pipeline."""
+    *before, last = _flattened(model)
+    if not hasattr(last, "__rung_fitted__"):
+        raise RungError(
+            "model must be a fitted Rung model, or a Pipeline that ends in one, not a "
+            f"{type(last).__name__}. For a search over options, give its best_estimator_."
+        )
+    steps = Steps.of(before) if before else None
+    return replace(last.__rung_fitted__(), steps=steps)
+
+
+def _flattened(model: Any) -> list[Any]:
+    """The steps of a pipeline and of any that it ends in. Any other model is its own one step."""
+    if not hasattr(model, "named_steps"):
+        return [model]
+    *before, last = (step for _, step in model.steps)
+    return [step for step in before if step not in (None, "passthrough")] + _flattened(last)

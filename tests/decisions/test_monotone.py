@@ -9,9 +9,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import rung
+from rung.analysis.pipelines import refit_of
 from rung.core.data import Data
-from rung.estimators.base import fitted_of
-from rung.estimators.pipelines import Subject
+from rung.fitted import as_fitted
 from rung.tables.monotone import contradictions
 from tests.support import ORDER, SHORT, SHORT_RUNS, assert_same_means, expecting, graded_table
 
@@ -43,7 +43,7 @@ def unruly(n=240, n_towns=3):
 def worst_step(model, x):
     """The most that any P(rank or higher) goes the wrong way, over draws, means and rows."""
     numbers = [-1e300, -50, *np.linspace(-3, 3, 13), 8, 40, 1e300]
-    fitted, rows, worst = fitted_of(model), x[:12], 0.0
+    fitted, rows, worst = as_fitted(model), x[:12], 0.0
     for name, way in WAYS.items():
         values = BANDS if name == "band" else numbers
         grid = pd.concat([rows.assign(**{name: value}) for value in values])
@@ -173,10 +173,10 @@ def test_held_out_scores_are_of_the_constrained_model():
     assert table["log_loss"]["linear"] > table["log_loss"]["baseline"] - 0.01
     last = rung.OrdinalLinear(order=ORDER, monotone=wrong)
     assert rung.leave_one_out(last, x, y).log_loss > 1
-    subject = Subject.of(
+    fitted = as_fitted(
         make_pipeline(StandardScaler(), last).set_output(transform="pandas").fit(x, y)
     )
-    refit = subject.refit(x, subject.labelled(x, subject.encode(x), y, None, None))
+    refit = refit_of(fitted, x, fitted.labelled(x, fitted.encode(x), y, None, None))
     rows = refit.rows.data.merged()
     assert (
         refit.model.fit(np.random.default_rng(0), rows).posterior.proba(rows.x).std(0).max() < 0.02

@@ -10,7 +10,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 import rung
-from rung.estimators.base import fitted_of
+from rung.fitted import as_fitted
 from tests.support import ESTIMATORS, ORDER, SHORT, SHORT_RUNS, graded_table, make
 
 pytestmark = SHORT_RUNS
@@ -84,7 +84,7 @@ def test_the_kept_background_stands_for_the_weighted_training_rows(tmp_path):
 
 def test_the_kept_background_has_no_training_row():
     x, y = numbers(3)
-    kept = fitted_of(make("linear").fit(x, y)).reference.background
+    kept = as_fitted(make("linear").fit(x, y)).reference.background
     assert not np.isin(kept, x).any()
     assert np.abs(kept.std(axis=0) / np.std(x, axis=0) - 1).max() < 0.25
 

@@ -10,7 +10,7 @@ from scipy.special import logit
 
 import rung
 from rung.core.data import Data
-from rung.core.sets import LeftOutScores, label_sets
+from rung.core.sets import ConformalScores, label_sets
 from tests.support import ESTIMATORS, ORDER, SHORT_RUNS, expecting, graded_table, make
 
 pytestmark = SHORT_RUNS
@@ -117,7 +117,7 @@ def test_the_threshold_is_the_conformal_order_statistic_or_just_below(n, coverag
     p = np.sort(np.random.default_rng(seed).random(n))
     rows = Data(p[:, None], np.zeros(n, int), np.ones(n), np.zeros(1, int), 1)
     place = int((1 - coverage) * (n + 1) + 1e-9)
-    threshold = LeftOutScores.of(rows, np.log(p)).threshold(coverage)
+    threshold = ConformalScores.of(rows, np.log(p)).threshold(coverage)
     exact = np.append(0, p)[place]
     assert logit(exact) - 1 / 32 <= logit(threshold) and threshold <= exact * (1 + 1e-6)
 

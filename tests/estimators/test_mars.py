@@ -11,7 +11,7 @@ import pytest
 from sklearn.datasets import load_iris
 
 import rung
-from rung.estimators.base import fitted_of
+from rung.fitted import as_fitted
 from rung.models.mars import state
 from rung.models.mars.chain import Chain
 from tests.support import ORDER, SHORT, SHORT_RUNS, expecting, graded_table
@@ -33,7 +33,7 @@ pytestmark = SHORT_RUNS
 def test_options_shape_the_terms(sampler, options, without_sets):
     length = BRIEF if sampler == "holmes" else SHORT
     model = rung.MARSClassifier(**{"random_state": 0} | length | options, sampler=sampler).fit(X, Y)
-    draws = fitted_of(model).posterior.stored
+    draws = as_fitted(model).posterior.stored
     assert model.score(X, Y) > 0.9
     assert draws.count.sum(axis=1).max() <= options.get("max_terms", np.inf)
     if "degrees" in options:
@@ -69,7 +69,7 @@ def test_holmes_step_is_tuned_to_accept_a_fifth():
 
 def test_holmes_rate_stays_finite_on_shuffled_labels():
     model = rung.MARSClassifier.holmes(**BRIEF).fit(X, np.random.default_rng(0).permutation(Y))
-    assert fitted_of(model).posterior.stored.trace[:, 1].max() < 1e6
+    assert as_fitted(model).posterior.stored.trace[:, 1].max() < 1e6
 
 
 @expecting("Columns with a single")

@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import rung
-from rung.estimators.base import is_ordinal
+from rung.estimators.base import recipe_of
 from tests.support import (
     ESTIMATORS,
     MOST_STANDARD_ERRORS,
@@ -100,7 +100,7 @@ def test_a_gap_in_the_scale_keeps_its_labels(name):
 
 @pytest.mark.parametrize("position", [0, 2, 3])
 def test_a_declared_level_never_seen(name, position):
-    if not is_ordinal(make(name)):
+    if not recipe_of(make(name)).ordered:
         pytest.skip("Unordered classes are not declared.")
     order = [*ORDER[:position], "unseen", *ORDER[position:]]
     with pytest.warns(rung.RungWarning, match="never occur: 'unseen'"):

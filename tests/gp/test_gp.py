@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy.special import ndtr
 
 import rung
-from rung.estimators.base import fitted_of
+from rung.fitted import as_fitted
 from rung.models.gp.inference import Exact, LowRank, kernel, laplace, propagate
 from rung.models.gp.model import Search
 
@@ -86,6 +86,6 @@ def test_large_tables_switch_to_inducing_points(monkeypatch):
     monkeypatch.setattr("rung.models.gp.model._MOST_SEARCH_ROWS", 200)
     with pytest.warns(rung.RungWarning, match="40 inducing points"):
         sparse = rung.OrdinalGP(random_state=0).fit(x, y)
-    assert len(fitted_of(sparse).posterior.points) == 40
+    assert len(as_fitted(sparse).posterior.points) == 40
     gaps = [np.abs(sparse.predict_proba(new) - p).mean() for p in (exact, np.bincount(y) / len(y))]
     assert gaps[0] < 0.03 and gaps[1] > 0.2

@@ -10,9 +10,9 @@ import pytest
 
 import rung
 from rung import modelfile
-from rung.estimators.summaries import regression_of
-from rung.explain.structure import term_table, tree_table
-from rung.report import methods
+from rung.analysis.coefficients import regression_of
+from rung.analysis.structure import term_table, tree_table
+from rung.report import study
 from tests.modelfile.edits import HEADER, edits_of, members_of, rewritten
 from tests.support import expecting
 
@@ -83,7 +83,7 @@ def refused_or_sound(path, rows):
     except rung.RungError as error:
         assert "is damaged: " in str(error)
         return True
-    fitted = modelfile.read(path).fitted
+    fitted = modelfile.read(path)
     term_table(fitted, 5), tree_table(fitted), repr(model)
     try:
         table = model.predict_table(rows)
@@ -136,5 +136,5 @@ def test_a_refusal_says_what_is_wrong(name, edit, reason, tmp_path):
 @pytest.mark.parametrize(("version", "prior"), [(7, "normal priors"), (8, "Dirichlet")])
 def test_the_methods_name_the_prior_that_the_saved_regression_had(version, prior, tmp_path):
     rung.load(FIXTURES / f"format-{version}" / "regression.rung").save(tmp_path / "again.rung")
-    sentences = methods.priors(regression_of(modelfile.read(tmp_path / "again.rung").fitted))
+    sentences = study.priors(regression_of(modelfile.read(tmp_path / "again.rung")))
     assert prior in next(each for each in sentences if each.startswith("Cut points"))

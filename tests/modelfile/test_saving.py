@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rung
-from rung.estimators.base import fitted_of
+from rung.fitted import as_fitted
 from rung.modelfile import archive
 from rung.models.mars.posterior import MarsPosterior
 from tests.modelfile.edits import rewritten
@@ -79,7 +79,7 @@ def test_a_fault_of_ours_is_not_blamed_on_the_file(saved, monkeypatch):
 
 def test_a_model_that_could_not_be_opened_is_not_written(tmp_path):
     model = make("linear", ORDER).fit(X, Y)
-    fitted_of(model).posterior.mean[-1] = np.nan
+    as_fitted(model).posterior.mean[-1] = np.nan
     with pytest.raises(RuntimeError, match="fault in Rung"):
         model.save(tmp_path / "m")
     assert not any(tmp_path.iterdir())

@@ -14,7 +14,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.pipeline import make_pipeline
 
 import rung
-from rung.estimators.base import fitted_of
+from rung.fitted import as_fitted
 from rung.tables.frames import as_table
 from rung.tables.training import encode_training
 from rung.tables.written import Written, as_attrs
@@ -128,7 +128,7 @@ def test_a_dask_frame_is_screened_as_one_in_memory(grouped):
     )
     parts = dd.from_pandas(frame.sample(frac=1, random_state=0, ignore_index=True), npartitions=4)
     lazy, whole = (
-        fitted_of(
+        as_fitted(
             rung.OrdinalLinear(order=ORDER).fit(
                 t.drop(columns=["grade", "home"]), t["grade"], groups=t["home"] if grouped else None
             )

@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 
 import rung
 from rung.core.points import means_of_rows
-from rung.estimators.base import fitted_of
+from rung.fitted import as_fitted
 from rung.models.committees.trees import LEAF
 from rung.report.page import _settings
 from rung.runtime import checkpoints
@@ -36,7 +36,7 @@ def test_no_marked_row_is_in_any_array_or_string(name, options, tmp_path, monkey
     monkeypatch.setattr("rung.models.stack.mixture._NEGLIGIBLE", 0)
     model = make(name, ORDER, **options).fit(X, Y)
     model.save(tmp_path / "m.rung")
-    (text, arrays), fitted = stored(tmp_path / "m.rung"), fitted_of(model)
+    (text, arrays), fitted = stored(tmp_path / "m.rung"), as_fitted(model)
     assert "secret" not in text and "town 3" in text
     assert rows_in(arrays, X[NUMBERS]) == hashes_in(arrays, fitted, X, Y) == 0
     assert values_in(arrays, X["patient_id"]) == 0
@@ -64,9 +64,9 @@ def test_the_search_finds_rows_that_are_kept_and_save_asks_before_keeping_them(t
 @pytest.mark.parametrize("name", ["gp", "svm", "hme-gp"])
 def test_a_kernel_moves_off_the_rows_only_within_a_hundredth(name, monkeypatch):
     moved = make(name, ORDER).fit(X, Y)
-    monkeypatch.setattr("rung.estimators.off_rows.TOLERANCE", 0)
+    monkeypatch.setattr("rung.fitting.off_rows.TOLERANCE", 0)
     exact = make(name, ORDER).fit(X, Y)
-    assert fitted_of(exact).posterior.holds_rows and not fitted_of(moved).posterior.holds_rows
+    assert as_fitted(exact).posterior.holds_rows and not as_fitted(moved).posterior.holds_rows
     for rows in (X, people(seed=1)[0]):
         for a, b in zip(
             *(m.predict_table(rows).filter(like="p_").T.values for m in (moved, exact)), strict=True
@@ -124,21 +124,21 @@ def test_no_background_row_is_a_real_one_that_few_share(columns):
     rng = np.random.default_rng(0)
     x = pd.DataFrame({"a": rng.integers(40, size=80), "b": rng.integers(9, size=80)})
     x = x.assign(c=rng.choice(list("uvwxyz"), 80))[columns]
-    fitted = fitted_of(rung.OrdinalLinear().fit(x, rng.integers(3, size=80)))
+    fitted = as_fitted(rung.OrdinalLinear().fit(x, rng.integers(3, size=80)))
     n_equal = (fitted.reference.background[:, None] == fitted.encode(x)).all(axis=2).sum(axis=1)
     assert not np.isin(n_equal, [1, 2]).any() and np.isfinite(fitted.reference.background).all()
 
 
 def test_left_out_scores_are_too_coarse_to_confirm_a_row():
     model = make("linear", ORDER).fit(X, Y)
-    scores = fitted_of(model).reference.left_out.proba
+    scores = as_fitted(model).reference.left_out.proba
     steps = 32 * np.log(scores / (1 - scores))
     np.testing.assert_allclose(steps, steps.round(), atol=1e-6)
 
 
 def test_a_pickle_has_no_hashes_either():
     model = make("linear", ORDER).fit(X, Y)
-    marks = fitted_of(model).origin.marks
+    marks = as_fitted(model).origin.marks
     assert marks.values[:3].tobytes() not in pickle.dumps(model) and len(marks.values) == len(X)
 
 
@@ -159,7 +159,7 @@ def test_the_groups_of_a_formula_stay_and_saving_says_so(formula, tmp_path):
         model.save(tmp_path / "m.rung")
     assert "secret 0-29" in stored(tmp_path / "m.rung")[0]
     for filler in (
-        fitted_of(model).posterior.unwrapped().fillers
+        as_fitted(model).posterior.unwrapped().fillers
     ):  # But not heights that need no filling.
         assert np.isnan(filler.of_groups).sum() == 26
 
@@ -169,7 +169,7 @@ def test_the_groups_of_a_formula_stay_and_saving_says_so(formula, tmp_path):
 def test_saving_an_old_file_again_removes_its_hashes_and_traces(name, tmp_path):
     old = rung.load(FIXTURES / f"{name}.rung")
     old.save(tmp_path / "m.rung")
-    marks = fitted_of(old).origin.marks.values
+    marks = as_fitted(old).origin.marks.values
     assert values_in(stored(FIXTURES / f"{name}.rung")[1], marks) == len(marks)
     assert values_in(stored(tmp_path / "m.rung")[1], marks) == 0
     before, after = (

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rung
-from rung.estimators.base import fitted_of
+from rung.fitted import as_fitted
 from rung.tables.spellings import value_key, widened
 
 pytestmark = pytest.mark.usefixtures("without_sets")
@@ -103,7 +103,7 @@ def test_a_padded_code_late_in_a_file_is_not_merged(read):
 def test_groups():
     def n_groups(groups):
         model = rung.OrdinalLinear().fit(Y[:, None] + WHICH[:, None] * 2.0, Y, groups=groups)
-        return fitted_of(model).origin.n_groups
+        return as_fitted(model).origin.n_groups
 
     numbers = np.arange(60) // 6
     assert n_groups([[n, float(n), f"{n}", f"{n}.0"][i % 4] for i, n in enumerate(numbers)]) == 10
@@ -117,7 +117,7 @@ def test_labels_of_a_file_stay_labels_in_a_fit(read):
     table = read("zip,smoker,x\n" + "12345,True,1\n54321,False,2\n" * 3, text=["zip"])
     with pytest.warns(rung.RungWarning, match="repeat an earlier"):
         model = rung.OrdinalLinear().fit(table, [0, 0, 1, 1, 0, 1])
-    assert [c.kind for c in fitted_of(model).schema.columns] == ["category", "category", "number"]
+    assert [c.kind for c in as_fitted(model).schema.columns] == ["category", "category", "number"]
 
 
 @given(st.decimals(-999, 999, places=3), st.integers(0, 3))
@@ -167,7 +167,7 @@ def test_the_command_line_declares_an_inputs_order(rung_command):
     assert "Did you mean 'pay band'" in rung_command(*fit, "--order", "payband=a,b").err
     fit += ["--order", "pay band=<10k,10-50k,Refused", "--order", "1,0"]
     assert rung_command(*fit).status == 0
-    saved = rung.modelfile.read("t.rung").fitted
+    saved = rung.modelfile.read("t.rung")
     assert [c.categories for c in saved.schema.columns] == [("N", "Y"), tuple(bands[:3])]
     assert saved.labels.values == (1, 0)
     assert (

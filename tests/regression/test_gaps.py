@@ -10,8 +10,8 @@ from scipy import stats
 from scipy.special import expit
 
 import rung
-from rung.estimators.base import fitted_of
-from rung.estimators.summaries import regression_of
+from rung.analysis.coefficients import regression_of
+from rung.fitted import as_fitted
 from rung.models.regression import imputation, problem
 from rung.models.regression.design import Variable
 from rung.models.regression.imputation import Walker, move
@@ -44,7 +44,7 @@ def exact_and_sampled(of_groups):
     """Moments of the cut point, the effect and any group SD: on a grid, and of the draws."""
     x, y = tiny_table(of_groups)
     model = fit("x + (1 | unit)" if of_groups else "x", x, y, n_draws=4000)
-    posterior = regression_of(fitted_of(model))
+    posterior = regression_of(as_fitted(model))
     standard = posterior.terms.effects(np.array([[0.0, 0], [1, 0], [2, 0]]))[:, 0]
     spreads = (np.arange(25) + 0.5) / 5 if of_groups else np.zeros(1)
     axes = np.linspace(-7, 7, 36), np.linspace(-5, 13, 46), spreads
@@ -160,7 +160,7 @@ def test_rows_with_gaps_are_predicted_from_their_other_inputs(confounded, tmp_pa
 @pytest.mark.parametrize("kind", ["skewed", "spline", "three inputs"])
 def test_a_few_condensed_completions_stand_for_them_all(kind):
     study = effects.confounded(kind, np.random.default_rng(5), 300)
-    fitted = fitted_of(fit(study.formula, study.x, study.y, n_draws=1200, thin=24))
+    fitted = as_fitted(fit(study.formula, study.x, study.y, n_draws=1200, thin=24))
     posterior, x = regression_of(fitted), fitted.encode(study.x)
     whole, exact = posterior.completed(x), np.zeros((len(x), 4))
     np.add.at(exact, whole.row, whole.share[:, None] * posterior.proba(whole.x))

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import rung
-from rung.estimators.base import fitted_of
+from rung.fitted import as_fitted
 from rung.models.mars.posterior import places_of
 from rung.runtime import memory
 from tests.support import SHORT, SHORT_RUNS, graded_table
@@ -54,7 +54,7 @@ def test_a_container_limit_counts(monkeypatch, tmp_path):
 @SHORT_RUNS
 def test_prediction_computes_each_term_once():
     model = rung.MARSClassifier(random_state=0, **SHORT).fit(*graded_table())
-    draws = fitted_of(model).posterior.stored
+    draws = as_fitted(model).posterior.stored
     place, fresh = places_of(draws)
     assert sorted(draws.term[fresh]) == list(range(len(draws.factors))) and not fresh.all()
     holder = np.full(place.max() + 1, -1)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import rung
 from rung.core.data import Data
 from rung.core.features import Summary, features_of, learn_features, learn_limits, summarise
-from rung.estimators.base import fitted_of
+from rung.fitted import as_fitted
 from rung.runtime.lockstep import in_lockstep
 from rung.tables import overlap, partitions
 from tests.support import ESTIMATORS, ORDER, SHORT_RUNS, evidence, expecting, graded_table, make
@@ -49,11 +49,11 @@ def lazy():
 @expecting("Some declared levels")
 def test_a_fit_matches_one_in_memory(model, lazy, tmp_path):
     expected = fitted(model.set_params(random_state=0), FRAME).predict_table(X).filter(like="p_")
-    marks = fitted_of(model).origin.marks
+    marks = as_fitted(model).origin.marks
     fitted(model, lazy).save(tmp_path / "m.rung")
     found = rung.load(tmp_path / "m.rung").predict_table(X).filter(like="p_")
     np.testing.assert_allclose(found, expected, atol=1e-6, rtol=0)
-    np.testing.assert_array_equal(fitted_of(model).origin.marks, marks)
+    np.testing.assert_array_equal(as_fitted(model).origin.marks, marks)
 
 
 def test_the_sums_are_of_every_row_and_not_of_the_sample(lazy, monkeypatch):
@@ -123,7 +123,7 @@ def test_mistakes_are_named(lazy):
 def test_training_rows_are_known_where_only_some_are_remembered(lazy, monkeypatch):
     monkeypatch.setattr(overlap, "MOST_MARKS", 40)
     model = rung.OrdinalLinear(order=ORDER).fit(lazy[INPUTS], lazy["grade"])
-    assert len(fitted_of(model).origin.marks.values) == 40
+    assert len(as_fitted(model).origin.marks.values) == 40
     assert "holds training rows" in evidence(model, FRAME[::7], FRAME["grade"][::7]).source
     assert "not fitted on" in evidence(model, *graded_table(300, seed=1)).source
 

@@ -19,7 +19,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 import rung
-from rung.estimators.base import fitted_of
+from rung.fitted import as_fitted
 from rung.tables.frames import as_series, as_table
 from rung.tables.schema import learn_schema
 from rung.tables.training import encode_training
@@ -74,7 +74,7 @@ def assert_one_fit(table):
         for name, frame in holders(table):
             x = frame.select(names) if name == "Arrow" else frame[names]
             model = rung.OrdinalLinear(prior_scale=1.0, random_state=0).fit(x, frame["y"])
-            columns = [(c.kind, c.categories, c.ordered) for c in fitted_of(model).schema.columns]
+            columns = [(c.kind, c.categories, c.ordered) for c in as_fitted(model).schema.columns]
             fits[name] = columns, list(model.levels_), np.asarray(model.predict_proba(x))
     for name, (*schema, p) in fits.items():
         assert schema == list(fits["pandas"][:2]), name

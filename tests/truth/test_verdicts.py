@@ -12,14 +12,14 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 
 import rung
-from rung.analysis.cross_validation import Cases
+from rung.analysis.cross_validation import Predictions
+from rung.analysis.evaluation import Evaluation
+from rung.analysis.explainer import Explainer
+from rung.analysis.importance import importance_table
 from rung.core import diagnostics
-from rung.estimators.base import fitted_of
-from rung.explain.importance import importance_table
-from rung.explain.scene import Scene
+from rung.fitted import as_fitted
 from rung.models.stack.posterior import StackPosterior
 from rung.report.calibration import calibration
-from rung.report.evidence import Evidence
 from rung.report.quality import quality
 from rung.report.verdict import _convergence
 from rung.tables.labels import Labels
@@ -34,12 +34,12 @@ BINARY = Labels(("paid", "default"), (True, True), ordered=False)
 def counted(counts, proba):
     """Each row of `counts` has the numbers of cases, by label, that were given that of `proba`."""
     row, y = np.nonzero(counts)
-    return Cases(y, np.array(counts, float)[row, y], np.array(proba)[row])
+    return Predictions(y, np.array(counts, float)[row, y], np.array(proba)[row])
 
 
 def judged(counts, proba):
     shares = np.sum(counts, axis=0) / np.sum(counts)
-    both = Evidence(counted(counts, proba), counted(counts, [shares] * len(counts)), "these")
+    both = Evaluation(counted(counts, proba), counted(counts, [shares] * len(counts)), "these")
     size = len(shares)
     return quality(both, Labels(tuple(range(size)), (True,) * size, ordered=True))
 
@@ -183,21 +183,21 @@ def test_a_stack_does_not_hide_an_input_that_one_member_cannot_see():
     rng = np.random.default_rng(0)
     x = pd.DataFrame(rng.normal(size=(300, 2)), columns=["a", "b"])
     y = 1 * (3 * x["a"].abs() - 2.4 + rng.logistic(size=300) > 0)
-    fitted = fitted_of(make("stack", models=["linear", "gp"]).fit(x, y))
-    members = [fitted_of(make(name).fit(x, y)).posterior for name in ("linear", "gp")]
+    fitted = as_fitted(make("stack", models=["linear", "gp"]).fit(x, y))
+    members = [as_fitted(make(name).fit(x, y)).posterior for name in ("linear", "gp")]
     halves = tuple(replace(each, weight=0.5) for each in fitted.posterior.describe_members())
     even = StackPosterior(halves, tuple(members), np.arange(1000).reshape(4, -1) % 2)
-    table = importance_table(Scene(replace(fitted, posterior=even), x.to_numpy(), np.ones(300)))
+    table = importance_table(Explainer(replace(fitted, posterior=even), x.to_numpy(), np.ones(300)))
     assert table["input"][table["clear"]].tolist() == ["a"]
 
 
 def test_a_stack_with_an_unconverged_member_is_not_plainly_converged(monkeypatch):
     agreed = diagnostics.Diagnostics(True, "Converged: the chains agree.")
     lenient = SimpleNamespace(**vars(diagnostics) | {"sampled": lambda *_: agreed})
-    monkeypatch.setattr("rung.models.stack.verdict.diagnostics", lenient)
+    monkeypatch.setattr("rung.models.stack.mixture.diagnostics", lenient)
     short = rung.OrdinalMARS(n_chains=2, n_warmup=30, n_draws=20)
     model = make("stack", ORDER, models=["linear", short]).fit(*graded_table())
-    card = _convergence(fitted_of(model), None)
+    card = _convergence(as_fitted(model), None)
     assert (card.answer, card.good) == ("As a whole, but not in every member.", None)
     assert not str(model.diagnostics_).startswith("Converged:")
 

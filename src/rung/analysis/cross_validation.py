@@ -6,13 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rung.core import scoring
 from rung.core.data import Data, effective_size, mean_and_error
 from rung.core.model import Model
 from rung.core.posterior import mean_proba
 from rung.errors import RungError, warn
-from rung.estimators import options
-from rung.estimators.sizing import check_memory
+from rung.fitting import options
+from rung.fitting.memory import check_memory
 from rung.runtime import cluster, parallel
 from rung.tables.frames import check_in_step
 from rung.tables.labels import Labels, Order
@@ -20,6 +19,7 @@ from rung.tables.periods import Periods, Timeline
 from rung.tables.personal import Asked
 from rung.tables.schema import Schema
 from rung.tables.training import GivenRows, learn_rows
+from rung.validation import scoring
 from rung.validation.folds import deal_folds
 
 _FEWEST_EARLIER = 10
@@ -27,7 +27,7 @@ _FEWEST_LATEST = 30
 
 
 @dataclass(frozen=True)
-class Cases:
+class Predictions:
     """True labels and predicted probabilities. Rows of one `group` are not independent.
 
     With `sampling` weights, each row is one case, and one that is in no group is a group itself.
@@ -40,12 +40,12 @@ class Cases:
     sampling: bool = False
 
     @classmethod
-    def of(cls, rows: Data, proba: np.ndarray) -> "Cases":
+    def of(cls, rows: Data, proba: np.ndarray) -> "Predictions":
         return cls(rows.y, rows.weight, proba, rows.clusters, rows.sampling)
 
-    def take(self, rows: np.ndarray) -> "Cases":
+    def take(self, rows: np.ndarray) -> "Predictions":
         group = None if self.group is None else self.group[rows]
-        return Cases(self.y[rows], self.weight[rows], self.proba[rows], group, self.sampling)
+        return Predictions(self.y[rows], self.weight[rows], self.proba[rows], group, self.sampling)
 
     @property
     def n_cases(self) -> float:
@@ -108,17 +108,17 @@ class Folds(NamedTuple):
         rest = self.data.weight - self.held[fold] if self.earlier is None else self.earlier[fold]
         return self.data.reweighted(rest)
 
-    def cases(self, probas: list[np.ndarray]) -> Cases:
+    def cases(self, probas: list[np.ndarray]) -> Predictions:
         fold, row = np.nonzero(self.held)
         data, clusters = self.data, self.data.clusters
         group = None if clusters is None else clusters[row]
         proba = np.concatenate(probas)
-        cases = Cases(data.y[row], self.held[fold, row], proba, group, data.sampling)
+        cases = Predictions(data.y[row], self.held[fold, row], proba, group, data.sampling)
         if self.later is None:
             return cases
         return replace(cases.take(self.later.place), weight=self.later.weight)
 
-    def baseline(self) -> Cases:
+    def baseline(self) -> Predictions:
         """The training rows' class frequencies, which make it predict the majority class."""
         counts = [self.training(fold).class_weight + 0.5 for fold in range(len(self.held))]
         sizes = np.count_nonzero(self.held, axis=1)
@@ -127,7 +127,7 @@ class Folds(NamedTuple):
         )
 
 
-def latest(cases: Cases, periods: Periods) -> tuple[int, int]:
+def latest(cases: Predictions, periods: Periods) -> tuple[int, int]:
     """The span of the last period, with earlier ones if it has too few cases."""
     *starts, end = periods.edges.tolist()
     enough = (
@@ -202,7 +202,7 @@ def cross_predict(
     folds: Folds,
     ordered: bool,
     n_jobs: int | None,
-) -> tuple[Cases, bool]:
+) -> tuple[Predictions, bool]:
     """Every fold's held-out probabilities, and whether every fit converged."""
     n_folds = len(folds.held)
     check_memory(name, model, folds.data, ordered, min(parallel.n_threads(n_jobs), n_folds))

@@ -11,9 +11,9 @@ import typer
 from typer import Option
 
 from rung.cli import flags
-from rung.cli.flags import text_flag
-from rung.cli.lists import as_list, as_lists
+from rung.cli.flags import as_list, as_lists, text_flag
 from rung.io.conventions import ReadOptions
+from rung.registry import short_names
 from rung.version import __version__
 
 if TYPE_CHECKING:
@@ -107,7 +107,7 @@ def demo(
 @app.command()
 def fit(
     context: typer.Context,
-    data: flags.Data,
+    data: flags.DataFile,
     target: flags.Target,
     order: flags.Order = None,
     unordered: flags.Unordered = False,
@@ -115,7 +115,7 @@ def fit(
         str,
         text_flag(
             "NAME",
-            "auto, linear, hme, mars, gp, svm or regression. auto is a stack of several, or "
+            f"One of {', '.join(short_names(ordered=True))}. auto is a stack of several, or "
             "regression given a formula.",
         ),
     ] = "auto",
@@ -174,8 +174,8 @@ def fit(
 @app.command()
 def predict(
     context: typer.Context,
-    model: flags.Model,
-    data: flags.Data,
+    model: flags.ModelFile,
+    data: flags.DataFile,
     out: Annotated[
         Path | None,
         text_flag(
@@ -223,7 +223,7 @@ def predict(
 @app.command()
 def compare(
     context: typer.Context,
-    data: flags.Data,
+    data: flags.DataFile,
     target: flags.Target,
     order: flags.Order = None,
     unordered: flags.Unordered = False,
@@ -263,8 +263,8 @@ def compare(
 @app.command()
 def report(
     context: typer.Context,
-    model: flags.Model,
-    data: flags.Data,
+    model: flags.ModelFile,
+    data: flags.DataFile,
     out: Annotated[Path, text_flag("FILE.html", "Where to write the page.")],
     interval: flags.Interval = 0.9,
     contrast: flags.Contrast = None,

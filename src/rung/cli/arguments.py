@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, get_args
 
-from rung.cli.lists import as_list
+from rung.cli.flags import as_list
 from rung.errors import RungError, listed, no_such
 from rung.io.conventions import ReadOptions
 from rung.io.packing import STANDARD_INPUT, name_of

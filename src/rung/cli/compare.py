@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from rung.analysis.compare import BASELINE, compare
 from rung.cli.arguments import check_output, costs_file
 from rung.cli.cases import Request, load_cases
 from rung.cli.messages import show, show_frame, tell
+from rung.estimators.compare import BASELINE, compare
 from rung.io.writing import table_output
 from rung.tables.frames import as_table
 from rung.tables.training import weighting_of_whole

@@ -2,21 +2,21 @@
 
 from typing import Any
 
+from rung.analysis.coefficients import regression_of, summary_table
+from rung.analysis.explainer import Explainer
+from rung.analysis.study import INTERVAL, effects_of
 from rung.cli.cases import FileCases
 from rung.cli.messages import show, show_frame
 from rung.estimators.base import Classifier
-from rung.estimators.pipelines import Subject
-from rung.estimators.summaries import regression_of, summary_table
-from rung.explain.scene import Scene
-from rung.explain.study import INTERVAL, effects_of
+from rung.fitted import as_fitted
 
 
 def show_effects(model: Classifier, cases: FileCases, contrast: Any) -> None:
     """A regression's summary, and any model's `contrast`."""
-    subject = Subject.of(model)
-    if regression_of(subject.fitted) is not None:
+    fitted = as_fitted(model)
+    if regression_of(fitted) is not None:
         show("\nOn the link's scale, with 95% intervals. A positive effect raises the level.")
-        table = summary_table(subject.fitted, INTERVAL)
+        table = summary_table(fitted, INTERVAL)
         if "nominal" in table["kind"].to_numpy():
             show("Nominal effects are added to the cut points, so a positive one lowers it.")
         figures = ["estimate", "sd", "low", "high"]
@@ -24,10 +24,10 @@ def show_effects(model: Classifier, cases: FileCases, contrast: Any) -> None:
         show_frame(table)
     if contrast is None:
         return
-    x = subject.encode(cases.x)
-    given = subject.labelled(cases.x, x, cases.y, cases.weight, cases.groups)
-    scene = Scene.of_encoded(subject, cases.x, x, cases.weight)
-    effects = effects_of(subject, scene, given, cases.groups, contrast)
+    x = fitted.encode(cases.x)
+    given = fitted.labelled(cases.x, x, cases.y, cases.weight, cases.groups)
+    explainer = Explainer.of_encoded(fitted, cases.x, x, cases.weight)
+    effects = effects_of(fitted, explainer, given, cases.groups, contrast)
     if effects.contrast is None:  # A warning has said why.
         return
     name, table, shrunk = effects.contrast

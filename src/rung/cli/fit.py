@@ -10,6 +10,7 @@ import numpy as np
 import typer
 from sklearn.base import clone
 
+from rung.analysis.coefficients import regression_of
 from rung.cli.arguments import (
     check_output,
     check_share,
@@ -22,14 +23,12 @@ from rung.cli.messages import show, show_members, tell
 from rung.errors import RungError
 from rung.estimators.base import (
     Classifier,
-    fitted_of,
-    order_of,
     parts_that_may_hold_rows,
     record_command,
 )
-from rung.estimators.off_rows import needs_its_rows
-from rung.estimators.stack import CATALOGUE
-from rung.estimators.summaries import regression_of
+from rung.estimators.catalogue import by_name
+from rung.fitted import as_fitted
+from rung.fitting.off_rows import needs_its_rows
 from rung.io.packing import STANDARD_INPUT, unpacked_name
 
 # A trial takes a quarter of the rows, within these limits.
@@ -91,15 +90,15 @@ def run(
         f"Fitted {type(model).__name__} to {len(cases.y):,} rows and {model.n_features_in_} "
         f"inputs in {time.monotonic() - start:.1f} s."
     )
-    if weights := fitted_of(model).origin.weights_in_words:
+    if weights := as_fitted(model).origin.weights_in_words:
         show(weights)
-    show_members(fitted_of(model).posterior.describe_members())
+    show_members(as_fitted(model).posterior.describe_members())
     if model.diagnostics_.converged:
         show(model.diagnostics_.verdict)
     show(f"Saved {out}.")
     if model.diagnostics_.interrupted:
         raise typer.Exit(130)
-    if regression_of(fitted_of(model)) is not None or asked is not None:
+    if regression_of(as_fitted(model)) is not None or asked is not None:
         from rung.cli.effects import show_effects  # Only now, since few fits need it.
 
         show_effects(model, cases, asked)
@@ -117,28 +116,28 @@ def _check_that_rows_can_go(model: Classifier, cases: FileCases) -> None:
     rows = np.sort(np.random.default_rng(0).choice(len(cases.y), size, replace=False))
     weight, groups = (None if s is None else s.iloc[rows] for s in (cases.weight, cases.groups))
     for part in parts_that_may_hold_rows(model, len(cases.y)):
-        trial = clone(part).set_params(order=order_of(model), random_state=0)
+        trial = clone(part).set_params(order=model.get_params()["order"], random_state=0)
         try:
             with warnings.catch_warnings(action="ignore"):
                 trial.fit(cases.x.iloc[rows], cases.y.iloc[rows], weight, groups)
         except RungError:  # It may be the sample's fault. If not, the whole fit will say so.
             continue
-        if fitted_of(trial).posterior.holds_rows:
+        if as_fitted(trial).posterior.holds_rows:
             tell(f"Before the whole fit, {size:,} of the rows were tried.")
-            raise needs_its_rows(fitted_of(trial))
+            raise needs_its_rows(as_fitted(trial))
 
 
 def _model(
     name: str, options: dict[str, Any], settings: list[str], flags: dict[str, Any]
 ) -> Classifier:
-    model = CATALOGUE.by_name(name, "order" in options)
+    model = by_name(name, "order" in options)
     known = model.get_params(deep=False)
     if "monotone" in options and "monotone" not in known:
         raise RungError(
             f"The model {name!r} cannot keep to --monotone. Use 'linear', 'mars' or the default."
         )
     if name == "auto":
-        of_mars = CATALOGUE.by_name("mars", "order" in options).get_params()
+        of_mars = by_name("mars", "order" in options).get_params()
         if own := [each for each in model_options(settings, known | of_mars) if each not in known]:
             raise RungError(
                 f"{own[0]} is an option of MARS, and not of the stack. Add --model mars."

@@ -1,9 +1,33 @@
 """The arguments that several commands share."""
 
+import csv
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
+
+from rung.errors import RungError
+
+# --------------------------------------------------------------------------------------------------
+# Arguments that are lists.
+
+
+def as_list(text: str) -> list[str]:
+    """The items of one CSV line."""
+    try:
+        return [item.strip() for item in next(csv.reader([text], skipinitialspace=True), [])]
+    except csv.Error:
+        raise RungError(f'Cannot read {text!r} as a list. Write it as a,b,"c, d".') from None
+
+
+def as_lists(texts: Iterable[str] | None) -> list[str]:
+    """The items of a flag that may be repeated."""
+    return [item for text in texts or () for item in as_list(text)]
+
+
+# --------------------------------------------------------------------------------------------------
+# The arguments that several commands share.
 
 
 def text_flag(metavar: str, help: str) -> Any:
@@ -11,14 +35,14 @@ def text_flag(metavar: str, help: str) -> Any:
 
 
 TABLE_KINDS = ".csv, .tsv, .csv.gz, .parquet or .xlsx"
-Data = Annotated[
+DataFile = Annotated[
     Path,
     Argument(
         metavar="DATA",
         help="A CSV, TSV, Excel, Parquet, SPSS, Stata or SAS file; - is standard input.",
     ),
 ]
-Model = Annotated[Path, Argument(metavar="MODEL", help="A file written by `rung fit`.")]
+ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file written by `rung fit`.")]
 Target = Annotated[str, text_flag("COLUMN", "The column to predict.")]
 OtherTarget = Annotated[
     str | None, text_flag("COLUMN", "The true labels. [default: as in fitting]")

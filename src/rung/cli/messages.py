@@ -22,9 +22,9 @@ def show_frame(frame: pd.DataFrame) -> None:
     show(frame.to_string(index=False, float_format="{:.3f}".format, na_rep=""))
 
 
-def show_members(standings: Sequence[MemberScore]) -> None:
-    if standings:
-        rows = [(each.name, each.weight, each.log_loss, each.log_loss_se) for each in standings]
+def show_members(scores: Sequence[MemberScore]) -> None:
+    if scores:
+        rows = [(each.name, each.weight, each.log_loss, each.log_loss_se) for each in scores]
         show_frame(pd.DataFrame(rows, columns=["member", "weight", "left-out log loss", "se"]))
 
 

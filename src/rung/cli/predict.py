@@ -5,6 +5,7 @@ would take longer than all the rest for a small file.
 """
 
 from contextlib import closing, suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,12 +13,11 @@ import numpy as np
 import pandas as pd
 
 from rung import modelfile
+from rung.analysis.drift import DriftMonitor
+from rung.analysis.reasons import ReasonCodes
 from rung.cli.arguments import check_output, check_share
-from rung.cli.cases import column_named, read_weights
+from rung.cli.cases import column_named, read_weights, true_labels
 from rung.cli.messages import tell
-from rung.cli.tally import Tally
-from rung.decisions.drift import Watch
-from rung.decisions.reasons import Wording
 from rung.errors import RungError, listed, warn
 from rung.fitted import Fitted
 from rung.io.conventions import ReadOptions
@@ -28,6 +28,96 @@ from rung.io.writing import cell_texts, table_output
 from rung.runtime import progress
 from rung.tables.frames import as_table
 from rung.tables.spellings import as_text
+from rung.validation import scoring
+
+# --------------------------------------------------------------------------------------------------
+# The scores that `rung predict` gives for a file that holds the true labels.
+
+_NAMES = {
+    "error": "error",
+    "log_loss": "log loss",
+    "mae": "mean absolute error",
+    "rps": "ranked probability score",
+    "cost": "cost",
+}
+
+
+@dataclass
+class RunningScores:
+    """Running totals of the losses, for a file that holds the target."""
+
+    fitted: Fitted
+    n_rows: int = 0
+    n_unknown: int = 0
+    weight: float = 0.0
+    trouble: str = ""
+    reader: Reader | None = None
+    totals: dict[str, float] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.overlap = self.fitted.origin.overlap()
+
+    def add(self, reader: Reader, raw: Raw, truth: str, x: np.ndarray, p: np.ndarray) -> None:
+        """`x` has the rows of `raw`, encoded, and `p` their probabilities."""
+        labels = self.fitted.labels
+        reader = self.reader = self.reader or reader.aside()
+        try:
+            weight = column_named(None, self.fitted.origin.weight, reader)
+            if weight is None and self.fitted.origin.is_weighted:
+                raise RungError(
+                    "The model was fitted with weights, which the file lacks. For scores, use "
+                    "`rung report` with --weight COLUMN, or --weight 1 if each row counts once."
+                )
+            y = true_labels(labels, reader, raw, truth)
+            known = y.isin(labels.values).to_numpy()
+            weights = (
+                np.ones(known.sum())
+                if weight is None
+                else read_weights(reader, raw.where(known), weight)
+            )
+        except RungError as error:  # The predictions do not depend on these columns.
+            self.trouble = str(error)
+            return
+        self.n_rows += known.sum()
+        self.n_unknown += (y.notna() & ~known).sum()
+        if not np.any(weights):
+            return
+        codes = labels.encode(y[known])
+        sampling = self.fitted.origin.weighting == "sampling"
+        rows = self.fitted.schema.data(x[known], codes, np.asarray(weights, float), p.shape[1])
+        self.overlap.add(replace(rows, sampling=sampling).take(rows.weight > 0))
+        self.weight += rows.weight.sum()
+        scores = scoring.row_scores(rows.y, p[known], labels.ordered, self.fitted.prices)
+        for name, losses in scores.items():
+            self.totals[name] = self.totals.get(name, 0.0) + float(rows.weight @ losses)
+
+    def tell(self, n_all: int) -> None:
+        if self.trouble:
+            tell(f"No scores are given. {self.trouble}")
+        elif self.n_unknown and not self.totals:
+            tell("No scores are given, since none of the true labels is one that the model knows.")
+        elif self.totals:
+            scores = ", ".join(
+                f"{_NAMES[name]} {total / self.weight:.3f}" for name, total in self.totals.items()
+            )
+            others = (
+                f" (the other {n_all - self.n_rows:,} have none that the model knows)"
+                if n_all > self.n_rows
+                else ""
+            )
+            tell(f"On the {self.n_rows:,} rows with a true label{others}: {scores}.")
+            holds, unnoticed = self.overlap.recognition()
+            if holds:
+                tell(
+                    f"These {'very likely ' * bool(unnoticed)}include training rows, so the scores "
+                    "flatter the model. `rung report` gives held-out ones."
+                )
+            elif unnoticed >= 1:
+                tell("The model's file cannot tell whether it was fitted on these rows.")
+
+
+# --------------------------------------------------------------------------------------------------
+# `rung predict`. It holds one chunk of the file at a time.
 
 
 class Wanted(NamedTuple):
@@ -56,14 +146,14 @@ def run(
     check_share(interval)
     if towards is not None and not n_reasons:
         raise RungError("--towards chooses among the reasons. Say how many, as in --reasons 3.")
-    fitted = modelfile.read(model_path).fitted
+    fitted = modelfile.read(model_path)
     if coverage is not None:
         check_share(coverage, "--coverage")
     threshold = None if coverage is None else fitted.set_threshold(coverage)
-    wording = Wording(fitted, n_reasons, towards) if n_reasons else None
-    watch = None if fitted.reference is None else Watch(fitted)
+    reason_codes = ReasonCodes(fitted, n_reasons, towards) if n_reasons else None
+    monitor = None if fitted.reference is None else DriftMonitor(fitted)
     reader = Reader(data, reading, schema=fitted.schema, others=fitted.origin.written)
-    tally = Tally(fitted)
+    scores = RunningScores(fitted)
     groupings = [column.grouping for column in fitted.schema.columns]
     n_rows = n_in_new_groups = 0
     with (
@@ -80,12 +170,14 @@ def run(
             columns = ({"line": raw.lines} if line_numbers else {}) | fitted.table(x, p, interval)
             if threshold is not None:
                 columns |= _set_columns(fitted, fitted.sets(p, threshold))
-            if wording is not None:
+            if reason_codes is not None:
                 names = reader.columns_of(fitted.schema, besides=[truth, *kept])
                 cells = {c.name: cell_texts(_as_written(reader, raw, n)) for n, c in names.items()}
-                columns |= wording.columns(x, p, cells, fitted.schema.new_categories(inputs, x))
-            if watch is not None:
-                watch.add(inputs, x, p, _counts(fitted, reader, raw))
+                columns |= reason_codes.columns(
+                    x, p, cells, fitted.schema.new_categories(inputs, x)
+                )
+            if monitor is not None:
+                monitor.add(inputs, x, p, _counts(fitted, reader, raw))
             table = pd.DataFrame(columns, copy=False)
             if clash := set(kept) & set(table):
                 raise RungError(f"--keep names {listed(clash)}, as the output does too. Rename it.")
@@ -94,13 +186,13 @@ def run(
             n_in_new_groups += np.isnan(x[:, groupings]).any(axis=1).sum()
             update(reader.share_read(n_rows))
             if truth is not None:
-                tally.add(reader, raw, truth, x, p)
+                scores.add(reader, raw, truth, x, p)
     for note in reader.notes:
         tell(note)
     if not line_numbers and any(note.startswith("Skipped") for note in reader.notes):
         tell("To match each prediction to its line of the file, give --line-numbers.")
     tell(f"Scored {n_rows:,} rows{'' if out is None else f' into {out}'}.")
-    if wording is not None and not wording.reasoner.shapley.is_exact:
+    if reason_codes is not None and not reason_codes.attribution.shapley.is_exact:
         tell("With so many inputs, the reasons' sizes are estimates, so the least are left out.")
     if n_reasons:
         is_scale = fitted.labels.ordered and len(fitted.labels.values) > 2
@@ -111,8 +203,8 @@ def run(
             f"For {n_in_new_groups:,} of these rows the group is new or missing, so they get the "
             "average over groups. The others get their group's own effect."
         )
-    tally.tell(n_rows)
-    if watch is not None and (drifted := watch.warning()):
+    scores.tell(n_rows)
+    if monitor is not None and (drifted := monitor.warning()):
         warn(drifted)
 
 

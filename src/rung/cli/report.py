@@ -16,8 +16,8 @@ from rung.cli.arguments import (
 from rung.cli.cases import FileCases, column_named, labelled, true_labels
 from rung.cli.messages import show
 from rung.errors import RungError, listed
-from rung.estimators.base import Classifier, fitted_of
-from rung.estimators.loading import load
+from rung.estimators.base import Classifier, load
+from rung.fitted import as_fitted
 from rung.io.conventions import ReadOptions
 from rung.io.reader import Reader
 from rung.report.page import write_report
@@ -47,7 +47,7 @@ def run(
     check_share(interval)
     check_output(out, data, model_path)
     model = load(model_path)
-    fitted = fitted_of(model)
+    fitted = as_fitted(model)
     origin = fitted.origin
     reader = Reader(data, reading, schema=fitted.schema, others=origin.written)
     raw = reader.whole()

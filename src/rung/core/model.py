@@ -1,11 +1,11 @@
 """What every model can do before it is fitted. Stacks, folds and gates ask for no more."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import count
-from typing import ClassVar, Protocol, Self
+from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from rung.core.data import Data
 from rung.core.diagnostics import Diagnostics
 from rung.core.features import Summary
 from rung.core.posterior import Posterior
-from rung.core.sets import LeftOutScores
+from rung.core.sets import ConformalScores
 from rung.inference.chains import RunSettings
 from rung.inference.importance import Loo
 from rung.inference.newton import Expansion
@@ -34,7 +34,7 @@ class Fit:
     diagnostics: Diagnostics
     loo: Callable[[], Loo] | None = None
     leaves_groups_out: bool = False
-    left_out: Callable[[], LeftOutScores] | None = None
+    left_out: Callable[[], ConformalScores] | None = None
 
 
 class Partitioned(Protocol):
@@ -67,6 +67,11 @@ class Model(ABC):
         """Whether every draw is monotone in the inputs that `Data.directions` names."""
         return False
 
+    @property
+    def fits_partitions(self) -> bool:
+        """Whether it has `fit_partitions`."""
+        return False
+
     @abstractmethod
     def fit(self, rng: np.random.Generator, data: Data) -> Fit:
         """The result depends on `rng` and `data`, and on the clock only under a deadline."""
@@ -78,6 +83,10 @@ class Model(ABC):
     def fit_partitions(self, rng: np.random.Generator, table: Partitioned) -> Fit:
         """As `fit`, for the models that need only sums over the rows."""
         raise NotImplementedError
+
+    def for_labels(self, labels: Sequence[Any]) -> Self:
+        """A copy in which any setting that names labels has their places among these instead."""
+        return self
 
     def with_threads(self, n_jobs: int | None) -> Self:
         return self

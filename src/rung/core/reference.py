@@ -7,7 +7,7 @@ import numpy as np
 
 from rung.core.data import FEWEST_HOLDERS, Data, effective_size, representative, row_hashes
 from rung.core.posterior import Posterior
-from rung.core.sets import LeftOutScores
+from rung.core.sets import ConformalScores
 from rung.core.soundness import require
 from rung.core.stability import N_BINS, PREDICTED_ROWS, Bins, Profile, category_counts, rates_of
 from rung.runtime.parallel import one_blas_thread
@@ -121,7 +121,7 @@ class Reference:
 
     background: np.ndarray
     profile: Profile
-    left_out: LeftOutScores | None
+    left_out: ConformalScores | None
 
     @classmethod
     def of(
@@ -130,7 +130,7 @@ class Reference:
         is_sample: bool,
         rare: np.ndarray,
         posterior: Posterior,
-        left_out: LeftOutScores | None,
+        left_out: ConformalScores | None,
     ) -> "Reference":
         """If `data` `is_sample`, its weights say how many rows of a larger table each stands for.
 
@@ -179,7 +179,7 @@ class Reference:
 
 
 def _mean_if_left_out(
-    rows: Data, p: np.ndarray, left_out: LeftOutScores | None
+    rows: Data, p: np.ndarray, left_out: ConformalScores | None
 ) -> np.ndarray | None:
     """The mean of `p`, had each true label only the probability that it gets when left out.
 

@@ -18,7 +18,7 @@ _MOST_LOG_ODDS = 15
 
 
 @dataclass(frozen=True)
-class LeftOutScores:
+class ConformalScores:
     """Rising probabilities of left-out true labels, and the share of the weight `below` each.
 
     `n_units` is how many independent cases or groups they are worth. `by_label` is their mean for
@@ -31,7 +31,7 @@ class LeftOutScores:
     by_label: np.ndarray | None = None
 
     @classmethod
-    def of(cls, rows: Data, log_score: np.ndarray) -> "LeftOutScores":
+    def of(cls, rows: Data, log_score: np.ndarray) -> "ConformalScores":
         own = np.minimum(np.exp(log_score), 1)
         proba, which = np.unique(_rounded_down(own), return_inverse=True)
         mass = np.bincount(which, rows.weight) / rows.weight.sum()
@@ -40,16 +40,16 @@ class LeftOutScores:
         by_label = totals / np.where(rows.class_weight > 0, rows.class_weight, np.nan)
         return cls(proba, below, effective_size(rows.weight, rows.clusters), by_label)
 
-    def rounded(self) -> "LeftOutScores":
+    def rounded(self) -> "ConformalScores":
         """As `of` leaves them. Those of formats 7 and 8 were exact."""
         proba, first = np.unique(_rounded_down(self.proba), return_index=True)
         return replace(self, proba=proba, below=self.below[first])
 
-    def or_lower(self, other: "LeftOutScores") -> "LeftOutScores":
+    def or_lower(self, other: "ConformalScores") -> "ConformalScores":
         """Scores whose thresholds are low enough for both."""
         proba = np.union1d(self.proba, other.proba)
         below = [np.append(s.below, 1)[np.searchsorted(s.proba, proba)] for s in (self, other)]
-        return LeftOutScores(proba, np.maximum(*below), min(self.n_units, other.n_units))
+        return ConformalScores(proba, np.maximum(*below), min(self.n_units, other.n_units))
 
     def threshold(self, coverage: float) -> float:
         """The new case counts as one more unit, which may be missed. So few units give 0."""

@@ -304,7 +304,7 @@ class Shift(NamedTuple):
     many_new: bool = False
 
 
-class Census:
+class DriftCounts:
     """Adds up new rows, given in any number of parts, and sets them against a `Profile`.
 
     `rare_codes` has the code of the rare category, for each input that has one.

@@ -1,70 +1,48 @@
-"""What all estimators share: they turn options into a `Model`, and hold the `Fitted` it gives.
+"""What all estimators share. They hold options, and after `fit` the `Fitted` that those gave."""
 
-The functions at the end are the only way in for the layers above.
-"""
-
+import inspect
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
 
 from rung import modelfile
 from rung.core.model import Model
 from rung.core.posterior import Posterior
-from rung.errors import ConvergenceWarning, RungError, warn
-from rung.estimators import options
-from rung.estimators.off_rows import needs_its_rows
-from rung.estimators.outcome import Outcome, outcome
-from rung.estimators.predictor import Predictor
-from rung.estimators.recipes import recipe_of, released_class
-from rung.estimators.resuming import fit_resumably
-from rung.estimators.sizing import check_memory
+from rung.errors import RungError, warn
+from rung.estimators import dask
 from rung.fitted import Fitted
-from rung.formulas.model import FormulaModel, for_columns
+from rung.fitting import options
+from rung.fitting.fit import fit_table, warn_of_diagnostics
+from rung.fitting.off_rows import needs_its_rows
 from rung.helptext import documented
-from rung.modelfile.saved import Saved
-from rung.models.prepared.model import PreparedModel
-from rung.runtime import progress
+from rung.registry import ESTIMATORS, Recipe, converted
 from rung.runtime.files import PathLike
-from rung.tables.costs import cost_matrix
-from rung.tables.frames import check_in_step, is_dask
-from rung.tables.labels import Labels, Order
-from rung.tables.monotone import Monotone, against_directions, directions_of
+from rung.tables.costs import as_mapping
+from rung.tables.frames import as_series, check_in_step, check_length, frame_like, is_dask
+from rung.tables.labels import check_present
 from rung.tables.origin import without_places
-from rung.tables.partitions import scan
 from rung.tables.personal import names_kept
-from rung.tables.schema import Schema
-from rung.tables.training import Training, encode_training
+from rung.tables.weights import as_weights
 
 Kind = TypeVar("Kind", bound=Posterior)
-Estimator = TypeVar("Estimator", bound="Classifier")
 
 
-class Classifier(Predictor):
+class Classifier(ClassifierMixin, BaseEstimator):
     """A subclass takes its options in `__init__`, and checks them in `_model`."""
 
-    _ordered: ClassVar[bool] = True
-    _resumable: ClassVar[bool] = False
     # Under metadata routing, groups that are meant for a splitter must not be an error here.
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": False}
-    order: Order  # If `_ordered`.
-    checkpoint: PathLike | None  # If `_resumable`.
+    _fitted: Fitted
+    n_jobs: int | None
     weighting: str
-    random_state: options.Seed
-    progress: bool | str
-
-    def _model(self, labels: Labels) -> Model:
-        raise NotImplementedError
-
-    def _fits_partitions(self) -> bool:
-        return False
-
-    def _parts_that_may_hold_rows(self, n_rows: int) -> list["Classifier"]:
-        """Itself, or members of it, if on so many rows they are slow and their kernel has rows."""
-        return []
 
     @documented
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
@@ -95,30 +73,163 @@ class Classifier(Predictor):
         >>> model.levels_.tolist(), model.diagnostics_.converged
         (['low', 'mid', 'high'], True)
         """
-        options.jobs(self.n_jobs)
-        rng = options.generator(self.random_state)
-        with progress.shown(options.progress(self.progress)):
-            fit_table = self._fit_partitions if is_dask(X) else self._fit_rows
-            training, fit, reference = fit_table(rng, X, y, sample_weight, groups)
-        verdict = fit.diagnostics
-        notes = (*verdict.notes, *filter(None, [training.origin.weights_in_words]))
-        name = type(self).__name__
-        self._adopt(
-            Fitted(
-                name,
-                training.schema,
-                training.labels,
-                fit.posterior,
-                replace(verdict, notes=notes),
-                training.origin,
-                reference,
-            )
-        )
-        if not verdict.converged:
-            warn(str(verdict), ConvergenceWarning)
-        elif verdict.notes:
-            warn(" ".join(verdict.notes))
+        self._adopt(fit_table(recipe_of(self), X, y, sample_weight, groups))
+        warn_of_diagnostics(self._fitted)
         return self
+
+    @documented
+    def predict_proba(self, X: Any) -> Any:
+        """Each class's probability, averaged over the posterior.
+
+        Parameters
+        ----------
+        $X
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_classes)
+            The columns are in the order of `classes_`, which is sorted and so need not be the
+            order of the ranks. For a Dask DataFrame it is a Dask array.
+
+        Examples
+        --------
+        $fitted
+        $new
+        >>> model.classes_.tolist(), model.predict_proba(new).round(1).tolist()
+        (['high', 'low', 'mid'], [[0.0, 1.0, 0.0], [1.0, 0.0, 0.0]])
+        """
+        fitted = self.__rung_fitted__()
+        if is_dask(X):
+            return dask.predict_proba(fitted, X)
+        return fitted.by_class(fitted.proba(fitted.encode(X)))
+
+    @documented
+    def predict(self, X: Any) -> Any:
+        """The most probable of `classes_` or, given `costs`, the one of least expected cost.
+
+        Parameters
+        ----------
+        $X
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            The labels. For a Dask DataFrame it is a Dask Series.
+
+        Examples
+        --------
+        $fitted
+        $new
+        >>> model.predict(new).tolist()
+        ['low', 'high']
+        """
+        fitted = self.__rung_fitted__()
+        if is_dask(X):
+            return dask.predict(fitted, X)
+        return fitted.labels.levels[fitted.decide(fitted.proba(fitted.encode(X)))]
+
+    @documented
+    def predict_table(self, X: Any, interval: float = 0.9) -> Any:
+        """Predictions, and each level's probability with its credible interval.
+
+        Parameters
+        ----------
+        $X
+        $interval
+
+        Returns
+        -------
+        DataFrame
+            The same kind of frame as `X`, or pandas for an array. Its columns are `prediction`,
+            then `p_<label>`, `low_<label>` and `high_<label>` for each level in rank order.
+            Ordinal models add `median` and `expected_rank`, which counts from 1. The SVM has no
+            intervals.
+
+        Examples
+        --------
+        $fitted
+        $new
+        >>> model.predict_table(new)[["prediction", "p_high", "expected_rank"]].round(1)
+          prediction  p_high  expected_rank
+        0        low     0.0            1.0
+        1       high     1.0            3.0
+        """
+        options.share("interval", interval)
+        fitted = self.__rung_fitted__()
+        if is_dask(X):
+            return dask.predict_table(fitted, X, interval)
+        x = fitted.encode(X)
+        return frame_like(X, fitted.table(x, fitted.proba(x), interval))
+
+    @documented
+    def predict_set(self, X: Any, coverage: float = 0.9) -> Any:
+        """For each row, the labels that hold the truth with a stated probability.
+
+        The sets are calibrated on rows that were left out in `fit`, so they cover even where the
+        model's form is wrong. That is on average over rows like the training rows: not for each
+        row or each label, and not after drift. A rare label is missed more often than that.
+
+        Parameters
+        ----------
+        $X
+        coverage : float, default=0.9
+            The least share of rows whose set holds their true label. If training had too few
+            cases or groups to vouch for it, every set has every label that was seen.
+
+        Returns
+        -------
+        ndarray of bool, of shape (n_rows, n_classes)
+            The columns are in the order of `classes_`. A set always has the most probable label,
+            and for ordered labels it has no gaps. For a Dask DataFrame it is a Dask array.
+
+        References
+        ----------
+        Sadinle, Lei and Wasserman (2019). Least ambiguous set-valued classifiers with bounded
+        error levels.
+
+        Examples
+        --------
+        $fitted
+        $new
+        >>> [model.classes_[inside].tolist() for inside in model.predict_set(new)]
+        [['low'], ['high']]
+        """
+        fitted = self.__rung_fitted__()
+        threshold = fitted.set_threshold(options.share("coverage", coverage))
+        if is_dask(X):
+            return dask.predict_set(fitted, X, threshold)
+        return fitted.sets(fitted.proba(fitted.encode(X)), threshold)[:, fitted.labels.class_codes]
+
+    @documented
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows whose label is predicted rightly.
+
+        Parameters
+        ----------
+        $X
+        y : array-like of shape (n_rows,)
+            The true labels, which may be fractions such as half stars.
+        sample_weight : array-like of shape (n_rows,), default=None
+            Each row's weight in that share.
+
+        Returns
+        -------
+        float
+            The accuracy.
+
+        Examples
+        --------
+        $fitted
+        >>> model.score(X, y) > 0.7
+        True
+        """
+        check_in_step(X, y=y, sample_weight=sample_weight)
+        predicted = np.asarray(self.predict(X))
+        truth = as_series(y, "y")
+        check_length(len(predicted), len(truth), "y")
+        check_present(truth)
+        right = self._fitted.labels.as_own(truth).to_numpy(object) == predicted.astype(object)
+        return float(np.average(right, weights=as_weights(sample_weight, len(right))))
 
     @documented
     def save(self, path: PathLike, keep_rows: bool = False) -> None:
@@ -144,7 +255,7 @@ class Classifier(Predictor):
         >>> rung.load("risk.rung").order
         ['low', 'mid', 'high']
         """
-        fitted = fitted_of(self)
+        fitted = self.__rung_fitted__()
         if fitted.diagnostics.interrupted and Path(path).exists():
             raise RungError(
                 f"The fit was interrupted, so it does not replace {path}. Save it under a new "
@@ -152,7 +263,7 @@ class Classifier(Predictor):
             )
         if fitted.posterior.holds_rows and not keep_rows:
             raise needs_its_rows(fitted)
-        modelfile.write(path, Saved.of(recipe_of(self), fitted))
+        modelfile.write(path, replace(fitted, recipe=_stored_recipe(self)))
         for notice in () if keep_rows else names_kept(fitted.schema):
             warn(notice)
 
@@ -178,10 +289,10 @@ class Classifier(Predictor):
         >>> rung.OrdinalLinear.load("risk.rung").n_features_in_
         2
         """
-        saved = modelfile.read(path)
-        if cls is not released_class(cls) or saved.recipe.estimator != cls.__name__:
-            raise RungError(f"{path} holds a {saved.recipe.estimator}. Open it with rung.load.")
-        return restored(cls, saved)
+        estimator = load(path)
+        if type(estimator) is not cls:
+            raise RungError(f"{path} holds a {type(estimator).__name__}. Open it with rung.load.")
+        return estimator
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -189,47 +300,23 @@ class Classifier(Predictor):
         tags.input_tags.sparse = True
         return tags
 
-    def _fit_rows(
-        self, rng: np.random.Generator, X: Any, y: Any, weight: Any, groups: Any
-    ) -> Outcome:
-        check_in_step(X, y=y, sample_weight=weight, groups=groups)
-        training = self._checked(self._encoded(X, y, weight, groups))
-        model = model_of(self, training.labels, training.schema)
-        check_memory(type(self).__name__, model, training.data, training.labels.ordered)
-        seconds = getattr(self, "max_seconds", None)
-        if not self._resumable or self.checkpoint is None:
-            return outcome(training, model.fit(rng, training.data), seconds)
-        with fit_resumably(self, self.checkpoint, model, rng, training) as fit:
-            return outcome(training, fit, seconds)
+    def __rung_model__(self) -> Model:
+        """What `Recipe.model` gives."""
+        return self._model().with_threads(options.jobs(self.n_jobs))
 
-    def _fit_partitions(
-        self, rng: np.random.Generator, X: Any, y: Any, weight: Any, groups: Any
-    ) -> Outcome:
-        if not self._fits_partitions():
-            raise RungError(
-                "Only OrdinalLinear, and OrdinalHME with linear or RBF Laplace gates, fit a Dask "
-                "DataFrame. Use one of those, or collect the rows first with X.compute()."
-            )
-        table = scan(X, y, weight, groups, self.order, options.weighting(self.weighting))
-        training = self._checked(table.training)
-        model = model_of(self, training.labels, training.schema)
-        return outcome(training, model.fit_partitions(rng, table), None)
+    def __rung_fitted__(self) -> Fitted:
+        """What `as_fitted` gives. Options such as `costs` may have been changed since the fit."""
+        check_is_fitted(self)
+        return replace(self._fitted, recipe=recipe_of(self)).with_options(
+            n_jobs=options.jobs(self.n_jobs), weighting=options.weighting(self.weighting)
+        )
 
-    def _encoded(self, X: Any, y: Any, weight: Any, groups: Any) -> Training:
-        weighting = options.weighting(self.weighting)
-        return encode_training(X, y, weight, order_of(self), self._ordered, groups, weighting)
+    def _model(self) -> Model:
+        raise NotImplementedError
 
-    def _checked(self, training: Training) -> Training:
-        cost_matrix(self.costs, training.labels)
-        notices = training.origin.notices + against_directions(monotone_of(self), training)
-        for notice in notices:
-            warn(notice)
-        return replace(training, origin=replace(training.origin, notices=notices))
-
-    @classmethod
-    def _from_options(cls, stored: dict[str, Any]) -> Self:
-        """From the options in a model file."""
-        return cls(**stored)
+    def _parts_that_may_hold_rows(self, n_rows: int) -> list["Classifier"]:
+        """Itself, or members of it, if on so many rows they are slow and their kernel has rows."""
+        return []
 
     def _adopt(self, fitted: Fitted) -> None:
         """Sets the public attributes. A subclass adds its own."""
@@ -252,52 +339,110 @@ class Classifier(Predictor):
         return posterior
 
 
-def fitted_of(estimator: Classifier) -> Fitted:
-    return estimator._as_set_now()
+class BayesianClassifier(Classifier):
+    """A classifier with a posterior to draw from."""
+
+    @documented
+    def sample_proba(self, X: Any) -> np.ndarray:
+        """Posterior draws of `predict_proba`.
+
+        Parameters
+        ----------
+        $X
+
+        Returns
+        -------
+        ndarray of shape (n_chains, n_draws, n_rows, n_classes)
+            The draws in the order sampled, with the classes in the order of `classes_`.
+
+        Examples
+        --------
+        $fitted
+        >>> model.sample_proba(X[:5]).shape
+        (1, 1000, 5, 3)
+        """
+        fitted = self.__rung_fitted__()
+        return fitted.by_class(fitted.draws(fitted.encode(X)))
+
+    @documented
+    def to_arviz(self, X: Any = None, y: Any = None) -> Any:
+        """The posterior's draws, as a tree that ArviZ accepts.
+
+        Parameters
+        ----------
+        X : array or DataFrame of shape (n_rows, n_inputs), default=None
+            The rows whose probabilities are wanted.
+        y : array-like of shape (n_rows,), default=None
+            Their labels. Give the training rows and labels for `arviz.loo`, which counts each
+            row once, whatever its weight in the fit.
+
+        Returns
+        -------
+        xarray.DataTree
+            Its `posterior` has the traces of `diagnostics_`, and for `OrdinalLinear` each
+            `coefficient` and `cut_point` in the inputs' own units. `LinearClassifier` has each
+            label's `coefficient` and `intercept` against the first. `OrdinalRegression` adds
+            the other kinds of its `summary`. Without `X`, `probability` is
+            that of the likeliest class on the eight watched rows that mixed worst. With `X`
+            alone, it is that of every class on those rows. With `y` too, those go to the group
+            `predictions`, beside `log_likelihood` and `observed_data`. Where ArviZ 0.x is
+            installed, the tree is converted to its `InferenceData`.
+
+        Examples
+        --------
+        $fitted
+        >>> tree = model.to_arviz(X, y)
+        >>> tree["log_likelihood"]["y"].shape
+        (1, 1000, 200)
+        >>> tree["posterior"]["term"].values.tolist()
+        ['debt', 'age']
+        """
+        from rung.analysis.arviz import data_tree  # Only now, since xarray is slow.
+
+        return data_tree(self.__rung_fitted__(), X, y)
 
 
-def model_of(estimator: Classifier, labels: Labels, schema: Schema, own: bool = True) -> Model:
-    """The model that the estimator's options describe, for rows encoded by `schema`.
+@documented
+def load(path: PathLike) -> Classifier:
+    """Opens a model file of this or any earlier release. No code in the file is ever run.
 
-    Its `own` schema has only the columns that it uses. Any other is of the user's whole table.
+    Parameters
+    ----------
+    path : path
+        A file written by an estimator's `save`, or by `rung fit`.
+
+    Returns
+    -------
+    estimator
+        The fitted model, of the class that was saved.
+
+    Raises
+    ------
+    RungError
+        If the file is damaged, is not a model, or comes from a newer release.
+
+    Examples
+    --------
+    $fitted
+    >>> model.save("risk.rung")
+    >>> rung.load("risk.rung")
+    OrdinalLinear(order=['low', 'mid', 'high'], random_state=0)
     """
-    directions = directions_of(monotone_of(estimator), schema, labels)
-    model = member_of(estimator, labels)
-    if isinstance(model, FormulaModel):  # It pools categories itself.
-        return for_columns(model, schema, whole=not own)
-    return PreparedModel(model, labels.ordered, directions)
+    fitted = modelfile.read(path)
+    estimator: Classifier = fitted.recipe.unfitted()
+    estimator._adopt(fitted)
+    return estimator
 
 
-def member_of(estimator: Classifier, labels: Labels) -> Model:
-    """As `model_of`, for use inside a model that has prepared the rows already."""
-    return estimator._model(labels).with_threads(options.jobs(estimator.n_jobs))
+def recipe_of(estimator: BaseEstimator) -> Recipe:
+    """A user's subclass counts as the estimator that it extends."""
+    kind: type = type(estimator)
+    name, option_names = _registered(kind)
+    return Recipe(name, {each: getattr(estimator, each) for each in option_names})
 
 
 def parts_that_may_hold_rows(estimator: Classifier, n_rows: int) -> list[Classifier]:
     return estimator._parts_that_may_hold_rows(n_rows)
-
-
-def is_ordinal(estimator: Classifier) -> bool:
-    return estimator._ordered
-
-
-def monotone_of(estimator: Classifier) -> Monotone:
-    return getattr(estimator, "monotone", None)
-
-
-def order_of(estimator: Classifier) -> Order:
-    return estimator.order if estimator._ordered else None
-
-
-def unfitted(kind: type[Estimator], stored: Mapping[str, Any]) -> Estimator:
-    """An estimator from the options in a model file."""
-    return kind._from_options(dict(stored))
-
-
-def restored(kind: type[Estimator], saved: Saved) -> Estimator:
-    estimator = unfitted(kind, saved.recipe.options)
-    estimator._adopt(saved.fitted)
-    return estimator
 
 
 def record_command(
@@ -308,3 +453,34 @@ def record_command(
         estimator._fitted.origin, command=without_places(command), group=group, time=time
     )
     estimator._fitted = replace(estimator._fitted, origin=origin)
+
+
+@cache
+def _registered(kind: type) -> tuple[str, list[str]]:
+    """The name of Rung's own estimator that `kind` is or extends, and the names of its options."""
+    for base in kind.__mro__:
+        if base.__name__ in ESTIMATORS and base.__module__.startswith("rung."):
+            return base.__name__, sorted(inspect.signature(base).parameters)
+    raise RungError(f"A {kind.__name__} cannot be saved. Give Rung estimators.")
+
+
+def _stored_recipe(estimator: BaseEstimator) -> Recipe:
+    """With its options as the plain values that a model file holds."""
+    recipe = recipe_of(estimator)
+    given = dict(recipe.options)
+    if "checkpoint" in given:  # The path may be private, and is of no use after the fit.
+        given["checkpoint"] = None
+    if not isinstance(given["costs"], str | None):
+        given["costs"] = dict(as_mapping(given["costs"]))
+    plain = {name: _plain(value) for name, value in given.items()}
+    return Recipe(recipe.estimator, converted(plain, BaseEstimator, _stored_recipe))
+
+
+def _plain(option: Any) -> Any:
+    if isinstance(option, np.random.RandomState | np.random.Generator):
+        return None
+    if isinstance(option, np.ndarray | pd.Series | pd.Index):
+        return option.tolist()
+    if np.iterable(option) and not isinstance(option, str | tuple | list | Mapping):
+        return list(option)
+    return option

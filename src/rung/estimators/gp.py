@@ -2,16 +2,15 @@
 
 import numpy as np
 
-from rung.estimators import options
-from rung.estimators.base import Classifier
-from rung.estimators.bayesian import BayesianClassifier
+from rung.estimators.base import BayesianClassifier, Classifier
 from rung.fitted import Fitted
+from rung.fitting import options
 from rung.helptext import documented
 from rung.models.gp.inference import laplace, propagate
 from rung.models.gp.model import MOST_EXACT_ROWS, GPModel, Inference
 from rung.models.gp.posterior import GPPosterior
 from rung.tables.costs import Costs
-from rung.tables.labels import Labels, Order
+from rung.tables.labels import Order
 
 _INFERENCES: dict[str, Inference] = {"laplace": laplace, "ep": propagate}
 
@@ -83,7 +82,7 @@ class OrdinalGP(BayesianClassifier):
         self.n_jobs = n_jobs
         self.progress = progress
 
-    def _model(self, labels: Labels) -> GPModel:
+    def _model(self) -> GPModel:
         scales = options.one_of("length_scale", self.length_scale, "shared", "per_input")
         return GPModel(
             inference=_INFERENCES[options.one_of("inference", self.inference, *_INFERENCES)],

@@ -3,10 +3,9 @@
 from typing import Any, Self
 
 from rung.errors import RungError
-from rung.estimators import options
-from rung.estimators.base import Classifier
-from rung.estimators.bayesian import BayesianClassifier
+from rung.estimators.base import BayesianClassifier, Classifier
 from rung.fitted import Fitted
+from rung.fitting import options
 from rung.helptext import documented
 from rung.models.tree import shapes
 from rung.models.tree.gates import Gate, LaplaceGate, LinearGate, RadialGate
@@ -15,7 +14,7 @@ from rung.models.tree.posterior import TreePosterior
 from rung.models.tree.rich_gates import GPGate, MarsGate, SampledGate
 from rung.runtime.files import PathLike
 from rung.tables.costs import Costs
-from rung.tables.labels import Labels, Order
+from rung.tables.labels import Order
 
 _LAPLACE_GATES: dict[str, type[LaplaceGate]] = {"linear": LinearGate, "rbf": RadialGate}
 _MODEL_GATES: dict[str, Gate] = {"gp": GPGate(), "mars": MarsGate()}
@@ -77,8 +76,6 @@ class OrdinalHME(BayesianClassifier):
     >>> rung.OrdinalHME(order=order, tree="balanced").fit(X, y).tree_
     (('low', 'mid'), 'high')
     """
-
-    _resumable = True
 
     def __init__(
         self,
@@ -142,17 +139,14 @@ class OrdinalHME(BayesianClassifier):
         published: dict[str, Any] = {"gate": gate, "tree": "balanced", "prior": "paquet"}
         return cls(**published | others)
 
-    def _model(self, labels: Labels) -> TreeModel:
+    def _model(self) -> TreeModel:
         gate = self._gate()
         run = options.run(self)
         if isinstance(self.tree, tuple | list):
-            return TreeModel(run, gate, shapes.from_nested(self.tree, labels.values))
+            return TreeModel(run, gate, nested=self.tree)
         return TreeModel(
             run, gate, options.one_of("tree", self.tree, "average", "best", "balanced")
         )
-
-    def _fits_partitions(self) -> bool:
-        return self._gate().fits_partitions
 
     def _gate(self) -> Gate:
         gate = options.one_of("gate", self.gate, *_LAPLACE_GATES, *_MODEL_GATES)

@@ -6,17 +6,17 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import Tags
 
+from rung.analysis.coefficients import by_class, coefficient_table
 from rung.core.links import LINKS
 from rung.errors import RungError, listed
-from rung.estimators import options
-from rung.estimators.base import fitted_of
-from rung.estimators.bayesian import BayesianClassifier
-from rung.estimators.coefficients import by_class, coefficient_table
+from rung.estimators.base import BayesianClassifier
+from rung.fitted import as_fitted
+from rung.fitting import options
 from rung.helptext import documented
 from rung.models.linear.model import LinearModel
 from rung.models.linear.multinomial import MultinomialModel
 from rung.tables.costs import Costs
-from rung.tables.labels import Labels, Order
+from rung.tables.labels import Order
 from rung.tables.monotone import Monotone
 
 
@@ -105,7 +105,7 @@ class OrdinalLinear(BayesianClassifier):
         >>> print(table.loc["debt", "low"] > 5, table.loc["age", "low"] > 5)
         True False
         """
-        fitted = fitted_of(self)
+        fitted = as_fitted(self)
         share = options.share("interval", interval)
         fitted.warn_if_unconverged()
         coefficients = fitted.posterior.describe_coefficients()
@@ -119,12 +119,9 @@ class OrdinalLinear(BayesianClassifier):
         tags.classifier_tags.poor_score = True
         return tags
 
-    def _model(self, labels: Labels) -> LinearModel:
+    def _model(self) -> LinearModel:
         link = LINKS[options.one_of("link", self.link, *LINKS)]
         return LinearModel(link, options.positive_or_auto("prior_scale", self.prior_scale))
-
-    def _fits_partitions(self) -> bool:
-        return True
 
 
 @documented
@@ -156,8 +153,6 @@ class LinearClassifier(BayesianClassifier):
     >>> rung.LinearClassifier().fit(X, y).predict(new).tolist()
     ['low', 'high']
     """
-
-    _ordered = False
 
     def __init__(
         self,
@@ -205,7 +200,7 @@ class LinearClassifier(BayesianClassifier):
         0  high       low  debt
         2   mid       low  debt
         """
-        fitted = fitted_of(self)
+        fitted = as_fitted(self)
         share = options.share("interval", interval)
         fitted.warn_if_unconverged()
         labels = list(fitted.labels.values)
@@ -219,5 +214,5 @@ class LinearClassifier(BayesianClassifier):
             tables[-1].insert(0, "label", label)
         return pd.concat(tables, ignore_index=True)
 
-    def _model(self, labels: Labels) -> MultinomialModel:
+    def _model(self) -> MultinomialModel:
         return MultinomialModel(options.positive_or_auto("prior_scale", self.prior_scale))

@@ -7,20 +7,19 @@ import numpy as np
 
 from rung.core.links import LINKS
 from rung.errors import RungError
-from rung.estimators import options
-from rung.estimators.bayesian import BayesianClassifier
+from rung.estimators.base import BayesianClassifier
+from rung.fitting import options
 from rung.helptext import documented
 from rung.models.mars.model import MarsModel
 from rung.models.mars.problem import MarsSettings
 from rung.models.mars.state import LAPLACE, MAX_DEGREE, NORMAL
 from rung.runtime.files import PathLike
 from rung.tables.costs import Costs
-from rung.tables.labels import Labels, Order
+from rung.tables.labels import Order
 from rung.tables.monotone import Monotone
 
 
 class _MARS(BayesianClassifier):
-    _resumable = True
     max_interaction: int | str
     degrees: Any
     coef_prior: str
@@ -40,7 +39,7 @@ class _MARS(BayesianClassifier):
         """From the options that only the subclass has."""
         raise NotImplementedError
 
-    def _model(self, labels: Labels) -> MarsModel:
+    def _model(self) -> MarsModel:
         coef_prior = options.one_of("coef_prior", self.coef_prior, "auto", "laplace", "normal")
         settings = replace(
             self._own_settings(),
@@ -111,8 +110,6 @@ class MARSClassifier(_MARS):
     >>> rung.MARSClassifier(random_state=0).fit(X, y == "high").predict(new).tolist()
     [False, True]
     """
-
-    _ordered = False
 
     def __init__(
         self,

@@ -7,27 +7,15 @@ from typing import Any
 import numpy as np
 
 from rung.errors import RungError, listed
-from rung.estimators import options
-from rung.estimators.base import fitted_of
+from rung.estimators.base import recipe_of
 from rung.estimators.mars import MARSClassifier
+from rung.fitted import Fitted
+from rung.fitting import options
+from rung.fitting.fit import Encoded, encode, fit_encoded, warn_of_diagnostics
+from rung.registry import Recipe
+from rung.runtime import progress
 from rung.tables.frames import as_table
 from rung.tables.labels import MAX_LEVELS, Labels
-from rung.tables.training import Training
-
-
-class _AllClasses(MARSClassifier):
-    """Fits classes 0 to `n_classes` - 1, whether or not each occurs."""
-
-    n_classes: int
-
-    def _encoded(self, X: Any, y: Any, weight: Any, groups: Any) -> Training:
-        training = super()._encoded(X, y, weight, groups)
-        codes = training.labels.levels[training.data.y]
-        return replace(
-            training,
-            labels=Labels(tuple(range(self.n_classes)), (True,) * self.n_classes, ordered=False),
-            data=replace(training.data, y=codes, n_classes=self.n_classes),
-        )
 
 
 def bayes_mars_class(
@@ -106,15 +94,14 @@ def bayes_mars_class(
     prices = np.ones(q) if costs is None or np.size(costs) == 0 else np.ravel(costs).astype(float)
     if len(prices) != q or not (prices >= 0).all():
         raise RungError(f"costs must hold {q} prices of 0 or more, one for each class.")
-    model = _AllClasses.holmes(
+    model = MARSClassifier.holmes(
         max_interaction=interaction,
         degrees=tuple(int(o) if float(o).is_integer() else o for o in np.ravel(orders)),
         shared_terms=not SUR,
         coef_prior="laplace" if LAP else "normal",
         **others,
     )
-    model.n_classes = q
-    fitted = fitted_of(model.fit(data[:, 1:], data[:, 0].astype(int) - first))
+    fitted = _fit_all_classes(recipe_of(model), data[:, 1:], data[:, 0].astype(int) - first, q)
     p = fitted.proba(fitted.schema.encode(as_table(test[:, 1:])))
     truth = test[:, 0] - first
     if len(test) and np.isin(truth, np.arange(q)).all():
@@ -123,6 +110,20 @@ def bayes_mars_class(
             "Test error: %.4f", np.mean(wrong * prices[truth.astype(int)])
         )
     return p
+
+
+def _fit_all_classes(recipe: Recipe, x: np.ndarray, y: np.ndarray, n_classes: int) -> Fitted:
+    """Fits the classes from 0 to `n_classes` - 1, whether or not each occurs in `y`."""
+    training = encode(recipe, x, y, None, None).training
+    training = replace(
+        training,
+        labels=Labels(tuple(range(n_classes)), (True,) * n_classes, ordered=False),
+        data=replace(training.data, y=training.labels.levels[training.data.y], n_classes=n_classes),
+    )
+    with progress.shown(options.progress(recipe.options["progress"])):
+        fitted = fit_encoded(recipe, Encoded(training))
+    warn_of_diagnostics(fitted)
+    return fitted
 
 
 def _matrix(values: Any, name: str) -> np.ndarray:

@@ -1,26 +1,19 @@
 """The regression for studies as an estimator."""
 
-from collections.abc import Iterable
-from functools import partial
-from typing import Any
-
 import pandas as pd
 from sklearn.utils import Tags
 
+from rung.analysis.coefficients import group_table, summary_table
 from rung.core.links import LINKS
-from rung.estimators import options
-from rung.estimators.base import Classifier, fitted_of
-from rung.estimators.bayesian import BayesianClassifier
-from rung.estimators.summaries import group_table, summary_table
-from rung.formulas.model import FormulaModel, asked_by, needed, with_groupings
+from rung.estimators.base import BayesianClassifier
+from rung.fitted import as_fitted
+from rung.fitting import options
+from rung.formulas.model import FormulaModel
 from rung.formulas.terms import Texts
 from rung.helptext import documented
 from rung.models.regression.problem import EFFECT_SD
 from rung.tables.costs import Costs
-from rung.tables.frames import as_table
-from rung.tables.labels import Labels, Order
-from rung.tables.personal import Asked
-from rung.tables.training import Training, encode_training, weighting_of_whole
+from rung.tables.labels import Order
 
 
 @documented
@@ -159,7 +152,7 @@ class OrdinalRegression(BayesianClassifier):
         >>> print(table.loc["arm[drug]", "low"] > 1)
         True
         """
-        fitted = fitted_of(self)
+        fitted = as_fitted(self)
         share = options.share("interval", interval)
         fitted.warn_if_unconverged()
         return summary_table(fitted, share)
@@ -184,7 +177,7 @@ class OrdinalRegression(BayesianClassifier):
         >>> model.group_effects().iloc[0, :3].tolist()
         ['patient', '0', 'intercept']
         """
-        fitted = fitted_of(self)
+        fitted = as_fitted(self)
         share = options.share("interval", interval)
         fitted.warn_if_unconverged()
         return group_table(fitted, share)
@@ -195,30 +188,10 @@ class OrdinalRegression(BayesianClassifier):
         tags.classifier_tags.poor_score = True  # As for `OrdinalLinear`.
         return tags
 
-    def _model(self, labels: Labels) -> FormulaModel:
+    def _model(self) -> FormulaModel:
         return FormulaModel(
             options.run(self),
             Texts(self.formula, self.nominal, self.scale),
             LINKS[options.one_of("link", self.link, *LINKS)],
             options.positive_or_auto("prior_scale", self.prior_scale) or EFFECT_SD,
         )
-
-    def _encoded(self, X: Any, y: Any, weight: Any, groups: Any) -> Training:
-        table = as_table(X)
-        weighting = options.weighting(self.weighting)
-        formulas = Texts(self.formula, self.nominal, self.scale).read(table.names_or_places)
-        weighting = weighting_of_whole(table, y, weight, weighting)
-        table = needed(table, formulas)
-        relearn = partial(with_groupings, formulas=formulas)
-        asked = asked_by(formulas)
-        return encode_training(
-            table, y, weight, self.order, True, groups, weighting, relearn, asked
-        )
-
-
-def asked_of(estimators: Iterable[Classifier], X: Any) -> Asked:
-    """What the formulas of any regressions among them ask of the columns of `X`."""
-    texts = [
-        Texts(e.formula, e.nominal, e.scale) for e in estimators if isinstance(e, OrdinalRegression)
-    ]
-    return asked_by(*(each.read(as_table(X).names_or_places) for each in texts))

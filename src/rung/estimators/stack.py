@@ -1,58 +1,45 @@
 """The stacks as estimators."""
 
 from dataclasses import asdict, replace
-from typing import Any, Self
+from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from rung.errors import RungError
-from rung.estimators import options
-from rung.estimators.base import Classifier, member_of, monotone_of, parts_that_may_hold_rows
-from rung.estimators.bayesian import BayesianClassifier
-from rung.estimators.catalogue import Catalogue
-from rung.estimators.outcome import Outcome
-from rung.estimators.recipes import converted
+from rung.estimators.base import BayesianClassifier, Classifier, parts_that_may_hold_rows, recipe_of
+from rung.estimators.catalogue import resolve
 from rung.estimators.regression import OrdinalRegression
 from rung.fitted import Fitted
+from rung.fitting import options
 from rung.helptext import documented
-from rung.modelfile.saved import Recipe
 from rung.models.stack.model import StackModel
-from rung.runtime import deadline
 from rung.runtime.files import PathLike
 from rung.tables.costs import Costs
-from rung.tables.labels import Labels, Order
+from rung.tables.labels import Order
 from rung.tables.monotone import Monotone
 
 
 class _Stack(BayesianClassifier):
-    _resumable = True
     models: Any
     effort: float
     max_seconds: float | None
     monotone: Monotone
 
-    def _fit_rows(
-        self, rng: np.random.Generator, X: Any, y: Any, weight: Any, groups: Any
-    ) -> Outcome:
-        """The budget includes encoding the table."""
-        with deadline.within(options.seconds(self.max_seconds)):
-            return super()._fit_rows(rng, X, y, weight, groups)
-
-    def _model(self, labels: Labels) -> StackModel:
+    def _model(self) -> StackModel:
         effort = options.positive("effort", self.effort)
-        stack = StackModel(self._ordered, None, effort, options.seconds(self.max_seconds))
+        ordered = recipe_of(self).ordered
+        stack = StackModel(ordered, None, effort, options.seconds(self.max_seconds))
         if options.is_auto(self.models):
             return stack
-        members = CATALOGUE.resolve(self.models, self._ordered)
+        members = self._members()
         if any(isinstance(each, OrdinalRegression) for each in members.values()):
             raise RungError(
                 "OrdinalRegression cannot be a member of a stack, which prepares the columns in "
                 "its own way. Use 'linear' there, or set the two side by side with rung.compare."
             )
-        models = {name: member_of(each, labels) for name, each in members.items()}
+        models = {name: each.__rung_model__() for name, each in members.items()}
         for name, each in members.items():
-            if monotone_of(each) and monotone_of(each) != self.monotone:
+            if (own := getattr(each, "monotone", None)) and own != self.monotone:
                 raise RungError(
                     f"The member {name!r} has a monotone of its own, which the other members would "
                     "undo. Give monotone to the stack, which passes it on."
@@ -65,20 +52,18 @@ class _Stack(BayesianClassifier):
         return replace(stack, members=models)
 
     def _parts_that_may_hold_rows(self, n_rows: int) -> list[Classifier]:
-        named = (
-            {} if options.is_auto(self.models) else CATALOGUE.resolve(self.models, self._ordered)
-        )
-        return [part for each in named.values() for part in parts_that_may_hold_rows(each, n_rows)]
+        members = self._members().values()
+        return [part for each in members for part in parts_that_may_hold_rows(each, n_rows)]
 
-    @classmethod
-    def _from_options(cls, stored: dict[str, Any]) -> Self:
-        return cls(**converted(stored, Recipe, CATALOGUE.by_recipe))
+    def _members(self) -> dict[str, Classifier]:
+        """Those that the user chose, if any."""
+        return {} if options.is_auto(self.models) else resolve(self.models, recipe_of(self).ordered)
 
     def _adopt(self, fitted: Fitted) -> None:
         super()._adopt(fitted)
-        standings = fitted.posterior.describe_members()
-        self.members_ = pd.DataFrame([asdict(standing) for standing in standings])
-        self.weights_ = {standing.name: standing.weight for standing in standings}
+        scores = fitted.posterior.describe_members()
+        self.members_ = pd.DataFrame([asdict(score) for score in scores])
+        self.weights_ = {score.name: score.weight for score in scores}
 
 
 @documented
@@ -180,8 +165,6 @@ class StackClassifier(_Stack):
     ([False, True], 1)
     """
 
-    _ordered = False
-
     def __init__(
         self,
         *,
@@ -206,6 +189,3 @@ class StackClassifier(_Stack):
         self.random_state = random_state
         self.n_jobs = n_jobs
         self.progress = progress
-
-
-CATALOGUE = Catalogue(OrdinalStack, StackClassifier)

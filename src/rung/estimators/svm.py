@@ -1,14 +1,14 @@
 """The ranking SVM as an estimator."""
 
 from rung.errors import RungError
-from rung.estimators import options
 from rung.estimators.base import Classifier
 from rung.fitted import Fitted
+from rung.fitting import options
 from rung.helptext import documented
 from rung.models.svm.model import SVMModel
 from rung.models.svm.posterior import METHODS, SVMPredictor, SVMSettings
 from rung.tables.costs import Costs
-from rung.tables.labels import Labels, Order
+from rung.tables.labels import Order
 
 
 @documented
@@ -82,7 +82,7 @@ class OrdinalSVM(Classifier):
         self.n_jobs = n_jobs
         self.progress = progress
 
-    def _model(self, labels: Labels) -> SVMModel:
+    def _model(self) -> SVMModel:
         settings = SVMSettings(
             method=options.one_of("method", self.method, *METHODS),
             cost=options.positive_or_auto("C", self.C),

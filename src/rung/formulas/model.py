@@ -10,9 +10,9 @@ import pandas as pd
 from rung.core.data import Data, row_hashes, weighted_quantiles
 from rung.core.features import MAX_LEVELS
 from rung.core.links import Link
-from rung.core.model import Fit, Model, SamplingModel
+from rung.core.model import Fit, SamplingModel
 from rung.core.posterior import Posterior
-from rung.core.sets import LeftOutScores
+from rung.core.sets import ConformalScores
 from rung.errors import RungError, listed
 from rung.formulas.designs import MOST_COLUMNS, Designer, learn_variable
 from rung.formulas.terms import FormulaFactor, Formulas, Term, Texts, Varying, distinct
@@ -75,7 +75,7 @@ _MOST_PARAMETERS = 1000
 
 @dataclass(frozen=True)
 class FormulaModel(SamplingModel):
-    """It can be fitted once `for_columns` has given it the `schema` of its rows."""
+    """It can be fitted once it has been given the `schema` of its rows."""
 
     texts: Texts
     link: Link
@@ -121,7 +121,7 @@ class FormulaModel(SamplingModel):
         )
 
 
-def _scores_for_sets(posterior: Posterior, terms: RegressionTerms, data: Data) -> LeftOutScores:
+def _scores_for_sets(posterior: Posterior, terms: RegressionTerms, data: Data) -> ConformalScores:
     """A later row may be of a known group or of a new one, and its set must cover either way."""
     posterior = posterior.portion(0, 8)  # Its portions have draws too, and an eighth is enough.
     if not terms.groupings:
@@ -132,14 +132,6 @@ def _scores_for_sets(posterior: Posterior, terms: RegressionTerms, data: Data) -
     strangers.x[:, [source for each in terms.groupings for source in each.sources]] = np.nan
     known, new = (scores_by_importance(posterior, rows) for rows in (data, strangers))
     return known.or_lower(new)
-
-
-def for_columns(model: Model, schema: Schema, whole: bool = True) -> Model:
-    """The model, ready for rows encoded by `schema`. `whole` is as in `Texts.read`."""
-    if not isinstance(model, FormulaModel):
-        return model
-    model.texts.read(schema.names, whole)  # A mistake is found before any long work.
-    return replace(model, schema=schema)
 
 
 def learn_terms(

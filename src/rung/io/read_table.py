@@ -14,14 +14,13 @@ from rung.runtime.files import PathLike
 from rung.tables.spellings import as_text
 
 if TYPE_CHECKING:
-    from rung.estimators.base import Classifier
     from rung.fitted import Fitted
 
 
 def read_table(
     path: PathLike,
     *,
-    model: "Classifier | None" = None,
+    model: Any = None,
     sheet: str | None = None,
     header_row: int | None = None,
     separator: str | None = None,
@@ -130,22 +129,15 @@ def _index(columns: list[pd.Series]) -> pd.Index:
 
 
 def _fitted(model: object) -> "Fitted":
-    # Imported only now, since scikit-learn is slow to import and most calls give no model.
-    from sklearn.exceptions import NotFittedError
-
-    from rung.estimators.base import Classifier, fitted_of
-
-    if not isinstance(model, Classifier):
+    if not hasattr(model, "__rung_fitted__"):
         raise RungError(
             f"model must be a fitted Rung model, not a {type(model).__name__}. Only that knows the "
             "types of the file's columns; the last step of a Pipeline does not. Leave it out."
         )
-    try:
-        return fitted_of(model)
-    except NotFittedError:
-        raise RungError(
-            "model must be a fitted Rung model. Fit it first, or leave it out."
-        ) from None
+    if not hasattr(model, "classes_"):
+        raise RungError("model must be a fitted Rung model. Fit it first, or leave it out.")
+    fitted: Fitted = model.__rung_fitted__()
+    return fitted
 
 
 def _texts(given: Any) -> list[str]:

@@ -1,9 +1,14 @@
 """Writing and opening model files. docs/model-file.md describes the format."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
+import numpy as np
+
+from rung.core.posterior import traced_at
 from rung.core.soundness import Unsound
 from rung.errors import RungError
+from rung.fitted import Fitted
 from rung.modelfile import (
     archive,
     format_1,
@@ -18,8 +23,8 @@ from rung.modelfile import (
     format_10,
 )
 from rung.modelfile.codecs import Codec
-from rung.modelfile.saved import Saved
 from rung.runtime.files import PathLike
+from rung.tables.personal import without_skipped_cases
 
 # Each version's table reads its files into today's records. Files are written in the last.
 FORMATS: Mapping[int, Codec] = {
@@ -36,7 +41,9 @@ FORMATS: Mapping[int, Codec] = {
 }
 
 
-def write(path: PathLike, saved: Saved) -> None:
+def write(path: PathLike, fitted: Fitted) -> None:
+    """The options of its recipe must be plain values."""
+    saved = _without_private_parts(fitted)
     try:
         saved.check()
     except Unsound as fault:
@@ -48,11 +55,11 @@ def write(path: PathLike, saved: Saved) -> None:
     archive.write(path, version, FORMATS[version].write(saved, arrays), arrays)
 
 
-def read(path: PathLike) -> Saved:
+def read(path: PathLike) -> Fitted:
     """Only `Unsound` is blamed on the file. Any other exception is a fault of ours."""
     try:
         with archive.opened(path, max(FORMATS)) as file:
-            saved: Saved = FORMATS[file.version].read(file.content, file, "content")
+            saved: Fitted = FORMATS[file.version].read(file.content, file, "content")
         saved.check()
     except Unsound as fault:
         raise RungError(
@@ -67,3 +74,23 @@ def read(path: PathLike) -> Saved:
             "This is a fault in Rung; please report it."
         ) from error
     return saved
+
+
+def _without_private_parts(fitted: Fitted) -> Fitted:
+    """A model from an older file also loses here what it can without predicting otherwise."""
+    written = {name: replace(each, captions=()) for name, each in fitted.origin.written.items()}
+    reference = fitted.reference
+    if reference is not None and reference.left_out is not None:
+        reference = replace(reference, left_out=reference.left_out.rounded())
+    diagnostics = fitted.diagnostics
+    if not fitted.schema.screened:
+        gaps = np.full((1, len(fitted.schema.columns)), np.nan)
+        made_up_rows = reference.background if reference else gaps
+        diagnostics = traced_at(diagnostics, fitted.posterior, made_up_rows)
+    return replace(
+        fitted,
+        schema=without_skipped_cases(fitted.schema),
+        origin=replace(fitted.origin, written=written),
+        diagnostics=diagnostics,
+        reference=reference,
+    )

@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 
 from rung.core.soundness import FINITE, Unsound, require
-from rung.errors import listed
+from rung.errors import RungError, listed
 from rung.modelfile.archive import Archive, Arrays
+from rung.registry import ESTIMATORS, Recipe
 
 
 class Codec(ABC):
@@ -231,3 +232,65 @@ TEXT_OR_NONE = Scalar("text or null", (str, type(None)))
 TRUTH = Scalar("true or false", (bool,))
 COUNT = Scalar("a whole number, 0 or more", (int,), least=0)
 NUMBER = Scalar("a number", (int, float), as_float=True)
+
+
+_PLAIN = Scalar("text, a number or null", (str, int, float, bool, type(None)))
+
+
+class _RecipeCodec(Codec):
+    """No format lists the estimators or their options, so a new one needs no new format."""
+
+    def write(self, value: Recipe, arrays: Arrays) -> Any:
+        return _RECIPE_FIELDS.write(value, arrays)
+
+    def read(self, entry: Any, file: Archive, where: str) -> Recipe:
+        recipe: Recipe = _RECIPE_FIELDS.read(entry, file, where)
+        if recipe.estimator not in ESTIMATORS:
+            raise RungError(
+                f"This Rung has no model called {listed([recipe.estimator])}. If a newer Rung "
+                "saved it, upgrade Rung. If not, its file is damaged."
+            )
+        n_jobs = recipe.options.get("n_jobs")
+        require(isinstance(n_jobs, int | None), f"n_jobs in {where} should be a whole number")
+        return recipe
+
+
+class _Option(Codec):
+    """Whatever a user may give as an option. The estimator checks it when it is used."""
+
+    def write(self, value: Any, arrays: Arrays) -> Any:
+        match value:
+            case Recipe():
+                return RECIPE.write(value, arrays)
+            case np.ndarray():
+                return {"array": arrays.add(value)}
+            case list():
+                return [self.write(item, arrays) for item in value]
+            case tuple():
+                return TupleOf(self).write(value, arrays)
+            case Mapping():
+                return DictOf(self, self).write(value, arrays)
+        plain = value.item() if isinstance(value, np.generic) else value
+        if not isinstance(plain, str | int | float | None):
+            raise RungError(
+                f"A {type(value).__name__} cannot be saved. Give options as plain values."
+            )
+        return _PLAIN.write(plain, arrays)
+
+    def read(self, entry: Any, file: Archive, where: str) -> Any:
+        match entry:
+            case {"record": _}:
+                return RECIPE.read(entry, file, where)
+            case {"array": _}:
+                return file.array(marked(entry, "array", str, where))
+            case list():
+                return [self.read(item, file, where) for item in entry]
+            case {"tuple": _}:
+                return TupleOf(self).read(entry, file, where)
+            case {"dict": _}:
+                return DictOf(_PLAIN, self).read(entry, file, where)
+        return _PLAIN.read(entry, file, where)
+
+
+RECIPE = _RecipeCodec()
+_RECIPE_FIELDS = Record("Recipe", Recipe, {"estimator": TEXT, "options": DictOf(TEXT, _Option())})

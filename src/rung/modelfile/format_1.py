@@ -13,10 +13,12 @@ from rung.core import features, links
 from rung.core.diagnostics import Diagnostics
 from rung.core.parts import MemberScore
 from rung.core.soundness import POSITIVE, check_array, check_range, require
+from rung.fitted import Fitted
 from rung.modelfile.archive import Archive, Arrays
 from rung.modelfile.codecs import (
     COUNT,
     NUMBER,
+    RECIPE,
     TEXT,
     TEXT_OR_NONE,
     TRUTH,
@@ -31,15 +33,12 @@ from rung.modelfile.codecs import (
     Verbatim,
     marked,
 )
-from rung.modelfile.recipes import Recipes
-from rung.modelfile.saved import Saved
 from rung.models.gp.posterior import GPPosterior
 from rung.models.linear.posterior import SharedSpreadPosterior
 from rung.models.mars import state
 from rung.models.mars.inputs import Category, Number
 from rung.models.mars.posterior import Draws, MarsPosterior
-from rung.models.stack.neighbours import NeighbourPosterior
-from rung.models.stack.posterior import StackPosterior
+from rung.models.stack.posterior import NeighbourPosterior, StackPosterior
 from rung.models.svm.posterior import SVMPredictor
 from rung.models.tree.posterior import (
     BinaryPosterior,
@@ -166,23 +165,6 @@ _LEVELS = Array(
 )
 _FACTORS = Array(FACTOR, 2, to_stored=stored_factors, from_stored=read_factors)
 
-# Estimators and their options
-
-_COMMON = "costs random_state n_jobs progress"
-_CHAINS = "n_chains n_warmup n_draws thin effort checkpoint"
-_TERMS = "max_interaction degrees coef_prior max_terms standardize sampler step_size max_seconds"
-RECIPE = Recipes(
-    {
-        "MARSClassifier": f"shared_terms prior {_TERMS} {_CHAINS} {_COMMON}".split(),
-        "OrdinalGP": f"order inference length_scale n_inducing {_COMMON}".split(),
-        "OrdinalHME": f"order gate tree inference prior {_CHAINS} {_COMMON}".split(),
-        "OrdinalLinear": f"order link prior_scale {_COMMON}".split(),
-        "OrdinalMARS": f"order link {_TERMS} {_CHAINS} {_COMMON}".split(),
-        "OrdinalSVM": f"order method C gamma n_folds {_COMMON}".split(),
-        "OrdinalStack": f"order models effort checkpoint {_COMMON}".split(),
-    }
-)
-
 # Records
 # fmt: off
 
@@ -268,9 +250,9 @@ _STANDING = Record("Standing", MemberScore, {
 })
 STACK: Record = Record("StackPosterior", StackPosterior, {
     "standings": TupleOf(_STANDING), "members": TupleOf(_POSTERIOR), "source": Array("i8", 2),
-})
+}, renamed={"standings": "scores"})
 
-CONTENT = _Content("content", Saved, {
+CONTENT = _Content("content", Fitted, {
     "recipe": RECIPE, "schema": SCHEMA, "labels": _LABELS, "origin": ORIGIN,
     "posterior": _POSTERIOR, "diagnostics": _DIAGNOSTICS,
 })

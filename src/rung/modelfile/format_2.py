@@ -3,14 +3,12 @@
 from rung.modelfile import format_1 as earlier
 from rung.modelfile.codecs import COUNT, NUMBER, TRUTH, Coded, OneOf, Record, TupleOf
 from rung.modelfile.format_1 import MATRIX, VECTOR
-from rung.modelfile.recipes import Recipes
 from rung.models.gp.posterior import UnsureCutsPosterior
 from rung.models.linear.posterior import LinearPosterior
 from rung.models.prepared.posterior import PooledInput, PooledPosterior, UnseenLevels
 
 # fmt: off
 
-RECIPE = Recipes({name: [*known, "weighting"] for name, known in earlier.RECIPE.options.items()})
 COLUMN = earlier.COLUMN.with_fields({"ordered": TRUTH, "complete": TRUTH})
 SCHEMA = earlier.SCHEMA.with_fields({"columns": TupleOf(COLUMN)})
 ORIGIN = earlier.ORIGIN.with_fields({
@@ -39,5 +37,5 @@ POOLED: Record = Record("PooledPosterior", PooledPosterior, {
 UNSEEN: Record = Record("UnseenLevels", UnseenLevels, {"inner": POSTERIOR, "class_weight": VECTOR})
 
 CONTENT = earlier.CONTENT.with_fields({
-    "recipe": RECIPE, "schema": SCHEMA, "origin": ORIGIN, "posterior": POSTERIOR,
+    "schema": SCHEMA, "origin": ORIGIN, "posterior": POSTERIOR,
 })

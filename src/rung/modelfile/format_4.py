@@ -4,10 +4,19 @@ import numpy as np
 
 from rung.modelfile import format_1, format_2
 from rung.modelfile import format_3 as earlier
-from rung.modelfile.codecs import COUNT, NUMBER, TEXT, TRUTH, Array, Codec, OneOf, Record, TupleOf
+from rung.modelfile.codecs import (
+    COUNT,
+    NUMBER,
+    TEXT,
+    TRUTH,
+    Array,
+    Codec,
+    OneOf,
+    Record,
+    TupleOf,
+)
 from rung.modelfile.format_1 import MATRIX, VECTOR
 from rung.modelfile.format_3 import words
-from rung.modelfile.recipes import Recipes
 from rung.models.regression.design import Design, Step, Variable
 from rung.models.regression.posterior import (
     GroupDraws,
@@ -18,10 +27,6 @@ from rung.models.regression.posterior import (
 
 # fmt: off
 
-RECIPE = Recipes({**format_2.RECIPE.options, "OrdinalRegression": [
-    "costs", "effort", "formula", "link", "n_chains", "n_draws", "n_jobs", "n_warmup", "nominal",
-    "order", "prior_scale", "progress", "random_state", "scale", "thin", "weighting",
-]})
 COLUMN = earlier.COLUMN.with_fields({"grouping": TRUTH})
 SCHEMA = earlier.SCHEMA.with_fields({"columns": TupleOf(COLUMN)})
 
@@ -56,4 +61,4 @@ REGRESSION = Record("RegressionPosterior", RegressionPosterior, {
 _POSTERIOR: Codec = OneOf(lambda: (*format_2.POSTERIOR.records(), REGRESSION, UNSEEN))
 UNSEEN: Record = format_2.UNSEEN.with_fields({"inner": _POSTERIOR})
 
-CONTENT = earlier.CONTENT.with_fields({"recipe": RECIPE, "schema": SCHEMA, "posterior": _POSTERIOR})
+CONTENT = earlier.CONTENT.with_fields({"schema": SCHEMA, "posterior": _POSTERIOR})

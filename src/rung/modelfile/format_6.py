@@ -6,19 +6,11 @@ from rung.modelfile import format_1, format_2, format_4
 from rung.modelfile import format_5 as earlier
 from rung.modelfile.codecs import COUNT, NUMBER, TRUTH, Array, OneOf, Record, TupleOf
 from rung.modelfile.format_1 import MATRIX, VECTOR
-from rung.modelfile.recipes import Recipes
 from rung.models.committees.kernel import KernelPosterior
 from rung.models.committees.trees import BoostedPosterior, ForestPosterior, Trees
 from rung.models.linear.multinomial import MultinomialPosterior
 
 # fmt: off
-
-_COMMON = ["costs", "n_jobs", "progress", "random_state", "weighting"]
-_STACK = [*_COMMON, "checkpoint", "effort", "max_seconds", "models"]
-RECIPE = Recipes({
-    **format_4.RECIPE.options, "LinearClassifier": [*_COMMON, "prior_scale"],
-    "OrdinalStack": [*_STACK, "order"], "StackClassifier": _STACK,
-})
 
 _FEATURES = format_1.LINEAR.fields["features"]
 MULTINOMIAL = Record("MultinomialPosterior", MultinomialPosterior, {
@@ -51,4 +43,4 @@ POOLED: Record = earlier.POOLED.with_fields({"inner": INNER})
 POSTERIOR: OneOf = OneOf(lambda: (*INNER.records(), format_4.REGRESSION, UNSEEN))
 UNSEEN: Record = earlier.UNSEEN.with_fields({"inner": POSTERIOR})
 
-CONTENT = earlier.CONTENT.with_fields({"recipe": RECIPE, "posterior": POSTERIOR})
+CONTENT = earlier.CONTENT.with_fields({"posterior": POSTERIOR})

@@ -1,34 +1,28 @@
-"""Format 7: `monotone`, and the reference for reasons, sets and drift. Format 1's rules hold."""
+"""Format 7: monotone models, and the reference for reasons, sets and drift.
+
+Format 1's rules hold.
+"""
 
 import numpy as np
 
 from rung.core.reference import Reference
-from rung.core.sets import LeftOutScores
+from rung.core.sets import ConformalScores
 from rung.core.stability import Bins, Profile
 from rung.modelfile import format_3
 from rung.modelfile import format_6 as earlier
 from rung.modelfile.codecs import NUMBER, TEXT_OR_NONE, Array, Maybe, OneOf, Record
 from rung.modelfile.format_1 import MATRIX, VECTOR
-from rung.modelfile.recipes import Recipes
 from rung.models.prepared.posterior import MonotonePooledPosterior
 
 # fmt: off
 
-_MONOTONE = (
-    "LinearClassifier", "MARSClassifier", "OrdinalLinear", "OrdinalMARS", "OrdinalStack",
-    "StackClassifier",
-)
-RECIPE = Recipes({
-    **earlier.RECIPE.options,
-    **{name: [*earlier.RECIPE.options[name], "monotone"] for name in _MONOTONE},
-})
 ORIGIN = format_3.ORIGIN.with_fields({"time": TEXT_OR_NONE})
 
 PROFILE = Record("Profile", Profile, {
     "bins": Record("Bins", Bins, {"edges": MATRIX, "of_categories": Array(np.bool_, 1)}),
     "shares": MATRIX, "lone": MATRIX, "predicted": VECTOR, "n_cases": NUMBER, "design": VECTOR,
 })
-_LEFT_OUT = Record("LeftOutScores", LeftOutScores, {
+_LEFT_OUT = Record("LeftOutScores", ConformalScores, {
     "proba": VECTOR, "below": VECTOR, "n_units": NUMBER,
 })
 REFERENCE = Record("Reference", Reference, {
@@ -40,5 +34,5 @@ _POSTERIOR: OneOf = OneOf(lambda: (*earlier.POSTERIOR.records(), MONOTONE_POOLED
 UNSEEN: Record = earlier.UNSEEN.with_fields({"inner": _POSTERIOR})
 
 CONTENT = earlier.CONTENT.with_fields({
-    "recipe": RECIPE, "origin": ORIGIN, "posterior": _POSTERIOR, "reference": Maybe(REFERENCE),
+    "origin": ORIGIN, "posterior": _POSTERIOR, "reference": Maybe(REFERENCE),
 })

@@ -8,9 +8,9 @@ import pandas as pd
 from matplotlib.axis import Axis
 from matplotlib.colors import ListedColormap
 
+from rung.analysis.explainer import ROWS_FOR_GRID, Explainer, decoded, grid, typical
 from rung.errors import RungError
-from rung.estimators.pipelines import Explainable
-from rung.explain.scene import ROWS_FOR_GRID, Scene, decoded, grid, typical
+from rung.fitted import Explainable
 from rung.helptext import documented
 from rung.plots import ticks
 from rung.plots.drawing import colours, text, texts
@@ -59,16 +59,16 @@ def rank_maps(
     >>> [ax.get_title() for ax in rung.plots.rank_maps(model, X, ("debt", "age"), y)]
     ['Expected rank', 'Most probable', 'P(low)', 'P(mid)', 'P(high)']
     """
-    scene = Scene.of(model, X, 1)
-    labels = scene.fitted.labels
-    pair = [scene.position(column) for column in np.atleast_1d(np.array(columns, object))]
+    explainer = Explainer.of(model, X, 1)
+    labels = explainer.fitted.labels
+    pair = [explainer.position(column) for column in np.atleast_1d(np.array(columns, object))]
     if not labels.ordered or len(pair) != 2 or pair[0] == pair[1]:
         raise RungError(
             "rank_maps needs an ordinal model and two different inputs: columns=(a, b)."
         )
     levels = labels.values
-    sides = [scene.fitted.schema.columns[index] for index in pair]
-    grids, p = _probabilities(scene, pair)
+    sides = [explainer.fitted.schema.columns[index] for index in pair]
+    grids, p = _probabilities(explainer, pair)
     palette = ListedColormap(colours(len(levels), ordered=True))
     maps = [
         ("Expected rank", p @ np.arange(1, len(levels) + 1), "viridis", (1, len(levels))),
@@ -91,20 +91,20 @@ def rank_maps(
         ticks.space(ax.xaxis, ax.yaxis)
     if y is not None and all(side.kind == "number" for side in sides):
         fills = palette(labels.encode(as_series(y, "y")))
-        axes[1].scatter(*scene.x[:, pair].T, c=fills, s=10, edgecolors="white", linewidths=0.5)
+        axes[1].scatter(*explainer.x[:, pair].T, c=fills, s=10, edgecolors="white", linewidths=0.5)
     return axes[: len(maps)]
 
 
-def _probabilities(scene: Scene, pair: list[int]) -> tuple[list[np.ndarray], np.ndarray]:
+def _probabilities(explainer: Explainer, pair: list[int]) -> tuple[list[np.ndarray], np.ndarray]:
     """The values of each of the two inputs, and the (second, first, level) probabilities."""
-    columns = scene.fitted.schema.columns
-    rows, _ = scene.samples(ROWS_FOR_GRID)
+    columns = explainer.fitted.schema.columns
+    rows, _ = explainer.samples(ROWS_FOR_GRID)
     grids = [grid(columns[index], rows[:, index], _POINTS_A_SIDE, tails=0) for index in pair]
     if not all(map(len, grids)):
         raise RungError("One of those inputs has no values in X. Choose another.")
     points = np.tile(list(map(typical, columns, rows.T)), (grids[0].size * grids[1].size, 1))
     points[:, pair] = np.column_stack([each.ravel() for each in np.meshgrid(*grids)])
-    return grids, scene.fitted.proba(points).reshape(len(grids[1]), len(grids[0]), -1)
+    return grids, explainer.fitted.proba(points).reshape(len(grids[1]), len(grids[0]), -1)
 
 
 def _panels(count: int) -> np.ndarray:

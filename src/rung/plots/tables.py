@@ -5,16 +5,16 @@ from typing import Any
 import pandas as pd
 from matplotlib.axes import Axes
 
+from rung.analysis import checks, structure
+from rung.analysis.effects import effect_tables
+from rung.analysis.explainer import Explainer
+from rung.analysis.importance import importance_table, interaction_table, members_of
+from rung.analysis.reasons import prepared
 from rung.errors import RungError, no_such
-from rung.estimators.pipelines import Explainable, Subject
-from rung.explain import checks, structure
-from rung.explain.effects import effect_tables
-from rung.explain.importance import importance_table, interaction_table, members_of
-from rung.explain.reasons import prepared
-from rung.explain.scene import Scene
+from rung.fitted import Explainable, as_fitted
 from rung.helptext import documented
 from rung.plots import drawing
-from rung.plots.waterfall import captions_of, waterfall
+from rung.plots.drawing import captions_of, waterfall
 from rung.tables.frames import as_table
 
 
@@ -37,7 +37,7 @@ def importance(
     >>> rung.plots.importance(model, X).get_xlabel()
     'Probability moved'
     """
-    table = importance_table(Scene.of(model, X, sample_weight))
+    table = importance_table(Explainer.of(model, X, sample_weight))
     return drawing.importance(_axes(ax), table, members_of(table))
 
 
@@ -69,9 +69,9 @@ def effects(
     >>> rung.plots.effects(model, X, "debt").get_xlabel()
     'debt'
     """
-    scene = Scene.of(model, X, sample_weight)
-    (table,) = effect_tables(scene, [scene.position(column)], interval)
-    return drawing.effects(_axes(ax), table, scene.fitted.labels.ordered)
+    explainer = Explainer.of(model, X, sample_weight)
+    (table,) = effect_tables(explainer, [explainer.position(column)], interval)
+    return drawing.effects(_axes(ax), table, explainer.fitted.labels.ordered)
 
 
 @documented
@@ -94,9 +94,9 @@ def interactions(
     No pair has an effect that
     can be told from nothing.
     """
-    scene = Scene.of(model, X, sample_weight)
-    importances = importance_table(scene)
-    table = interaction_table(scene, importances)
+    explainer = Explainer.of(model, X, sample_weight)
+    importances = importance_table(explainer)
+    table = interaction_table(explainer, importances)
     return drawing.interactions(_axes(ax), table, members_of(importances))
 
 
@@ -122,14 +122,14 @@ def reasons(
     'Expected rank'
     """
     X = X.to_frame().T.infer_objects() if isinstance(X, pd.Series) else X
-    reasoner, x = prepared(model, X, background, label)
+    attribution, x = prepared(model, X, background, label)
     if len(x) != 1:
         raise RungError(f"This plot is of one row, and X has {len(x):,}. Give one, as in X[:1].")
-    fitted = reasoner.fitted
-    p = reasoner.fitted.proba(x)
-    (baseline,), (contributions,) = reasoner.figures(x, p)
+    fitted = attribution.fitted
+    p = attribution.fitted.proba(x)
+    (baseline,), (contributions,) = attribution.figures(x, p)
     names = captions_of(fitted.schema, as_table(X), x)
-    if (codes := reasoner.explained(p)) is None:
+    if (codes := attribution.explained(p)) is None:
         return waterfall(_axes(ax), names, contributions, baseline, levels=fitted.labels.values)
     label = fitted.labels.values[codes[0]]
     return waterfall(_axes(ax), names, contributions, baseline, label=label)
@@ -194,7 +194,7 @@ def calibration(
     'Predicted probability'
     """
     table = checks.calibration(model, X, y, sample_weight)
-    return drawing.calibration(_axes(ax), table, Subject.of(model).fitted.labels.ordered)
+    return drawing.calibration(_axes(ax), table, as_fitted(model).labels.ordered)
 
 
 @documented
@@ -238,7 +238,7 @@ def traces(model: Explainable, quantity: str = "probability", *, ax: Axes | None
     >>> len(rung.plots.traces(model).lines)
     4
     """
-    fitted = Subject.of(model).fitted
+    fitted = as_fitted(model)
     known = fitted.diagnostics.traces
     if not known:
         raise RungError(f"{fitted.name} has no posterior, and so no draws to trace.")

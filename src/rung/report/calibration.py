@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtr, stdtrit
 
-from rung.analysis.cross_validation import Cases
+from rung.analysis.cross_validation import Predictions
 from rung.core.data import mean_and_error, weighted_quantiles
 from rung.errors import listed
 from rung.report.finding import TOO_FEW, Finding, in_a_row
@@ -66,7 +66,7 @@ class _Event(NamedTuple):
     has_enough: bool
 
 
-def calibration(cases: Cases, labels: Labels) -> Finding:
+def calibration(cases: Predictions, labels: Labels) -> Finding:
     events = [_examined(cases, *event) for event in _events(cases, labels)]
     doubtful = [event for event in events if event.bound > event.allowed]
     limit = _FALSE_ALARMS / sum(len(event.gaps) for event in events)
@@ -114,13 +114,13 @@ def _named(events: list[_Event]) -> str:
     return in_a_row([event.name for event in events])
 
 
-def label_counts(cases: Cases) -> tuple[np.ndarray, np.ndarray]:
+def label_counts(cases: Predictions) -> tuple[np.ndarray, np.ndarray]:
     """Each label's observed and expected numbers of cases. Sampling weights average 1 in them."""
     weight = cases.weight * (cases.n_cases / cases.weight.sum())
     return np.bincount(cases.y, weight, cases.proba.shape[1]), weight @ cases.proba
 
 
-def _events(cases: Cases, labels: Labels) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+def _events(cases: Predictions, labels: Labels) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
     """Each one's name, probabilities and outcomes. The labels come first."""
     codes = range(len(labels.values))
     if len(codes) == 2:  # One label's gaps are the other's.
@@ -133,9 +133,9 @@ def _events(cases: Cases, labels: Labels) -> Iterator[tuple[str, np.ndarray, np.
         yield f"{listed([labels.values[code]])} or higher", said, cases.y >= code
 
 
-def _examined(cases: Cases, name: str, said: np.ndarray, happened: np.ndarray) -> _Event:
+def _examined(cases: Predictions, name: str, said: np.ndarray, happened: np.ndarray) -> _Event:
     said = np.clip(said, 0, 1)
-    binary = Cases(happened, cases.weight, said, cases.group, cases.sampling)
+    binary = Predictions(happened, cases.weight, said, cases.group, cases.sampling)
     # Bins of equal variance put a rare event's few cases in all of them, and not just in the last.
     shares = np.arange(1, _N_BINS) / _N_BINS
     edges = weighted_quantiles(said, cases.weight * (said * (1 - said) + 1e-4), shares)
@@ -159,7 +159,7 @@ def _examined(cases: Cases, name: str, said: np.ndarray, happened: np.ndarray) -
     return _Event(name, list(gaps.values()), min(bound, 1.0), allowed, n_cases >= _FEWEST_CASES)
 
 
-def _gap(cases: Cases) -> _Gap:
+def _gap(cases: Predictions) -> _Gap:
     """`cases` has one event: whether it came, and its probability.
 
     The standard error is the larger of what the probabilities imply and what the outcomes show.

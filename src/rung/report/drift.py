@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from rung.decisions.drift import LARGE_INDEX, PREDICTIONS
+from rung.analysis.drift import LARGE_INDEX, PREDICTIONS
 from rung.report.finding import TOO_FEW, Finding
 from rung.report.tables import PageTable
 

@@ -12,24 +12,23 @@ from markupsafe import Markup
 from sklearn import clone, config_context
 from sklearn.base import BaseEstimator
 
+from rung.analysis.coefficients import regression_of
+from rung.analysis.drift import drift_table
+from rung.analysis.evaluation import Evaluation, held_out
+from rung.analysis.explainer import Explainer
+from rung.analysis.importance import importance_table, interaction_table
+from rung.analysis.proportional import failing_inputs
+from rung.analysis.study import effects_of
 from rung.errors import warn
-from rung.estimators import options
-from rung.estimators.pipelines import Explainable, Subject
-from rung.estimators.recipes import converted
-from rung.estimators.summaries import regression_of
-from rung.explain.drift import drift_table
-from rung.explain.importance import importance_table, interaction_table
-from rung.explain.proportional import failures
-from rung.explain.scene import Scene
-from rung.explain.study import effects_of
-from rung.fitted import Fitted
+from rung.fitted import Explainable, Fitted, as_fitted
+from rung.fitting import options
 from rung.formulas.model import sampling_groups
 from rung.helptext import documented
+from rung.registry import converted
 from rung.report import pictures, study, tables
 from rung.report.drift import drift_part
-from rung.report.evidence import Evidence, held_out
 from rung.report.finding import Finding
-from rung.report.periods import period_table
+from rung.report.quality import period_table
 from rung.report.tables import PageTable
 from rung.report.verdict import findings
 from rung.runtime import progress
@@ -104,40 +103,44 @@ def write_report(
     >>> findings[0].question, findings[0].answer
     ('How good is it?', 'Much better than the baseline.')
     """
-    subject = Subject.of(model)
-    fitted = subject.fitted
+    fitted = as_fitted(model)
     options.share("interval", interval)
     check_writable(path)
     check_in_step(X, time=time)
-    x = subject.encode(X)
-    given = subject.labelled(X, x, y, sample_weight, groups)
+    x = fitted.encode(X)
+    given = fitted.labelled(X, x, y, sample_weight, groups)
     cautions = _cautions(
         fitted.origin, given, groups is not None or regression_of(fitted) is not None
     )
     for caution in cautions:
         warn(caution)
-    scene = Scene.of_encoded(subject, X, x, sample_weight)
-    with progress.shown(options.progress(subject.estimator.progress)):
-        effects = effects_of(subject, scene, given, groups, contrast)
+    explainer = Explainer.of_encoded(fitted, X, x, sample_weight)
+    with progress.shown(options.progress(fitted.recipe.options["progress"])):
+        effects = effects_of(fitted, explainer, given, groups, contrast)
         ignores_groups = given.data.group is not None and not effects.of_model_itself
         given = _in_formulas_groups(fitted, given)
-        evidence = held_out(subject, X, given, time)
+        evaluation = held_out(fitted, X, given, time)
         with progress.task("Drawing the report") as update:
-            importance = _of_inputs(importance_table(scene, interval), fitted)
-            pairs = interaction_table(scene, importance, interval)
+            importance = _of_inputs(importance_table(explainer, interval), fitted)
+            pairs = interaction_table(explainer, importance, interval)
             drivers = list(
                 pictures.drivers(
-                    scene, _nameable(subject, scene, given), importance, pairs, interval, update
+                    explainer,
+                    _nameable(fitted, explainer, given),
+                    importance,
+                    pairs,
+                    interval,
+                    update,
                 )
             )
-    verdict = findings(fitted, evidence, importance, ignores_groups, effects.study)
+    verdict = findings(fitted, evaluation, importance, ignores_groups, effects.study)
     asked = [] if effects.contrast is None else [study.contrast_part(*effects.contrast)]
     verdict += [finding for _, finding in asked]
-    if (failed := failures(fitted, given.data)) is not None and len(failed):
+    if (failed := failing_inputs(fitted, given.data)) is not None and len(failed):
         verdict.append(study.assumption(failed))
-    moved = _drift(subject, X, x, given, evidence)
+    moved = _drift(fitted, X, x, given, evaluation)
     verdict += [finding for _, finding in moved if finding.good is False]
-    steps = [] if subject.steps is None else subject.steps.transformers
+    steps = [] if fitted.steps is None else fitted.steps.transformers
     page = _template().render(
         name=fitted.name,
         steps=[type(step).__name__ for step in steps],
@@ -149,20 +152,20 @@ def write_report(
                 *fitted.origin.notices,
                 *cautions,
                 *effects.troubles,
-                *[_UNCHECKED] * evidence.unchecked,
+                *[_UNCHECKED] * evaluation.unchecked,
             ]
         ),
         study=effects.study
         and study.section(effects.study, effects.contrast and effects.contrast[0]),
         contrast=[table for table, _ in asked],
         drift=moved,
-        scores=tables.scores(fitted, evidence),
-        counts=tables.counts(fitted, evidence),
-        periods=list(period_table(evidence)),
+        scores=tables.scores(fitted, evaluation),
+        counts=tables.counts(fitted, evaluation),
+        periods=list(period_table(evaluation)),
         weighting=given.weighting,
         independence=_independence(given, ignores_groups, effects.study is not None),
-        source=evidence.source,
-        checks=list(pictures.checks(fitted, evidence.cases)),
+        source=evaluation.source,
+        checks=list(pictures.checks(fitted, evaluation.cases)),
         drivers=drivers,
         no_pair_is_clear=len(pairs) and not pairs["clear"].any(),
         inputs=list(tables.inputs(importance, interval)),
@@ -173,8 +176,8 @@ def write_report(
             *(X.attrs.get("notes_without_cells", ()) if isinstance(X, pd.DataFrame) else ()),
         ],
         columns=fitted.schema.columns,
-        settings=_settings(model, subject),
-        seeded=subject.estimator.random_state is not None,
+        settings=_settings(model, fitted),
+        seeded=fitted.recipe.options["random_state"] is not None,
         version=__version__,
     )
     with atomic_write(path) as file:
@@ -183,22 +186,22 @@ def write_report(
 
 
 def _drift(
-    subject: Subject, X: Any, x: np.ndarray, given: GivenRows, evidence: Evidence
+    fitted: Fitted, X: Any, x: np.ndarray, given: GivenRows, evaluation: Evaluation
 ) -> list[tuple[PageTable, Finding]]:
     """Nothing unless there are new rows, and the model keeps what they are set against."""
-    if evidence.new is None or subject.fitted.reference is None:
+    if evaluation.new is None or fitted.reference is None:
         return []
     counts = np.zeros(len(given.kept))
-    counts[given.kept] = given.data.cases * evidence.new
-    return [drift_part(drift_table(subject, X, counts, x))]
+    counts[given.kept] = given.data.cases * evaluation.new
+    return [drift_part(drift_table(fitted, X, counts, x))]
 
 
-def _nameable(subject: Subject, scene: Scene, given: GivenRows) -> Schema:
+def _nameable(fitted: Fitted, explainer: Explainer, given: GivenRows) -> Schema:
     """The columns with the values that a page may name. A pipeline's have not been screened."""
-    schema = scene.fitted.schema
-    if subject.steps is None:
+    schema = explainer.fitted.schema
+    if fitted.steps is None:
         return schema
-    rows = replace(given.data, x=scene.x[given.kept])
+    rows = replace(given.data, x=explainer.x[given.kept])
     return screened_rows(schema, rows, NOTHING_ASKED)[0].schema
 
 
@@ -214,14 +217,14 @@ def _template() -> jinja2.Template:
     return environment.from_string(files("rung.report").joinpath("page.html").read_text("utf-8"))
 
 
-def _settings(model: Explainable, subject: Subject) -> str:
+def _settings(model: Explainable, fitted: Fitted) -> str:
     """The call that makes the model, with its defaults, since those may change."""
     unfitted = _without_folders(clone(model))
     with config_context(print_changed_only=False):
         call: str = unfitted.__repr__(
             10**5
         )  # The most characters, beyond which it leaves some out.
-    return f"rung.{call}" if model is subject.estimator else call
+    return f"rung.{call}" if fitted.steps is None and not hasattr(model, "steps") else call
 
 
 def _without_folders(model: Any) -> Any:

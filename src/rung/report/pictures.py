@@ -13,13 +13,13 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from rung.analysis.cross_validation import Cases
-from rung.explain.association import followers
-from rung.explain.checks import calibration_table, confusion_table
-from rung.explain.effects import effect_tables
-from rung.explain.importance import members_of
-from rung.explain.scene import MISSING, Scene
-from rung.explain.structure import tree_table
+from rung.analysis.association import followers
+from rung.analysis.checks import calibration_table, confusion_table
+from rung.analysis.cross_validation import Predictions
+from rung.analysis.effects import effect_tables
+from rung.analysis.explainer import MISSING, Explainer
+from rung.analysis.importance import members_of
+from rung.analysis.structure import tree_table
 from rung.fitted import Fitted
 from rung.plots import drawing
 from rung.runtime import progress
@@ -37,7 +37,7 @@ class Picture(NamedTuple):
     address: str
 
 
-def checks(fitted: Fitted, held_out: Cases) -> Iterator[Picture]:
+def checks(fitted: Fitted, held_out: Predictions) -> Iterator[Picture]:
     table = calibration_table(held_out, fitted.labels)
     yield _picture(
         "Calibration on held-out rows, with 90% intervals. Points on the dashed line mean that a "
@@ -52,14 +52,14 @@ def checks(fitted: Fitted, held_out: Cases) -> Iterator[Picture]:
 
 
 def drivers(
-    scene: Scene,
+    explainer: Explainer,
     nameable: Schema,
     importance: pd.DataFrame,
     pairs: pd.DataFrame,
     interval: float,
     update: progress.Update,
 ) -> Iterator[Picture]:
-    has_draws = scene.fitted.posterior.has_draws
+    has_draws = explainer.fitted.posterior.has_draws
     bands = f", with {100 * interval:g}% credible intervals" if has_draws else ""
     unsure = "" if has_draws else " This model has no posterior to tell that from chance."
     members = members_of(importance)
@@ -76,9 +76,9 @@ def drivers(
     groups = importance.drop_duplicates("group").query(f"importance > {drawing.NOTHING}")
     n_shown = np.clip(groups["clear"].sum(), _FEWEST_EFFECTS, _MOST_EFFECTS)
     leading = groups.sort_values("clear", ascending=False, kind="stable")["group"][:n_shown]
-    top = [_fullest(scene, members[name]) for name in leading]
+    top = [_fullest(explainer, members[name]) for name in leading]
     top = [place for place in top if not nameable.columns[place].left_out]
-    for done, table in enumerate(effect_tables(scene, top, interval, importance), start=1):
+    for done, table in enumerate(effect_tables(explainer, top, interval, importance), start=1):
         if (column := nameable.columns[top[done - 1]]).rare:
             table = table[table["value"].isin([*column.categories, MISSING])]
         if table.empty:
@@ -87,17 +87,17 @@ def drivers(
         along = f", and {copies} with it" * bool(copies)
         yield _picture(
             f"Each label's probability as {name} changes{along}{bands}.",
-            partial(drawing.effects, table=table, ordered=scene.fitted.labels.ordered),
+            partial(drawing.effects, table=table, ordered=explainer.fitted.labels.ordered),
         )
         update(done / len(top))
 
 
-def _fullest(scene: Scene, members: list[str]) -> int:
+def _fullest(explainer: Explainer, members: list[str]) -> int:
     """The place of the member that most others follow, whose effect is nearest to the group's."""
-    places = list(map(scene.position, members))
+    places = list(map(explainer.position, members))
     if len(places) == 1:
         return places[0]
-    copies = followers(scene, places)
+    copies = followers(explainer, places)
     return max(places, key=lambda place: len(set(copies[place]) & set(places)))
 
 

@@ -7,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from rung.analysis.coefficients import by_class, coefficient_table
+from rung.analysis.evaluation import Evaluation
+from rung.analysis.importance import members_of
+from rung.analysis.structure import term_table
 from rung.core.parts import Change, Coefficients
-from rung.estimators.coefficients import by_class, coefficient_table
-from rung.explain.importance import members_of
-from rung.explain.structure import term_table
 from rung.fitted import Fitted
 from rung.models.linear.coefficients import WEAK_SCALE
 from rung.report.calibration import label_counts
-from rung.report.evidence import Evidence
 from rung.report.finding import in_a_row
 from rung.tables.column import Column
 from rung.tables.spellings import as_text
@@ -44,10 +44,10 @@ class PageTable(NamedTuple):
     note: str = ""
 
 
-def scores(fitted: Fitted, evidence: Evidence) -> pd.DataFrame:
+def scores(fitted: Fitted, evaluation: Evaluation) -> pd.DataFrame:
     both = [
         cases.scores(fitted.labels.ordered, fitted.prices)
-        for cases in (evidence.cases, evidence.baseline)
+        for cases in (evaluation.cases, evaluation.baseline)
     ]
     rows = [
         [title, *(f"{each[name]:.3f} ± {each[name + '_se']:.3f}" for each in both)]
@@ -57,9 +57,9 @@ def scores(fitted: Fitted, evidence: Evidence) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["Score", "Model", "Baseline"])
 
 
-def counts(fitted: Fitted, evidence: Evidence) -> pd.DataFrame:
-    observed, expected = label_counts(evidence.cases)
-    weighted = ", weighted" if evidence.cases.sampling else ""
+def counts(fitted: Fitted, evaluation: Evaluation) -> pd.DataFrame:
+    observed, expected = label_counts(evaluation.cases)
+    weighted = ", weighted" if evaluation.cases.sampling else ""
     columns = {
         "Label": list(map(as_text, fitted.labels.values)),
         f"Cases observed{weighted}": [f"{count:,.0f}" for count in observed],
@@ -95,8 +95,8 @@ def inputs(importance: pd.DataFrame, interval: float) -> Iterator[PageTable]:
 
 def insides(fitted: Fitted, interval: float, with_effects: bool) -> Iterator[PageTable]:
     """Whichever parts the posterior can describe."""
-    if standings := fitted.posterior.describe_members():
-        members = pd.DataFrame(map(asdict, standings))[list(_MEMBER_HEADINGS)]
+    if scores := fitted.posterior.describe_members():
+        members = pd.DataFrame(map(asdict, scores))[list(_MEMBER_HEADINGS)]
         yield PageTable(
             "The members of the stack", members.round(3).rename(columns=_MEMBER_HEADINGS)
         )

@@ -2,30 +2,29 @@
 
 import pandas as pd
 
-from rung.explain.importance import members_of
-from rung.explain.study import Study
+from rung.analysis.evaluation import Evaluation
+from rung.analysis.importance import members_of
+from rung.analysis.study import Study
 from rung.fitted import Fitted
 from rung.report.calibration import calibration
-from rung.report.evidence import Evidence
 from rung.report.finding import Finding, in_a_row
-from rung.report.periods import spells
-from rung.report.quality import quality
+from rung.report.quality import failed_periods, quality
 
 _MOST_DRIVERS = 3
 
 
 def findings(
     fitted: Fitted,
-    evidence: Evidence,
+    evaluation: Evaluation,
     importance: pd.DataFrame,
     ignores_groups: bool,
     study: Study | None,
 ) -> list[Finding]:
-    falls = spells(evidence)
-    worth = quality(evidence, fitted.labels, falls)
-    calibrated = calibration(evidence.cases, fitted.labels)
+    falls = failed_periods(evaluation)
+    worth = quality(evaluation, fitted.labels, falls)
+    calibrated = calibration(evaluation.cases, fitted.labels)
     if falls and falls[-1].is_late:
-        late = calibration(evidence.cases.take(falls[-1].rows), fitted.labels)
+        late = calibration(evaluation.cases.take(falls[-1].rows), fitted.labels)
         if late.good is False or calibrated.good is not False:
             calibrated = late._replace(
                 detail=f"This is about the latest period, {falls[-1].name}. {late.detail}"
@@ -47,7 +46,7 @@ def _convergence(fitted: Fitted, study: Study | None) -> Finding:
     detail = detail[:1].upper() + detail[1:]
     if not verdict.converged:
         return Finding(question, "No.", detail, False)
-    if study is not None and not (refit := study.scene.fitted.diagnostics).converged:
+    if study is not None and not (refit := study.explainer.fitted.diagnostics).converged:
         detail = f"{detail} The regression behind the effects: {refit.verdict}"
         return Finding(question, "The model did, but not the fit of its effects.", detail, False)
     if any(each.weight and not each.converged for each in fitted.posterior.describe_members()):

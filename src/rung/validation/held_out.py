@@ -7,7 +7,7 @@ import numpy as np
 from rung.core.data import Data, effective_size, representative
 from rung.core.model import Fit, Model
 from rung.core.posterior import Posterior, mean_proba, sampled_loo
-from rung.core.sets import LeftOutScores
+from rung.core.sets import ConformalScores
 from rung.inference.importance import Loo
 from rung.runtime import deadline
 from rung.validation.folds import deal_folds
@@ -39,7 +39,7 @@ def checked_loo(rng: np.random.Generator, data: Data, fit: Fit, model: Model) ->
     return Loo(log_score, np.ones(len(data.y), dtype=bool), method)
 
 
-def scores_for_sets(data: Data, fit: Fit, model: Model) -> LeftOutScores:
+def scores_for_sets(data: Data, fit: Fit, model: Model) -> ConformalScores:
     """As `checked_loo`, but of no more rows than a threshold needs."""
     if fit.left_out:
         return fit.left_out()
@@ -50,23 +50,25 @@ def scores_for_sets(data: Data, fit: Fit, model: Model) -> LeftOutScores:
     else:
         own = _own_loo(data, fit)
     if _is_reliable(own, rows):
-        return _worth_no_more_than(data, LeftOutScores.of(rows, own.log_score))
+        return _worth_no_more_than(data, ConformalScores.of(rows, own.log_score))
     rng = np.random.default_rng(0)
     folds = deal_folds(rng, data, N_FOLDS, stratified=False)
     share = _UNITS_FOR_SETS / effective_size(data.weight, data.clusters)
     folds = folds[: int(np.ceil(len(folds) * share))]
     held = folds.sum(axis=0)
     total = _refitted(rng, data, model.quicker(REFIT_EFFORT), folds, held > 0)
-    return LeftOutScores.of(data.reweighted(held), total[held > 0] / held[held > 0])
+    return ConformalScores.of(data.reweighted(held), total[held > 0] / held[held > 0])
 
 
-def scores_by_importance(posterior: Posterior, data: Data) -> LeftOutScores:
+def scores_by_importance(posterior: Posterior, data: Data) -> ConformalScores:
     """For a model of few parameters, which no one row moves much."""
     rows = representative(data, _ROWS_FOR_SETS)
-    return _worth_no_more_than(data, LeftOutScores.of(rows, sampled_loo(posterior, rows).log_score))
+    return _worth_no_more_than(
+        data, ConformalScores.of(rows, sampled_loo(posterior, rows).log_score)
+    )
 
 
-def _worth_no_more_than(data: Data, scores: LeftOutScores) -> LeftOutScores:
+def _worth_no_more_than(data: Data, scores: ConformalScores) -> ConformalScores:
     return replace(scores, n_units=min(scores.n_units, effective_size(data.weight, data.clusters)))
 
 

@@ -35,6 +35,10 @@ class LinearModel(Model):
     def keeps_directions(self) -> bool:
         return True
 
+    @property
+    def fits_partitions(self) -> bool:
+        return True
+
     def fit(self, rng: np.random.Generator, data: Data) -> Fit:
         with one_blas_thread():
             features = learn_features(data)

@@ -9,7 +9,7 @@ from rung.core.data import Data, mean_and_error, subsample
 from rung.core.model import Fit
 from rung.core.posterior import mean_proba
 from rung.inference.importance import Loo
-from rung.models.stack.entries import Entry, Results, enter, fitted
+from rung.models.stack.entries import MemberFit, MemberFits, fit_in_turn, fit_member
 from rung.models.stack.members import Member, cheapest_first, surest
 from rung.models.stack.mixture import mixing_weights, scores_of
 from rung.runtime import deadline
@@ -56,7 +56,7 @@ def held_part(rng: np.random.Generator, data: Data) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class _Timed(Entry):
+class _Timed(MemberFit):
     rows_a_second: float = 0.0
 
 
@@ -66,7 +66,7 @@ class _Task:
 
     member: Member
     rng: np.random.Generator
-    trial: Entry | None = None
+    trial: MemberFit | None = None
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class _Split:
     kept: Data
     held: Data
 
-    def entry(self, task: _Task) -> Entry:
+    def entry(self, task: _Task) -> MemberFit:
         model = task.member.model
         start = deadline.CLOCK.now()
         n_rows = wanted = min(task.member.most_rows, len(self.kept.y))
@@ -85,7 +85,7 @@ class _Split:
                 raise deadline.OutOfTime
         rows = subsample(task.rng, self.kept, int(n_rows))
         with deadline.share(_FITTING_SHARE):
-            fit = fitted(model, task.rng, rows)
+            fit = fit_member(model, task.rng, rows)
         y = self.held.y
         p = mean_proba(fit.posterior, self.held.x, 1)[np.arange(len(y)), y]
         method = f"{len(y):,} held-out rows, after a fit to {len(rows.y):,}"
@@ -94,17 +94,17 @@ class _Split:
         plain = Fit(fit.posterior, fit.diagnostics)
         return _Timed(plain, loo, fewer_rows=n_rows < wanted, rows_a_second=pace)
 
-    def loss(self, entry: Entry) -> float:
+    def loss(self, entry: MemberFit) -> float:
         return mean_and_error(-entry.loo.log_score, self.held.weight)[0]
 
 
 def results_on_large_table(
     rng: np.random.Generator, data: Data, members: Mapping[str, Member], n_jobs: int | None
-) -> Results:
+) -> MemberFits:
     held = held_part(rng, data)
     split = _Split(data.reweighted(data.weight - held), data.reweighted(held))
     rngs = {name: rng.spawn(2) for name in members}
-    trials: dict[str, Entry] = {}
+    trials: dict[str, MemberFit] = {}
     if deadline.is_set() or any(member.on_trial for member in members.values()):
         small = {
             name: _Task(Member(member.model.quicker(_TRIAL_EFFORT), _TRIAL_ROWS), rngs[name][0])
@@ -112,25 +112,27 @@ def results_on_large_table(
         }
         order = cheapest_first(small)
         with deadline.share(_TRIAL_SHARE):
-            trials = enter(split.entry, small, order, n_jobs, "Trying the members", surest(small))
+            trials = fit_in_turn(
+                split.entry, small, order, n_jobs, "Trying the members", surest(small)
+            )
     promise = _promise(split, trials)
     # Nothing is known of a member whose trial ran out of time, so it does not go on.
     going_on = [name for name in members if name in promise or not members[name].on_trial]
     going_on = [name for name in going_on if name in trials or not deadline.is_set()]
-    claims = cheapest_first(going_on)
+    priorities = cheapest_first(going_on)
     if deadline.is_set():
-        best_first = sorted(claims, key=lambda name: -promise.get(name, 0))
-        claims = {name: max(promise.get(name, 0), _LEAST_CLAIM) for name in best_first}
+        best_first = sorted(priorities, key=lambda name: -promise.get(name, 0))
+        priorities = {name: max(promise.get(name, 0), _LEAST_CLAIM) for name in best_first}
     tasks = {name: _Task(members[name], rngs[name][1], trials.get(name)) for name in going_on}
-    found = trials | enter(split.entry, tasks, claims, n_jobs, "Fitting the members")
+    found = trials | fit_in_turn(split.entry, tasks, priorities, n_jobs, "Fitting the members")
     for name in going_on if deadline.is_set() else ():
         final, trial = found[name], trials[name]
         if final is trial or (final.cut_short and split.loss(trial) < split.loss(final)):
             found[name] = replace(trial, fewer_rows=True)
-    return Results.of(members, found, split.held, trials.keys() - going_on)
+    return MemberFits.of(members, found, split.held, trials.keys() - going_on)
 
 
-def _promise(split: _Split, trials: Mapping[str, Entry]) -> dict[str, float]:
+def _promise(split: _Split, trials: Mapping[str, MemberFit]) -> dict[str, float]:
     """The weights in the trial of the members that are worth fitting to more rows."""
     if not trials:
         return {}

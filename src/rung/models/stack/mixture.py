@@ -1,23 +1,92 @@
 """Weighing the members of a stack."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 from scipy.special import logsumexp
 
+from rung.core import diagnostics
 from rung.core.data import Data, mean_and_error
+from rung.core.diagnostics import Diagnostics
 from rung.core.model import Fit
 from rung.core.parts import MemberScore
-from rung.core.sets import LeftOutScores
+from rung.core.sets import ConformalScores
 from rung.inference.importance import Loo
-from rung.models.stack.entries import Entry, Results
+from rung.models.committees.committee import Committee
+from rung.models.stack.entries import MemberFit, MemberFits
 from rung.models.stack.members import Member
 from rung.models.stack.posterior import StackPosterior
-from rung.models.stack.verdict import verdict_on
 from rung.runtime.parallel import one_blas_thread
 from rung.validation.folds import deal_folds
+
+# --------------------------------------------------------------------------------------------------
+# What a stack says of its fit.
+
+
+def verdict_on(
+    rng: np.random.Generator, data: Data, posterior: StackPosterior, results: MemberFits
+) -> Diagnostics:
+    """Says what was checked of the members that have weight.
+
+    Chains are judged by the mixture's own draws, so a member that mixes slowly matters as much as
+    its weight. A search either settled or did not, and a committee has nothing to converge.
+    """
+    used = {each.name: results.entries[each.name].fit for each in posterior.scores if each.weight}
+    sampled = [name for name, fit in used.items() if fit.diagnostics.rhat]
+    committees = [name for name, fit in used.items() if isinstance(fit.posterior, Committee)]
+    searched = [name for name in used if name not in sampled + committees]
+    unsettled = [name for name, fit in used.items() if not fit.diagnostics.converged]
+    notes = list(_lost_to_the_budget(results))
+    hurried = any(results.entries[name].cut_short for name in unsettled)
+    if failed := [name for name in searched if name in unsettled]:
+        text = (
+            f"Not converged: the search stopped before it had settled for {_joined(failed)}. "
+            "Check the scores on held-out rows, or give other models."
+        )
+    elif searched:
+        text = f"Converged: the search settled for {_joined(searched)}."
+    else:
+        text = "Converged: no member with weight has a search or chains that could fail."
+    verdict = Diagnostics(not failed, text)
+    if sampled:
+        watched = diagnostics.likeliest(posterior.draws(diagnostics.watched_rows(rng, data.x)))
+        longer = "Allow longer runs with effort=4, or four times what it is."
+        cure = "Raise max_seconds." if hurried else longer
+        verdict = diagnostics.sampled({"probability": watched}, cure)
+        if not failed:
+            text = f"{verdict.verdict} The chains are those of {_joined(sampled)}."
+            text += f" The search settled for {_joined(searched)}." if searched else ""
+    if committees:
+        text += f" The spread of {_joined(committees)} is that between folds, not a posterior."
+    converged = verdict.converged and not failed
+    if unsettled and converged:
+        more = "max_seconds" if hurried else "effort"
+        text = text.replace("Converged:", "Converged as a whole, but not in every member:", 1)
+        notes.append(
+            f"Taken alone, {_joined(unsettled)} had not converged; raising {more} would help."
+        )
+    return replace(verdict, converged=converged, verdict=text, notes=tuple(notes))
+
+
+def _lost_to_the_budget(results: MemberFits) -> Iterator[str]:
+    entries = results.entries
+    losses = {
+        "left out {}": results.left_out,
+        "stopped {} early": [name for name, entry in entries.items() if entry.cut_short],
+        "fitted {} to fewer rows": [name for name, entry in entries.items() if entry.fewer_rows],
+    }
+    if parts := [words.format(_joined(names)) for words, names in losses.items() if names]:
+        yield f"To keep to max_seconds, the stack {'; '.join(parts)}."
+
+
+def _joined(names: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+# --------------------------------------------------------------------------------------------------
+# Weighing the members of a stack.
 
 SHAPE = (4, 250)
 # A member is dropped below the first weight. Below the second, it is unless that would raise the
@@ -62,7 +131,7 @@ def _earned_weights(log_scores: np.ndarray, weight: np.ndarray, credit: np.ndarr
     return shares / shares.sum()
 
 
-def scores_of(entries: Mapping[str, Entry]) -> np.ndarray:
+def scores_of(entries: Mapping[str, MemberFit]) -> np.ndarray:
     """(row, member)."""
     return np.column_stack([entry.loo.log_score for entry in entries.values()])
 
@@ -70,7 +139,7 @@ def scores_of(entries: Mapping[str, Entry]) -> np.ndarray:
 def mixed(
     rng: np.random.Generator,
     data: Data,
-    results: Results,
+    results: MemberFits,
     members: Mapping[str, Member],
     most_numbers: float,
 ) -> Fit:
@@ -81,7 +150,7 @@ def mixed(
     credit = np.array([members[name].credit for name in entries])
     shares = _earned_weights(log_scores, scored.weight, credit)
     weights = dict(zip(entries, shares.tolist(), strict=True))
-    standings = tuple(
+    scores = tuple(
         MemberScore(
             name,
             weights.get(name, 0.0),
@@ -98,12 +167,12 @@ def mixed(
         entry.fit.posterior.lightened(weights[name] * most_numbers, weights[name] * _FEWEST_DRAWS)
         for name, entry in used.items()
     )
-    posterior = StackPosterior(standings, posteriors, rng.permutation(source).reshape(SHAPE))
+    posterior = StackPosterior(scores, posteriors, rng.permutation(source).reshape(SHAPE))
     with one_blas_thread():
         verdict = verdict_on(rng, data, posterior, results)
     reliable = np.all([entry.loo.reliable for entry in used.values()], axis=0)
     loo = partial(_mixed_loo, scored, log_scores, credit, reliable)
-    fit = Fit(posterior, verdict, left_out=lambda: LeftOutScores.of(scored, loo().log_score))
+    fit = Fit(posterior, verdict, left_out=lambda: ConformalScores.of(scored, loo().log_score))
     return replace(fit, loo=loo, leaves_groups_out=True) if scored is data else fit
 
 

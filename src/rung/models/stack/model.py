@@ -1,15 +1,15 @@
 """The stack as a model."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from rung.core.data import Data
 from rung.core.model import Fit, Model
-from rung.models.stack.entries import Entry, Results, enter, scored_on_every_row
+from rung.models.stack.entries import MemberFit, MemberFits, fit_in_turn, scored_on_every_row
 from rung.models.stack.large import is_large, results_on_large_table
 from rung.models.stack.members import Member, cheapest_first, default_members, surest
 from rung.models.stack.mixture import mixed
@@ -54,6 +54,12 @@ class StackModel(Model):
         )
         return float(sum(each[-parallel.n_threads(self.n_jobs) :]) + 2 * large * data.x.nbytes)
 
+    def for_labels(self, labels: Sequence[Any]) -> Self:
+        if self.members is None:
+            return self
+        members = {name: each.for_labels(labels) for name, each in self.members.items()}
+        return replace(self, members=members)
+
     def with_threads(self, n_jobs: int | None) -> Self:
         return replace(self, n_jobs=n_jobs)
 
@@ -62,13 +68,13 @@ class StackModel(Model):
 
     def _results(
         self, rng: np.random.Generator, data: Data, members: Mapping[str, Member]
-    ) -> Results:
+    ) -> MemberFits:
         seeded = zip(members.items(), rng.spawn(len(members)), strict=True)
         tasks = {name: (member.model, own) for (name, member), own in seeded}
         work = partial(_entry, data)
         order = cheapest_first(members)
-        found = enter(work, tasks, order, self.n_jobs, "Fitting the members", surest(members))
-        return Results.of(members, found, data)
+        found = fit_in_turn(work, tasks, order, self.n_jobs, "Fitting the members", surest(members))
+        return MemberFits.of(members, found, data)
 
     def _members(self, data: Data) -> dict[str, Member]:
         given = {name: Member(model) for name, model in (self.members or {}).items()}
@@ -79,5 +85,5 @@ class StackModel(Model):
         }
 
 
-def _entry(data: Data, task: tuple[Model, np.random.Generator]) -> Entry:
+def _entry(data: Data, task: tuple[Model, np.random.Generator]) -> MemberFit:
     return scored_on_every_row(data, *task)

@@ -5,20 +5,23 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rung.core.data import Data
+from rung.core.features import Features
 from rung.core.parts import MarsTerms, MemberScore, Node
+from rung.core.points import squared_distances
 from rung.core.posterior import Drawer, Posterior, spread_drawer
-from rung.core.soundness import check_range, require
+from rung.core.soundness import LARGE, POSITIVE, check_array, check_range, require
+from rung.runtime.parallel import blocks
 
 
 @dataclass(frozen=True)
 class StackPosterior(Posterior):
     """Each draw comes from one member, so intervals widen where the members disagree.
 
-    `members` are those of `standings` that have weight. `source` is (chain, draw), and gives the
+    `members` are those of `scores` that have weight. `source` is (chain, draw), and gives the
     member that each draw comes from.
     """
 
-    standings: tuple[MemberScore, ...]
+    scores: tuple[MemberScore, ...]
     members: tuple[Posterior, ...]
     source: np.ndarray
 
@@ -68,7 +71,7 @@ class StackPosterior(Posterior):
             member.check(n_levels, n_classes)
 
     def describe_members(self) -> tuple[MemberScore, ...]:
-        return self.standings
+        return self.scores
 
     def describe_terms(self) -> list[MarsTerms]:
         """Those of the heaviest MARS member, or failing that of all MARS gates."""
@@ -82,7 +85,70 @@ class StackPosterior(Posterior):
 
     @property
     def _weights(self) -> list[float]:
-        return [standing.weight for standing in self.standings if standing.weight]
+        return [score.weight for score in self.scores if score.weight]
 
     def _heaviest_first(self) -> list[Posterior]:
         return [self.members[index] for index in np.argsort(self._weights)[::-1]]
+
+
+# --------------------------------------------------------------------------------------------------
+# A member that lets nearby training rows vote. Only files of formats 1 to 8 have it.
+
+N_DRAWS = 250
+
+
+@dataclass(frozen=True)
+class NeighbourPosterior(Posterior):
+    """A row's vote is its weight times (1 + distance^2 / width)^-power. `prior` adds to each class.
+
+    Draws reweight the training rows by the Bayesian bootstrap (Rubin, 1981).
+    """
+
+    features: Features
+    points: np.ndarray
+    votes: np.ndarray  # (row, class)
+    width: float
+    power: float
+    prior: np.ndarray
+    seed: int
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return 1, N_DRAWS
+
+    @property
+    def holds_rows(self) -> bool:
+        return True
+
+    def _nearness(self, x: np.ndarray) -> np.ndarray:
+        return (1 + squared_distances(self.features(x), self.points) / self.width) ** -self.power
+
+    def proba(self, x: np.ndarray) -> np.ndarray:
+        out = np.empty((len(x), len(self.prior)))
+        for part in blocks(len(x), len(self.points)):
+            out[part] = self._nearness(x[part]) @ self.votes + self.prior
+        return out / out.sum(axis=1, keepdims=True)
+
+    def drawer(self) -> Drawer:
+        weight = self.votes.sum(axis=1)
+        rng = np.random.default_rng(self.seed)
+        bootstrap_weights = rng.gamma(weight, 1 / weight, (N_DRAWS, len(weight)))
+        by_class = [(v > 0, bootstrap_weights[:, v > 0] * v[v > 0]) for v in self.votes.T]
+
+        def draws(x: np.ndarray) -> np.ndarray:
+            nearness = self._nearness(x)
+            sums = [votes @ nearness[:, rows].T for rows, votes in by_class]
+            out = np.stack(sums, axis=-1) + self.prior
+            return (out / out.sum(axis=-1, keepdims=True))[None]
+
+        return draws
+
+    def check(self, n_levels: np.ndarray, n_classes: int) -> None:
+        self.features.check(n_levels)
+        n_rows = len(self.points)
+        check_array("the neighbours", self.points, (n_rows, len(self.features)))
+        check_array("the neighbours' votes", self.votes, (n_rows, n_classes), 0)
+        check_range("a neighbour's weight", self.votes.sum(axis=1), 1e-300)
+        check_range("the kernel's width", self.width, 1 / LARGE)
+        check_range("the kernel's power", self.power, POSITIVE)
+        check_array("the prior votes", self.prior, (n_classes,), POSITIVE)

@@ -12,7 +12,7 @@ from rung.core.diagnostics import optimised
 from rung.core.features import learn_features
 from rung.core.links import LOGIT
 from rung.core.model import Fit
-from rung.core.sets import LeftOutScores
+from rung.core.sets import ConformalScores
 from rung.errors import RungError
 from rung.inference.newton import find_mode
 from rung.models.svm.posterior import (
@@ -114,7 +114,7 @@ class Candidate(NamedTuple):
     cost: float
     gamma: float
     calibration: np.ndarray
-    left_out: LeftOutScores
+    left_out: ConformalScores
 
 
 def fit_svm(rng: np.random.Generator, data: Data, settings: SVMSettings) -> Fit:
@@ -147,7 +147,7 @@ def fit_svm(rng: np.random.Generator, data: Data, settings: SVMSettings) -> Fit:
     return Fit(predictor, verdict, left_out=partial(_left_out, best))
 
 
-def _left_out(best: Candidate | None) -> LeftOutScores:
+def _left_out(best: Candidate | None) -> ConformalScores:
     if best is None:
         raise RungError("Without folds, an SVM has no left-out scores.")
     return best.left_out
@@ -193,7 +193,7 @@ def _try_costs(
         loss, calibration = _calibrate(score, pieces.y, pieces.weight, data.n_classes)
         own = interval(LOGIT, calibration[:-1], pieces.y, calibration[-1] * score).log_mass
         trials.append(
-            Candidate(loss, cost, float(gamma), calibration, LeftOutScores.of(pieces, own))
+            Candidate(loss, cost, float(gamma), calibration, ConformalScores.of(pieces, own))
         )
         best = min(trials, key=lambda trial: trial.loss)
         if not all(solved) or (cost >= 10 and cost > 5 * best.cost):

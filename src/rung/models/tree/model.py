@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any, Self
 
 import numpy as np
 
@@ -22,15 +23,28 @@ _CASES_PER_RANK_TO_LEAVE_OUT = 20
 
 @dataclass(frozen=True)
 class TreeModel(SamplingModel):
-    """`tree` is "average", "best", "balanced", or the nodes of one tree."""
+    """`tree` is "average", "best", "balanced", or the nodes of one tree.
+
+    One tree can also be given as `nested` pairs of labels, which `for_labels` turns into nodes.
+    """
 
     gate: Gate
     tree: str | Sequence[Node] = "average"
+    nested: Sequence[Any] | None = None
 
     @property
     def keeps_directions(self) -> bool:
         """Going right raises the rank, so a tree is monotone if each of its gates is."""
         return self.gate.keeps_directions
+
+    @property
+    def fits_partitions(self) -> bool:
+        return self.gate.fits_partitions
+
+    def for_labels(self, labels: Sequence[Any]) -> Self:
+        if self.nested is None:
+            return self
+        return replace(self, tree=shapes.from_nested(self.nested, labels))
 
     def fit(self, rng: np.random.Generator, data: Data) -> Fit:
         with one_blas_thread():

@@ -1,0 +1,160 @@
+"""The coefficients of the linear models and of the regression, under the user's names."""
+
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+
+from rung.core.parts import Change, Coefficients, Pair
+from rung.fitted import Fitted
+from rung.formulas.designs import level_name
+from rung.models.regression.posterior import (
+    INTERCEPT,
+    Parameter,
+    RegressionPosterior,
+    own_effects,
+    parameters,
+)
+from rung.runtime.parallel import blocks
+from rung.tables.schema import Schema
+from rung.tables.spellings import as_text
+
+# --------------------------------------------------------------------------------------------------
+# A linear model's coefficients under the user's column names.
+
+# Where the draws' mean is this many standard deviations from the mode, they give the interval.
+_MOST_SKEW = 0.5
+# So they do where all have one sign though the mean is this near 0, as under `monotone`.
+_NEAR_ZERO = 2.4
+
+
+def by_class(fitted: Fitted, reference: int = 0) -> list[tuple[Any, Coefficients]]:
+    """Each other label with its coefficients against the reference, if the model has such."""
+    others = [] if fitted.labels.ordered else enumerate(fitted.labels.values)
+    describe = fitted.posterior.describe_coefficients
+    found = [(label, describe(Pair(i, reference))) for i, label in others if i != reference]
+    return [(label, each) for label, each in found if each is not None]
+
+
+def coefficient_table(schema: Schema, coefficients: Coefficients, interval: float) -> pd.DataFrame:
+    """The table of `OrdinalLinear.odds_ratios`."""
+    words = [change_in_words(schema, change) for change in coefficients.changes]
+    mean, sd = coefficients.mean, coefficients.sd
+    half_width = ndtri((1 + interval) / 2) * sd
+    low = mean - half_width
+    high = mean + half_width
+    draws, _ = coefficients.draws()
+    skewed = np.abs(draws.mean(axis=0) - mean) > _MOST_SKEW * sd
+    near_zero = np.abs(mean) < np.maximum(_NEAR_ZERO * sd, half_width)
+    skewed |= near_zero & (np.ptp(np.sign(draws), axis=0) == 0)
+    skewed &= not coefficients.unshrunk
+    ends = np.quantile(draws[:, skewed], [(1 - interval) / 2, (1 + interval) / 2], axis=0)
+    low[skewed], high[skewed] = np.minimum(ends[0], mean[skewed]), np.maximum(ends[1], mean[skewed])
+    figures = {"coefficient": mean, "sd": sd, "coefficient_low": low, "coefficient_high": high}
+    if coefficients.link.on_log_odds:
+        with np.errstate(over="ignore"):
+            figures = {
+                "odds_ratio": np.exp(mean),
+                "low": np.exp(low),
+                "high": np.exp(high),
+            } | figures
+    return pd.DataFrame(words, columns=["input", "change"]).assign(**figures)
+
+
+def change_in_words(schema: Schema, change: Change) -> tuple[str, str]:
+    """The input's name, and how it changes."""
+    column = schema.columns[change.source]
+    if change.kind == "unit":
+        unit = " day" if column.in_days else " level" if column.ordered else ""
+        return column.name, f"+1{unit}"
+    if change.kind == "pooled":
+        return column.name, f"{column.categories[change.level]} vs typical"
+    if change.kind == "missing":
+        return column.name, "missing vs average"
+    return (
+        column.name,
+        f"{column.categories[change.level]} vs {column.categories[change.reference]}",
+    )
+
+
+# --------------------------------------------------------------------------------------------------
+# A regression's parameters under the user's names.
+
+
+class PosteriorSummary(NamedTuple):
+    """Of each of some quantities, from its draws."""
+
+    estimate: np.ndarray
+    sd: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    p_positive: np.ndarray
+
+    @classmethod
+    def of(cls, draws: np.ndarray, interval: float) -> "PosteriorSummary":
+        """`draws` is (draw, quantity). A draw of exactly 0 is half positive."""
+        low, high = np.quantile(draws, [(1 - interval) / 2, (1 + interval) / 2], axis=0)
+        size = np.maximum(np.abs(draws).max(axis=0), 1e-300)
+        positive = (1 + np.sign(draws).mean(axis=0)) / 2
+        return cls(draws.mean(axis=0), (draws / size).std(axis=0) * size, low, high, positive)
+
+
+def regression_of(fitted: Fitted) -> RegressionPosterior | None:
+    posterior = fitted.posterior.unwrapped()
+    return posterior if isinstance(posterior, RegressionPosterior) else None
+
+
+def named_parameters(fitted: Fitted) -> list[Parameter]:
+    """With the labels on either side of a cut point in its term. Empty for other models."""
+    posterior = regression_of(fitted)
+    named = []
+    for each in [] if posterior is None else parameters(posterior):
+        cut = "|".join(as_text(fitted.labels.values[rank]) for rank in each.between)
+        named.append(each._replace(term=" @ ".join(filter(None, [each.term, cut]))))
+    return named
+
+
+def summary_table(fitted: Fitted, interval: float) -> pd.DataFrame:
+    found = named_parameters(fitted)
+    figures = PosteriorSummary.of(np.column_stack([each.draws.ravel() for each in found]), interval)
+    names = {"kind": [each.kind for each in found], "term": [each.term for each in found]}
+    table = pd.DataFrame(names | figures._asdict())
+    if included := included_terms(fitted):
+        is_slope = table["kind"].isin(["effect", "nominal", "scale"])
+        table["includes"] = table["term"].str.replace(r" @ .*", "", regex=True).map(included)
+        table["includes"] = table["includes"].where(is_slope).fillna("")
+    return table
+
+
+def included_terms(fitted: Fitted) -> dict[str, str]:
+    """For each term that others repeat, those others, whose effects cannot be told from its own."""
+    posterior, found = regression_of(fitted), defaultdict(list)
+    for ties in () if posterior is None else posterior.terms.ties:
+        for kept, dropped in zip(*np.nonzero(ties.transform), strict=True):
+            if ties.names[kept] != ties.names[dropped]:
+                found[ties.names[kept]].append(ties.names[dropped])
+    return {name: ", ".join(dict.fromkeys(others)) for name, others in found.items()}
+
+
+def group_table(fitted: Fitted, interval: float) -> pd.DataFrame:
+    posterior = regression_of(fitted)
+    tables = []
+    assert posterior is not None
+    for index, grouping in enumerate(posterior.terms.groupings):
+        columns = [fitted.schema.columns[source] for source in grouping.sources]
+        terms = ["intercept" if name == INTERCEPT else name for name in grouping.design.names]
+        for part in blocks(len(grouping.keys), len(posterior.groups[index].effects) * len(terms)):
+            groups = [":".join(map(level_name, columns, key)) for key in grouping.keys[part]]
+            draws = own_effects(posterior, index, part).transpose(0, 2, 1)
+            names = {
+                "grouping": grouping.name,
+                "group": np.repeat(groups, len(terms)),
+                "term": np.tile(terms, len(groups)),
+            }
+            figures = PosteriorSummary.of(draws.reshape(len(draws), -1), interval)
+            tables.append(pd.DataFrame(names | figures._asdict()))
+    if not tables:
+        return pd.DataFrame(columns=["grouping", "group", "term", *PosteriorSummary._fields])
+    return pd.concat(tables, ignore_index=True)

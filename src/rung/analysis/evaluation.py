@@ -1,0 +1,139 @@
+"""Finding predictions for rows that a model did not see, whatever rows the user gives."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from rung.analysis.cross_validation import Predictions, cross_predict, forward_folds, make_folds
+from rung.analysis.pipelines import Refit, refit_of
+from rung.core.data import Data, effective_size
+from rung.fitted import Fitted
+from rung.tables.periods import Periods, Timeline
+from rung.tables.training import GivenRows
+from rung.validation import scoring
+
+N_FOLDS = 5
+# Folds are fitted until they have held out so many cases, groups, and cases without the commonest
+# label. The verdicts need no more.
+_ENOUGH = (2500, 100, 100)
+# Folds give only mean probabilities, which need far less sampling than intervals do.
+_FOLD_EFFORT = 0.2
+_FEWEST_NEW_CASES = 30
+_FEW_REPEATS = 0.05
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """`source` says in a sentence where the held-out predictions come from.
+
+    If they are the model's own, and not those of refits, `new` marks their rows. Cases that
+    have times have `periods`. They are `unchecked` if all of them may be training rows.
+    """
+
+    cases: Predictions
+    baseline: Predictions
+    source: str
+    new: np.ndarray | None = None
+    periods: Periods | None = None
+    unchecked: bool = False
+
+    @cached_property
+    def log_losses(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each case's, by the model and by the baseline."""
+        ours, base = (
+            scoring.row_scores(each.y, each.proba, False, None)["log_loss"]
+            for each in (self.cases, self.baseline)
+        )
+        return ours, base
+
+    def take(self, rows: np.ndarray) -> "Evaluation":
+        """Some of the cases, without their times."""
+        return Evaluation(self.cases.take(rows), self.baseline.take(rows), self.source)
+
+
+def held_out(fitted: Fitted, X: Any, given: GivenRows, time: Any = None) -> Evaluation:
+    """`given` has the rows of `X`, encoded. New ones are scored directly, others by refits."""
+    rows = given.data
+    refit = refit_of(fitted, X, given)
+    overlap = fitted.origin.overlap()
+    overlap.add(rows)
+    holds, unnoticed = overlap.recognition()
+    if not refit.knows_its_rows:
+        reason = "the pipeline's steps leave no way to tell training rows from new ones"
+        return _by_refits(fitted, refit, time, reason)
+    if not holds:
+        source = _seemingly_new(rows.cases.sum(), unnoticed)
+        if fitted.origin.n_groups or any(column.grouping for column in fitted.schema.columns):
+            source += ", though any from a group that it saw will flatter it"
+        found = _direct(fitted, rows, np.ones(len(rows.y), dtype=bool), source)
+        found = replace(found, unchecked=unnoticed >= 1)
+        if time is None:
+            return found
+        timeline = Timeline.of(time, given.kept)
+        return replace(found, periods=timeline.periods(timeline.moment))
+    matches = overlap.may_be_trained_on(rows)
+    if rows.group is not None:
+        matches = np.isin(rows.group, rows.group[matches])
+    enough_new = rows.cases[~matches].sum() >= _FEWEST_NEW_CASES
+    if fitted.origin.repeats < _FEW_REPEATS and enough_new and time is None:
+        source = (
+            f"the {rows.cases[~matches].sum():,.0f} new cases in this table; its other "
+            f"{rows.cases[matches].sum():,.0f} are training rows"
+            f"{'' if rows.group is None else ' or in their groups'}, and were not scored"
+        )
+        return _direct(fitted, rows, ~matches, source)
+    return _by_refits(
+        fitted, refit, time, f"this table {'very likely ' * bool(unnoticed)}holds training rows"
+    )
+
+
+def _seemingly_new(n_cases: float, unnoticed: float) -> str:
+    if unnoticed >= 1:
+        return f"{n_cases:,.0f} cases that the model's file cannot tell from its training rows"
+    if unnoticed:
+        return (
+            f"{n_cases:,.0f} new cases, as far as the model's file can tell (up to "
+            f"{np.ceil(100 * unnoticed):.0f}% could be training rows without its noticing)"
+        )
+    return f"{n_cases:,.0f} new cases that the model was not fitted on"
+
+
+def _direct(fitted: Fitted, all_rows: Data, new: np.ndarray, source: str) -> Evaluation:
+    rows = all_rows.take(new)
+    cases = Predictions.of(rows, fitted.proba(rows.x))
+    counts = fitted.origin.class_weight + 0.5
+    baseline = replace(cases, proba=np.tile(counts / counts.sum(), (len(rows.y), 1)))
+    return Evaluation(cases, baseline, source, new)
+
+
+def _by_refits(fitted: Fitted, refit: Refit, time: Any, reason: str) -> Evaluation:
+    rng = np.random.default_rng(0)
+    if time is not None:
+        folds = forward_folds(refit.rows, time, N_FOLDS)
+        n_fits = len(folds.held)
+        # A fit may serve several of the periods that the page shows.
+        steps = "periods" if folds.periods and len(folds.periods.spans) == n_fits else "stages"
+        each = f"{n_fits} {steps}, each" if n_fits > 1 else "one stage,"
+        how = f"in {each} scored by a fit to the earlier rows alone"
+    else:
+        folds = make_folds(rng, refit.rows, N_FOLDS)
+        how = f"{len(folds.held)}-fold cross-validation"
+        if (n_needed := _folds_needed(folds.data)) < len(folds.held):
+            how = f"{n_needed} of the folds of {how}"
+            folds = folds._replace(held=folds.held[:n_needed])
+        how = f"held out by {how}{'' if folds.data.group is None else ', in whole groups'}"
+    quick = refit.model.with_effort(_FOLD_EFFORT)
+    cases, _ = cross_predict(rng, fitted.name, quick, folds, fitted.labels.ordered, fitted.n_jobs)
+    source = f"{cases.n_cases:,.0f} cases {how}, since {reason}"
+    return Evaluation(cases, folds.baseline(), source, periods=folds.periods)
+
+
+def _folds_needed(data: Data) -> int:
+    sizes = (
+        min(len(data.y), data.weight.sum()),
+        effective_size(data.weight, data.group),
+        max(data.weight.sum() - data.class_weight.max(), 1),
+    )
+    return int(np.ceil(N_FOLDS * np.max(np.divide(_ENOUGH, sizes))))

@@ -1,0 +1,184 @@
+"""The regression whose effects a report quotes: the model itself, or one for groups and gaps."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rung.analysis.coefficients import regression_of
+from rung.analysis.contrasts import contrast_table, warn_of_gaps
+from rung.analysis.explainer import Explainer
+from rung.core.data import Data
+from rung.core.parts import Pair
+from rung.errors import RungError, warn
+from rung.fitted import Fitted
+from rung.formulas.model import FormulaModel, allows_for_groups, imputed_inputs
+from rung.formulas.terms import Texts
+from rung.inference.chains import RunSettings
+from rung.models.regression.problem import EFFECT_SD, lies_within
+from rung.registry import Recipe
+from rung.tables.column import Column
+from rung.tables.frames import as_series
+from rung.tables.schema import Schema
+from rung.tables.training import GivenRows
+
+# Papers quote this width, whatever that of a report's other intervals.
+INTERVAL = 0.95
+_GROUPS = "the groups"
+_GAPS = "the missing values"
+_LARGE = "large effects"
+
+
+@dataclass(frozen=True)
+class Study:
+    """A regression with the user's rows. Unless it is the user's own model, it was fitted to them,
+    and `allows_for` names what that model does not.
+    """
+
+    explainer: Explainer
+    texts: Texts
+    allows_for: str = ""
+
+
+@dataclass(frozen=True)
+class Effects:
+    """`contrast` has an input's name, its table, and whether the model behind it shrinks effects.
+
+    `troubles` say why there is no `study`, where one was due, or how it departs from the model.
+    """
+
+    study: Study | None
+    contrast: tuple[str, pd.DataFrame, bool] | None
+    troubles: tuple[str, ...]
+
+    @property
+    def of_model_itself(self) -> bool:
+        return self.study is not None and not self.study.allows_for
+
+
+def effects_of(
+    fitted: Fitted, explainer: Explainer, given: GivenRows, groups: Any, contrast: Any
+) -> Effects:
+    """`explainer` is that of `fitted`. `contrast` is as `write_report` takes it."""
+    troubles: tuple[str, ...] = ()
+    if contrast is not None:
+        if isinstance(contrast, Mapping) and len(contrast) != 1:
+            raise RungError("contrast takes one input. For more, call rung.contrast for each.")
+        ((column, values),) = (
+            contrast.items() if isinstance(contrast, Mapping) else [(contrast, None)]
+        )
+        name = explainer.fitted.schema.names[explainer.position(column)]
+    study = None
+    need = _need_of_a_regression(fitted, given.data)
+    if contrast is not None and fitted.steps is None and not need:
+        need = _LARGE * _is_shrunk_regression(fitted)
+    try:
+        study = _study_of(fitted, given, groups, need)
+    except RungError as error:
+        trouble = (
+            f"No effects are quoted, since a regression that allows for {need} could not be "
+            f"fitted. {error}"
+        )
+        warn(trouble)
+        return Effects(None, None, (trouble,))
+    if study is not None and fitted.recipe.options.get("monotone"):
+        troubles = (
+            f"The effects and any contrast come from a regression that allows for {need}. "
+            "Unlike the model that predicts, it does not keep to monotone.",
+        )
+    if contrast is None:
+        return Effects(study, None, troubles)
+    if study is not None and fitted.steps is None and name in study.explainer.fitted.schema.names:
+        explainer = study.explainer
+    shrunk = regression_of(fitted) is None and regression_of(explainer.fitted) is None
+    troubles += warn_of_gaps(explainer, name)
+    return Effects(
+        study, (name, contrast_table(explainer, name, values, INTERVAL), shrunk), troubles
+    )
+
+
+def _need_of_a_regression(fitted: Fitted, rows: Data) -> str:
+    """What the rows have that a regression allows for, and the model does not."""
+    grouped = rows.group is not None
+    posterior = regression_of(fitted)
+    if posterior is not None:
+        clustered = fitted.origin.weighting == "sampling" and fitted.origin.n_groups
+        grouped = grouped and not clustered and not allows_for_groups(posterior.terms, rows)
+        return _GROUPS * grouped
+    if not fitted.labels.ordered and rows.n_classes > 2:
+        return ""
+    gaps = (
+        imputed_inputs(Texts().read(fitted.schema.names), fitted.schema, rows)
+        if np.isnan(rows.x).any()
+        else []
+    )
+    return " and ".join([_GROUPS] * grouped + [_GAPS] * bool(gaps))
+
+
+def _is_shrunk_regression(fitted: Fitted) -> bool:
+    """Whether it is a cumulative linear model, or one of two labels, whose prior was learnt."""
+    pair = None if fitted.labels.ordered else Pair(1, 0)
+    if pair and len(fitted.labels.values) > 2:
+        return False
+    coefficients = fitted.posterior.describe_coefficients(pair)
+    return coefficients is not None and coefficients.unshrunk
+
+
+def _study_of(fitted: Fitted, given: GivenRows, groups: Any, need: str) -> Study | None:
+    """None if the model is no regression, and there is no `need` of one."""
+    rows = given.data
+    schema = fitted.schema
+    posterior = regression_of(fitted)
+    if posterior is None:
+        if not need:
+            return None
+        run = RunSettings(n_jobs=fitted.n_jobs)
+        model = FormulaModel(run, Texts(), fitted.posterior.latent_link(), EFFECT_SD)
+    else:
+        own = fitted.recipe.model()
+        assert isinstance(own, FormulaModel)
+        if not need:
+            return Study(Explainer(replace(fitted, steps=None), rows.x, rows.weight), own.texts)
+        model = own
+    texts = model.texts
+    if _GROUPS in need:
+        name = getattr(groups, "name", None)
+        name = name.replace("`", "'") if isinstance(name, str) and name else "group"
+        kept = np.ones(rows.x.shape[1], bool)
+        if posterior is None:
+            kept = ~_names_of_groups(schema, rows, as_series(groups, "groups")[given.kept])
+        schema, rows, name = _with_group_column(schema, rows, kept, name)
+        quoted = name if name.isidentifier() and name.isascii() else f"`{name}`"
+        texts = texts._replace(formula=f"{texts.formula or '.'} + (1 | {quoted})")
+    fit = replace(model, texts=texts, schema=schema).fit(np.random.default_rng(0), rows.merged())
+    origin = replace(fitted.origin, class_weight=rows.class_weight, n_rows=len(rows.y))
+    origin = replace(origin, weighting=given.weighting)
+    recipe = Recipe("OrdinalRegression", {})
+    refit = Fitted(recipe, schema, fitted.labels, origin, fit.posterior, fit.diagnostics)
+    return Study(Explainer(refit, rows.x, rows.weight), texts, need)
+
+
+def _names_of_groups(schema: Schema, rows: Data, groups: pd.Series) -> np.ndarray:
+    """Which inputs only say what group a row is in."""
+    assert rows.group is not None
+    numbers = pd.to_numeric(groups.astype(object), errors="coerce").to_numpy(float)
+    found = (rows.x == numbers[:, None]).all(axis=0)
+    for source in np.flatnonzero(schema.n_levels):
+        codes = np.unique(rows.x[:, source], return_inverse=True)[1]
+        found[source] = lies_within(codes, rows.group) and lies_within(rows.group, codes)
+    return found
+
+
+def _with_group_column(
+    schema: Schema, rows: Data, kept: np.ndarray, name: str
+) -> tuple[Schema, Data, str]:
+    """The inputs that are `kept`, and then the groups, under a name that none of those has."""
+    assert rows.group is not None
+    columns = [column for column, keep in zip(schema.columns, kept, strict=True) if keep]
+    while name in (column.name for column in columns):
+        name += "_"
+    schema = Schema((*columns, Column(name, "number", grouping=True)), named=True)
+    x = np.column_stack([rows.x[:, kept], rows.group])
+    return schema, replace(rows, x=x, n_levels=schema.n_levels, n_bands={}), name

@@ -1,1 +1,0 @@
-"""Reasons and drift of a `Fitted`. They need no scikit-learn, so `rung predict` starts quickly."""

@@ -1,1 +1,0 @@
-"""What drives a model, as tables under the user's column names."""
