@@ -1,15 +1,21 @@
+from itertools import islice
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from scipy.special import softmax
+from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.tree import ExtraTreeRegressor
 
 from rung.core.data import Data
-from rung.models.committees import boosted, forest, kernel
-from rung.models.committees.boosted import BoostedModel
+from rung.models.committees import forest, kernel
+from rung.models.committees.boosted import BoostedModel, boost
 from rung.models.committees.committee import Folds
+from rung.models.committees.histogram_trees import BinnedFeatures, TreeGrower, TreeSettings
 from rung.models.committees.trees import Trees
+from rung.runtime import deadline
 
 MODELS = {
     "forest": forest.ForestModel(ordered=False),
@@ -45,15 +51,37 @@ def test_stored_trees_predict_as_scikit_learns():
     nodes = tree.tree_
     ours = Trees.one(nodes.feature, nodes.threshold, nodes.children_right, nodes.value[:, :, 0])
     assert_allclose(Trees.joined([ours, ours]).sums(x, 3), 2 * tree.predict(x))
-    assert boosted.can_be_read()
-    for labels, n_classes in ((y, 3), (y // 2, 2)):
-        data, rounds = table(x, labels, n_classes), []
-        bins = boosted.InputBins.of(data.x)
-        keep = lambda *each, rounds=rounds: rounds.append(each)  # noqa: E731
-        theirs = boosted.grow(bins, data, data.weight, keep, {"max_iter": 8})
-        logits = rounds[0][0] + Trees.joined([t for _, t in rounds]).sums(data.x, n_classes)
-        expected = theirs.decision_function(bins.codes)
-        assert_allclose(logits if n_classes > 2 else logits[:, 1], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_boosted_trees_are_those_of_scikit_learns_booster(n_classes, weighted):
+    x, y = rings(900, 0)
+    x, y = x.round(1).astype(np.float32), np.minimum(y, n_classes - 1)
+    weight = np.random.default_rng(0).uniform(0.5, 2, 900) if weighted else np.ones(900)
+    theirs = HistGradientBoostingClassifier(
+        max_iter=8, max_leaf_nodes=6, min_samples_leaf=30, l2_regularization=1.0
+    ).fit(x, y, weight)
+    grower = TreeGrower(BinnedFeatures.of(x), TreeSettings(0.1, 6, 30, 1.0), weight > 0)
+    base = np.log(np.bincount(y, weight))
+    rounds = islice(boost(np.random.default_rng(0), grower, y, weight, base), 8)
+    logits = base + Trees.joined([tree for trees in rounds for tree in trees]).sums(x, n_classes)
+    assert_allclose(softmax(logits, axis=1), theirs.predict_proba(x), atol=1e-5)
+
+
+def test_boosted_trees_are_the_same_on_any_number_of_threads():
+    x, y = rings(500, 0)
+    one, three = (
+        BoostedModel(n_jobs=n_jobs).fit(np.random.default_rng(0), table(x, y, 3)).posterior.proba(x)
+        for n_jobs in (1, 3)
+    )
+    assert (one == three).all()
+
+
+def test_boosting_without_time_grows_one_round():
+    with deadline.within(0):
+        fit = BoostedModel(n_jobs=1).fit(np.random.default_rng(0), table(*rings(500, 0), 3))
+    assert [len(trees.roots) for trees in fit.posterior.trees] == [3] * 5
 
 
 @pytest.mark.parametrize("name", MODELS)

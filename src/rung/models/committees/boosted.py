@@ -1,135 +1,49 @@
-"""Gradient-boosted trees (Friedman, 2001), grown by scikit-learn and kept as plain arrays."""
+"""Gradient-boosted trees (Friedman, 2001), as a committee.
 
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+Each fold's logits start at the classes' shares. A round adds one tree for each class, fitted to the
+gradient of the log loss. Growth ends once the fold's held-out rows stop gaining, and the held-out
+rows of all folds then choose how many rounds to keep.
+"""
+
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cache, partial
-from typing import Any, NamedTuple, Self
+from functools import partial
+from itertools import islice
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
+from scipy.special import expit, softmax
 
 from rung.core.data import Data
 from rung.core.features import learn_features, n_features
 from rung.core.model import Fit, Model
 from rung.models.committees.committee import Folds
-from rung.models.committees.trees import LEAF, BoostedPosterior, Trees
+from rung.models.committees.trees import BoostedPosterior, Trees
 from rung.runtime import deadline, parallel
-from rung.runtime.parallel import one_openmp_thread
 
-# --------------------------------------------------------------------------------------------------
-# All that we use of scikit-learn's booster. It has no public way to its trees.
-
-_N_BINS = 255
-
-
-class Enough(Exception):
-    """Ends the growth."""
-
-
-class InputBins(NamedTuple):
-    """Features as (row, feature) `codes`. Bin b of feature f ends at `edges[f, b]`.
-
-    The booster would bin them again for each fold, and given weights that takes seconds.
-    """
-
-    codes: np.ndarray
-    edges: np.ndarray
-
-    @classmethod
-    def of(cls, phi: np.ndarray) -> "InputBins":
-        codes = np.empty(phi.shape, np.uint8)
-        edges = np.zeros((phi.shape[1], _N_BINS))
-        for feature, column in enumerate(phi.T):
-            values = np.unique(column).astype(float)
-            ends = (values[:-1] + values[1:]) / 2
-            if len(values) > _N_BINS:
-                shares = np.arange(1, _N_BINS) / _N_BINS
-                ends = np.unique(np.quantile(column, shares, method="midpoint"))
-            codes[:, feature] = np.searchsorted(ends, column)
-            edges[feature, : len(ends)] = ends
-        return cls(codes, edges)
-
-
-def grow(
-    bins: InputBins,
-    data: Data,
-    weight: np.ndarray,
-    after_round: Callable[[np.ndarray, Trees], None],
-    settings: Mapping[str, Any],
-) -> Any:
-    """Gives `after_round` the starting logits and each round's trees. Returns the booster."""
-    from sklearn.ensemble import HistGradientBoostingClassifier
-
-    # A class that has no row gets a slight one, so that every class has its logit.
-    absent = np.flatnonzero(np.bincount(data.y, weight, data.n_classes) == 0)
-    rows = np.flatnonzero(weight)
-    rows = np.append(rows, np.resize(rows, len(absent)))
-    y = np.append(data.y[weight > 0], absent)
-    weight = np.append(weight[weight > 0], np.full(len(absent), 0.1))
-
-    def pass_on(booster: Any, *rows: Any, **weights: Any) -> float:
-        if rounds := booster._predictors:
-            base = np.ravel(booster._baseline_prediction)
-            # Two classes have one logit, which is the second's.
-            skipped = data.n_classes - len(base)
-            labels = np.eye(data.n_classes)[skipped:]
-            trees = [_tree(t.nodes, bins, own) for t, own in zip(rounds[-1], labels, strict=True)]
-            after_round(np.pad(base, (skipped, 0)), Trees.joined(trees))
-        return len(rounds)  # A score that always rises, so that stopping is left to us.
-
-    booster = HistGradientBoostingClassifier(
-        early_stopping=True, validation_fraction=None, scoring=pass_on, **settings
-    )
-    with one_openmp_thread():
-        return booster.fit(bins.codes[rows], y, weight)
-
-
-def _tree(nodes: np.ndarray, bins: InputBins, label: np.ndarray) -> Trees:
-    feature = np.where(nodes["is_leaf"], LEAF, nodes["feature_idx"])
-    threshold = bins.edges[feature, np.clip(nodes["num_threshold"], 0, _N_BINS - 1).astype(int)]
-    return Trees.one(feature, threshold, nodes["right"], nodes["value"][:, None] * label)
-
-
-@cache
-def can_be_read() -> bool:
-    """Whether this version's trees, as we read them, give the booster's own logits."""
-    phi = np.arange(24, dtype=np.float32).reshape(12, 2) % 7
-    y = np.arange(12) % 3
-    data = Data(phi, y, np.ones(12), np.zeros(2, int), 3)
-    rounds = []
-    bins = InputBins.of(phi)
-    try:
-        settings = {"max_iter": 2, "min_samples_leaf": 1}
-        booster = grow(bins, data, data.weight, lambda *each: rounds.append(each), settings)
-        ours = rounds[0][0] + Trees.joined([trees for _, trees in rounds]).sums(phi, 3)
-    except (AttributeError, IndexError, KeyError, TypeError, ValueError):
-        return False
-    return bool(np.allclose(ours, booster.decision_function(bins.codes), atol=1e-5))
-
-
-# --------------------------------------------------------------------------------------------------
-# Gradient-boosted trees (Friedman, 2001), grown by scikit-learn and kept as plain arrays.
+if TYPE_CHECKING:
+    from rung.models.committees.histogram_trees import TreeGrower
 
 _FEWEST_ROUNDS = 50
 _MOST_ROUNDS = 500
 _MOST_TREES = 1500
 _MANY_ROWS = 10_000
-# Growth is judged after so many rounds, and ends after so many judgements without a gain.
-_STRIDE = 5
+# The held-out rows are scored after each stage of so many rounds.
+_ROUNDS_A_STAGE = 5
+# Growth ends after so many stages without a gain.
 _PATIENCE = 4
 
 
-class _Grown(NamedTuple):
-    """One fold's trees, a stride at a time, and the (stride, piece) scores after each."""
+class _Stages(NamedTuple):
+    """The trees of each of one fold's stages, and its held-out rows' log scores after each."""
 
-    base: np.ndarray
-    strides: list[Trees]
+    trees: list[Trees]
     log_scores: list[np.ndarray]
 
 
 @dataclass(frozen=True)
 class BoostedModel(Model):
-    """The held-out rows choose the number of rounds."""
+    """If `hurried`, it takes the greedier steps that it would on a large table."""
 
     stops_early = True
 
@@ -151,67 +65,91 @@ class BoostedModel(Model):
         folds = Folds.deal(rng, data)
         phi = features(data.x).astype(np.float32)
         n_folds = len(folds.held)
+        base = np.log([folds.class_shares(fold) for fold in range(n_folds)])
         tasks = list(enumerate(rng.integers(2**31, size=n_folds).tolist()))
-        seconds = deadline.left() / -(-n_folds // parallel.n_threads(self.n_jobs))
-        work = partial(self._grow, folds, phi, InputBins.of(phi), seconds)
-        grown = parallel.each(work, tasks, self.n_jobs)
-        # A fold that stopped sooner keeps what it has.
-        lengths = np.arange(max(len(each.strides) for each in grown))
+        seconds_each = deadline.left() / -(-n_folds // parallel.n_threads(self.n_jobs))
+        work = partial(self._fit_fold, folds, phi, self._growers(phi, data), base, seconds_each)
+        by_fold = parallel.each(work, tasks, self.n_jobs)
+        # A fold that stopped sooner keeps its last scores.
+        stages = np.arange(max(len(each.trees) for each in by_fold))
         best, log_score = folds.choose(
-            [np.take(each.log_scores, lengths, axis=0, mode="clip") for each in grown]
+            [np.take(each.log_scores, stages, axis=0, mode="clip") for each in by_fold]
         )
-        trees = tuple(Trees.joined(each.strides[: best + 1]) for each in grown)
-        base = np.array([each.base for each in grown])
+        trees = tuple(Trees.joined(each.trees[: best + 1]) for each in by_fold)
         posterior = BoostedPosterior(features, int(rng.integers(2**32)), base, trees)
         return folds.fit_of(posterior, log_score, "the number of trees")
 
-    def _grow(
-        self, folds: Folds, phi: np.ndarray, bins: InputBins, seconds: float, task: tuple[int, int]
-    ) -> _Grown:
-        (fold, seed), data = task, folds.data
-        held = folds.held[fold]
+    def _fit_fold(
+        self,
+        folds: Folds,
+        phi: np.ndarray,
+        grower_of: Callable[[np.ndarray], "TreeGrower"],
+        base: np.ndarray,
+        seconds: float,
+        task: tuple[int, int],
+    ) -> _Stages:
+        """`task` is the fold and its seed. Even without time, it grows one round."""
+        fold, seed = task
+        data = folds.data
         kept = folds.kept(fold)
-        phi_held, weight_held = phi[held > 0], held[held > 0]
-        grown = _Grown(np.log(folds.class_shares(fold)), [], [])
-        logits = np.zeros((len(phi_held), data.n_classes))
+        held = folds.held[fold]
+        rng = np.random.default_rng(seed)
+        rounds = boost(rng, grower_of(kept > 0), data.y[kept > 0], kept[kept > 0], base[fold])
+        held_phi = phi[held > 0]
+        held_logits = np.tile(base[fold], (len(held_phi), 1))
+        most_rounds = np.clip(_MOST_TREES // data.n_classes, _FEWEST_ROUNDS, _MOST_ROUNDS)
+        stages = _Stages([], [])
         totals = []
-        waiting = []
-
-        def after_round(base: np.ndarray, trees: Trees) -> None:
-            waiting.append(trees)
-            if len(waiting) < _STRIDE and not deadline.passed():
-                return
-            grown.base[:] = base
-            grown.strides.append(Trees.joined(waiting))
-            waiting.clear()
-            logits[:] += grown.strides[-1].sums(phi_held, data.n_classes)
-            grown.log_scores.append(folds.log_scores(fold, base + logits).astype(np.float32))
-            totals.append(grown.log_scores[-1] @ weight_held)
-            if deadline.passed() or len(totals) > np.argmax(totals) + _PATIENCE:
-                raise Enough
-
-        with deadline.within(seconds), suppress(Enough):
+        with deadline.within(seconds):
             deadline.check()
-            grow(
-                bins,
-                data,
-                kept,
-                after_round,
-                self._settings(data) | {"random_state": seed},
-            )
-        return grown
+            for _ in range(most_rounds // _ROUNDS_A_STAGE):
+                stage = [tree for trees in islice(rounds, _ROUNDS_A_STAGE) for tree in trees]
+                if not stage:
+                    break
+                stages.trees.append(Trees.joined(stage))
+                held_logits += stages.trees[-1].sums(held_phi, data.n_classes)
+                stages.log_scores.append(folds.log_scores(fold, held_logits).astype(np.float32))
+                totals.append(stages.log_scores[-1] @ held[held > 0])
+                if len(totals) > np.argmax(totals) + _PATIENCE:
+                    break
+        return stages
 
-    def _settings(self, data: Data) -> dict[str, Any]:
-        """Large tables bear larger trees and greedier steps, and have less time for small ones."""
+    def _growers(self, phi: np.ndarray, data: Data) -> Callable[[np.ndarray], "TreeGrower"]:
+        """A function from some of the rows to their grower. All of them share one set of bins."""
+        from rung.models.committees import histogram_trees  # Only now, since it imports Numba.
+
+        # Large tables bear larger trees and greedier steps, and have less time for small ones.
         n_rows = len(data.y)
         large = n_rows >= _MANY_ROWS
         hurried = large or self.hurried
-        rounds = min(_MOST_ROUNDS, max(_MOST_TREES // data.n_classes, _FEWEST_ROUNDS))
-        return {
-            "learning_rate": 0.2 if hurried and data.n_classes > 2 else 0.1,
-            "max_iter": rounds // _STRIDE * _STRIDE,
-            "max_leaf_nodes": int(np.clip(np.sqrt(n_rows) / 4, 4, 31)),
-            "min_samples_leaf": 20 if large else 5,
-            "l2_regularization": 1.0,
-            "max_features": 1.0 if hurried else 0.3,
-        }
+        settings = histogram_trees.TreeSettings(
+            learning_rate=0.2 if hurried and data.n_classes > 2 else 0.1,
+            most_leaves=int(np.clip(np.sqrt(n_rows) / 4, 4, 31)),
+            fewest_rows=20 if large else 5,
+            feature_share=1.0 if hurried else 0.3,
+        )
+        return partial(histogram_trees.TreeGrower, histogram_trees.BinnedFeatures.of(phi), settings)
+
+
+def boost(
+    rng: np.random.Generator,
+    grower: "TreeGrower",
+    y: np.ndarray,
+    weight: np.ndarray,
+    base: np.ndarray,
+) -> Iterator[list[Trees]]:
+    """The trees of each round, from the classes' logits `base`, until the deadline passes."""
+    logits = np.repeat(base[:, None], len(y), axis=1)
+    while True:
+        if len(base) == 2:  # Only the difference of the two logits counts, so one of them grows.
+            by_label = {1: expit(logits[1] - logits[0])}
+        else:
+            by_label = dict(enumerate(softmax(logits, axis=0)))
+        trees = []
+        for label, proba in by_label.items():
+            gradient = weight * (proba - (y == label))
+            curvature = weight * proba * (1 - proba)
+            trees.append(grower.grow(rng, gradient, curvature, logits[label], label))
+        yield trees
+        if deadline.passed():
+            return

@@ -11,7 +11,7 @@ from rung.core.features import learn_features
 from rung.core.links import LOGIT
 from rung.core.model import Model
 from rung.inference.chains import RunSettings
-from rung.models.committees.boosted import BoostedModel, can_be_read
+from rung.models.committees.boosted import BoostedModel
 from rung.models.committees.forest import ForestModel
 from rung.models.committees.kernel import KernelModel
 from rung.models.gp.inference import laplace, propagate
@@ -78,9 +78,8 @@ def default_members(data: Data, ordered: bool, large: bool) -> dict[str, Member]
         members["forest"] = Member(ForestModel(ordered), 30_000, on_trial=True)
         if not ordered:
             members["kernel"] = Member(KernelModel(), 30_000, on_trial=True)
-        if can_be_read():
-            # It gains more from rows than any other, so a trial says too little of it.
-            members["boosted"] = Member(BoostedModel(), min(5e5, 1e6 / n_scores))
+        # It gains more from rows than any other, so a trial says too little of it.
+        members["boosted"] = Member(BoostedModel(), min(5e5, 1e6 / n_scores))
     return members
 
 
