@@ -11,8 +11,8 @@ from scipy.optimize import brentq
 from scipy.special import expit, logit
 
 import rung
-from rung.analysis.cross_validation import Predictions
 from rung.analysis.evaluation import Evaluation, held_out
+from rung.core.scoring import Predictions
 from rung.fitted import as_fitted
 from rung.report.calibration import calibration
 from rung.report.quality import failed_periods, quality

@@ -5,11 +5,11 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import rung
-from rung.analysis.cross_validation import make_folds
 from rung.inference.importance import by_importance
 from rung.models.stack.mixture import mixing_weights
 from rung.models.tree.gates import RadialGate
 from rung.tables.training import learn_rows
+from rung.validation.folds import Folds
 from tests.support import ESTIMATORS, ORDER, SHORT_RUNS, expecting, graded_table, make
 
 X, Y = graded_table(90)
@@ -115,7 +115,7 @@ def test_groups_stay_together_and_stop_a_leak():
     rng = np.random.default_rng(0)
     person = np.repeat(np.arange(30), 5)
     x, y = pd.DataFrame({"person": pd.Categorical(person)}), rng.integers(0, 3, 30)[person]
-    folds = make_folds(rng, learn_rows(x, y, None, None, True, person)[2], 5)
+    folds = Folds.deal(rng, learn_rows(x, y, None, None, True, person)[2].data.merged(), 5)
     assert len({*zip(folds.data.group, folds.held.argmax(axis=0), strict=True)}) == 30
     assert (np.count_nonzero(folds.held, axis=0) == 1).all()
     leaky, fair = (

@@ -5,13 +5,16 @@ of one. `as_fitted` gets it from the estimator or pipeline that a user gives.
 """
 
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from rung.core.data import Data
 from rung.core.diagnostics import Diagnostics
+from rung.core.model import HeldOut
 from rung.core.posterior import Posterior, intervals, mean_proba, posterior_draws
 from rung.core.reference import Reference
+from rung.core.scoring import Predictions, median
 from rung.core.sets import label_sets
 from rung.core.soundness import require
 from rung.errors import ConvergenceWarning, RungError, cure, listed, warn
@@ -25,10 +28,22 @@ from rung.tables.spellings import as_text
 from rung.tables.steps import Steps
 from rung.tables.training import GivenRows, given_rows
 from rung.tables.weights import as_weights
-from rung.validation.scoring import median
 
 # A fitted Rung estimator, or a scikit-learn Pipeline that ends in one.
 Explainable: TypeAlias = Any
+
+
+class OwnScores(NamedTuple):
+    """A fit's held-out `predictions` for the table that has this `checksum`."""
+
+    predictions: Predictions
+    checksum: int
+
+    @classmethod
+    def of(cls, held_out: HeldOut | None, data: Data) -> "OwnScores | None":
+        if held_out is None or held_out.predictions is None:
+            return None
+        return cls(held_out.predictions, data.checksum)
 
 
 @dataclass(frozen=True)
@@ -46,7 +61,12 @@ class Fitted:
     posterior: Posterior
     diagnostics: Diagnostics
     reference: Reference | None = None  # Files of formats 1 to 6 have none.
+    own_scores: OwnScores | None = None  # They tell of single rows, so no file holds them.
     steps: Steps | None = None  # Those of a pipeline, which make the columns of `schema`.
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Nor does a pickle hold `own_scores`."""
+        return vars(self) | {"own_scores": None}
 
     @property
     def name(self) -> str:

@@ -18,6 +18,7 @@ import pandas as pd
 from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import MetadataRequest
 
+from rung.core import scoring
 from rung.errors import RungError, listed, no_such, warn
 from rung.helptext import documented
 from rung.tables.costs import Costs, cost_matrix
@@ -25,7 +26,6 @@ from rung.tables.frames import as_series, as_table
 from rung.tables.labels import Labels, Order, learn_labels
 from rung.tables.spellings import as_text
 from rung.tables.weights import as_weights
-from rung.validation import scoring
 
 __all__ = [
     "calibration_error",

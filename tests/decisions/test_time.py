@@ -24,7 +24,7 @@ def test_folds_train_on_all_that_is_earlier_and_nothing_else(rows, n_folds):
     for fold, held in enumerate(folds.held):
         start, training = folds.data.x[held > 0].min(), folds.training(fold)
         assert training.x.max() < start and training.weight.sum() == weight[time < start].sum()
-    cases = folds.cases([folds.data.x[held > 0] for held in folds.held])
+    cases = folds.predictions([folds.data.x[held > 0] for held in folds.held])
     assert (np.unique(cases.proba)[folds.periods.moment] == cases.proba[:, 0]).all()
     assert cases.weight.sum() == folds.held.sum()
     assert folds.training(0).weight.sum() + folds.held.sum() == weight.sum()

@@ -12,7 +12,10 @@ from sklearn.tree import ExtraTreeRegressor
 from rung.core.data import Data
 from rung.models.committees import forest, kernel
 from rung.models.committees.boosted import BoostedModel, boost
-from rung.models.committees.committee import Folds
+from rung.models.committees.committee import (
+    choose_setting,
+    committee_folds,
+)
 from rung.models.committees.histogram_trees import BinnedFeatures, TreeGrower, TreeSettings
 from rung.models.committees.trees import Trees
 from rung.runtime import deadline
@@ -90,7 +93,7 @@ def test_left_out_scores_are_those_of_new_rows(name):
     fit = MODELS[name].fit(np.random.default_rng(0), data)
     p = fit.posterior.proba(x)
     new = -np.log(p[np.arange(len(y)), y]).mean()
-    assert new < 0.7 and -0.06 < -fit.loo().log_score.mean() - new < 0.12
+    assert new < 0.7 and -0.06 < -fit.log_score.mean() - new < 0.12
     draws = fit.posterior.draws(x[:40])
     assert_allclose(draws.mean(axis=(0, 1)), p[:40], atol=0.02)
     assert np.median(draws.std(axis=(0, 1)).max(axis=1)) > 0.03
@@ -103,7 +106,7 @@ def test_a_groups_labels_do_not_leak_into_its_scores(name):
     x = rng.normal(size=(60, 3))[person] + rng.normal(size=(240, 3)) / 100
     y = rng.integers(3, size=60)[person]
     leaky, fair = (
-        -MODELS[name].fit(rng, table(x, y, 3, group=group)).loo().log_score.mean()
+        -MODELS[name].fit(rng, table(x, y, 3, group=group)).log_score.mean()
         for group in (None, person)
     )
     assert leaky < 0.7 and fair > np.log(3) - 0.05
@@ -111,16 +114,16 @@ def test_a_groups_labels_do_not_leak_into_its_scores(name):
 
 def test_choosing_among_settings_of_pure_noise_gains_nothing():
     rng = np.random.default_rng(0)
-    folds = Folds.deal(rng, table(*rings(2000, 0), 3))
+    folds = committee_folds(rng, table(*rings(2000, 0), 3))
     scores = [rng.normal(size=(500, np.count_nonzero(held))) for held in folds.held]
-    best, log_score = folds.choose(scores)
+    best, log_score = choose_setting(folds, scores)
     assert np.hstack(scores)[best].mean() > 0.055 > abs(log_score.mean())
 
 
 def test_the_low_rank_kernel_on_every_row_is_the_exact_one():
     x, y = rings(120, 0)
     data = table(x, y, 3, 1.0 + np.arange(120) % 3)
-    folds, base = Folds.deal(np.random.default_rng(0), data), np.full((5, 3), 1 / 3)
+    folds, base = committee_folds(np.random.default_rng(0), data), np.full((5, 3), 1 / 3)
     setting = kernel._Setting(False, 2.0, 0.1)
     gram = kernel.similarity(data.x, data.x, False, 2.0)
     for fold, (_, found) in enumerate(kernel._solutions(folds, data.x, data.x, base, setting)):
@@ -148,6 +151,6 @@ def test_tiny_and_awkward_tables_give_sound_probabilities(n_rows, n_classes, kin
     for model in MODELS.values():
         fit = model.fit(rng, data)
         fit.posterior.check(data.n_levels, n_classes)
-        assert np.isfinite(fit.loo().log_score).all()
+        assert np.isfinite(fit.log_score).all()
         assert_allclose(fit.posterior.proba(x).sum(axis=1), 1)
         assert_allclose(fit.posterior.draws(x).sum(axis=-1), 1)

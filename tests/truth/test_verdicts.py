@@ -12,11 +12,11 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 
 import rung
-from rung.analysis.cross_validation import Predictions
 from rung.analysis.evaluation import Evaluation
 from rung.analysis.explainer import Explainer
 from rung.analysis.importance import importance_table
 from rung.core import diagnostics
+from rung.core.scoring import Predictions
 from rung.fitted import as_fitted
 from rung.models.stack.posterior import StackPosterior
 from rung.report.calibration import calibration

@@ -11,7 +11,7 @@ from sklearn.model_selection import GroupKFold, cross_val_score
 
 import rung
 from rung.tables.training import learn_rows
-from rung.validation.folds import deal_folds
+from rung.validation.folds import Folds
 from tests.support import ESTIMATORS, ORDER, SHORT_RUNS, evidence, graded_table, make
 
 X, Y = graded_table()
@@ -34,7 +34,7 @@ def test_a_sampled_row_is_held_out_whole_and_once(weight, group_size, stratified
     rows = learn_rows(np.zeros((n, 1)), np.arange(n) % 2, weight, None, True, groups, "sampling")[2]
     data = rows.data.merged()
     assert data.weight.sum() == pytest.approx(np.sum(weight) ** 2 / np.sum(np.square(weight)))
-    held = deal_folds(np.random.default_rng(0), data, 5, stratified)
+    held = Folds.deal(np.random.default_rng(0), data, 5, stratified).held
     assert_allclose(held.sum(axis=0), data.weight)
     assert not data.sampling or (np.count_nonzero(held, axis=0) == 1).all()
     if data.group is not None:

@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 from scipy.special import betaincinv
 
-from rung.analysis.cross_validation import Predictions
+from rung.core import scoring
+from rung.core.scoring import Predictions
 from rung.fitted import Explainable, Fitted, as_fitted
 from rung.helptext import documented
 from rung.tables.frames import as_series, check_in_step, check_length
 from rung.tables.labels import Labels
 from rung.tables.weights import as_weights
-from rung.validation import scoring
 
 
 @documented

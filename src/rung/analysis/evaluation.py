@@ -6,22 +6,26 @@ from typing import Any
 
 import numpy as np
 
-from rung.analysis.cross_validation import Predictions, cross_predict, forward_folds, make_folds
+from rung.analysis.cross_validation import cross_predict, forward_folds
 from rung.analysis.pipelines import Refit, refit_of
-from rung.core.data import Data, effective_size
+from rung.core import scoring
+from rung.core.data import Data, effective_size, weighted_moments
+from rung.core.scoring import Predictions
 from rung.fitted import Fitted
 from rung.tables.periods import Periods, Timeline
 from rung.tables.training import GivenRows
-from rung.validation import scoring
+from rung.validation.folds import Folds
 
 N_FOLDS = 5
-# Folds are fitted until they have held out so many cases, groups, and cases without the commonest
-# label. The verdicts need no more.
-_ENOUGH = (2500, 100, 100)
+# The verdicts need no more held-out cases, groups, and cases without the commonest label.
+_ENOUGH = (2000, 100, 100)
 # Folds give only mean probabilities, which need far less sampling than intervals do.
 _FOLD_EFFORT = 0.2
 _FEWEST_NEW_CASES = 30
 _FEW_REPEATS = 0.05
+# For `_vary_enough`: the labels that it checks have so many cases, and need so large a chi-square.
+_FEWEST_OF_LABEL = 20
+_LEAST_VARIATION = 2.0
 
 
 @dataclass(frozen=True)
@@ -54,8 +58,14 @@ class Evaluation:
 
 
 def held_out(fitted: Fitted, X: Any, given: GivenRows, time: Any = None) -> Evaluation:
-    """`given` has the rows of `X`, encoded. New ones are scored directly, others by refits."""
+    """`given` has the rows of `X`, encoded. New ones are scored directly.
+
+    The training table has the held-out scores of the fit itself, where those will do. Any other
+    training rows are scored by refits.
+    """
     rows = given.data
+    if time is None and (own := _from_the_fit(fitted, rows)) is not None:
+        return own
     refit = refit_of(fitted, X, given)
     overlap = fitted.origin.overlap()
     overlap.add(rows)
@@ -108,32 +118,80 @@ def _direct(fitted: Fitted, all_rows: Data, new: np.ndarray, source: str) -> Eva
     return Evaluation(cases, baseline, source, new)
 
 
+def _from_the_fit(fitted: Fitted, rows: Data) -> Evaluation | None:
+    """None unless `rows` are the training table, and the fit's own scores can judge the model.
+
+    They cannot for a pipeline, whose earlier steps have seen every row.
+    """
+    own = fitted.own_scores
+    if own is None or fitted.steps is not None or rows.merged().checksum != own.checksum:
+        return None
+    cases = own.predictions
+    no_inputs = np.empty((len(cases.y), 0))
+    n_classes = rows.n_classes
+    scored = Data(no_inputs, cases.y, cases.weight, np.empty(0), n_classes, cases.sampling)
+    scored = replace(scored, group=None if rows.group is None else cases.group)
+    is_whole = np.isclose(cases.weight.sum(), rows.weight.sum())
+    if not (is_whole or _share_needed(scored) <= 1) or not _vary_enough(cases):
+        return None
+    # A baseline without just one case would never pick that case's label among equally common ones.
+    folds = Folds.deal(np.random.default_rng(0), scored, N_FOLDS)
+    baseline = replace(cases, proba=folds.by_row(folds.baseline()))
+    some = "" if is_whole else f" of the {rows.cases.sum():,.0f}"
+    in_groups = "" if rows.group is None else " in whole groups"
+    source = (
+        f"{cases.n_cases:,.0f}{some} cases that the fit itself held out{in_groups}, since this "
+        "table holds training rows"
+    )
+    return Evaluation(cases, baseline, source)
+
+
+def _vary_enough(cases: Predictions) -> bool:
+    """Whether each common label's probability varies by more than leaving a case out moves it.
+
+    Leaving a case out lowers the probability of its own label. Where the inputs say next to
+    nothing, that alone would rank the cases, backwards, and make the model look miscalibrated.
+    Stratified refits do not have that fault.
+    """
+    for label, proba in enumerate(cases.proba.T):
+        has_it = cases.y == label
+        rate = np.average(has_it, weights=cases.weight)
+        _, spread = weighted_moments(proba, cases.weight)
+        is_common = min(rate, 1 - rate) * cases.n_cases >= _FEWEST_OF_LABEL
+        if is_common and cases.worth(has_it) * spread**2 < _LEAST_VARIATION * rate * (1 - rate):
+            return False
+    return True
+
+
 def _by_refits(fitted: Fitted, refit: Refit, time: Any, reason: str) -> Evaluation:
     rng = np.random.default_rng(0)
+    folds: Folds
+    periods = None
     if time is not None:
         folds = forward_folds(refit.rows, time, N_FOLDS)
-        n_fits = len(folds.held)
+        periods = folds.periods
         # A fit may serve several of the periods that the page shows.
-        steps = "periods" if folds.periods and len(folds.periods.spans) == n_fits else "stages"
-        each = f"{n_fits} {steps}, each" if n_fits > 1 else "one stage,"
+        steps = "periods" if len(periods.spans) == len(folds) else "stages"
+        each = f"{len(folds)} {steps}, each" if len(folds) > 1 else "one stage,"
         how = f"in {each} scored by a fit to the earlier rows alone"
     else:
-        folds = make_folds(rng, refit.rows, N_FOLDS)
-        how = f"{len(folds.held)}-fold cross-validation"
-        if (n_needed := _folds_needed(folds.data)) < len(folds.held):
+        folds = Folds.deal(rng, refit.rows.data.merged(), N_FOLDS)
+        how = f"{len(folds)}-fold cross-validation"
+        if (n_needed := int(np.ceil(N_FOLDS * _share_needed(folds.data)))) < len(folds):
             how = f"{n_needed} of the folds of {how}"
-            folds = folds._replace(held=folds.held[:n_needed])
+            folds = folds.first(n_needed)
         how = f"held out by {how}{'' if folds.data.group is None else ', in whole groups'}"
     quick = refit.model.with_effort(_FOLD_EFFORT)
     cases, _ = cross_predict(rng, fitted.name, quick, folds, fitted.labels.ordered, fitted.n_jobs)
     source = f"{cases.n_cases:,.0f} cases {how}, since {reason}"
-    return Evaluation(cases, folds.baseline(), source, periods=folds.periods)
+    return Evaluation(cases, folds.predictions(folds.baseline()), source, periods=periods)
 
 
-def _folds_needed(data: Data) -> int:
+def _share_needed(data: Data) -> float:
+    """How much of these rows is enough for the verdicts. It can be more than 1."""
     sizes = (
         min(len(data.y), data.weight.sum()),
         effective_size(data.weight, data.group),
         max(data.weight.sum() - data.class_weight.max(), 1),
     )
-    return int(np.ceil(N_FOLDS * np.max(np.divide(_ENOUGH, sizes))))
+    return float(np.max(np.divide(_ENOUGH, sizes)))

@@ -18,6 +18,7 @@ from rung.analysis.reasons import ReasonCodes
 from rung.cli.arguments import check_output, check_share
 from rung.cli.cases import column_named, read_weights, true_labels
 from rung.cli.messages import tell
+from rung.core import scoring
 from rung.errors import RungError, listed, warn
 from rung.fitted import Fitted
 from rung.io.conventions import ReadOptions
@@ -28,7 +29,6 @@ from rung.io.writing import cell_texts, table_output
 from rung.runtime import progress
 from rung.tables.frames import as_table
 from rung.tables.spellings import as_text
-from rung.validation import scoring
 
 # --------------------------------------------------------------------------------------------------
 # The scores that `rung predict` gives for a file that holds the true labels.

@@ -1,5 +1,6 @@
 """Training data as arrays, in one canonical order."""
 
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
@@ -60,6 +61,15 @@ class Data:
     def clusters(self) -> np.ndarray | None:
         """Numbers the independent sets of rows. None if every counted case is independent."""
         return np.arange(len(self.y)) if self.sampling and self.group is None else self.group
+
+    @property
+    def checksum(self) -> int:
+        """Two `merged` tables have the same one if their rows, weights and groups are the same."""
+        total = int(self.sampling)
+        for array in (self.x, self.y, self.weight, self.group):
+            if array is not None:
+                total = zlib.crc32(np.ascontiguousarray(array).data, total)
+        return total
 
     def holders(self, codes: np.ndarray, n_codes: int = 0) -> np.ndarray:
         """How many cases have each code, or how many groups if there are any. One code a row."""

@@ -12,7 +12,8 @@ import numpy as np
 from rung.core.data import Data
 from rung.core.diagnostics import Diagnostics
 from rung.core.features import Summary
-from rung.core.posterior import Posterior
+from rung.core.posterior import Posterior, sampled_loo
+from rung.core.scoring import Predictions
 from rung.core.sets import ConformalScores
 from rung.inference.chains import RunSettings
 from rung.inference.importance import Loo
@@ -20,21 +21,56 @@ from rung.inference.newton import Expansion
 from rung.runtime import progress
 from rung.runtime.parallel import one_blas_thread
 
+_USUAL_PASSES = 10
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """How a fit does on training rows that are treated as if it had not seen them.
+
+    `conformal` calibrates prediction sets. There are `predictions` too where they are fit to judge
+    the model by. They may be of only some of the rows.
+    """
+
+    conformal: ConformalScores
+    predictions: Predictions | None = None
+
+    @classmethod
+    def of(cls, rows: Data, loo: Loo) -> "HeldOut":
+        predictions = Predictions.of(rows, loo.proba(rows.y))
+        return cls(ConformalScores.of(rows, loo.log_score), predictions)
+
 
 @dataclass(frozen=True)
 class Fit:
-    """`loo` computes the training rows' leave-one-out scores, where the model has a way to.
+    """What fitting a model gives. A subclass keeps what its model needs to score its own rows.
 
-    They leave out one case, and not the rest of its group, unless `leaves_groups_out`.
-    `left_out` computes those that calibrate sets. A model need give it only if it has a better way
-    than `scores_for_sets`.
+    The methods take the `data` that was fitted. `validation/held_out.py` calls them, and refits
+    the model where they give nothing.
     """
 
     posterior: Posterior
     diagnostics: Diagnostics
-    loo: Callable[[], Loo] | None = None
-    leaves_groups_out: bool = False
-    left_out: Callable[[], ConformalScores] | None = None
+
+    @property
+    def leaves_groups_out(self) -> bool:
+        """Whether `leave_one_out` leaves out the rest of a row's group with it."""
+        return False
+
+    def leave_one_out(self, data: Data) -> Loo | None:
+        """Every row's score, if there is a way to it without refitting."""
+        return None
+
+    def held_out(self, data: Data) -> HeldOut | None:
+        """Only for a model that has a better way than `leave_one_out` and refits."""
+        return None
+
+
+class SampledFit(Fit):
+    """One whose draws give its leave-one-out scores, by importance sampling."""
+
+    def leave_one_out(self, data: Data) -> Loo:
+        return sampled_loo(self.posterior, data)
 
 
 class Partitioned(Protocol):
@@ -122,11 +158,6 @@ class SamplingModel(Model):
     def keeping_fewer_draws(self) -> Self:
         return replace(self, run=replace(self.run, thin=None))
 
-
-# --------------------------------------------------------------------------------------------------
-# Progress through the passes over a partitioned table.
-
-_USUAL_PASSES = 10
 
 Pass = Callable[[Callable[[Data], list[Expansion]]], list[Expansion]]
 

@@ -1,4 +1,4 @@
-"""What every fitted model can do."""
+"""What every fitted model can do, and its means, intervals and draws in bounded memory."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -18,6 +18,10 @@ from rung.runtime.parallel import blocks
 
 # From encoded rows to draws of their probabilities.
 Drawer = Callable[[np.ndarray], np.ndarray]
+
+_ROWS_A_BLOCK = 4096
+_MOST_DRAWN_CELLS = 10**9
+_DRAWS_FOR_OTHER_LABELS = 125
 
 
 class Posterior(ABC):
@@ -135,12 +139,20 @@ def sampled_loo(posterior: Posterior, data: Data) -> Loo:
     """Leave-one-out scores of the training rows, by importance sampling."""
     draw = posterior.drawer()
     n_draws = prod(posterior.shape)
+    others = np.empty((len(data.y), data.n_classes)) if data.n_classes > 2 else None
+    unit = data.unit
+    thinned = slice(None, None, max(n_draws // _DRAWS_FOR_OTHER_LABELS, 1))
 
     def own_proba(part: slice) -> np.ndarray:
         y = data.y[part]
-        return draw(data.x[part])[:, :, np.arange(len(y)), y].reshape(n_draws, -1)
+        draws = draw(data.x[part]).reshape(n_draws, len(y), -1)
+        own = draws[:, np.arange(len(y)), y]
+        if others is not None:
+            ratio = np.maximum(own[thinned], 1e-100) ** -unit[part]
+            others[part] = np.einsum("dr,drc->rc", ratio, draws[thinned])
+        return own
 
-    return by_importance(own_proba, data.unit, n_draws * data.n_classes)
+    return by_importance(own_proba, unit, n_draws * data.n_classes)._replace(others=others)
 
 
 def traced_at(verdict: Diagnostics, posterior: Posterior, x: np.ndarray) -> Diagnostics:
@@ -152,13 +164,6 @@ def traced_at(verdict: Diagnostics, posterior: Posterior, x: np.ndarray) -> Diag
         return verdict
     trace = likeliest(posterior.draws(x)).astype(np.float32)
     return replace(verdict, traces={**verdict.traces, "probability": trace})
-
-
-# --------------------------------------------------------------------------------------------------
-# Means, intervals and draws of any posterior, in blocks of rows so that memory stays bounded.
-
-_ROWS_A_BLOCK = 4096
-_MOST_DRAWN_CELLS = 10**9
 
 
 def mean_proba(posterior: Posterior, x: np.ndarray, n_jobs: int | None) -> np.ndarray:

@@ -10,14 +10,14 @@ import numpy as np
 import pandas as pd
 
 from rung.analysis.cross_validation import (
-    Predictions,
+    ForwardFolds,
     cross_predict,
     forward_folds,
     latest,
-    make_folds,
     rows_to_score,
 )
 from rung.core.data import mean_and_error
+from rung.core.scoring import Predictions
 from rung.errors import ConvergenceWarning, RungError, warn
 from rung.estimators.base import Classifier, recipe_of
 from rung.estimators.catalogue import resolve
@@ -35,6 +35,7 @@ from rung.tables.frames import as_table, check_in_step, summary_like
 from rung.tables.labels import Order
 from rung.tables.monotone import Monotone, directions_of
 from rung.tables.personal import Asked
+from rung.validation.folds import Folds
 from rung.validation.held_out import checked_loo
 
 BASELINE = "baseline"
@@ -117,7 +118,10 @@ def compare(
     monotone = monotone if directions_of(monotone, schema, labels) else None
     prices = None if costs is None else cost_matrix(costs, labels)
     n_folds = options.whole("cv", cv, 2, 1000)
-    folds = make_folds(rng, given, n_folds) if time is None else forward_folds(given, time, n_folds)
+    if time is None:
+        folds = Folds.deal(rng, given.data.merged(), n_folds)
+    else:
+        folds = forward_folds(given, time, n_folds)
     del given  # The folds have their own copy of the rows.
     if options.is_auto(models):
         svm = ["svm"] if len(folds.data.y) <= _MOST_SVM_ROWS else []
@@ -135,14 +139,15 @@ def compare(
 
     def scores(cases: Predictions) -> dict[str, Any]:
         found: dict[str, Any] = cases.scores(ordered, prices)
-        if (periods := folds.periods) is not None:
+        if isinstance(folds, ForwardFolds):
+            periods = folds.periods
             last = latest(cases, periods)
             late = cases.take(periods.within(*last)).scores(False, None)
             found["last_period"] = periods.name(*last)
             found |= {f"last_{name}": late[name] for name in ("log_loss", "log_loss_se")}
         return found
 
-    rows = [{"model": BASELINE, **scores(folds.baseline()), "seconds": 0.0}]
+    rows = [{"model": BASELINE, **scores(folds.predictions(folds.baseline())), "seconds": 0.0}]
     for name, model in named.items():
         start = monotonic()
         with shown(progress):

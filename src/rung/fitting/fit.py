@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 import joblib
 import numpy as np
 
-from rung.core.model import Fit, Model, Partitioned
+from rung.core.data import Data
+from rung.core.model import Fit, HeldOut, Model, Partitioned
 from rung.core.posterior import traced_at
 from rung.core.reference import Reference
-from rung.core.sets import ConformalScores
 from rung.errors import ConvergenceWarning, RungError, warn
-from rung.fitted import Fitted
+from rung.fitted import Fitted, OwnScores
 from rung.fitting import options
 from rung.fitting.memory import check_memory
 from rung.fitting.off_rows import off_rows_if_alike
@@ -34,6 +34,7 @@ from rung.tables.monotone import against_directions, directions_of
 from rung.tables.partitions import scan
 from rung.tables.schema import Schema
 from rung.tables.training import Training, encode_training, weighting_of_whole
+from rung.validation.held_out import held_out_scores
 from rung.version import __version__
 
 # Under a time budget, held-out scores may take this share of it more, or at least these seconds.
@@ -78,11 +79,11 @@ def fit_encoded(recipe: Recipe, encoded: Encoded, seconds_spent: float = 0.0) ->
         fit = model.fit_partitions(rng, partitions)
 
     # Score rows as if they had been held out. Ctrl-C here keeps the fit, as an interrupted one.
-    conformal = None
+    held_out = None
     diagnostics = fit.diagnostics
     if not diagnostics.interrupted:
         try:
-            conformal = _held_out(fit, max(_SHARE_OF_BUDGET * budget, _LEAST_SECONDS))
+            held_out = _held_out(model, fit, data, max(_SHARE_OF_BUDGET * budget, _LEAST_SECONDS))
         except KeyboardInterrupt:
             diagnostics = replace(diagnostics, interrupted=True)
 
@@ -90,6 +91,7 @@ def fit_encoded(recipe: Recipe, encoded: Encoded, seconds_spent: float = 0.0) ->
     posterior = off_rows_if_alike(fit.posterior, data)
     if data.group is None and isinstance(own := posterior.unwrapped(), RegressionPosterior):
         data = replace(data, group=sampling_groups(own.terms, data.x))
+    conformal = None if held_out is None else held_out.conformal
     reference = Reference.of(data, training.is_sample, training.schema.rare, posterior, conformal)
     with one_blas_thread():
         diagnostics = traced_at(diagnostics, posterior, reference.background)
@@ -105,6 +107,7 @@ def fit_encoded(recipe: Recipe, encoded: Encoded, seconds_spent: float = 0.0) ->
         posterior=posterior,
         diagnostics=replace(diagnostics, notes=notes),
         reference=reference,
+        own_scores=OwnScores.of(held_out, training.data),
     )
 
 
@@ -166,9 +169,8 @@ def warn_of_diagnostics(fitted: Fitted) -> None:
         warn(" ".join(notes))
 
 
-def _held_out(fit: Fit, seconds: float) -> ConformalScores | None:
+def _held_out(model: Model, fit: Fit, data: Data, seconds: float) -> HeldOut | None:
     """None if a refit fails or is cut short, since its scores would be of another model."""
-    assert fit.left_out is not None
     with (
         suppress(RungError),
         deadline.optional(),
@@ -177,7 +179,7 @@ def _held_out(fit: Fit, seconds: float) -> ConformalScores | None:
         progress.task("Scoring left-out rows"),
         one_blas_thread(),
     ):
-        scores = fit.left_out()
+        scores = held_out_scores(model, fit, data)
         return None if cut.is_set() else scores
     return None
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -10,13 +9,13 @@ import pandas as pd
 from rung.core.data import Data, row_hashes, weighted_quantiles
 from rung.core.features import MAX_LEVELS
 from rung.core.links import Link
-from rung.core.model import Fit, SamplingModel
-from rung.core.posterior import Posterior
-from rung.core.sets import ConformalScores
+from rung.core.model import Fit, HeldOut, SamplingModel
+from rung.core.posterior import sampled_loo
 from rung.errors import RungError, listed
 from rung.formulas.designs import MOST_COLUMNS, Designer, learn_variable
 from rung.formulas.terms import FormulaFactor, Formulas, Term, Texts, Varying, distinct
-from rung.models.prepared.model import sharing_with_unseen_levels
+from rung.inference.importance import Loo
+from rung.models.prepared.model import as_predicted_by, sharing_with_unseen_levels
 from rung.models.regression.posterior import Grouping, RegressionTerms
 from rung.models.regression.problem import lies_within
 from rung.runtime.parallel import one_blas_thread
@@ -24,7 +23,7 @@ from rung.tables.frames import Table
 from rung.tables.personal import Asked
 from rung.tables.schema import Schema
 from rung.tables.values import factorized
-from rung.validation.held_out import scores_by_importance
+from rung.validation.held_out import by_importance_sampling
 
 # --------------------------------------------------------------------------------------------------
 # The part of a user's table that formulas need.
@@ -101,10 +100,7 @@ class FormulaModel(SamplingModel):
                 "value is missing depends only on the outcome and on known inputs in the formula."
             )
         verdict = replace(fit.diagnostics, notes=(*notices, *fit.diagnostics.notes))
-        left_out = partial(_scores_for_sets, fit.posterior, terms, data)
-        return sharing_with_unseen_levels(
-            replace(fit, diagnostics=verdict, left_out=left_out), data
-        )
+        return _RegressionFit(sharing_with_unseen_levels(fit.posterior, data), verdict, terms)
 
     def memory(self, data: Data) -> float:
         formulas = self.formulas
@@ -121,17 +117,31 @@ class FormulaModel(SamplingModel):
         )
 
 
-def _scores_for_sets(posterior: Posterior, terms: RegressionTerms, data: Data) -> ConformalScores:
-    """A later row may be of a known group or of a new one, and its set must cover either way."""
-    posterior = posterior.portion(0, 8)  # Its portions have draws too, and an eighth is enough.
-    if not terms.groupings:
-        return scores_by_importance(posterior, data)
-    strangers = replace(data, x=data.x.copy())
-    if data.group is None:
-        strangers = replace(strangers, group=sampling_groups(terms, data.x))
-    strangers.x[:, [source for each in terms.groupings for source in each.sources]] = np.nan
-    known, new = (scores_by_importance(posterior, rows) for rows in (data, strangers))
-    return known.or_lower(new)
+@dataclass(frozen=True)
+class _RegressionFit(Fit):
+    terms: RegressionTerms
+
+    def leave_one_out(self, data: Data) -> Loo | None:
+        """Draws that were rescaled for sampling weights cannot be reweighted."""
+        return None if data.sampling else sampled_loo(self.posterior.unwrapped(), data)
+
+    def held_out(self, data: Data) -> HeldOut:
+        """A later row may be of a known group or of a new one, and its set must cover either way.
+
+        A group's own rows help to fit the spread between groups, so only refits judge the model.
+        """
+        posterior = self.posterior.unwrapped().portion(0, 8)  # An eighth of the draws is enough.
+        known = by_importance_sampling(posterior, data)
+        if not self.terms.groupings:
+            judges = data.clusters is None
+            return as_predicted_by(self.posterior, known) if judges else HeldOut(known.conformal)
+        strangers = replace(data, x=data.x.copy())
+        if data.group is None:
+            strangers = replace(strangers, group=sampling_groups(self.terms, data.x))
+        sources = [source for each in self.terms.groupings for source in each.sources]
+        strangers.x[:, sources] = np.nan
+        new = by_importance_sampling(posterior, strangers)
+        return HeldOut(known.conformal.or_lower(new.conformal))
 
 
 def learn_terms(

@@ -20,11 +20,24 @@ _HARMLESS_RATIO = 2.0
 
 
 class Loo(NamedTuple):
-    """Each training row's log probability of its own label, had it been left out."""
+    """Each training row's log probability of its own label, had it been left out.
+
+    `others` is (row, class). It is in proportion to the probabilities that the row would then have
+    had for the other labels, and may be rougher. Two classes need none.
+    """
 
     log_score: np.ndarray
     reliable: np.ndarray
     method: str
+    others: np.ndarray | None = None
+
+    def proba(self, y: np.ndarray) -> np.ndarray:
+        """(row, class), for rows whose labels are `y`."""
+        own = np.minimum(np.exp(self.log_score), 1)[:, None]
+        others = np.ones((1, 2)) if self.others is None else self.others + 1e-300
+        is_own = y[:, None] == np.arange(others.shape[1])
+        others = np.where(is_own, 0, others)
+        return np.where(is_own, own, (1 - own) * others / others.sum(axis=1, keepdims=True))
 
 
 def cavity(

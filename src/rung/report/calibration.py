@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtr, stdtrit
 
-from rung.analysis.cross_validation import Predictions
 from rung.core.data import mean_and_error, weighted_quantiles
+from rung.core.scoring import Predictions
 from rung.errors import listed
 from rung.report.finding import TOO_FEW, Finding, in_a_row
 from rung.tables.labels import Labels

@@ -15,11 +15,11 @@ from matplotlib.figure import Figure
 
 from rung.analysis.association import followers
 from rung.analysis.checks import calibration_table, confusion_table
-from rung.analysis.cross_validation import Predictions
 from rung.analysis.effects import effect_tables
 from rung.analysis.explainer import MISSING, Explainer
 from rung.analysis.importance import members_of
 from rung.analysis.structure import tree_table
+from rung.core.scoring import Predictions
 from rung.fitted import Fitted
 from rung.plots import drawing
 from rung.runtime import progress

@@ -9,9 +9,10 @@ import pandas as pd
 from scipy.special import stdtrit
 from sklearn.metrics import roc_auc_score
 
-from rung.analysis.cross_validation import Predictions, latest
+from rung.analysis.cross_validation import latest
 from rung.analysis.evaluation import Evaluation
 from rung.core.data import mean_and_error, weighted_quantiles
+from rung.core.scoring import Predictions
 from rung.errors import listed
 from rung.report.finding import TOO_FEW, Finding, in_a_row
 from rung.report.tables import PageTable

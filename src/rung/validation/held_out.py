@@ -1,101 +1,109 @@
-"""Left-out scores of any model: cheap where that is reliable, by refitting where not."""
+"""Held-out scores of any model: from its own fit where that is reliable, and else by refits."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from rung.core.data import Data, effective_size, representative
-from rung.core.model import Fit, Model
-from rung.core.posterior import Posterior, mean_proba, sampled_loo
-from rung.core.sets import ConformalScores
+from rung.core.model import Fit, HeldOut, Model
+from rung.core.posterior import Posterior, sampled_loo
 from rung.inference.importance import Loo
 from rung.runtime import deadline
-from rung.validation.folds import deal_folds
+from rung.validation.folds import Folds
 
 N_FOLDS = 5
 # Of fewer cases, a fit without a fifth is clearly worse than the whole, so there are more folds.
-_FEW_CASES = 75
-# While no more of the weight than this is unreliable, the mean score is not worth five refits.
-TOLERATED = 0.1
+FEW_CASES = 75
 # Refits give only mean probabilities, which need far less sampling than intervals do.
 REFIT_EFFORT = 0.1
-# Sets need the scores of only so many rows, and are worth more refits only below so many units.
-_ROWS_FOR_SETS = 2000
-_UNITS_FOR_SETS = 600
+# While no more of the weight than this is unreliable, the mean score is not worth five refits.
+_TOLERATED = 0.1
+# Of a table with more rows than the first, importance sampling scores as many cases as the second.
 _MOST_ROWS_ALL_SCORED = 5000
+_SAMPLED_CASES = 2000
+# Folds are refitted until they have held out so many independent cases or groups.
+_REFITTED_UNITS = 600
+
+
+def held_out_scores(model: Model, fit: Fit, data: Data) -> HeldOut:
+    """The last step of the `fit` of `model` to `data`. It scores enough rows, not always all."""
+    if (own := fit.held_out(data)) is not None:
+        return own
+    if len(data.y) > _MOST_ROWS_ALL_SCORED and data.group is None and fit.posterior.has_draws:
+        sampled, reliable = _of_sample(fit.posterior, data)
+        if reliable:
+            return sampled
+    elif _is_reliable(loo := _own_loo(data, fit), data):
+        return HeldOut.of(data, loo)
+    rng = np.random.default_rng(0)
+    folds = Folds.deal(rng, data, N_FOLDS, stratified=False)
+    share = _REFITTED_UNITS / effective_size(data.weight, data.clusters)
+    folds = folds.first(int(np.ceil(len(folds) * share)))
+    log_score, proba = _refitted(rng, model.quicker(REFIT_EFFORT), folds)
+    held = folds.held.sum(axis=0)
+    loo = Loo(log_score[held > 0], held[held > 0] > 0, folds.method, proba[held > 0])
+    return HeldOut.of(data.reweighted(held), loo)
 
 
 def checked_loo(rng: np.random.Generator, data: Data, fit: Fit, model: Model) -> Loo:
-    """`fit`'s own scores. If many are unreliable, K-fold refits of `model` replace those."""
+    """Every row's score. If many of the fit's own are unreliable, refits replace those."""
     own = _own_loo(data, fit)
     if _is_reliable(own, data):
         return own
-    n_folds = N_FOLDS if data.cases.sum() >= _FEW_CASES else 2 * N_FOLDS
-    folds = deal_folds(rng, data, n_folds, stratified=False)
-    total = _refitted(rng, data, model, folds, ~own.reliable)
-    method = f"{len(folds)}-fold" + ("" if data.group is None else ", in whole groups")
-    method = f"{own.method} and {method}" if own.reliable.any() else method
-    log_score = np.where(own.reliable, own.log_score, total / data.weight)
-    return Loo(log_score, np.ones(len(data.y), dtype=bool), method)
+    n_folds = N_FOLDS if data.cases.sum() >= FEW_CASES else 2 * N_FOLDS
+    folds = Folds.deal(rng, data, n_folds, stratified=False)
+    method = f"{own.method} and {folds.method}" if own.reliable.any() else folds.method
+    needed = folds.held[:, ~own.reliable].any(axis=1)
+    log_score, proba = _refitted(rng, model, replace(folds, held=folds.held[needed]))
+    log_score[own.reliable] = own.log_score[own.reliable]
+    if own.others is not None:
+        proba[own.reliable] = own.others[own.reliable]
+    return Loo(log_score, np.ones(len(data.y), dtype=bool), method, proba)
 
 
-def scores_for_sets(data: Data, fit: Fit, model: Model) -> ConformalScores:
-    """As `checked_loo`, but of no more rows than a threshold needs."""
-    if fit.left_out:
-        return fit.left_out()
-    rows = data
-    if len(data.y) > _MOST_ROWS_ALL_SCORED and data.group is None and fit.posterior.has_draws:
-        rows = representative(data, _ROWS_FOR_SETS)
-        own = sampled_loo(fit.posterior, rows)
-    else:
-        own = _own_loo(data, fit)
-    if _is_reliable(own, rows):
-        return _worth_no_more_than(data, ConformalScores.of(rows, own.log_score))
-    rng = np.random.default_rng(0)
-    folds = deal_folds(rng, data, N_FOLDS, stratified=False)
-    share = _UNITS_FOR_SETS / effective_size(data.weight, data.clusters)
-    folds = folds[: int(np.ceil(len(folds) * share))]
-    held = folds.sum(axis=0)
-    total = _refitted(rng, data, model.quicker(REFIT_EFFORT), folds, held > 0)
-    return ConformalScores.of(data.reweighted(held), total[held > 0] / held[held > 0])
+def by_importance_sampling(posterior: Posterior, data: Data) -> HeldOut:
+    """Of all the rows if they are few, and otherwise of a sample of the cases.
+
+    It has no predictions if many scores are unreliable.
+    """
+    return _of_sample(posterior, data)[0]
 
 
-def scores_by_importance(posterior: Posterior, data: Data) -> ConformalScores:
-    """For a model of few parameters, which no one row moves much."""
-    rows = representative(data, _ROWS_FOR_SETS)
-    return _worth_no_more_than(
-        data, ConformalScores.of(rows, sampled_loo(posterior, rows).log_score)
-    )
-
-
-def _worth_no_more_than(data: Data, scores: ConformalScores) -> ConformalScores:
-    return replace(scores, n_units=min(scores.n_units, effective_size(data.weight, data.clusters)))
+def _of_sample(posterior: Posterior, data: Data) -> tuple[HeldOut, bool]:
+    """With whether the scores are reliable."""
+    rows = representative(data, _SAMPLED_CASES)
+    loo = sampled_loo(posterior, rows)
+    found = HeldOut.of(rows, loo)
+    n_units = min(found.conformal.n_units, effective_size(data.weight, data.clusters))
+    conformal = replace(found.conformal, n_units=n_units)
+    reliable = _is_reliable(loo, rows)
+    # A heavy row of a survey can come up several times, and would then pass for several cases.
+    judges = reliable and (rows is data or not data.sampling)
+    return replace(found, conformal=conformal) if judges else HeldOut(conformal), reliable
 
 
 def _own_loo(data: Data, fit: Fit) -> Loo:
-    """Where rows come in groups, a row's own score rests on the rest of its group."""
-    if fit.loo and (data.group is None or fit.leaves_groups_out):
-        return fit.loo()
+    """None of it is reliable where a row's score would rest on the rest of its group."""
+    if (data.group is None or fit.leaves_groups_out) and (loo := fit.leave_one_out(data)):
+        return loo
     return Loo(np.zeros(len(data.y)), np.zeros(len(data.y), dtype=bool), "")
 
 
 def _is_reliable(loo: Loo, data: Data) -> bool:
-    return bool(np.average(~loo.reliable, weights=data.weight) <= TOLERATED)
+    return bool(np.average(~loo.reliable, weights=data.weight) <= _TOLERATED)
 
 
 def _refitted(
-    rng: np.random.Generator, data: Data, model: Model, folds: np.ndarray, wanted: np.ndarray
-) -> np.ndarray:
-    """Each `wanted` row's log scores in the folds that hold it, times the weight that they hold."""
-    total = np.zeros(len(data.y))
-    for index, held in enumerate(folds):
-        rows = np.flatnonzero((held > 0) & wanted)
-        if len(rows):
-            deadline.check()
-            with deadline.share(1 / (len(folds) - index + 1)):
-                refit = model.fit(rng, data.reweighted(data.weight - held))
-            if refit.diagnostics.interrupted:
-                raise KeyboardInterrupt
-            p = mean_proba(refit.posterior, data.x[rows], 1)[np.arange(len(rows)), data.y[rows]]
-            total[rows] += held[rows] * np.log(np.maximum(p, 1e-300))
-    return total
+    rng: np.random.Generator, model: Model, folds: Folds
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's log score and (row, class) probabilities, by refits that share the time left."""
+    log_scores = []
+    probas = []
+    for fold, held in enumerate(folds.held):
+        deadline.check()
+        with deadline.share(1 / (len(folds) - fold + 1)):
+            proba, _ = folds.refit(rng, model, fold)
+        own = proba[np.arange(len(proba)), folds.data.y[held > 0]]
+        log_scores.append(np.log(np.maximum(own, 1e-300)))
+        probas.append(proba)
+    return folds.by_row(log_scores), folds.by_row(probas)

@@ -17,9 +17,15 @@ from scipy.special import expit, softmax
 from rung.core.data import Data
 from rung.core.features import learn_features, n_features
 from rung.core.model import Fit, Model
-from rung.models.committees.committee import Folds
+from rung.models.committees.committee import (
+    CommitteeFit,
+    choose_setting,
+    committee_folds,
+    label_scores,
+)
 from rung.models.committees.trees import BoostedPosterior, Trees
 from rung.runtime import deadline, parallel
+from rung.validation.folds import Folds
 
 if TYPE_CHECKING:
     from rung.models.committees.histogram_trees import TreeGrower
@@ -62,9 +68,9 @@ class BoostedModel(Model):
 
     def fit(self, rng: np.random.Generator, data: Data) -> Fit:
         features = learn_features(data)
-        folds = Folds.deal(rng, data)
+        folds = committee_folds(rng, data)
         phi = features(data.x).astype(np.float32)
-        n_folds = len(folds.held)
+        n_folds = len(folds)
         base = np.log([folds.class_shares(fold) for fold in range(n_folds)])
         tasks = list(enumerate(rng.integers(2**31, size=n_folds).tolist()))
         seconds_each = deadline.left() / -(-n_folds // parallel.n_threads(self.n_jobs))
@@ -72,12 +78,12 @@ class BoostedModel(Model):
         by_fold = parallel.each(work, tasks, self.n_jobs)
         # A fold that stopped sooner keeps its last scores.
         stages = np.arange(max(len(each.trees) for each in by_fold))
-        best, log_score = folds.choose(
-            [np.take(each.log_scores, stages, axis=0, mode="clip") for each in by_fold]
+        best, log_score = choose_setting(
+            folds, [np.take(each.log_scores, stages, axis=0, mode="clip") for each in by_fold]
         )
         trees = tuple(Trees.joined(each.trees[: best + 1]) for each in by_fold)
         posterior = BoostedPosterior(features, int(rng.integers(2**32)), base, trees)
-        return folds.fit_of(posterior, log_score, "the number of trees")
+        return CommitteeFit.of(posterior, folds, log_score, "the number of trees")
 
     def _fit_fold(
         self,
@@ -108,7 +114,7 @@ class BoostedModel(Model):
                     break
                 stages.trees.append(Trees.joined(stage))
                 held_logits += stages.trees[-1].sums(held_phi, data.n_classes)
-                stages.log_scores.append(folds.log_scores(fold, held_logits).astype(np.float32))
+                stages.log_scores.append(label_scores(folds, fold, held_logits).astype(np.float32))
                 totals.append(stages.log_scores[-1] @ held[held > 0])
                 if len(totals) > np.argmax(totals) + _PATIENCE:
                     break

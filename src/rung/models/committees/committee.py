@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 from scipy.special import log_softmax, softmax
@@ -13,12 +12,12 @@ from rung.core.features import Features
 from rung.core.model import Fit
 from rung.core.posterior import Drawer, Posterior, with_mean
 from rung.inference.importance import Loo
-from rung.validation.folds import deal_folds
-
-# --------------------------------------------------------------------------------------------------
-# A committee's probabilities, and their spread.
+from rung.validation.folds import Folds
+from rung.validation.held_out import FEW_CASES
 
 N_DRAWS = 1000
+# Of so many rows, a third is spare, and so three folds do.
+_MANY_ROWS = 10_000
 
 
 @dataclass(frozen=True)
@@ -67,55 +66,54 @@ class Committee(Posterior):
         return softmax(self.logits(votes.mean(axis=0)), axis=-1)
 
 
-# --------------------------------------------------------------------------------------------------
-# What every committee does with its folds: score the rows held out, and choose a setting.
-
-# Of fewer cases, a fit without a fifth is clearly worse than the whole. Of more, a third is spare.
-_FEW_CASES = 75
-_MANY_ROWS = 10_000
-
-
 @dataclass(frozen=True)
-class Folds:
-    """`held` is (fold, row). A piece is the part of a row that one fold holds, fold after fold."""
+class CommitteeFit(Fit):
+    """`log_score` is each row's, from the fits of the `folds` that held it out."""
 
-    data: Data
-    held: np.ndarray
+    posterior: Committee
+    folds: Folds
+    log_score: np.ndarray
 
     @classmethod
-    def deal(cls, rng: np.random.Generator, data: Data) -> "Folds":
-        n_folds = 10 if data.cases.sum() < _FEW_CASES else 5 if len(data.y) < _MANY_ROWS else 3
-        return cls(data, deal_folds(rng, data, n_folds, stratified=False))
+    def of(
+        cls, posterior: Committee, folds: Folds, log_score: np.ndarray, setting: str
+    ) -> "CommitteeFit":
+        """`setting` names what the folds chose."""
+        return cls(posterior, optimised(True, setting), folds, log_score)
 
-    def kept(self, fold: int) -> np.ndarray:
-        """Each row's weight in the fit without this fold."""
-        return np.maximum(self.data.weight - self.held[fold], 0)
+    @property
+    def leaves_groups_out(self) -> bool:
+        return True
 
-    def class_shares(self, fold: int) -> np.ndarray:
-        """In the fit without this fold, with half a case more of each."""
-        counts = np.bincount(self.data.y, self.kept(fold), self.data.n_classes) + 0.5
-        return counts / counts.sum()
+    def leave_one_out(self, data: Data) -> Loo:
+        loo = Loo(self.log_score, np.ones(len(data.y), dtype=bool), self.folds.method)
+        if data.n_classes == 2:
+            return loo
+        committee = self.posterior
+        by_fold = softmax(committee.logits(committee.votes(committee.features(data.x))), axis=-1)
+        return loo._replace(others=np.einsum("fr,frc->rc", self.folds.held, by_fold))
 
-    def log_scores(self, fold: int, logits: np.ndarray) -> np.ndarray:
-        """From (..., piece, class) logits of one fold, the log probability of each one's label."""
-        y = self.data.y[self.held[fold] > 0]
-        return log_softmax(logits, axis=-1)[..., np.arange(len(y)), y]
 
-    def choose(
-        self, log_scores: list[np.ndarray], log_prior: np.ndarray | float = 0.0
-    ) -> tuple[int, np.ndarray]:
-        """The best setting, from each fold's (setting, piece) scores, and each row's score.
+def committee_folds(rng: np.random.Generator, data: Data) -> Folds:
+    """A committee has one fit for each of these."""
+    n_folds = 10 if data.cases.sum() < FEW_CASES else 5 if len(data.y) < _MANY_ROWS else 3
+    return Folds.deal(rng, data, n_folds, stratified=False)
 
-        A fold is scored at the setting that the other folds choose, so choosing does not flatter.
-        """
-        totals = np.array([s @ h[h > 0] for s, h in zip(log_scores, self.held, strict=True)])
-        overall = totals.sum(axis=0) + log_prior
-        by_row = np.zeros(len(self.data.y))
-        for scores, own, held in zip(log_scores, totals, self.held, strict=True):
-            by_row[held > 0] += held[held > 0] * scores[np.argmax(overall - own)]
-        return int(np.argmax(overall)), by_row / self.data.weight
 
-    def fit_of(self, posterior: Posterior, log_score: np.ndarray, setting: str) -> Fit:
-        method = f"{len(self.held)}-fold" + ("" if self.data.group is None else ", in whole groups")
-        loo = partial(Loo, log_score, np.ones(len(log_score), dtype=bool), method)
-        return Fit(posterior, optimised(True, setting), loo, leaves_groups_out=True)
+def label_scores(folds: Folds, fold: int, logits: np.ndarray) -> np.ndarray:
+    """From (..., piece, class) logits of one fold, the log probability of each piece's label."""
+    y = folds.data.y[folds.held[fold] > 0]
+    return log_softmax(logits, axis=-1)[..., np.arange(len(y)), y]
+
+
+def choose_setting(
+    folds: Folds, log_scores: list[np.ndarray], log_prior: np.ndarray | float = 0.0
+) -> tuple[int, np.ndarray]:
+    """The best setting, from each fold's (setting, piece) scores, and each row's score.
+
+    A fold is scored at the setting that the other folds choose, so choosing does not flatter.
+    """
+    totals = np.array([s @ h[h > 0] for s, h in zip(log_scores, folds.held, strict=True)])
+    overall = totals.sum(axis=0) + log_prior
+    chosen = [s[np.argmax(overall - own)] for s, own in zip(log_scores, totals, strict=True)]
+    return int(np.argmax(overall)), folds.by_row(chosen)

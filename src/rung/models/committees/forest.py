@@ -11,7 +11,12 @@ from scipy import sparse
 from rung.core.data import FEWEST_HOLDERS, Data
 from rung.core.features import learn_features, n_features
 from rung.core.model import Fit, Model
-from rung.models.committees.committee import Folds
+from rung.models.committees.committee import (
+    CommitteeFit,
+    choose_setting,
+    committee_folds,
+    label_scores,
+)
 from rung.models.committees.trees import ForestPosterior, Trees
 from rung.runtime import deadline
 from rung.runtime.parallel import one_blas_thread
@@ -83,9 +88,9 @@ class ForestModel(Model):
 
     def fit(self, rng: np.random.Generator, data: Data) -> Fit:
         features = learn_features(data)
-        folds = Folds.deal(rng, data)
+        folds = committee_folds(rng, data)
         phi = features(data.x).astype(np.float32)
-        n_folds = len(folds.held)
+        n_folds = len(folds)
         rounds = []
         for _ in range(_n_trees(len(phi)) // n_folds):
             rounds.append([self._tree(rng, phi, data, folds.kept(f)) for f in range(n_folds)])
@@ -102,14 +107,18 @@ class ForestModel(Model):
             for fold, held in enumerate(folds.held):
                 sums = [each[fold].sums(phi[held > 0], data.n_classes).clip(0) for each in forests]
                 logits = (p * np.log((sums[k] + f * shares[fold]) @ b) for k, f, b, p in settings)
-                log_scores.append(np.array([folds.log_scores(fold, each) for each in logits], "f4"))
+                log_scores.append(
+                    np.array([label_scores(folds, fold, each) for each in logits], "f4")
+                )
         # On few rows, a power far from 1 is more likely luck than truth.
-        best, log_score = folds.choose(log_scores, -2 * np.log([s[3] for s in settings]) ** 2)
+        best, log_score = choose_setting(
+            folds, log_scores, -2 * np.log([s[3] for s in settings]) ** 2
+        )
         place, floor, blur, power = settings[best]
         seed = int(rng.integers(2**32))
         base = floor * shares
         posterior = ForestPosterior(features, seed, base, forests[place], blur, power, False)
-        return folds.fit_of(posterior, log_score, "the forest's sharpness")
+        return CommitteeFit.of(posterior, folds, log_score, "the forest's sharpness")
 
     def _tree(
         self, rng: np.random.Generator, phi: np.ndarray, data: Data, weight: np.ndarray

@@ -19,9 +19,16 @@ from rung.core.model import Fit, Model
 from rung.core.points import squared_distances, stand_ins
 from rung.core.soundness import LARGE, check_array, check_range, require
 from rung.inference.newton import cholesky
-from rung.models.committees.committee import Committee, Folds
+from rung.models.committees.committee import (
+    Committee,
+    CommitteeFit,
+    choose_setting,
+    committee_folds,
+    label_scores,
+)
 from rung.runtime import deadline
 from rung.runtime.parallel import blocks, one_blas_thread
+from rung.validation.folds import Folds
 
 _MOST_SEARCH_ROWS = 800
 # A small table gets two points a row, up to the first figure. A large one gets one for two rows.
@@ -102,15 +109,15 @@ class KernelModel(Model):
             if (few := subsample(rng, data, _MOST_SEARCH_ROWS)) is not data:
                 few_phi = features(few.x)
                 points = _points(rng, few_phi, few)
-                settings = [_best(Folds.deal(rng, few), few_phi, points, settings).setting]
-            folds = Folds.deal(rng, data)
+                settings = [_best(committee_folds(rng, few), few_phi, points, settings).setting]
+            folds = committee_folds(rng, data)
             points = _points(rng, phi, data)
             (smooth, width, _), base, weights, log_score = _best(folds, phi, points, settings)
         seed = int(rng.integers(2**32))
         posterior = KernelPosterior(
             features, seed, points, smooth, float(width), base, weights, at_rows=False
         )
-        return folds.fit_of(posterior, log_score, "the kernel")
+        return CommitteeFit.of(posterior, folds, log_score, "the kernel")
 
 
 def _points(rng: np.random.Generator, phi: np.ndarray, data: Data) -> np.ndarray:
@@ -129,7 +136,7 @@ class _Best(NamedTuple):
 
 
 def _best(folds: Folds, phi: np.ndarray, points: np.ndarray, settings: list[_Setting]) -> _Best:
-    n_folds = len(folds.held)
+    n_folds = len(folds)
     base = np.array([folds.class_shares(fold) for fold in range(n_folds)])
     weights: list[list[np.ndarray]] = []
     log_scores: list[list[np.ndarray]] = [[] for _ in range(n_folds)]
@@ -138,8 +145,8 @@ def _best(folds: Folds, phi: np.ndarray, points: np.ndarray, settings: list[_Set
         for fold, (own, held_out) in enumerate(_solutions(folds, phi, points, base, setting)):
             weights[-1].append(own)
             votes = base[fold] + held_out
-            log_scores[fold] += [folds.log_scores(fold, s * votes) for s in _SHARPNESSES]
-    best, log_score = folds.choose([np.array(each) for each in log_scores])
+            log_scores[fold] += [label_scores(folds, fold, s * votes) for s in _SHARPNESSES]
+    best, log_score = choose_setting(folds, [np.array(each) for each in log_scores])
     index = best // len(_SHARPNESSES)
     sharpness = _SHARPNESSES[best % len(_SHARPNESSES)]
     return _Best(settings[index], sharpness * base, sharpness * np.array(weights[index]), log_score)

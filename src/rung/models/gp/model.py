@@ -9,7 +9,7 @@ from scipy.linalg.lapack import dtrtri
 from scipy.optimize import minimize
 from scipy.special import ndtr, ndtri, softmax
 
-from rung.core.cumulative import interval
+from rung.core.cumulative import interval, level_proba
 from rung.core.data import Data, subsample
 from rung.core.diagnostics import optimised
 from rung.core.features import learn_features, n_features
@@ -174,8 +174,10 @@ def with_hyperparameters_fixed(solver: LowRank, data: Data, cuts: np.ndarray, si
     mean = solver.times(solver.weights(data.weight * sites.shift))
     mean, variance, reliable = cavity(mean, solver.variance(), *sites, data.unit)
     variance += np.maximum(solver.amplitude**2 - np.einsum("ij,ij->i", solver.phi, solver.phi), 0)
-    log_score = interval(PROBIT, cuts, data.y, mean, np.sqrt(1 + variance)).log_mass
-    return Loo(log_score, reliable, "analytic")
+    spread = np.sqrt(1 + variance)
+    log_score = interval(PROBIT, cuts, data.y, mean, spread).log_mass
+    others = level_proba(PROBIT.cdf((cuts - mean[:, None]) / spread[:, None]))
+    return Loo(log_score, reliable, "analytic", others)
 
 
 def without_their_say(loo: Loo, search: Search, infer: Inference, data: Data) -> Loo:
@@ -203,7 +205,25 @@ def without_their_say(loo: Loo, search: Search, infer: Inference, data: Data) ->
     values, axes = np.linalg.eigh((curvature + curvature.T) / 2)
     leverage = data.unit * ((1 / np.maximum(values, _LEAST_CURVATURE)) @ (axes.T @ by_case) ** 2)
     log_score = loo.log_score + np.log1p(-np.minimum(leverage, MOST_LEVERAGE))
-    return Loo(log_score, loo.reliable & (leverage < MOST_LEVERAGE), loo.method)
+    return loo._replace(log_score=log_score, reliable=loo.reliable & (leverage < MOST_LEVERAGE))
+
+
+@dataclass(frozen=True)
+class _GPFit(Fit):
+    """`fixed` has the scores with the hyperparameters as they are.
+
+    Their `search` is kept if so few rows have learnt them that each has a say in them.
+    """
+
+    fixed: Loo
+    search: Search | None
+    inference: Inference
+
+    def leave_one_out(self, data: Data) -> Loo:
+        if self.search is None:
+            return self.fixed
+        with one_blas_thread():
+            return without_their_say(self.fixed, self.search, self.inference, data)
 
 
 # --------------------------------------------------------------------------------------------------
@@ -295,14 +315,9 @@ class GPModel(Model):
         converged = converged and evidence.converged
         verdict = optimised(converged, "the length scale, noise and cut points", tuple(notes))
         fixed = with_hyperparameters_fixed(basis, data, hyper.cuts, evidence.sites)
-
-        def loo() -> Loo:
-            n_cases = data.weight.sum()
-            if search.n_own * _ROWS_PER_LENGTH_SCALE > n_cases:
-                return fixed._replace(reliable=np.zeros_like(fixed.reliable))
-            if few is not data or len(search.point) * _ROWS_TO_IGNORE_A_HYPERPARAMETER < n_cases:
-                return fixed
-            with one_blas_thread():
-                return without_their_say(fixed, search, self.inference, data)
-
-        return Fit(posterior, verdict, loo)
+        n_cases = data.weight.sum()
+        has_say = few is data and len(search.point) * _ROWS_TO_IGNORE_A_HYPERPARAMETER >= n_cases
+        if search.n_own * _ROWS_PER_LENGTH_SCALE > n_cases:
+            fixed = fixed._replace(reliable=np.zeros_like(fixed.reliable))
+            has_say = False
+        return _GPFit(posterior, verdict, fixed, search if has_say else None, self.inference)

@@ -48,8 +48,8 @@ class LinearModel(Model):
             density = _CumulativeDensity(*rows, laplace.precisions, self.link)
             meat = _meat(normal, data) if data.sampling else None
             found = refine(laplace, density, data.directions, meat, may_sample=True)
-        loo = partial(_loo, replace(normal, **found.unwidened._asdict()), data)
-        return Fit(replace(normal, **found.estimate._asdict()), found.verdict, loo)
+        unwidened = replace(normal, **found.unwidened._asdict())
+        return _LinearFit(replace(normal, **found.estimate._asdict()), found.verdict, unwidened)
 
     def fit_partitions(self, rng: np.random.Generator, table: Partitioned) -> Fit:
         link = self.link
@@ -95,6 +95,16 @@ class LinearModel(Model):
         seed = int(rng.integers(2**32))
         normal = LinearPosterior(features, self.link, seed=seed, **laplace.estimate._asdict())
         return laplace, normal
+
+
+@dataclass(frozen=True)
+class _LinearFit(Fit):
+    """`unwidened` is the normal approximation, without any allowance for sampling weights."""
+
+    unwidened: LinearPosterior
+
+    def leave_one_out(self, data: Data) -> Loo:
+        return _loo(self.unwidened, data)
 
 
 @dataclass(frozen=True)
@@ -184,6 +194,8 @@ def _loo(normal: LinearPosterior, data: Data) -> Loo:
     """Takes each case's curvature out of the Laplace posterior of its two ends."""
     log_score = np.empty(len(data.y))
     reliable = np.empty(len(data.y), dtype=bool)
+    others = np.empty((len(data.y), data.n_classes))
+    cuts = normal.mean[: normal.n_cuts]
     for part, directions, covariance, slope, leverage in _row_ends(normal, data):
         total = np.trace(leverage, axis1=1, axis2=2)
         reliable[part] = safe = total < MOST_LEVERAGE
@@ -194,7 +206,14 @@ def _loo(normal: LinearPosterior, data: Data) -> Loo:
         variance = np.where(closed, np.diagonal(covariance, axis1=1, axis2=2), np.inf).min(axis=1)
         below = np.where(closed, normal.link.mean_cdf(ends, variance[:, None]), [1, 0])
         log_score[part] = np.log(np.maximum(below[:, 0] - below[:, 1], 1e-6))
-    return Loo(log_score, reliable, "analytic")
+        # The further cut points keep their distances from the nearer end.
+        y = data.y[part, None]
+        own_cuts = cuts[np.clip(y - [0, 1], 0, len(cuts) - 1)]
+        offsets = ends - own_cuts
+        every_end = cuts + np.where(np.arange(len(cuts)) >= y, offsets[:, :1], offsets[:, 1:])
+        widening = np.sqrt(1 + variance / normal.link.variance)[:, None]
+        others[part] = cumulative.level_proba(normal.link.cdf(every_end / widening))
+    return Loo(log_score, reliable, "analytic", others)
 
 
 def _meat(normal: LinearPosterior, data: Data) -> np.ndarray:

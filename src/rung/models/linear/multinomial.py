@@ -17,7 +17,7 @@ from rung.core.model import Fit, Model
 from rung.core.parts import Coefficients, Pair
 from rung.core.posterior import Drawer, Posterior, portion_of, sampled_loo
 from rung.core.soundness import check_array, check_range
-from rung.inference.importance import MOST_LEVERAGE
+from rung.inference.importance import MOST_LEVERAGE, Loo
 from rung.inference.newton import Expansion
 from rung.models.linear.coefficients import Unshrunk, changes_of, reference_row
 from rung.models.linear.fit import LinearDensity, approximate, refine
@@ -59,12 +59,25 @@ class MultinomialModel(Model):
             # Two classes have one axis, which points from the second to the first.
             directions = {source: -way for source, way in data.directions.items()}
             found = refine(laplace, density, directions, meat, self.may_sample)
-        loo = partial(sampled_loo, MultinomialPosterior(features, *found.unwidened), data)
-        return Fit(MultinomialPosterior(features, *found.estimate), found.verdict, loo)
+        return _MultinomialFit(
+            MultinomialPosterior(features, *found.estimate),
+            found.verdict,
+            MultinomialPosterior(features, *found.unwidened),
+        )
 
 
 def n_parameters(data: Data) -> int:
     return (n_features(data) + 1) * (data.n_classes - 1)
+
+
+@dataclass(frozen=True)
+class _MultinomialFit(Fit):
+    """`unwidened` is the posterior without any allowance for sampling weights."""
+
+    unwidened: Posterior
+
+    def leave_one_out(self, data: Data) -> Loo:
+        return sampled_loo(self.unwidened, data)
 
 
 @dataclass(frozen=True)

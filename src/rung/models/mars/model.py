@@ -1,14 +1,12 @@
 """Fitting a MARS model, and the memory that takes."""
 
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
 
 import numpy as np
 
 from rung.core import diagnostics
 from rung.core.data import Data
-from rung.core.model import Fit, SamplingModel
-from rung.core.posterior import sampled_loo
+from rung.core.model import Fit, SampledFit, SamplingModel
 from rung.models.mars.posterior import MOST_DRAWS
 from rung.models.mars.problem import (
     MAX_INTERACTION,
@@ -41,7 +39,7 @@ class MarsModel(SamplingModel):
             sampling = Sampling(rng, problem, diagnostics.watched_rows(rng, data.x), self.run)
             with deadline.within(self.run.max_seconds), progress.task("Sampling") as update:
                 fit = sampling.finish(update)
-        return replace(fit, loo=partial(sampled_loo, fit.posterior, data))
+        return SampledFit(fit.posterior, fit.diagnostics)
 
     def memory(self, data: Data) -> float:
         """For twice as many terms as the prior expects."""

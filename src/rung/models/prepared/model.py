@@ -11,7 +11,8 @@ from rung.core.cumulative import first_cuts, interval, sums_with_offset, with_un
 from rung.core.data import Data
 from rung.core.features import MAX_LEVELS, Summary, learn_features
 from rung.core.links import LOGIT
-from rung.core.model import Fit, Model, Partitioned
+from rung.core.model import Fit, HeldOut, Model, Partitioned
+from rung.core.posterior import Posterior
 from rung.inference.importance import Loo
 from rung.inference.newton import Expansion, find_mode
 from rung.models.prepared.posterior import (
@@ -24,8 +25,8 @@ from rung.models.prepared.posterior import (
     with_effects,
 )
 from rung.runtime.parallel import one_blas_thread
-from rung.validation.folds import deal_folds
-from rung.validation.held_out import scores_by_importance, scores_for_sets
+from rung.validation.folds import Folds
+from rung.validation.held_out import by_importance_sampling, held_out_scores
 
 # --------------------------------------------------------------------------------------------------
 # The effects of many categories, partially pooled: random intercepts in a cumulative logit model.
@@ -135,13 +136,18 @@ class PreparedModel(Model):
 
     def fit(self, rng: np.random.Generator, data: Data) -> Fit:
         data = replace(data, directions=self.directions)
-        fit = self._fit_pooled(rng, data) if _pooled_sources(data) else self._fit(rng, data)
-        return self._with_unseen_levels(fit, data)
+        if _pooled_sources(data):
+            fit = self._fit_pooled(rng, data)
+        else:
+            inner = self.model.fit(rng, data)
+            fit = _PreparedFit(inner.posterior, inner.diagnostics, self.model, inner, data)
+        return replace(fit, posterior=self._with_unseen_levels(fit.posterior, data))
 
     def fit_partitions(self, rng: np.random.Generator, table: Partitioned) -> Fit:
         fit = self.model.fit_partitions(rng, _Directed(table, self.directions))
-        left_out = partial(scores_by_importance, fit.posterior, table.sample)
-        return self._with_unseen_levels(replace(fit, left_out=left_out), table.sample)
+        return _PartitionsFit(
+            self._with_unseen_levels(fit.posterior, table.sample), fit.diagnostics
+        )
 
     def memory(self, data: Data) -> float:
         if not (sources := _pooled_sources(data)):
@@ -162,24 +168,20 @@ class PreparedModel(Model):
     def keeping_fewer_draws(self) -> Self:
         return replace(self, model=self.model.keeping_fewer_draws())
 
-    def _fit(self, rng: np.random.Generator, data: Data) -> Fit:
-        fit = self.model.fit(rng, data)
-        return replace(fit, left_out=partial(scores_for_sets, data, fit, self.model))
-
-    def _with_unseen_levels(self, fit: Fit, data: Data) -> Fit:
-        return sharing_with_unseen_levels(fit, data) if self.ordered else fit
+    def _with_unseen_levels(self, posterior: Posterior, data: Data) -> Posterior:
+        return sharing_with_unseen_levels(posterior, data) if self.ordered else posterior
 
     def _n_scores(self, data: Data) -> int:
         return 1 if self.ordered or data.n_classes == 2 else data.n_classes
 
-    def _fit_pooled(self, rng: np.random.Generator, data: Data) -> Fit:
+    def _fit_pooled(self, rng: np.random.Generator, data: Data) -> "_PreparedFit":
         """Each case gets its category's effect as the other folds have it, without its own label.
 
         So the model learns how far to trust an effect on new rows.
         """
         sources = _pooled_sources(data)
         n_scores = self._n_scores(data)
-        held = deal_folds(rng, data, _N_FOLDS)
+        held = Folds.deal(rng, data, _N_FOLDS).held
         fold, row = np.nonzero(held)
         with one_blas_thread():
             inputs, effects = _pooled_inputs(data, sources, n_scores, held)
@@ -189,11 +191,49 @@ class PreparedModel(Model):
             weight=held[fold, row],
             n_levels=levels_with_effects(data.n_levels, sources, n_scores),
         )
-        fit = self._fit(rng, pieces.merged())
+        rows = pieces.merged()
+        inner = self.model.fit(rng, rows)
         kind = MonotonePooledPosterior if data.directions else PooledPosterior
-        posterior = kind(fit.posterior, inputs, len(data.n_levels), data.n_classes)
-        loo = None if fit.loo is None else partial(_loo_of_rows, fit, pieces, row)
-        return replace(fit, posterior=posterior, loo=loo)
+        posterior = kind(inner.posterior, inputs, len(data.n_levels), data.n_classes)
+        return _PreparedFit(posterior, inner.diagnostics, self.model, inner, rows, (pieces, row))
+
+
+@dataclass(frozen=True)
+class _PreparedFit(Fit):
+    """`inner` is the fit of `model` to `rows`.
+
+    Where categories were pooled, those are the `pieces` that the folds hold, merged. Each piece is
+    given with the row of the table that it is a part of.
+    """
+
+    model: Model
+    inner: Fit
+    rows: Data
+    pieces: tuple[Data, np.ndarray] | None = None
+
+    @property
+    def leaves_groups_out(self) -> bool:
+        return self.inner.leaves_groups_out
+
+    def leave_one_out(self, data: Data) -> Loo | None:
+        loo = self.inner.leave_one_out(self.rows)
+        if loo is None or self.pieces is None:
+            return loo
+        pieces, row = self.pieces
+        places = pieces.places_when_merged()
+        total = np.bincount(row, pieces.weight * loo.log_score[places])
+        reliable = np.bincount(row, ~loo.reliable[places]) == 0
+        others = None if loo.others is None else loo.others[places[np.unique(row, True)[1]]]
+        return Loo(total / np.bincount(row, pieces.weight), reliable, loo.method, others)
+
+    def held_out(self, data: Data) -> HeldOut:
+        return as_predicted_by(self.posterior, held_out_scores(self.model, self.inner, self.rows))
+
+
+class _PartitionsFit(Fit):
+    def held_out(self, data: Data) -> HeldOut:
+        """`data` is only a sample. The models have few parameters, which no one row moves much."""
+        return HeldOut(by_importance_sampling(self.posterior.unwrapped(), data).conformal)
 
 
 class _Directed:
@@ -206,11 +246,17 @@ class _Directed:
         self.summed: Callable[[Callable[[Data], list[Expansion]]], list[Expansion]] = table.summed
 
 
-def sharing_with_unseen_levels(fit: Fit, data: Data) -> Fit:
+def sharing_with_unseen_levels(posterior: Posterior, data: Data) -> Posterior:
     """For ordered labels."""
-    if data.class_weight.all():
-        return fit
-    return replace(fit, posterior=UnseenLevels(fit.posterior, data.class_weight))
+    return posterior if data.class_weight.all() else UnseenLevels(posterior, data.class_weight)
+
+
+def as_predicted_by(posterior: Posterior, inner: HeldOut) -> HeldOut:
+    """With unseen levels given their share, if `posterior` does that to the `inner` predictions."""
+    if inner.predictions is None or not isinstance(posterior, UnseenLevels):
+        return inner
+    proba = posterior.shared(inner.predictions.proba)
+    return replace(inner, predictions=replace(inner.predictions, proba=proba))
 
 
 def _pooled_sources(data: Data) -> list[int]:
@@ -244,12 +290,3 @@ def _pooled_inputs(
         for index, source in enumerate(sources)
     )
     return inputs, list(np.stack(crossed, axis=-1))
-
-
-def _loo_of_rows(fit: Fit, pieces: Data, row: np.ndarray) -> Loo:
-    """`fit` was to the `pieces`, merged, and each of those is a part of a `row`."""
-    assert fit.loo is not None
-    loo, places = fit.loo(), pieces.places_when_merged()
-    total = np.bincount(row, pieces.weight * loo.log_score[places])
-    reliable = np.bincount(row, ~loo.reliable[places]) == 0
-    return Loo(total / np.bincount(row, pieces.weight), reliable, loo.method)

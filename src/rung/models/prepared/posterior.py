@@ -261,8 +261,12 @@ class UnseenLevels(Wrapper):
     class_weight: np.ndarray
 
     def proba(self, x: np.ndarray) -> np.ndarray:
+        return self.shared(self.inner.proba(x))
+
+    def shared(self, proba: np.ndarray) -> np.ndarray:
+        """From the (row, level) probabilities of `inner` to its own."""
         nearest, counts = self._sharing()
-        return self.inner.proba(x) @ (nearest @ (counts / counts.sum(axis=1, keepdims=True)))
+        return proba @ (nearest @ (counts / counts.sum(axis=1, keepdims=True)))
 
     def drawer(self) -> Drawer:
         if not self.has_draws:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +10,6 @@ from rung.core.data import Data
 from rung.core.diagnostics import ESS_LIMIT, RHAT_LIMIT, Diagnostics
 from rung.core.links import LOGIT, Link
 from rung.core.model import Fit
-from rung.core.posterior import sampled_loo
 from rung.errors import RungError, listed
 from rung.inference.chains import RunSettings
 from rung.inference.importance import MOST_LEVERAGE
@@ -318,8 +316,7 @@ def fit_regression(
     notes = notices(posterior, problem, n_clusters)
     verdict = replace(_verdict(found), notes=(*notes, *(survey.notices if survey else ())))
     # Stretched draws are no posterior of these rows, and so cannot be reweighted.
-    loo = None if data.sampling else partial(sampled_loo, posterior, data)
-    return Fit(posterior, verdict, loo)
+    return Fit(posterior, verdict)
 
 
 def _with_two_ranks(data: Data) -> Data:

@@ -87,9 +87,10 @@ class _Split:
         with deadline.share(_FITTING_SHARE):
             fit = fit_member(model, task.rng, rows)
         y = self.held.y
-        p = mean_proba(fit.posterior, self.held.x, 1)[np.arange(len(y)), y]
+        proba = mean_proba(fit.posterior, self.held.x, 1)
+        log_score = np.log(np.maximum(proba[np.arange(len(y)), y], 1e-300))
         method = f"{len(y):,} held-out rows, after a fit to {len(rows.y):,}"
-        loo = Loo(np.log(np.maximum(p, 1e-300)), np.ones(len(y), dtype=bool), method)
+        loo = Loo(log_score, np.ones(len(y), dtype=bool), method, proba)
         pace = len(rows.y) / max(deadline.CLOCK.now() - start, 1e-6)
         plain = Fit(fit.posterior, fit.diagnostics)
         return _Timed(plain, loo, fewer_rows=n_rows < wanted, rows_a_second=pace)

@@ -1,8 +1,7 @@
 """Weighing the members of a stack."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import logsumexp
@@ -10,16 +9,15 @@ from scipy.special import logsumexp
 from rung.core import diagnostics
 from rung.core.data import Data, mean_and_error
 from rung.core.diagnostics import Diagnostics
-from rung.core.model import Fit
+from rung.core.model import Fit, HeldOut
 from rung.core.parts import MemberScore
-from rung.core.sets import ConformalScores
 from rung.inference.importance import Loo
 from rung.models.committees.committee import Committee
 from rung.models.stack.entries import MemberFit, MemberFits
 from rung.models.stack.members import Member
 from rung.models.stack.posterior import StackPosterior
 from rung.runtime.parallel import one_blas_thread
-from rung.validation.folds import deal_folds
+from rung.validation.folds import Folds
 
 # --------------------------------------------------------------------------------------------------
 # What a stack says of its fit.
@@ -171,15 +169,45 @@ def mixed(
     with one_blas_thread():
         verdict = verdict_on(rng, data, posterior, results)
     reliable = np.all([entry.loo.reliable for entry in used.values()], axis=0)
-    loo = partial(_mixed_loo, scored, log_scores, credit, reliable)
-    fit = Fit(posterior, verdict, left_out=lambda: ConformalScores.of(scored, loo().log_score))
-    return replace(fit, loo=loo, leaves_groups_out=True) if scored is data else fit
+    loos = [entry.loo for entry in entries.values()]
+    return _StackFit(posterior, verdict, scored, loos, credit, reliable)
 
 
-def _mixed_loo(data: Data, log_scores: np.ndarray, credit: np.ndarray, reliable: np.ndarray) -> Loo:
-    """Each fold of the rows is mixed by weights that were chosen on the others."""
-    total = np.zeros(len(data.y))
-    for held in deal_folds(np.random.default_rng(0), data, _N_WEIGHT_FOLDS):
-        shares = _earned_weights(log_scores, data.weight - held, credit)
-        total += held * logsumexp(log_scores, axis=1, b=shares)
-    return Loo(total / data.weight, reliable, "the members' scores, mixed")
+@dataclass(frozen=True)
+class _StackFit(Fit):
+    """Each member that could get weight has its `credit`, and its `loos` of the `scored` rows.
+
+    Those are all the rows or, of a large table, a part that no member was fitted on.
+    """
+
+    scored: Data
+    loos: list[Loo]
+    credit: np.ndarray
+    reliable: np.ndarray
+
+    @property
+    def leaves_groups_out(self) -> bool:
+        return True
+
+    def leave_one_out(self, data: Data) -> Loo | None:
+        return self._mixed() if self.scored is data else None
+
+    def held_out(self, data: Data) -> HeldOut:
+        return HeldOut.of(self.scored, self._mixed())
+
+    def _mixed(self) -> Loo:
+        """The stack's own weights were chosen to suit these scores, and would flatter them.
+
+        So each fold of the rows is mixed by weights that are chosen on the other folds.
+        """
+        log_scores = np.column_stack([loo.log_score for loo in self.loos])
+        probas = np.stack([loo.proba(self.scored.y) for loo in self.loos], axis=-1)
+        folds = Folds.deal(np.random.default_rng(0), self.scored, _N_WEIGHT_FOLDS)
+        mixed_scores = []
+        mixed_probas = []
+        for fold, held in enumerate(folds.held):
+            shares = _earned_weights(log_scores, folds.kept(fold), self.credit)
+            mixed_scores.append(logsumexp(log_scores[held > 0], axis=1, b=shares))
+            mixed_probas.append(probas[held > 0] @ shares)
+        method = "the members' scores, mixed"
+        return Loo(folds.by_row(mixed_scores), self.reliable, method, folds.by_row(mixed_probas))

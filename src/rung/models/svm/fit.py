@@ -1,6 +1,6 @@
 """Tuning a ranking SVM by cross-validation, and calibrating its scores."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from rung.core.data import Data, subsample
 from rung.core.diagnostics import optimised
 from rung.core.features import learn_features
 from rung.core.links import LOGIT
-from rung.core.model import Fit
+from rung.core.model import Fit, HeldOut
 from rung.core.sets import ConformalScores
 from rung.errors import RungError
 from rung.inference.newton import find_mode
@@ -26,7 +26,7 @@ from rung.models.svm.posterior import (
 )
 from rung.models.svm.smo import Cache, Dual, SolverMemory, optimise
 from rung.runtime import deadline, parallel
-from rung.validation.folds import deal_folds
+from rung.validation.folds import Folds
 
 # --------------------------------------------------------------------------------------------------
 # One ranking SVM on arrays, which can be solved again for a larger C.
@@ -144,13 +144,19 @@ def fit_svm(rng: np.random.Generator, data: Data, settings: SVMSettings) -> Fit:
         features, x[used], coef[used], gamma, cost, thresholds, calibration[:-1], calibration[-1]
     )
     verdict = optimised(converged, "the widest margins", tuple(notes))
-    return Fit(predictor, verdict, left_out=partial(_left_out, best))
+    return _SVMFit(predictor, verdict, None if best is None else best.left_out)
 
 
-def _left_out(best: Candidate | None) -> ConformalScores:
-    if best is None:
-        raise RungError("Without folds, an SVM has no left-out scores.")
-    return best.left_out
+@dataclass(frozen=True)
+class _SVMFit(Fit):
+    """Its folds also tuned and calibrated it, so their scores serve only for sets."""
+
+    conformal: ConformalScores | None
+
+    def held_out(self, data: Data) -> HeldOut:
+        if self.conformal is None:
+            raise RungError("Without folds, an SVM has no left-out scores.")
+        return HeldOut(self.conformal)
 
 
 def _total_variance(x: np.ndarray, weight: np.ndarray) -> float:
@@ -161,7 +167,7 @@ def _tune(
     rng: np.random.Generator, x: np.ndarray, data: Data, settings: SVMSettings
 ) -> Candidate | None:
     """The setting of least held-out log loss. None if no fold leaves two ranks to fit."""
-    held = deal_folds(rng, data, settings.n_folds)
+    held = Folds.deal(rng, data, settings.n_folds).held
     folds = [h for h in held if len(set(data.y[data.weight > h])) > 1]
     if not folds:
         return None

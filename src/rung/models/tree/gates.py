@@ -6,7 +6,7 @@ asks for the evidence of every candidate gate, and then for the posteriors of th
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import ClassVar
 
@@ -16,11 +16,10 @@ from rung.core import diagnostics
 from rung.core.data import Data
 from rung.core.diagnostics import Diagnostics
 from rung.core.features import UNBOUNDED, Features, features_of, learn_features, n_features
-from rung.core.model import Partitioned, shown_passes
+from rung.core.model import Fit, Partitioned, shown_passes
 from rung.core.parts import Node
 from rung.core.posterior import Posterior
 from rung.inference.chains import RunSettings
-from rung.inference.importance import Loo
 from rung.inference.laplace import (
     PUBLISHED_PRIOR,
     LaplaceFit,
@@ -58,14 +57,15 @@ Diagnosis = Callable[[np.random.Generator, Posterior], Diagnostics]
 class FittedGates:
     """The gates of the trees that are kept, with the `shape` of the draws that all can give.
 
-    `loo` gives one gate's leave-one-out scores for the rows under it, if it has a way to.
+    They `can_leave_out` a row without a refit, or not. Gates that are models have their `fits`.
     """
 
     basis: Basis
     posteriors: Sequence[GatePosterior]
     shape: tuple[int, int]
     diagnose: Diagnosis
-    loo: Callable[[Node], Loo] | None
+    can_leave_out: bool
+    fits: Mapping[Node, Fit] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -232,18 +232,8 @@ class LaplaceGate(Gate):
         }
         converged = all(fit.converged for fit in fits.values())
         diagnose = diagnosis_of_searches(converged, "each gate's weights and prior")
-        loo = self.loo_of(found, {node: gate.loo for node, gate in gates.items()})
-        return FittedGates(found.basis, list(gates.values()), (1, N_DRAWS), diagnose, loo)
-
-    def loo_of(
-        self, found: LaplaceFits, loos: Mapping[Node, Callable[[np.ndarray, int, np.ndarray], Loo]]
-    ) -> Callable[[Node], Loo] | None:
-        """Gives each gate's `loo` method its own rows."""
-        phi = found.phi
-        if phi is None or not self.can_leave_out(found.data):
-            return None
-        units = replace(found.data, weight=found.data.unit)
-        return lambda node: loos[node](*rows_under(node, phi, units))
+        can_leave_out = found.phi is not None and self.can_leave_out(found.data)
+        return FittedGates(found.basis, list(gates.values()), (1, N_DRAWS), diagnose, can_leave_out)
 
 
 class LinearGate(LaplaceGate):

@@ -1,8 +1,7 @@
 """Choosing among trees by their gates' evidence, with any kind of gate."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -13,12 +12,13 @@ from rung.core.parts import Node
 from rung.core.points import ROWS_A_MEAN
 from rung.inference.importance import Loo
 from rung.models.tree import shapes
-from rung.models.tree.gates import Candidates, FittedGates, Gate, sides_of
-from rung.models.tree.posterior import BlindGate, TreePosterior
+from rung.models.tree.gates import Candidates, FittedGates, Gate, rows_under, sides_of
+from rung.models.tree.posterior import BlindGate, GaussianWeights, SampledWeights, TreePosterior
 from rung.runtime.parallel import one_blas_thread
 
 # With fewer, a row has too much say in its gates' priors, which only refitting takes out.
 _CASES_PER_RANK_TO_LEAVE_OUT = 20
+_PORTIONS = 8
 
 
 @dataclass(frozen=True)
@@ -81,15 +81,17 @@ class TreeModel(SamplingModel):
             log_evidence,
         )
         verdict = replace(gates.diagnose(rng, posterior), notes=self._notes(data.n_classes))
-        if gates.loo is None or data.weight.sum() < _CASES_PER_RANK_TO_LEAVE_OUT * data.n_classes:
+        if (
+            not gates.can_leave_out
+            or data.weight.sum() < _CASES_PER_RANK_TO_LEAVE_OUT * data.n_classes
+        ):
             return Fit(posterior, verdict)
-        return Fit(posterior, verdict, partial(tree_loo, data, share, gates.loo))
+        return _TreeFit(posterior, verdict, gates.fits)
 
     def _fit_gates(
         self, rng: np.random.Generator, data: Data, candidates: Candidates, nodes: list[Node]
     ) -> FittedGates:
         """A gate over very few cases ignores the inputs, since it would give their rows away."""
-
         blind = {}
         for node in nodes[1:] if self.gate.may_be_blind else ():
             rows = sides_of(node, data)
@@ -99,14 +101,7 @@ class TreeModel(SamplingModel):
         others = [node for node in nodes if node not in blind]
         found = candidates.finish(rng, others)
         gates = dict(zip(others, found.posteriors, strict=True)) | blind
-
-        def loo(node: Node) -> Loo:
-            if node in blind:
-                return blind[node].loo(sides_of(node, data))
-            assert found.loo is not None
-            return found.loo(node)
-
-        return replace(found, posteriors=[gates[node] for node in nodes], loo=found.loo and loo)
+        return replace(found, posteriors=[gates[node] for node in nodes])
 
     def _notes(self, n_ranks: int) -> tuple[str, ...]:
         if self.tree not in ("average", "best"):
@@ -121,7 +116,41 @@ class TreeModel(SamplingModel):
         return tuple(notes)
 
 
-def tree_loo(data: Data, share: Mapping[Node, float], of_gate: Callable[[Node], Loo]) -> Loo:
+@dataclass(frozen=True)
+class _TreeFit(Fit):
+    """`gate_fits` has the fit of each gate that is a model of its own."""
+
+    posterior: TreePosterior
+    gate_fits: Mapping[Node, Fit]
+
+    def leave_one_out(self, data: Data) -> Loo:
+        tree = self.posterior
+        phi = tree.basis(data.x)
+        units = replace(data, weight=data.unit)
+        nodes = [Node(*each) for each in tree.nodes.tolist()]
+        of_gates: dict[Node, Loo] = {}
+        rights = []
+        for node, gate in zip(nodes, tree.gates, strict=True):
+            # A gate has seen only the rows under it. A share of its draws does for the others.
+            rights.append(gate.portion(0, _PORTIONS).right(phi))
+            start, split, stop = data.class_start[list(node)]
+            if start == stop:
+                continue
+            if isinstance(gate, GaussianWeights | SampledWeights):
+                loo: Loo | None = gate.loo(*rows_under(node, phi, units))
+            elif isinstance(gate, BlindGate):
+                loo = gate.loo(sides_of(node, data))
+            else:
+                loo = self.gate_fits[node].leave_one_out(sides_of(node, data))
+            assert loo is not None
+            of_gates[node] = loo
+            rights[-1][start:stop] = np.exp(loo.log_score)
+            rights[-1][start:split] = 1 - rights[-1][start:split]
+        share = dict(zip(nodes, tree.share.tolist(), strict=True))
+        return _tree_loo(data, share, of_gates)._replace(others=tree.routed(rights))
+
+
+def _tree_loo(data: Data, share: Mapping[Node, float], of_gates: Mapping[Node, Loo]) -> Loo:
     """Leaving a row out also changes each tree's weight, by one over that tree's score for it.
 
     So the score of the average is the harmonic mean of the trees' scores, and the usual recursion
@@ -138,7 +167,7 @@ def tree_loo(data: Data, share: Mapping[Node, float], of_gate: Callable[[Node], 
         rows = slice(start[node.low], start[node.high])
         passed = np.empty(0)
         if rows.stop > rows.start:
-            log_score, reliable, method = of_gate(node)
+            log_score, reliable, method, _ = of_gates[node]
             passed = log_mass[span] + np.log(probability) - log_score
             unreliable[rows] += reach[span] * probability * ~reliable
         sides = np.split(passed, [start[node.split] - rows.start])

@@ -5,7 +5,9 @@ probability that it goes right, and the `TreePosterior` multiplies those along t
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy.special import expit, log_expit
@@ -311,10 +313,13 @@ class TreePosterior(Posterior):
 
     def proba(self, x: np.ndarray) -> np.ndarray:
         phi = self.basis(x)
-        mass = {(0, self.n_ranks): np.ones(len(x))}
-        for (low, split, high), share, gate in zip(self.nodes, self.share, self.gates, strict=True):
+        return self.routed(gate.right(phi) for gate in self.gates)
+
+    def routed(self, rights: Iterable[np.ndarray]) -> np.ndarray:
+        """(row, rank), from each gate's probability that each row goes right."""
+        mass: dict[tuple[int, int], Any] = {(0, self.n_ranks): 1.0}
+        for (low, split, high), share, right in zip(self.nodes, self.share, rights, strict=True):
             arriving = share * mass[low, high]
-            right = gate.right(phi)
             mass[low, split] = mass.get((low, split), 0) + arriving * (1 - right)
             mass[split, high] = mass.get((split, high), 0) + arriving * right
         return np.column_stack([mass[rank, rank + 1] for rank in range(self.n_ranks)])

@@ -99,8 +99,8 @@ class SampledGate(RichGate):
             acceptance = dict(zip(MOVES, rates, strict=True))
             return replace(verdict, acceptance=acceptance, n_warmup=n_warmup, n_sweeps=n_sweeps)
 
-        loo = self.laplace.loo_of(found, {n: g.loo for n, g in zip(nodes, gates, strict=True)})
-        return FittedGates(found.basis, gates, (run.n_chains, n_sweeps // thin), diagnose, loo)
+        shape = (run.n_chains, n_sweeps // thin)
+        return FittedGates(found.basis, gates, shape, diagnose, self.laplace.can_leave_out(data))
 
 
 class ModelGate(RichGate):
@@ -130,9 +130,9 @@ class ModelGate(RichGate):
         fits = cluster.spread(work, tasks, self.gates_at_once(run), "Fitting gates")
         shape = min(fit.posterior.shape for fit in fits)
         gates = [BinaryPosterior(fit.posterior, shape[0] * shape[1]) for fit in fits]
-        loos = {node: fit.loo for node, fit in zip(nodes, fits, strict=True) if fit.loo}
-        loo = (lambda node: loos[node]()) if len(loos) == len(nodes) else None
-        return FittedGates(RawInputs(), gates, shape, self.diagnosis(found.data, fits, run), loo)
+        diagnose = self.diagnosis(found.data, fits, run)
+        by_node = dict(zip(nodes, fits, strict=True))
+        return FittedGates(RawInputs(), gates, shape, diagnose, True, by_node)
 
 
 class GPGate(ModelGate):

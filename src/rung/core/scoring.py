@@ -1,8 +1,63 @@
-"""Scores of probabilities, on codes and on columns in rank order."""
+"""Predictions beside true labels, and their scores. Labels are codes, which are in rank order."""
+
+from dataclasses import dataclass
 
 import numpy as np
 
+from rung.core.data import Data, effective_size, mean_and_error
+
 N_BINS = 10
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """True labels and predicted probabilities. Rows of one `group` are not independent.
+
+    With `sampling` weights, each row is one case, and one that is in no group is a group itself.
+    """
+
+    y: np.ndarray
+    weight: np.ndarray
+    proba: np.ndarray
+    group: np.ndarray | None = None
+    sampling: bool = False
+
+    @classmethod
+    def of(cls, rows: Data, proba: np.ndarray) -> "Predictions":
+        return cls(rows.y, rows.weight, proba, rows.clusters, rows.sampling)
+
+    def take(self, rows: np.ndarray) -> "Predictions":
+        group = None if self.group is None else self.group[rows]
+        return Predictions(self.y[rows], self.weight[rows], self.proba[rows], group, self.sampling)
+
+    @property
+    def n_cases(self) -> float:
+        return len(self.y) if self.sampling else float(self.weight.sum())
+
+    @property
+    def n_effective(self) -> float:
+        """How many cases of equal weight these are worth, were they independent."""
+        return effective_size(self.weight, np.arange(len(self.y)) if self.sampling else None)
+
+    @property
+    def n_independent(self) -> float:
+        """How many independent cases or groups, of equal weight, these are worth."""
+        return effective_size(self.weight, self.group)
+
+    def worth(self, happened: np.ndarray) -> float:
+        """How many independent cases would give a rate as surely, but no fewer than the groups."""
+        if self.group is None:
+            return self.n_effective
+        rate, error = mean_and_error(1.0 * happened, self.weight, self.group)
+        size = rate * (1 - rate) / error**2 if error > 1e-9 else 0.0
+        return min(self.n_effective, max(size, self.n_independent))
+
+    def scores(self, ordered: bool, costs: np.ndarray | None) -> dict[str, float]:
+        """The mean of each loss, and under `<name>_se` its standard error."""
+        out = {}
+        for name, losses in row_scores(self.y, self.proba, ordered, costs).items():
+            out[name], out[f"{name}_se"] = mean_and_error(losses, self.weight, self.group)
+        return out
 
 
 def median(p: np.ndarray) -> np.ndarray:
