@@ -5,7 +5,6 @@ import os
 import pickle
 import re
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -16,7 +15,7 @@ import rung
 from rung.core.points import means_of_rows
 from rung.fitted import as_fitted
 from rung.models.committees.trees import LEAF
-from rung.report.page import _settings
+from rung.report.provenance import _settings
 from rung.runtime import checkpoints
 from rung.runtime.files import atomic_write
 from rung.tables.origin import without_places
@@ -248,7 +247,7 @@ def test_a_checkpoints_folder_is_in_neither_the_file_nor_the_settings(tmp_path):
     model.save(tmp_path / "m.rung")
     assert "secret" not in stored(tmp_path / "m.rung")[0]
     stack = make_pipeline(rung.OrdinalStack(models={"own": model}))
-    settings = _settings(stack, SimpleNamespace(estimator=stack[-1]))
+    settings = _settings(stack)
     assert "checkpoint=None" in settings and "secret" not in settings
     assert model.checkpoint == tmp_path / "secret"
 

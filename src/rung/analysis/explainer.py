@@ -18,6 +18,7 @@ from rung.fitted import Explainable, Fitted, as_fitted
 from rung.runtime.parallel import blocks, one_blas_thread
 from rung.tables.column import Column
 from rung.tables.frames import check_in_step
+from rung.tables.training import GivenRows
 from rung.tables.weights import as_weights
 
 MISSING = "(missing)"
@@ -93,6 +94,28 @@ class Explainer:
         if not isinstance(column, str) or column not in names:
             raise no_such("input", column, names)
         return names.index(column)
+
+
+@dataclass(frozen=True)
+class LabelledTable:
+    """A model with a user's table of true labels, in each form that a report needs.
+
+    `X` and `groups` are as the user gave them. `x` is `X` encoded, and `given` adds the labels,
+    weights and groups to that.
+    """
+
+    fitted: Fitted
+    X: Any
+    groups: Any
+    x: np.ndarray
+    given: GivenRows
+    explainer: Explainer
+
+    @classmethod
+    def of(cls, fitted: Fitted, X: Any, y: Any, weight: Any, groups: Any) -> "LabelledTable":
+        x = fitted.encode(X)
+        given = fitted.labelled(X, x, y, weight, groups)
+        return cls(fitted, X, groups, x, given, Explainer.of_encoded(fitted, X, x, weight))
 
 
 def bounds(

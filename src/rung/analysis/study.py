@@ -9,7 +9,7 @@ import pandas as pd
 
 from rung.analysis.coefficients import regression_of
 from rung.analysis.contrasts import contrast_table, warn_of_gaps
-from rung.analysis.explainer import Explainer
+from rung.analysis.explainer import Explainer, LabelledTable
 from rung.core.data import Data
 from rung.core.parts import Pair
 from rung.errors import RungError, warn
@@ -52,16 +52,15 @@ class Effects:
     study: Study | None
     contrast: tuple[str, pd.DataFrame, bool] | None
     troubles: tuple[str, ...]
-
-    @property
-    def of_model_itself(self) -> bool:
-        return self.study is not None and not self.study.allows_for
+    model_ignores_groups: bool
 
 
-def effects_of(
-    fitted: Fitted, explainer: Explainer, given: GivenRows, groups: Any, contrast: Any
-) -> Effects:
-    """`explainer` is that of `fitted`. `contrast` is as `write_report` takes it."""
+def effects_of(table: LabelledTable, contrast: Any) -> Effects:
+    """`contrast` is as `write_report` takes it."""
+    fitted = table.fitted
+    explainer = table.explainer
+    given = table.given
+    grouped = given.data.group is not None
     troubles: tuple[str, ...] = ()
     if contrast is not None:
         if isinstance(contrast, Mapping) and len(contrast) != 1:
@@ -75,28 +74,28 @@ def effects_of(
     if contrast is not None and fitted.steps is None and not need:
         need = _LARGE * _is_shrunk_regression(fitted)
     try:
-        study = _study_of(fitted, given, groups, need)
+        study = _study_of(fitted, given, table.groups, need)
     except RungError as error:
         trouble = (
             f"No effects are quoted, since a regression that allows for {need} could not be "
             f"fitted. {error}"
         )
         warn(trouble)
-        return Effects(None, None, (trouble,))
+        return Effects(None, None, (trouble,), grouped)
+    ignores_groups = grouped and (study is None or bool(study.allows_for))
     if study is not None and fitted.recipe.options.get("monotone"):
         troubles = (
             f"The effects and any contrast come from a regression that allows for {need}. "
             "Unlike the model that predicts, it does not keep to monotone.",
         )
     if contrast is None:
-        return Effects(study, None, troubles)
+        return Effects(study, None, troubles, ignores_groups)
     if study is not None and fitted.steps is None and name in study.explainer.fitted.schema.names:
         explainer = study.explainer
     shrunk = regression_of(fitted) is None and regression_of(explainer.fitted) is None
     troubles += warn_of_gaps(explainer, name)
-    return Effects(
-        study, (name, contrast_table(explainer, name, values, INTERVAL), shrunk), troubles
-    )
+    figures = contrast_table(explainer, name, values, INTERVAL)
+    return Effects(study, (name, figures, shrunk), troubles, ignores_groups)
 
 
 def _need_of_a_regression(fitted: Fitted, rows: Data) -> str:

@@ -4,13 +4,13 @@ import time
 import warnings
 from itertools import count
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import typer
 from sklearn.base import clone
 
-from rung.analysis.coefficients import regression_of
+from rung.analysis.coefficients import regression_of, summary_table
 from rung.cli.arguments import (
     check_output,
     check_share,
@@ -19,7 +19,7 @@ from rung.cli.arguments import (
     parse_contrast,
 )
 from rung.cli.cases import FileCases, Request, load_cases
-from rung.cli.messages import show, show_members, tell
+from rung.cli.messages import show, show_findings, show_frame, show_members, tell
 from rung.errors import RungError
 from rung.estimators.base import (
     Classifier,
@@ -27,9 +27,12 @@ from rung.estimators.base import (
     record_command,
 )
 from rung.estimators.catalogue import by_name
-from rung.fitted import as_fitted
+from rung.fitted import Fitted, as_fitted
 from rung.fitting.off_rows import needs_its_rows
 from rung.io.packing import STANDARD_INPUT, unpacked_name
+
+if TYPE_CHECKING:
+    from rung.analysis.study import Effects
 
 # A trial takes a quarter of the rows, within these limits.
 _TRIAL_ROWS = (500, 1500)
@@ -90,22 +93,56 @@ def run(
         f"Fitted {type(model).__name__} to {len(cases.y):,} rows and {model.n_features_in_} "
         f"inputs in {time.monotonic() - start:.1f} s."
     )
-    if weights := as_fitted(model).origin.weights_in_words:
+    fitted = as_fitted(model)
+    if weights := fitted.origin.weights_in_words:
         show(weights)
-    show_members(as_fitted(model).posterior.describe_members())
+    show_members(fitted.posterior.describe_members())
     if model.diagnostics_.converged:
         show(model.diagnostics_.verdict)
     show(f"Saved {out}.")
     if model.diagnostics_.interrupted:
         raise typer.Exit(130)
-    if regression_of(as_fitted(model)) is not None or asked is not None:
-        from rung.cli.effects import show_effects  # Only now, since few fits need it.
+    if regression_of(fitted) is not None:
+        _show_summary(fitted)
+    if asked is None and page is None:
+        return
+    # These are imported only now, since few fits need them, and Matplotlib is slow to import.
+    from rung.analysis.explainer import LabelledTable
+    from rung.analysis.study import effects_of
 
-        show_effects(model, cases, asked)
+    table = LabelledTable.of(fitted, cases.x, cases.y, cases.weight, cases.groups)
+    effects = effects_of(table, asked)
+    _show_contrast(effects)
     if page is not None:
-        from rung.cli import report  # Only now, since Matplotlib is slow to import.
+        from rung.report.page import write_page
 
-        report.write(model, cases, page, interval, asked)
+        show_findings(
+            write_page(model, table, effects, page, cases.time, cases.notes, interval), page
+        )
+
+
+def _show_summary(fitted: Fitted) -> None:
+    show("\nOn the link's scale, with 95% intervals. A positive effect raises the level.")
+    table = summary_table(fitted, 0.95)
+    if "nominal" in table["kind"].to_numpy():
+        show("Nominal effects are added to the cut points, so a positive one lowers it.")
+    figures = ["estimate", "sd", "low", "high"]
+    table[figures] = table[figures].map(lambda v: f"{v:.3f}" if abs(v) >= 0.01 else f"{v:.2g}")
+    show_frame(table)
+
+
+def _show_contrast(effects: "Effects") -> None:
+    if effects.contrast is None:  # None was asked for, or a warning has said why there is none.
+        return
+    name, table, shrunk = effects.contrast
+    show(f"\nThe mean effect of {name} over these rows, with 95% intervals.")
+    if shrunk:
+        show("This model is tuned for prediction, and may understate it. See --formula.")
+    elif effects.study is not None and effects.study.allows_for:
+        show(f"It is from a regression that allows for {effects.study.allows_for}.")
+    values = ["from", "to"]
+    texts = table[values].map(lambda v: f"{v:.6g}" if isinstance(v, float) else v)
+    show_frame(table.assign(**texts))
 
 
 def _check_that_rows_can_go(model: Classifier, cases: FileCases) -> None:

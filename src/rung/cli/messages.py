@@ -2,12 +2,16 @@
 
 import sys
 from collections.abc import Sequence
-from typing import TextIO
+from pathlib import Path
+from typing import TYPE_CHECKING, TextIO
 
 import pandas as pd
 
 from rung.core.parts import MemberScore
 from rung.tables.spellings import printable
+
+if TYPE_CHECKING:
+    from rung.report.parts import Finding
 
 
 def tell(message: str) -> None:
@@ -26,6 +30,14 @@ def show_members(scores: Sequence[MemberScore]) -> None:
     if scores:
         rows = [(each.name, each.weight, each.log_loss, each.log_loss_se) for each in scores]
         show_frame(pd.DataFrame(rows, columns=["member", "weight", "left-out log loss", "se"]))
+
+
+def show_findings(findings: Sequence["Finding"], page: Path) -> None:
+    """The opening of a report that has been written."""
+    show("")
+    for finding in findings:
+        show(f"{finding.question} {finding.answer}")
+    show(f"Wrote {page}.")
 
 
 def _write(text: str, stream: TextIO) -> None:

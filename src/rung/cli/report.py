@@ -14,7 +14,7 @@ from rung.cli.arguments import (
     parse_orders,
 )
 from rung.cli.cases import FileCases, column_named, labelled, true_labels
-from rung.cli.messages import show
+from rung.cli.messages import show_findings
 from rung.errors import RungError, listed
 from rung.estimators.base import Classifier, load
 from rung.fitted import as_fitted
@@ -86,7 +86,6 @@ def run(
 def write(
     model: Classifier, cases: FileCases, out: Path, interval: float = 0.9, contrast: Any = None
 ) -> None:
-    show("")
     verdict = write_report(
         model,
         cases.x,
@@ -99,6 +98,4 @@ def write(
         interval=interval,
         contrast=contrast,
     )
-    for finding in verdict:
-        show(f"{finding.question} {finding.answer}")
-    show(f"Wrote {out}.")
+    show_findings(verdict, out)

@@ -15,7 +15,7 @@ from scipy.special import stdtr, stdtrit
 from rung.core.data import mean_and_error, weighted_quantiles
 from rung.core.scoring import Predictions
 from rung.errors import listed
-from rung.report.finding import TOO_FEW, Finding, in_a_row
+from rung.report.parts import TOO_FEW, Finding, in_a_row
 from rung.tables.labels import Labels
 
 _QUESTION = "Are its probabilities calibrated?"

@@ -1,10 +1,13 @@
-"""The part of the page that sets new rows against the training rows."""
+"""The section "Drift from the training rows", which a page of new rows has."""
 
+import numpy as np
 import pandas as pd
+from markupsafe import Markup
 
-from rung.analysis.drift import LARGE_INDEX, PREDICTIONS
-from rung.report.finding import TOO_FEW, Finding
-from rung.report.tables import PageTable
+from rung.analysis.drift import LARGE_INDEX, PREDICTIONS, drift_table
+from rung.analysis.evaluation import Evaluation
+from rung.analysis.explainer import LabelledTable
+from rung.report.parts import TOO_FEW, Finding, PageTable, render
 
 _QUESTION = "Have the rows changed since training?"
 _MOST_ROWS = 30
@@ -17,7 +20,19 @@ _NOTE = (
 )
 
 
-def drift_part(table: pd.DataFrame) -> tuple[PageTable, Finding]:
+def section(table: LabelledTable, evaluation: Evaluation) -> tuple[Markup, list[Finding]]:
+    """With a finding for the opening if there is drift. A model from an old file cannot tell."""
+    if evaluation.new is None or table.fitted.reference is None:
+        return Markup(), []
+    counts = np.zeros(len(table.given.kept))
+    counts[table.given.kept] = table.given.data.cases * evaluation.new
+    indices = drift_table(table.fitted, table.X, counts, table.x)
+    finding = _finding(indices)
+    html = render("drift", answer=finding.answer, part=_table(indices))
+    return html, [finding] if finding.good is False else []
+
+
+def _table(table: pd.DataFrame) -> PageTable:
     """`table` is that of `rung.drift`."""
 
     def percent(name: str) -> pd.Series:
@@ -32,17 +47,20 @@ def drift_part(table: pd.DataFrame) -> tuple[PageTable, Finding]:
         "change": table["change"],
     }
     more = f" These are the first {_MOST_ROWS} of {len(table):,}." * (len(table) > _MOST_ROWS)
-    part = PageTable("Drift", pd.DataFrame(shown)[:_MOST_ROWS], _NOTE + more)
+    return PageTable("Drift", pd.DataFrame(shown)[:_MOST_ROWS], _NOTE + more)
+
+
+def _finding(table: pd.DataFrame) -> Finding:
     names = [
         name.replace(PREDICTIONS, "the predictions") for name in table.query("drifted")["input"]
     ]
     if not names and table["psi"].max() >= LARGE_INDEX:
         detail = "Some index is large, but chance could give that in so few cases or groups."
-        return part, Finding(_QUESTION, TOO_FEW, detail, None)
+        return Finding(_QUESTION, TOO_FEW, detail, None)
     if not names:
         detail = "No input, and not the mix of predictions, has moved both far and clearly."
-        return part, Finding(_QUESTION, "No drift was found.", detail, None)
+        return Finding(_QUESTION, "No drift was found.", detail, None)
     others = f" and {len(names) - _MOST_NAMED:,} more" * (len(names) > _MOST_NAMED)
     detail = "The scores on this page say how well the model does in spite of that."
     answer = f"Drift was found in: {', '.join(names[:_MOST_NAMED])}{others}."
-    return part, Finding(_QUESTION, answer, detail, False)
+    return Finding(_QUESTION, answer, detail, False)

@@ -14,8 +14,7 @@ from rung.analysis.evaluation import Evaluation
 from rung.core.data import mean_and_error, weighted_quantiles
 from rung.core.scoring import Predictions
 from rung.errors import listed
-from rung.report.finding import TOO_FEW, Finding, in_a_row
-from rung.report.tables import PageTable
+from rung.report.parts import TOO_FEW, Finding, PageTable, in_a_row
 from rung.tables.labels import Labels
 from rung.tables.periods import Periods
 

@@ -1,10 +1,12 @@
-"""The part of the page that answers a study's question: how large is the effect?"""
+"""The section "How large are the effects?", with priors and methods that a paper could quote."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from markupsafe import Markup
 
 from rung.analysis.coefficients import (
     PosteriorSummary,
@@ -12,18 +14,13 @@ from rung.analysis.coefficients import (
     named_parameters,
     regression_of,
 )
-from rung.analysis.study import INTERVAL, Study
+from rung.analysis.study import INTERVAL, Effects, Study
 from rung.models.regression.posterior import Parameter, RegressionPosterior
 from rung.models.regression.problem import GROUP_SD_MEAN, LKJ_SHAPE, SCALE_SD
-from rung.report import pictures
-from rung.report.finding import Finding
-from rung.report.pictures import Picture
-from rung.report.tables import PageTable, readable
+from rung.plots import drawing
+from rung.report.parts import Finding, PageTable, Picture, picture, readable, render
 from rung.tables.spellings import as_text
 from rung.version import __version__
-
-# --------------------------------------------------------------------------------------------------
-# A study's model and priors, in words that a paper could quote.
 
 _MODELS = {
     "logit": "cumulative logit",
@@ -31,128 +28,14 @@ _MODELS = {
     "cloglog": "cumulative complementary log-log",
 }
 _MOST_NAMED = 30
-
-
-def _cut_prior(posterior: RegressionPosterior) -> str:
-    if posterior.prior_cases is None:
-        return "Cut points had ordered normal priors with mean 0 and SD 10, at the inputs' means."
-    noise = ", for logistic noise scaled to the link at the middle cut point"
-    return (
-        "Cut points had the prior under which the levels' probabilities are Dirichlet, with "
-        f"concentration {posterior.prior_cases:g}/{posterior.seen.sum()} for each"
-        f"{noise * (not posterior.link.on_log_odds)}. The noise was widened by the variance "
-        "that numeric inputs and any groups explain, and other inputs were at their means."
-    )
-
-
-def priors(posterior: RegressionPosterior) -> list[str]:
-    terms, sd = posterior.terms, posterior.prior_scale
-    found = [
-        f"Effects had normal priors with mean 0, and SD {sd:g} for one standard deviation of a "
-        f"number or {2 * sd:g} for a change of category.",
-        _cut_prior(posterior),
-    ]
-    if len(terms.nominal):
-        found.append(
-            "Nominal effects had the prior of effects, confined to cut points that are in order "
-            "for every row."
-        )
-    if len(terms.scale):
-        found.append(
-            f"Effects on the log scale had normal priors with mean 0, and SD {SCALE_SD:g} or "
-            f"{2 * SCALE_SD:g} in the same way."
-        )
-    if terms.groupings:
-        found.append(
-            "The groups' effects were normal, and their SDs had exponential priors with mean "
-            f"{GROUP_SD_MEAN:g}."
-        )
-    if any(len(each.design) > 1 for each in terms.groupings):
-        found.append(f"Their correlations had an LKJ prior with shape {LKJ_SHAPE:g}.")
-    return found
-
-
-def paragraph(study: Study, contrast: str | None) -> str:
-    fitted = study.explainer.fitted
-    posterior = regression_of(fitted)
-    origin = fitted.origin
-    verdict = fitted.diagnostics
-    assert posterior is not None
-    terms = posterior.terms
-    sampling = origin.weighting == "sampling"
-    levels = " < ".join(map(as_text, fitted.labels.values))
-    cases = f"{origin.n_rows if sampling else origin.n_cases:,.0f} observations"
-    if sizes := {each.name: len(each.keys) for each in terms.groupings}:
-        cases += ", in " + " and ".join(f"{n:,} groups of {name}" for name, n in sizes.items())
-    sentences = [
-        f"We analysed {origin.target or 'the outcome'} ({levels}) with a Bayesian "
-        f"{_MODELS[posterior.link.name]} model (McCullagh, 1980), fitted to {cases}.",
-        _terms(study),
-        *priors(posterior),
-        f"We sampled the posterior by Hamiltonian Monte Carlo in Rung {__version__}, with "
-        f"{posterior.shape[0]} chains of {verdict.n_sweeps:,} draws after {verdict.n_warmup:,} of "
-        f"warm-up. The largest R-hat was {verdict.rhat.get('parameters', float('nan')):.3f}, and "
-        f"the least effective sample size {verdict.ess.get('parameters', 0):,.0f}"
-        f"{'' if verdict.converged else ', so the chains had not converged'}.",
-    ]
-    if sampling:
-        sentences.append(
-            "Observations were weighted by their sampling weights, and the draws were rescaled to "
-            "the design-based sandwich covariance (Binder, 1983), without strata."
-        )
-    if posterior.fillers:
-        sentences.append(_imputation(study))
-    designs = (terms.effects, terms.nominal, terms.scale)
-    if any("[(missing)]" in name for design in designs for name in design.names):
-        sentences.append("An input that was not imputed had an indicator of being missing.")
-    scale = ", with odds ratios as their exponentials" * posterior.link.on_log_odds
-    sentences.append(f"We report posterior means and central 95% credible intervals{scale}.")
-    if contrast is not None:
-        sentences.append(
-            f"The contrast of {contrast} averages the predicted probabilities over the "
-            "observations, with that input set to each value in turn."
-        )
-    return " ".join(sentences)
-
-
-def _imputation(study: Study) -> str:
-    fitted = study.explainer.fitted
-    posterior = regression_of(fitted)
-    assert posterior is not None
-    names = [fitted.schema.names[each.source] for each in posterior.fillers]
-    more = f" and {len(names) - _MOST_NAMED:,} more" * (len(names) > _MOST_NAMED)
-    return (
-        f"Missing values of {', '.join(names[:_MOST_NAMED])}{more} were assumed to be missing at "
-        "random, given the outcome and the observed inputs in the formula. No observation was "
-        "dropped. They were imputed within the sampler, compatibly with this model (Bartlett and "
-        "others, 2015), from a semiparametric model of each input given the others (Chen, Xie and "
-        "Qian, 2011), so the intervals include their uncertainty."
-    )
-
-
-def _terms(study: Study) -> str:
-    """The formulas as given, with what a `.` stood for."""
-    texts, names = study.texts, study.explainer.fitted.schema.names
-    parts = [f"Its formula was “{texts.formula or '.'}”"]
-    if implied := sorted(texts.read(names, whole=False).implied, key=names.index):
-        more = f" and {len(implied) - _MOST_NAMED:,} more" * (len(implied) > _MOST_NAMED)
-        parts.append(f"where the dot stands for {', '.join(implied[:_MOST_NAMED])}{more}")
-    if texts.nominal:
-        parts.append(f"with separate effects at each cut point for “{texts.nominal}”")
-    if texts.scale:
-        parts.append(f"with effects on the scale for “{texts.scale}”")
-    return ", ".join(parts) + "."
-
-
-# --------------------------------------------------------------------------------------------------
-# The part of the page that answers a study's question: how large is the effect?
-
 _MOST_ROWS = 200
 _MOST_IN_FOREST = 25
 _INCLUDES = " †"
 
 
-class Section(NamedTuple):
+class _Regression(NamedTuple):
+    """What the section says of a regression."""
+
     lead: str
     warnings: tuple[str, ...]
     tables: list[PageTable]
@@ -161,7 +44,16 @@ class Section(NamedTuple):
     methods: str
 
 
-def section(study: Study, contrast: str | None) -> Section:
+def section(effects: Effects) -> tuple[Markup, list[Finding]]:
+    """With a finding for the opening if a contrast was asked for."""
+    asked = [] if effects.contrast is None else [_contrast(*effects.contrast)]
+    name = None if effects.contrast is None else effects.contrast[0]
+    regression = None if effects.study is None else _regression(effects.study, name)
+    html = render("study", study=regression, contrast=[table for table, _ in asked])
+    return html, [finding for _, finding in asked]
+
+
+def _regression(study: Study, contrast: str | None) -> _Regression:
     """`contrast` is the name of the input for which one was asked."""
     fitted = study.explainer.fitted
     posterior = regression_of(fitted)
@@ -185,10 +77,8 @@ def section(study: Study, contrast: str | None) -> Section:
     verdict = fitted.diagnostics
     warnings = (*([] if verdict.converged else [verdict.verdict]), *verdict.notes)
     tables = [*_effect_table(effects, on_odds), *_spread_tables(found)]
-    plots = (
-        [pictures.forest(effects[:_MOST_IN_FOREST], on_odds, len(effects))] if len(effects) else []
-    )
-    return Section(lead, warnings, tables, plots, priors(posterior), paragraph(study, contrast))
+    plots = [_forest(effects[:_MOST_IN_FOREST], on_odds, len(effects))] if len(effects) else []
+    return _Regression(lead, warnings, tables, plots, priors(posterior), _methods(study, contrast))
 
 
 def _effects(found: list[Parameter], included: dict[str, str]) -> pd.DataFrame:
@@ -218,14 +108,19 @@ def _step(parameter: Parameter) -> tuple[float, str]:
 
 def _chance(p: float) -> str:
     """The draws cannot tell smaller chances apart."""
-    return (
-        "over 99.5%"
-        if p > 0.995
-        else "under 0.5%"
-        if p < 0.005
-        else f"{p:.0%}"
-        if 0.1 < p < 0.9
-        else f"{p:.1%}"
+    if p > 0.995:
+        return "over 99.5%"
+    if p < 0.005:
+        return "under 0.5%"
+    return f"{p:.0%}" if 0.1 < p < 0.9 else f"{p:.1%}"
+
+
+def _forest(effects: pd.DataFrame, on_odds: bool, n_all: int) -> Picture:
+    some = f" These are the first {len(effects)} of {n_all:,}." * (n_all > len(effects))
+    return picture(
+        f"Each effect with its 95% interval. The dashed line is no effect.{some}",
+        partial(drawing.forest, table=effects, on_odds=on_odds),
+        size=(6.5, max(1.8, 0.9 + 0.26 * len(effects))),
     )
 
 
@@ -299,7 +194,7 @@ def _spread_tables(found: list[Parameter]) -> Iterator[PageTable]:
         )
 
 
-def contrast_rows(table: pd.DataFrame) -> pd.DataFrame:
+def _contrast_rows(table: pd.DataFrame) -> pd.DataFrame:
     """The table of `rung.contrast`, in words."""
     names = {
         "expected_rank": "change in expected rank",
@@ -329,7 +224,7 @@ def _change(row: pd.Series) -> str:
     return f"{to} vs {start}"
 
 
-def contrast_part(column: str, table: pd.DataFrame, shrunk: bool) -> tuple[PageTable, Finding]:
+def _contrast(column: str, table: pd.DataFrame, shrunk: bool) -> tuple[PageTable, Finding]:
     """`shrunk` is whether it comes from a model that is tuned for prediction."""
     note = (
         f"The mean over this table's rows, each with its other inputs and its group, when {column} "
@@ -348,7 +243,7 @@ def contrast_part(column: str, table: pd.DataFrame, shrunk: bool) -> tuple[PageT
             "other, with ties as half; a rise is above 0.5."
         )
     part = PageTable(
-        f"The contrast of {column}, with 95% intervals", contrast_rows(table), note + caution
+        f"The contrast of {column}, with 95% intervals", _contrast_rows(table), note + caution
     )
     if len(ranks) != 1:
         n_changes = table["to"].nunique()
@@ -365,20 +260,112 @@ def contrast_part(column: str, table: pd.DataFrame, shrunk: bool) -> tuple[PageT
     return part, Finding(question, answer, detail, None)
 
 
-def assumption(failures: pd.DataFrame) -> Finding:
-    """For the inputs whose effects differ along the scale."""
-    names = list(failures["input"])
-    worst = failures.iloc[0]
-    quoted = " + ".join(
-        name if name.replace(":", "_").isidentifier() else f"`{name}`" for name in names[:5]
+def _cut_prior(posterior: RegressionPosterior) -> str:
+    if posterior.prior_cases is None:
+        return "Cut points had ordered normal priors with mean 0 and SD 10, at the inputs' means."
+    noise = ", for logistic noise scaled to the link at the middle cut point"
+    return (
+        "Cut points had the prior under which the levels' probabilities are Dirichlet, with "
+        f"concentration {posterior.prior_cases:g}/{posterior.seen.sum()} for each"
+        f"{noise * (not posterior.link.on_log_odds)}. The noise was widened by the variance "
+        "that numeric inputs and any groups explain, and other inputs were at their means."
     )
-    detail = (
-        f"The model gives an input one effect at every cut point, but that of {worst['term']} "
-        f"differs between them by about {worst['spread']:.1f} in log odds. Its one figure is a "
-        "compromise, and some levels' probabilities are off. Free it, in OrdinalRegression with "
-        f'nominal="{quoted}" (--nominal), or predict with the default stack.'
+
+
+def priors(posterior: RegressionPosterior) -> list[str]:
+    terms, sd = posterior.terms, posterior.prior_scale
+    found = [
+        f"Effects had normal priors with mean 0, and SD {sd:g} for one standard deviation of a "
+        f"number or {2 * sd:g} for a change of category.",
+        _cut_prior(posterior),
+    ]
+    if len(terms.nominal):
+        found.append(
+            "Nominal effects had the prior of effects, confined to cut points that are in order "
+            "for every row."
+        )
+    if len(terms.scale):
+        found.append(
+            f"Effects on the log scale had normal priors with mean 0, and SD {SCALE_SD:g} or "
+            f"{2 * SCALE_SD:g} in the same way."
+        )
+    if terms.groupings:
+        found.append(
+            "The groups' effects were normal, and their SDs had exponential priors with mean "
+            f"{GROUP_SD_MEAN:g}."
+        )
+    if any(len(each.design) > 1 for each in terms.groupings):
+        found.append(f"Their correlations had an LKJ prior with shape {LKJ_SHAPE:g}.")
+    return found
+
+
+def _methods(study: Study, contrast: str | None) -> str:
+    fitted = study.explainer.fitted
+    posterior = regression_of(fitted)
+    origin = fitted.origin
+    verdict = fitted.diagnostics
+    assert posterior is not None
+    terms = posterior.terms
+    sampling = origin.weighting == "sampling"
+    levels = " < ".join(map(as_text, fitted.labels.values))
+    cases = f"{origin.n_rows if sampling else origin.n_cases:,.0f} observations"
+    if sizes := {each.name: len(each.keys) for each in terms.groupings}:
+        cases += ", in " + " and ".join(f"{n:,} groups of {name}" for name, n in sizes.items())
+    sentences = [
+        f"We analysed {origin.target or 'the outcome'} ({levels}) with a Bayesian "
+        f"{_MODELS[posterior.link.name]} model (McCullagh, 1980), fitted to {cases}.",
+        _terms(study),
+        *priors(posterior),
+        f"We sampled the posterior by Hamiltonian Monte Carlo in Rung {__version__}, with "
+        f"{posterior.shape[0]} chains of {verdict.n_sweeps:,} draws after {verdict.n_warmup:,} of "
+        f"warm-up. The largest R-hat was {verdict.rhat.get('parameters', float('nan')):.3f}, and "
+        f"the least effective sample size {verdict.ess.get('parameters', 0):,.0f}"
+        f"{'' if verdict.converged else ', so the chains had not converged'}.",
+    ]
+    if sampling:
+        sentences.append(
+            "Observations were weighted by their sampling weights, and the draws were rescaled to "
+            "the design-based sandwich covariance (Binder, 1983), without strata."
+        )
+    if posterior.fillers:
+        sentences.append(_imputation(study))
+    designs = (terms.effects, terms.nominal, terms.scale)
+    if any("[(missing)]" in name for design in designs for name in design.names):
+        sentences.append("An input that was not imputed had an indicator of being missing.")
+    scale = ", with odds ratios as their exponentials" * posterior.link.on_log_odds
+    sentences.append(f"We report posterior means and central 95% credible intervals{scale}.")
+    if contrast is not None:
+        sentences.append(
+            f"The contrast of {contrast} averages the predicted probabilities over the "
+            "observations, with that input set to each value in turn."
+        )
+    return " ".join(sentences)
+
+
+def _imputation(study: Study) -> str:
+    fitted = study.explainer.fitted
+    posterior = regression_of(fitted)
+    assert posterior is not None
+    names = [fitted.schema.names[each.source] for each in posterior.fillers]
+    more = f" and {len(names) - _MOST_NAMED:,} more" * (len(names) > _MOST_NAMED)
+    return (
+        f"Missing values of {', '.join(names[:_MOST_NAMED])}{more} were assumed to be missing at "
+        "random, given the outcome and the observed inputs in the formula. No observation was "
+        "dropped. They were imputed within the sampler, compatibly with this model (Bartlett and "
+        "others, 2015), from a semiparametric model of each input given the others (Chen, Xie and "
+        "Qian, 2011), so the intervals include their uncertainty."
     )
-    more = f" and {len(names) - 5} more" * (len(names) > 5)
-    return Finding(
-        "Do proportional odds hold?", f"Not for {', '.join(names[:5])}{more}.", detail, False
-    )
+
+
+def _terms(study: Study) -> str:
+    """The formulas as given, with what a `.` stood for."""
+    texts, names = study.texts, study.explainer.fitted.schema.names
+    parts = [f"Its formula was “{texts.formula or '.'}”"]
+    if implied := sorted(texts.read(names, whole=False).implied, key=names.index):
+        more = f" and {len(implied) - _MOST_NAMED:,} more" * (len(implied) > _MOST_NAMED)
+        parts.append(f"where the dot stands for {', '.join(implied[:_MOST_NAMED])}{more}")
+    if texts.nominal:
+        parts.append(f"with separate effects at each cut point for “{texts.nominal}”")
+    if texts.scale:
+        parts.append(f"with effects on the scale for “{texts.scale}”")
+    return ", ".join(parts) + "."

@@ -4,11 +4,13 @@ import pandas as pd
 
 from rung.analysis.evaluation import Evaluation
 from rung.analysis.importance import members_of
-from rung.analysis.study import Study
+from rung.analysis.proportional import failing_inputs
+from rung.analysis.study import Effects, Study
 from rung.fitted import Fitted
 from rung.report.calibration import calibration
-from rung.report.finding import Finding, in_a_row
+from rung.report.parts import Finding, in_a_row
 from rung.report.quality import failed_periods, quality
+from rung.tables.training import GivenRows
 
 _MOST_DRIVERS = 3
 
@@ -17,8 +19,7 @@ def findings(
     fitted: Fitted,
     evaluation: Evaluation,
     importance: pd.DataFrame,
-    ignores_groups: bool,
-    study: Study | None,
+    effects: Effects,
 ) -> list[Finding]:
     falls = failed_periods(evaluation)
     worth = quality(evaluation, fitted.labels, falls)
@@ -32,9 +33,9 @@ def findings(
     better = falls[-1].usual.better if falls else bool(worth.good)
     return [
         worth,
-        _convergence(fitted, study),
+        _convergence(fitted, effects.study),
         calibrated,
-        _drivers(importance, better, ignores_groups),
+        _drivers(importance, better, effects.model_ignores_groups),
     ]
 
 
@@ -90,3 +91,24 @@ def _drivers(importance: pd.DataFrame, better: bool, grouped: bool) -> Finding:
         name + ", which go together" * many for name, many in zip(names, together, strict=True)
     )
     return Finding(question, answer + ".", detail, None)
+
+
+def proportional_odds(fitted: Fitted, given: GivenRows) -> list[Finding]:
+    """A finding only if some inputs' effects differ along the scale."""
+    failures = failing_inputs(fitted, given.data)
+    if failures is None or failures.empty:
+        return []
+    names = list(failures["input"])
+    worst = failures.iloc[0]
+    quoted = " + ".join(
+        name if name.replace(":", "_").isidentifier() else f"`{name}`" for name in names[:5]
+    )
+    detail = (
+        f"The model gives an input one effect at every cut point, but that of {worst['term']} "
+        f"differs between them by about {worst['spread']:.1f} in log odds. Its one figure is a "
+        "compromise, and some levels' probabilities are off. Free it, in OrdinalRegression with "
+        f'nominal="{quoted}" (--nominal), or predict with the default stack.'
+    )
+    more = f" and {len(names) - 5} more" * (len(names) > 5)
+    answer = f"Not for {', '.join(names[:5])}{more}."
+    return [Finding("Do proportional odds hold?", answer, detail, False)]

@@ -1,34 +1,26 @@
-"""The tables of the page, with their figures in a form that can be read."""
+"""The section "Inside the model": whichever of its parts the posterior can describe."""
 
 from collections.abc import Iterator
 from dataclasses import asdict
-from typing import NamedTuple
+from functools import partial
 
 import numpy as np
 import pandas as pd
+from markupsafe import Markup
 
 from rung.analysis.coefficients import by_class, coefficient_table
-from rung.analysis.evaluation import Evaluation
-from rung.analysis.importance import members_of
-from rung.analysis.structure import term_table
+from rung.analysis.structure import term_table, tree_table
 from rung.core.parts import Change, Coefficients
 from rung.fitted import Fitted
 from rung.models.linear.coefficients import WEAK_SCALE
-from rung.report.calibration import label_counts
-from rung.report.finding import in_a_row
+from rung.plots import drawing
+from rung.report.parts import PageTable, Picture, picture, readable, render
 from rung.tables.column import Column
 from rung.tables.spellings import as_text
 
 _MOST_COEFFICIENTS = 200
 _MOST_CLASSES = 8
 _MOST_TERMS = 12
-_SCORE_NAMES = {
-    "error": "Share of wrong labels",
-    "log_loss": "Log loss",
-    "mae": "Levels missed by the median",
-    "rps": "Ranked probability score",
-    "cost": "Cost per case",
-}
 _MEMBER_HEADINGS = {
     "name": "member",
     "weight": "weight",
@@ -38,63 +30,29 @@ _MEMBER_HEADINGS = {
 }
 
 
-class PageTable(NamedTuple):
-    title: str
-    frame: pd.DataFrame
-    note: str = ""
+def section(fitted: Fitted, interval: float, with_effects: bool) -> Markup:
+    """It is `with_effects` unless another section has those."""
+    tables = list(_tables(fitted, interval, with_effects))
+    return render("insides", drawn=list(_pictures(fitted)), tables=tables)
 
 
-def scores(fitted: Fitted, evaluation: Evaluation) -> pd.DataFrame:
-    both = [
-        cases.scores(fitted.labels.ordered, fitted.prices)
-        for cases in (evaluation.cases, evaluation.baseline)
-    ]
-    rows = [
-        [title, *(f"{each[name]:.3f} ± {each[name + '_se']:.3f}" for each in both)]
-        for name, title in _SCORE_NAMES.items()
-        if name in both[0]
-    ]
-    return pd.DataFrame(rows, columns=["Score", "Model", "Baseline"])
-
-
-def counts(fitted: Fitted, evaluation: Evaluation) -> pd.DataFrame:
-    observed, expected = label_counts(evaluation.cases)
-    weighted = ", weighted" if evaluation.cases.sampling else ""
-    columns = {
-        "Label": list(map(as_text, fitted.labels.values)),
-        f"Cases observed{weighted}": [f"{count:,.0f}" for count in observed],
-        "Expected by the model": [f"{count:,.{int(count < 10)}f}" for count in expected],
-    }
-    return pd.DataFrame(columns)
-
-
-def inputs(importance: pd.DataFrame, interval: float) -> Iterator[PageTable]:
-    """Every input's figure: those that are clear, and apart from them the others."""
-    members = members_of(importance)
-    points = importance.select_dtypes(float).map(lambda size: f"{100 * size:.2f}")
-    shown = pd.DataFrame({"input": importance["input"], "points moved": points["importance"]})
-    note = "The percentage points of probability that move when an input takes another row's value."
-    if "low" in points:
-        shown[f"{100 * interval:g}% interval"] = points["low"] + " to " + points["high"]
-    if len(members) < len(importance):
-        shown["changed with"] = [
-            in_a_row([other for other in members[group] if other != name] or [""])
-            for name, group in importance[["input", "group"]].to_numpy()
-        ]
-        shown["changed alone"] = points["alone"]
-    if (clear := importance["clear"]).any():
-        # Without a posterior, nothing tells an input's use from chance.
-        title = "Inputs that clearly matter" if "low" in points else "Inputs that the model uses"
-        yield PageTable(title, shown[clear], note)
-    if not clear.all():
-        doubt = "These may be chance, which does not show that they have no effect."
-        yield PageTable(
-            "Inputs that are not clear", shown[~clear], doubt if clear.any() else f"{note} {doubt}"
+def _pictures(fitted: Fitted) -> Iterator[Picture]:
+    gates = tree_table(fitted)
+    if len(gates) > 1:
+        yield picture(
+            "The most probable tree of gates, with the probability of each split.",
+            partial(drawing.tree, table=gates),
+        )
+    if fitted.diagnostics.rhat:
+        trace = fitted.diagnostics.traces["probability"]
+        yield picture(
+            "The chains' draws for the made-up row that mixed worst. They should overlap, with no "
+            "drift.",
+            partial(drawing.traces, trace=trace, quantity="probability"),
         )
 
 
-def insides(fitted: Fitted, interval: float, with_effects: bool) -> Iterator[PageTable]:
-    """Whichever parts the posterior can describe."""
+def _tables(fitted: Fitted, interval: float, with_effects: bool) -> Iterator[PageTable]:
     if scores := fitted.posterior.describe_members():
         members = pd.DataFrame(map(asdict, scores))[list(_MEMBER_HEADINGS)]
         yield PageTable(
@@ -156,17 +114,3 @@ def _step(column: Column, change: Change, words: str) -> tuple[float, str]:
     )
     size = f"{step:,.12f}".rstrip("0").rstrip(".") if 1e-12 <= step < 1e16 else f"{step:g}"
     return step, f"+{size}" + (" day" + "s" * (size != "1") if column.in_days else "")
-
-
-def readable(figures: np.ndarray, as_odds: bool) -> list[str]:
-    """An estimate and its interval, with enough decimals to tell them apart."""
-    values = np.exp(np.clip(figures, -20, 20)) if as_odds else figures
-    least = int(np.clip(1 - np.floor(np.log10(max(np.ptp(values), 1e-9))), 0, 5))
-    texts = []
-    for value in values:
-        if as_odds and not 1e-4 <= value <= 1e6:
-            texts.append("over 1,000,000" if value > 1 else "under 0.0001")
-        else:
-            digits = 2 - int(np.floor(np.log10(value))) if as_odds else 2
-            texts.append(f"{round(value, max(digits, least or digits)):,.{max(digits, least, 0)}f}")
-    return texts

@@ -1,0 +1,106 @@
+"""What the sections of the page are made of: findings, tables, pictures and templates."""
+
+import base64
+import io
+import warnings
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+import jinja2
+import matplotlib
+import numpy as np
+import pandas as pd
+from markupsafe import Markup
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from rung.tables.spellings import printable
+
+TOO_FEW = "Too few cases to tell."
+
+
+class Finding(NamedTuple):
+    """One box of the verdict. `good` is None where the answer is neither good nor bad."""
+
+    question: str
+    answer: str
+    detail: str
+    good: bool | None
+
+
+class PageTable(NamedTuple):
+    title: str
+    frame: pd.DataFrame
+    note: str = ""
+
+
+class Picture(NamedTuple):
+    """`address` is a data URL, which holds the whole image."""
+
+    caption: str
+    address: str
+
+
+def render(template: str, **values: Any) -> Markup:
+    """Fills in one of the files in `templates`. Users' text is escaped, and so stays text."""
+    return Markup(_templates().get_template(f"{template}.html").render(values))
+
+
+def picture(
+    caption: str, draw: Callable[[Axes], Axes], size: tuple[float, float] = (5, 3.3)
+) -> Picture:
+    """As SVG inside an image, where no script can run. Its text is left to the browser."""
+    style: Any = {
+        "svg.fonttype": "none",
+        "svg.hashsalt": "rung",
+        "text.usetex": False,
+        "text.parse_math": True,
+    }
+    with matplotlib.rc_context(style), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently|constrained_layout")
+        figure = Figure(size, layout="constrained")
+        out = io.BytesIO()
+        draw(figure.add_subplot())
+        figure.savefig(
+            out, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Type", "Format"])
+        )
+    return Picture(
+        caption, "data:image/svg+xml;base64," + base64.b64encode(out.getvalue()).decode()
+    )
+
+
+def in_a_row(names: Sequence[str], most: int = 4) -> str:
+    """As in "a, b and c", cut short if they are many."""
+    if len(names) > most:
+        names = [*names[: most - 1], f"{len(names) - most + 1:,} more"]
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def readable(figures: np.ndarray, as_odds: bool) -> list[str]:
+    """An estimate and its interval, with enough decimals to tell them apart."""
+    values = np.exp(np.clip(figures, -20, 20)) if as_odds else figures
+    least = int(np.clip(1 - np.floor(np.log10(max(np.ptp(values), 1e-9))), 0, 5))
+    texts = []
+    for value in values:
+        if as_odds and not 1e-4 <= value <= 1e6:
+            texts.append("over 1,000,000" if value > 1 else "under 0.0001")
+        else:
+            digits = 2 - int(np.floor(np.log10(value))) if as_odds else 2
+            texts.append(f"{round(value, max(digits, least or digits)):,.{max(digits, least, 0)}f}")
+    return texts
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    def plain(value: object) -> str:
+        if isinstance(value, Markup):  # From a macro, or a section that is already filled in.
+            return value
+        return f"{value:.3g}" if isinstance(value, float) else printable(str(value))
+
+    return jinja2.Environment(
+        loader=jinja2.PackageLoader("rung.report"),
+        autoescape=True,
+        finalize=plain,
+        undefined=jinja2.StrictUndefined,
+    )
