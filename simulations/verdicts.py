@@ -8,14 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from scipy.optimize import brentq
-from scipy.special import expit, logit
+from scipy.special import expit, logit, ndtr
 
 import rung
-from rung.analysis.evaluation import Evaluation, held_out
+from rung.analysis.evaluation import Evaluation
 from rung.core.scoring import Predictions
 from rung.fitted import as_fitted
 from rung.report.calibration import calibration
 from rung.report.quality import failed_periods, quality
+from rung.report.verdict import evaluate
 from rung.tables.labels import Labels
 from simulations import Figures
 from simulations.worlds import SLOPES, Study, World
@@ -38,6 +39,28 @@ class History(NamedTuple):
     dead: tuple[float, float] = (0, 0)
 
 
+class Signal(NamedTuple):
+    """`strength` multiplies the slopes. With `n_categories`, `a` is cut into so many, unordered."""
+
+    world: World
+    strength: float = 1.0
+    n_categories: int = 0
+
+
+SIGNALS = {
+    "noise": Signal(World(300), 0),
+    "a weak signal": Signal(World(300), 0.3),
+    "80 rows": Signal(World(80)),
+    "300 rows": Signal(World(300)),
+    "five ranks": Signal(World(300, (-2, -0.6, 0.6, 2))),
+    "counts": Signal(World(100, weights="counts")),
+    "sampling weights": Signal(World(400, weights="sampling")),
+    "40 groups": Signal(World(400, group_size=10)),
+    "100 categories": Signal(World(500), 1, 100),
+    "300 categories": Signal(World(1200), 1, 300),
+    "300 useless categories": Signal(World(1200), 0, 300),
+    "3,000 rows": Signal(World(3000)),
+}
 TWINS = {
     "an exact copy": Twins(),
     "three copies": Twins(n_copies=3),
@@ -124,6 +147,42 @@ def right_model(model: Any, world: World, rng: np.random.Generator) -> Figures:
     }
 
 
+def flattery(model: Any, design: Signal, rng: np.random.Generator) -> Figures:
+    """The scores that the report gives the training table, less the model's true ones on new rows.
+
+    Below 0 flatters. Each is taken against that of the true probabilities, which removes most of
+    the luck.
+    """
+    world, strength, n_categories = design
+    study = world.study(rng, strength)
+    new = World(3000, world.cuts).study(rng, strength)
+    if n_categories:
+        names = rng.permutation(n_categories)
+        for each in (study, new):
+            band = (ndtr(each.x["a"]) * n_categories).astype(int)
+            each.x["a"] = pd.Categorical(names[band], range(n_categories))
+    fitted = as_fitted(study.fit(model))
+    evaluation = _evidence(model, study)
+    claimed = evaluation.cases.scores(True, None)
+    weight = np.ones(len(study.y)) if study.weight is None else study.weight
+    ideal = Predictions(study.y, weight, study.proba).scores(True, None)
+
+    def expected(proba: np.ndarray) -> dict[str, float]:
+        row, label = np.indices(proba.shape).reshape(2, -1)
+        return Predictions(label, new.proba.ravel(), proba[row]).scores(True, None)
+
+    true = expected(fitted.proba(fitted.encode(new.x)))
+    best = expected(new.proba)
+    figures = {n: claimed[n] - ideal[n] - true[n] + best[n] for n in ("log_loss", "rps", "error")}
+    calibrated = calibration(evaluation.cases, fitted.labels).good
+    return figures | {
+        "from the fit": float("the fit itself" in evaluation.source),
+        "better": float(bool(quality(evaluation, fitted.labels).good)),
+        "calibrated": float(calibrated is True),
+        "miscalibrated": float(calibrated is False),
+    }
+
+
 def twins(model: Any, design: Twins, rng: np.random.Generator) -> Figures:
     """`a` matters most and `d` not at all. Both have copies, which add nothing."""
     x, y, weight, *_ = design.world.study(rng)
@@ -182,4 +241,4 @@ def _evidence(model: Any, study: Study, time: np.ndarray | None = None) -> Evalu
     """The held-out predictions by which the report would judge `model` on this table."""
     fitted = as_fitted(model)
     given = fitted.labelled(study.x, fitted.encode(study.x), study.y, study.weight, study.groups)
-    return held_out(fitted, study.x, given, time)
+    return evaluate(fitted, study.x, given, time)

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 import rung
-from rung.analysis.evaluation import held_out
 from rung.fitted import as_fitted
+from rung.report.verdict import evaluate
 
 ORDER = ["low", "mid", "high"]
 # A few hundred comparisons are made in all; a right sampler fails one about once in fifty runs.
@@ -54,7 +54,7 @@ SHORT_RUNS = expecting(
 def evidence(model, x, y, weight=None, groups=None):
     """The held-out predictions that a report would use."""
     fitted = as_fitted(model)
-    return held_out(fitted, x, fitted.labelled(x, fitted.encode(x), y, weight, groups))
+    return evaluate(fitted, x, fitted.labelled(x, fitted.encode(x), y, weight, groups))
 
 
 def make(name, order=None, **options):

@@ -9,7 +9,7 @@ import numpy as np
 from rung.analysis.cross_validation import cross_predict, forward_folds
 from rung.analysis.pipelines import Refit, refit_of
 from rung.core import scoring
-from rung.core.data import Data, effective_size, weighted_moments
+from rung.core.data import Data, effective_size
 from rung.core.scoring import Predictions
 from rung.fitted import Fitted
 from rung.tables.periods import Periods, Timeline
@@ -23,9 +23,6 @@ _ENOUGH = (2000, 100, 100)
 _FOLD_EFFORT = 0.2
 _FEWEST_NEW_CASES = 30
 _FEW_REPEATS = 0.05
-# For `_vary_enough`: the labels that it checks have so many cases, and need so large a chi-square.
-_FEWEST_OF_LABEL = 20
-_LEAST_VARIATION = 2.0
 
 
 @dataclass(frozen=True)
@@ -57,15 +54,37 @@ class Evaluation:
         return Evaluation(self.cases.take(rows), self.baseline.take(rows), self.source)
 
 
-def held_out(fitted: Fitted, X: Any, given: GivenRows, time: Any = None) -> Evaluation:
-    """`given` has the rows of `X`, encoded. New ones are scored directly.
+def from_the_fit(fitted: Fitted, rows: Data) -> Evaluation | None:
+    """None unless `rows` are the training table, and the fit's own scores can judge the model.
 
-    The training table has the held-out scores of the fit itself, where those will do. Any other
-    training rows are scored by refits.
+    They cannot for a pipeline, whose earlier steps have seen every row.
     """
+    own = fitted.own_scores
+    if own is None or fitted.steps is not None or rows.merged().checksum != own.checksum:
+        return None
+    cases = own.predictions
+    no_inputs = np.empty((len(cases.y), 0))
+    n_classes = rows.n_classes
+    scored = Data(no_inputs, cases.y, cases.weight, np.empty(0), n_classes, cases.sampling)
+    scored = replace(scored, group=None if rows.group is None else cases.group)
+    is_whole = np.isclose(cases.weight.sum(), rows.weight.sum())
+    if not is_whole and _share_needed(scored) > 1:
+        return None
+    # A baseline without just one case would never pick that case's label among equally common ones.
+    folds = Folds.deal(np.random.default_rng(0), scored, N_FOLDS)
+    baseline = replace(cases, proba=folds.by_row(folds.baseline()))
+    some = "" if is_whole else f" of the {rows.cases.sum():,.0f}"
+    in_groups = "" if rows.group is None else " in whole groups"
+    source = (
+        f"{cases.n_cases:,.0f}{some} cases that the fit itself held out{in_groups}, since this "
+        "table holds training rows"
+    )
+    return Evaluation(cases, baseline, source)
+
+
+def held_out(fitted: Fitted, X: Any, given: GivenRows, time: Any = None) -> Evaluation:
+    """`given` has the rows of `X`, encoded. New ones are scored directly, others by refits."""
     rows = given.data
-    if time is None and (own := _from_the_fit(fitted, rows)) is not None:
-        return own
     refit = refit_of(fitted, X, given)
     overlap = fitted.origin.overlap()
     overlap.add(rows)
@@ -116,51 +135,6 @@ def _direct(fitted: Fitted, all_rows: Data, new: np.ndarray, source: str) -> Eva
     counts = fitted.origin.class_weight + 0.5
     baseline = replace(cases, proba=np.tile(counts / counts.sum(), (len(rows.y), 1)))
     return Evaluation(cases, baseline, source, new)
-
-
-def _from_the_fit(fitted: Fitted, rows: Data) -> Evaluation | None:
-    """None unless `rows` are the training table, and the fit's own scores can judge the model.
-
-    They cannot for a pipeline, whose earlier steps have seen every row.
-    """
-    own = fitted.own_scores
-    if own is None or fitted.steps is not None or rows.merged().checksum != own.checksum:
-        return None
-    cases = own.predictions
-    no_inputs = np.empty((len(cases.y), 0))
-    n_classes = rows.n_classes
-    scored = Data(no_inputs, cases.y, cases.weight, np.empty(0), n_classes, cases.sampling)
-    scored = replace(scored, group=None if rows.group is None else cases.group)
-    is_whole = np.isclose(cases.weight.sum(), rows.weight.sum())
-    if not (is_whole or _share_needed(scored) <= 1) or not _vary_enough(cases):
-        return None
-    # A baseline without just one case would never pick that case's label among equally common ones.
-    folds = Folds.deal(np.random.default_rng(0), scored, N_FOLDS)
-    baseline = replace(cases, proba=folds.by_row(folds.baseline()))
-    some = "" if is_whole else f" of the {rows.cases.sum():,.0f}"
-    in_groups = "" if rows.group is None else " in whole groups"
-    source = (
-        f"{cases.n_cases:,.0f}{some} cases that the fit itself held out{in_groups}, since this "
-        "table holds training rows"
-    )
-    return Evaluation(cases, baseline, source)
-
-
-def _vary_enough(cases: Predictions) -> bool:
-    """Whether each common label's probability varies by more than leaving a case out moves it.
-
-    Leaving a case out lowers the probability of its own label. Where the inputs say next to
-    nothing, that alone would rank the cases, backwards, and make the model look miscalibrated.
-    Stratified refits do not have that fault.
-    """
-    for label, proba in enumerate(cases.proba.T):
-        has_it = cases.y == label
-        rate = np.average(has_it, weights=cases.weight)
-        _, spread = weighted_moments(proba, cases.weight)
-        is_common = min(rate, 1 - rate) * cases.n_cases >= _FEWEST_OF_LABEL
-        if is_common and cases.worth(has_it) * spread**2 < _LEAST_VARIATION * rate * (1 - rate):
-            return False
-    return True
 
 
 def _by_refits(fitted: Fitted, refit: Refit, time: Any, reason: str) -> Evaluation:

@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 from rung.analysis.coefficients import regression_of
-from rung.analysis.evaluation import held_out
 from rung.analysis.explainer import LabelledTable
 from rung.analysis.study import Effects, effects_of
 from rung.errors import warn
@@ -109,7 +108,7 @@ def write_page(
     for caution in cautions:
         warn(caution)
     given = _in_formulas_groups(fitted, table.given)
-    evaluation = held_out(fitted, table.X, given, time)
+    evaluation = verdict.evaluate(fitted, table.X, given, time)
     with progress.task("Drawing the report") as update:
         importance = drivers.importance_of(table, interval)
         study_section, contrast = study.section(effects)

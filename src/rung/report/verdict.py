@@ -1,8 +1,10 @@
 """The report's opening, in plain words."""
 
+from typing import Any
+
 import pandas as pd
 
-from rung.analysis.evaluation import Evaluation
+from rung.analysis.evaluation import Evaluation, from_the_fit, held_out
 from rung.analysis.importance import members_of
 from rung.analysis.proportional import failing_inputs
 from rung.analysis.study import Effects, Study
@@ -13,6 +15,21 @@ from rung.report.quality import failed_periods, quality
 from rung.tables.training import GivenRows
 
 _MOST_DRIVERS = 3
+
+
+def evaluate(fitted: Fitted, X: Any, given: GivenRows, time: Any = None) -> Evaluation:
+    """The held-out predictions that the verdicts rest on. Those of the fit come first.
+
+    Leaving a case out lowers the probability of its own label, and the fit's own scores only
+    approximate by how much. Where probabilities hardly differ, that alone can rank the cases
+    backwards, and make a sound model look useless or miscalibrated. So bad news is left to refits.
+    """
+    own = from_the_fit(fitted, given.data) if time is None else None
+    if own is not None:
+        answers = (quality(own, fitted.labels), calibration(own.cases, fitted.labels))
+        if all(finding.good is not False for finding in answers):
+            return own
+    return held_out(fitted, X, given, time)
 
 
 def findings(
