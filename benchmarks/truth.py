@@ -40,13 +40,15 @@ def truth(setup: Setup) -> None:
     _show_shares("The verdict on quality", trials(WORLDS, ["noise linear"]))
     _show_shares("The verdict on calibration", trials(WORLDS, ["known_errors"]))
     _show_shares("A linear model of the right form", trials(WORLDS, ["right_model linear"]))
-    _show_shares("Its intervals", trials(WORLDS, ["intervals linear", "odds_ratios"]))
+    _show_shares(
+        "Its intervals", trials(WORLDS, ["bands linear", "odds_ratios", "useless_inputs linear"])
+    )
     useless = trials(["3,000 rows"], ["useless_categories linear", "useless_categories hme"], 0.25)
     _show_shares("A useless column of categories", useless, by=("model",))
     others = [
         trials(_DEPENDENT, ["noise gp"], share=0.25),
-        trials(["300 rows"], ["intervals gp"]),
-        trials(["300 rows"], ["intervals mars", "intervals stack"], share=0.25),
+        trials(["300 rows"], ["bands gp"]),
+        trials(["300 rows"], ["bands mars", "bands stack"], share=0.25),
     ]
     _show_shares("Other models", pd.concat(others), by=("model", "set"))
     levels = [

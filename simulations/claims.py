@@ -14,20 +14,33 @@ from simulations import Figures, effects
 from simulations.worlds import SLOPES, World
 
 
-def intervals(model: Any, world: World, rng: np.random.Generator) -> Figures:
-    """How often one input's 90% bands hold the truth, and whether nothing is called clear."""
-    study, name = world.study(rng), str(rng.choice(SLOPES.index))
+def bands(
+    model: Any, world: World, rng: np.random.Generator, n_averaged: int | None = None
+) -> Figures:
+    """How often one input's 90% bands hold the truth.
+
+    The effect is averaged over the table or, which is quicker, over its first `n_averaged` rows.
+    """
+    study = world.study(rng)
     study.fit(model)
-    table = rung.effects(model, study.x, name, sample_weight=study.weight)
-    truth = [
-        np.average(world.proba(study.x.assign(**{name: value})), 0, study.weight)[level]
-        for value, level in zip(table["value"], table["level"], strict=True)
-    ]
-    clear = rung.importance(model, study.x, study.weight).set_index("input")["clear"]
-    return {
-        "bands cover": float(np.mean((table["low"] <= truth) & (truth <= table["high"]))),
-        "a useless input is clear": float(clear[SLOPES.index[SLOPES == 0]].any()),
+    name = str(rng.choice(SLOPES.index))
+    x = study.x[:n_averaged]
+    weight = None if study.weight is None else study.weight[:n_averaged]
+    table = rung.effects(model, x, name, sample_weight=weight)
+    curve = {
+        value: np.average(world.proba(x.assign(**{name: value})), 0, weight)
+        for value in table["value"].unique()
     }
+    truth = [curve[row.value][row.level] for row in table.itertuples()]
+    return {"bands cover": float(np.mean((table["low"] <= truth) & (truth <= table["high"])))}
+
+
+def useless_inputs(model: Any, world: World, rng: np.random.Generator) -> Figures:
+    """Whether any input without an effect is called clear."""
+    study = world.study(rng)
+    study.fit(model)
+    clear = rung.importance(model, study.x, study.weight).set_index("input")["clear"]
+    return {"a useless input is clear": float(clear[SLOPES.index[SLOPES == 0]].any())}
 
 
 def useless_categories(model: Any, world: World, rng: np.random.Generator) -> Figures:
@@ -71,7 +84,7 @@ def left_out_bias(model: Any, world: World, rng: np.random.Generator) -> Figures
 
     Each is taken against the loss of the true probabilities, which removes most of the luck.
     """
-    study, new = world.study(rng, signal=0), World(2000, world.cuts).study(rng, signal=0)
+    study, new = world.study(rng, signal=0), World(400, world.cuts).study(rng, signal=0)
     claimed = rung.leave_one_out(model, study.x, study.y, study.weight, study.groups).log_loss
     claimed += np.average(np.log(study.proba[0, study.y]), weights=study.weight)
     study.fit(model)

@@ -65,11 +65,11 @@ TRIALS = {
 DEPARTURES = TRIALS | {"600 rows, 0.8 apart": Trial(600, 1, 2, 0.0, (-1, 0, 1), departure=-0.8)}
 
 
-def coverage(trial: Trial, rng: np.random.Generator) -> Figures:
+def coverage(trial: Trial, rng: np.random.Generator, effort: float = 1.0) -> Figures:
     """Whether each 95% interval holds the truth."""
     x, y, more = trial.draw(rng)
     formula = ". + (1 | patient)" if trial.n_visits > 1 else ". - patient"
-    model = rung.OrdinalRegression(formula, random_state=rng, n_jobs=1)
+    model = rung.OrdinalRegression(formula, effort=effort, random_state=rng, n_jobs=1)
     table = model.fit(x, y, sample_weight=more["weight"]).summary().set_index("term")
     contrast = rung.contrast(model, x, "arm", sample_weight=more["weight"]).set_index("quantity")
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import rung
 from rung.fitted import as_fitted
@@ -11,6 +12,8 @@ from rung.report.verdict import evaluate
 ORDER = ["low", "mid", "high"]
 # A few hundred comparisons are made in all; a right sampler fails one about once in fifty runs.
 MOST_STANDARD_ERRORS = 4.5
+# No test of coverage may pass intervals that hold the truth this seldom.
+POOR_COVERAGE = 0.75
 SHORT = {"n_chains": 2, "n_warmup": 30, "n_draws": 60}
 
 ESTIMATORS = {
@@ -93,3 +96,35 @@ def assert_same_means(samples, expected, expected_error=0.0):
     assert distance.max() < MOST_STANDARD_ERRORS, f"standard errors apart: {distance.round(1)}"
     # A chain that hardly moves has wide errors, and would pass whatever it sampled.
     assert (error <= 0.1 * np.std(samples, axis=0) + 1e-9).all(), "too few effective draws"
+
+
+def assert_covers(shares, level=0.9, n_independent=None):
+    """Fails unless coverage is surely above 75%, and could be `level` or more.
+
+    `shares` has, for each independent trial, the share of its intervals that held the truth. With
+    under 30 trials, `n_independent` may say how many independent intervals they are worth in all.
+
+    The bounds are Clopper and Pearson's, at the effective sample size of Korn and Graubard (1998).
+    Whatever that size, intervals that cover 75% pass only about one time in a hundred. For right
+    ones to pass as surely, it must be 150 or more at a level of 90%, and 60 or more at 95%.
+    """
+    shares = np.asarray(shares, dtype=float)
+    mean = shares.mean()
+    n = n_independent or _effective_size(shares)
+    held = n * mean
+    missed = n - held
+    low = stats.beta.ppf(0.01, held, missed + 1) if held else 0
+    high = stats.beta.ppf(0.998, held + 1, missed) if missed else 1
+    found = f"{mean:.1%} of what is worth {n:.0f} independent intervals held the truth"
+    assert high >= level, found
+    assert low > POOR_COVERAGE, f"{found}, which does not rule out {POOR_COVERAGE:.0%}"
+
+
+def _effective_size(shares):
+    """The number of independent intervals whose share would vary as much as the mean of these."""
+    n_trials = len(shares)
+    if n_trials < 30 or np.ptp(shares) == 0:  # Their variance cannot be trusted.
+        return n_trials
+    n = n_trials * shares.mean() * (1 - shares.mean()) / shares.var()
+    # The variance is itself an estimate, but no trial is worth less than one interval.
+    return max(n_trials, n * (stats.norm.ppf(0.99) / stats.t.ppf(0.99, n_trials - 1)) ** 2)

@@ -11,7 +11,15 @@ from scipy.special import logit
 import rung
 from rung.core.data import Data
 from rung.core.sets import ConformalScores, label_sets
-from tests.support import ESTIMATORS, ORDER, SHORT_RUNS, expecting, graded_table, make
+from tests.support import (
+    ESTIMATORS,
+    ORDER,
+    SHORT_RUNS,
+    assert_covers,
+    expecting,
+    graded_table,
+    make,
+)
 
 pytestmark = SHORT_RUNS
 
@@ -37,6 +45,7 @@ def test_every_model_has_sets_that_cover_and_are_saved(name, tmp_path):
     sets = rung.load(tmp_path / "m.rung").predict_set(new, 0.8)
     # Three standard errors of one threshold from 200 rows.
     assert 0.71 < covered(model, new, truth, 0.8).mean() < 0.92
+    assert_covers(covered(model, new, truth), n_independent=1 / (1 / len(x) + 1 / len(new)))
     assert sets.dtype == bool and (sets == model.predict_set(new, 0.8)).all()
     assert (sets <= model.predict_set(new, 0.95)).all() and sets.any(axis=1).all()
     if hasattr(model, "levels_"):
@@ -55,8 +64,8 @@ def test_sets_of_a_wrong_model_cover_in_the_mean(case):
         model = rung.OrdinalLinear(prior_scale=0.2 if case in ("small", "groups") else "auto")
         model.fit(x[kept], y[kept], 1 / chance[kept], group[kept])
         rates.append(covered(model, *bent(rng, 400, 1, n_inputs)[:2]).mean())
-    error = np.std(rates) / np.sqrt(len(rates))
-    assert 0.9 - 3 * error < np.mean(rates) < (0.97 if case in ("small", "groups") else 0.92)
+    assert_covers(rates)
+    assert np.mean(rates) < (0.97 if case in ("small", "groups") else 0.92)
 
 
 def test_a_regressions_sets_cover_both_known_and_new_groups():

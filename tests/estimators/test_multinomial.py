@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy.special import log_softmax, softmax
 
 import rung
-from tests.support import expecting
+from tests.support import assert_covers, expecting
 
 SLOPES = np.array([[0, 1.0, -0.5], [0, 0, 0.7]])
 
@@ -65,16 +65,18 @@ def test_intervals_cover_the_true_odds_ratios(survey, without_sets):
         model = rung.LinearClassifier(prior_scale=10).fit(*three_classes(500, seed), weight)
         table = model.odds_ratios()
         covered.append((table["low"] < truth) & (truth < table["high"]))
+    assert_covers(np.mean(covered, axis=1))
     assert 0.84 < np.mean(covered) < 0.96
 
 
 def test_each_of_many_categories_has_its_odds_ratios():
     rng = np.random.default_rng(0)
-    town, effects = np.arange(2400) % 120, rng.normal(size=(120, 3))
-    y = np.argmax(effects[town] + rng.gumbel(size=(2400, 3)), axis=1)
+    town, effects = np.arange(4800) % 240, rng.normal(size=(240, 3))
+    y = np.argmax(effects[town] + rng.gumbel(size=(4800, 3)), axis=1)
     x = pd.DataFrame({"town": [f"t{number:03}" for number in town]})
     table = rung.LinearClassifier().fit(x, y).odds_ratios().query("label == 2")
     truth = effects[:, 2] - effects[:, 0] - np.mean(effects[:, 2] - effects[:, 0])
     assert np.corrcoef(table["coefficient"], truth)[0, 1] > 0.8
     covered = (table["coefficient_low"] < truth) & (truth < table["coefficient_high"])
-    assert 0.8 < covered.mean() < 0.98
+    assert_covers(covered)
+    assert covered.mean() < 0.98

@@ -15,7 +15,7 @@ from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 import rung
 from simulations import trials
-from tests.support import expecting
+from tests.support import assert_covers, expecting
 
 pytestmark = expecting("The spread between groups")
 X, Y, _ = trials.Trial(80, n_useless=2).draw(np.random.default_rng(0))
@@ -46,10 +46,9 @@ def test_without_groups_it_is_near_maximum_likelihood(link):
     np.testing.assert_allclose(table["sd"][:2], peer.bse[:2], rtol=0.07)
 
 
-@pytest.fixture(scope="module")
-def rich():
+def rich_study(seed, **options):
     """A model with every kind of term, on inputs whose 0 is not their mean."""
-    rng, patient = np.random.default_rng(1), np.repeat(np.arange(300), 8)
+    rng, patient = np.random.default_rng(seed), np.repeat(np.arange(300), 8)
     x = pd.DataFrame({"patient": patient, "visit": np.tile(np.arange(8.0), 300)})
     x["arm"], x["ward"] = np.take(["a", "b"], patient % 2), rng.integers(2, size=2400)
     own = rng.multivariate_normal([0, 0], [[1.44, -0.18], [-0.18, 0.09]], 300)
@@ -57,11 +56,17 @@ def rich():
     latent = score + np.exp(0.6 * x["ward"]) * rng.logistic(size=2400)
     cuts = np.array([-1.0, 1.5]) + np.outer(patient % 2, [-0.8, 0.5])
     y = np.sum(latent.to_numpy()[:, None] > cuts, axis=1)
-    return fitted("visit + (visit | patient)", x, y, nominal="arm", scale="ward"), x, own
+    model = fitted("visit + (visit | patient)", x, y, nominal="arm", scale="ward", **options)
+    return model, x, own
+
+
+@pytest.fixture(scope="module")
+def rich():
+    return rich_study(1)
 
 
 def test_every_kind_of_parameter_is_found_in_its_own_units(rich):
-    model, _, own = rich
+    model = rich[0]
     truth = {
         ("effect", "visit"): 0.2,
         ("cut", "0|1"): -1,
@@ -76,11 +81,17 @@ def test_every_kind_of_parameter_is_found_in_its_own_units(rich):
     table = model.summary().set_index(["kind", "term"])
     assert list(table.index) == list(truth)
     assert_near(table, truth, 3)
-    groups = model.group_effects(interval=0.9)
-    true = own[groups["group"].astype(int), 1 * (groups["term"] == "visit")]
-    # The groups share their errors, so this share has an SD of 0.025 between studies.
-    covered = np.mean((groups["low"] < true) & (true < groups["high"]))
-    assert covered == pytest.approx(0.9, abs=3 * 0.025)
+
+
+def test_the_intervals_of_groups_cover_their_effects(rich):
+    shares = []
+    for model, _, own in (rich, rich_study(2, effort=0.25), rich_study(3, effort=0.25)):
+        groups = model.group_effects(interval=0.9)
+        true = own[groups["group"].astype(int), 1 * (groups["term"] == "visit")]
+        shares.append(np.mean((groups["low"] < true) & (true < groups["high"])))
+    # The groups share their errors, so a study's share varies as that of 115 independent intervals.
+    assert_covers(shares, n_independent=3 * 115)
+    assert np.mean(shares) < 0.95
 
 
 def test_predictions_follow_the_formula_for_known_and_new_groups(rich, tmp_path):

@@ -11,7 +11,7 @@ import pytest
 
 import rung
 from simulations import trials
-from tests.support import ORDER, SHORT_RUNS, expecting, graded_table, make
+from tests.support import ORDER, SHORT_RUNS, assert_covers, expecting, graded_table, make
 
 pytestmark = SHORT_RUNS
 X, Y, _ = trials.Trial(80, n_useless=1, group_sd=2.5).draw(np.random.default_rng(0))
@@ -94,8 +94,11 @@ def test_simulations_of_proportional_odds_raise_few_false_alarms(name):
 
 def test_simulations_of_trials_cover_the_effect():
     rng = np.random.default_rng(3)
-    found = pd.DataFrame([trials.coverage(trials.Trial(), rng) for _ in range(20)]).mean()
-    assert found["useless inputs"] > 0.9 and found.min() >= 0.8
+    studies = [trials.coverage(trials.Trial(), rng, effort=0.3) for _ in range(70)]
+    found = pd.DataFrame(studies)
+    for name in ("treatment", "contrast", "group SD", "useless inputs"):
+        assert_covers(found[name], level=0.95)
+    assert found["useless inputs"].mean() > 0.9 and found["converged"].mean() >= 0.8
 
 
 def row_of(page, term):

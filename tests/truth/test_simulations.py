@@ -1,5 +1,7 @@
 """Quick seeded versions of the `truth` benchmark, held to its targets."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,10 +9,11 @@ import pytest
 import rung
 from simulations import claims, verdicts
 from simulations.worlds import WORLDS, World
-from tests.support import expecting
+from tests.support import assert_covers, expecting
 
 pytestmark = expecting("Some declared levels", "Column 'town' has categories")
 SMALL = ["300 rows", "a 3% label, 500 rows", "counts, 500 cases", "sampling weights, 400 rows"]
+LARGE = [WORLDS["3,000 rows"], World(2000, weights="sampling")]
 GROUPED = "40 groups of 10 rows"
 
 
@@ -43,13 +46,18 @@ def test_a_right_model_is_better_and_not_miscalibrated():
     assert pd.concat([plain, grouped])["fitted is miscalibrated"].mean() <= 0.1
 
 
-def test_bands_cover_and_useless_inputs_are_not_clear(without_sets):
+@pytest.mark.parametrize("world", LARGE, ids=["plain", "weighted"])
+def test_bands_cover(world, without_sets):
+    # The bands of one trial are worth about three independent intervals.
+    quick_bands = partial(claims.bands, n_averaged=10)
+    shares = trials(quick_bands, 70, rung.OrdinalLinear(random_state=0), world)["bands cover"]
+    assert_covers(shares)
+    assert shares.mean() <= 0.97
+
+
+def test_useless_inputs_are_not_clear(without_sets):
     model = rung.OrdinalLinear(random_state=0)
-    worlds = [WORLDS["3,000 rows"], World(2000, weights="sampling")]
-    found = pd.concat([trials(claims.intervals, 25, model, world) for world in worlds])
-    # So few trials give the coverage only to three or four points.
-    covered, margin = found["bands cover"].mean(), 2 * found["bands cover"].sem()
-    assert 0.85 - margin <= covered <= 0.97 and margin < 0.1
+    found = pd.concat([trials(claims.useless_inputs, 25, model, world) for world in LARGE])
     assert found["a useless input is clear"].mean() <= 0.1
 
 
