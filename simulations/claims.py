@@ -84,7 +84,7 @@ def left_out_bias(model: Any, world: World, rng: np.random.Generator) -> Figures
 
     Each is taken against the loss of the true probabilities, which removes most of the luck.
     """
-    study, new = world.study(rng, signal=0), World(400, world.cuts).study(rng, signal=0)
+    study, new = world.study(rng, signal=0), World(2000, world.cuts).study(rng, signal=0)
     claimed = rung.leave_one_out(model, study.x, study.y, study.weight, study.groups).log_loss
     claimed += np.average(np.log(study.proba[0, study.y]), weights=study.weight)
     study.fit(model)
