@@ -88,8 +88,10 @@ def left_out_bias(model: Any, world: World, rng: np.random.Generator) -> Figures
     claimed = rung.leave_one_out(model, study.x, study.y, study.weight, study.groups).log_loss
     claimed += np.average(np.log(study.proba[0, study.y]), weights=study.weight)
     study.fit(model)
-    p = model.predict_table(new.x).filter(regex="^p_").to_numpy()
-    return {"bias": float(claimed - np.mean(np.sum(new.proba * np.log(new.proba / p), axis=1)))}
+    # The true loss is an expectation for each row, so a few hundred rows give it closely.
+    truth = new.proba[:300]
+    p = model.predict_table(new.x[:300]).filter(regex="^p_").to_numpy()
+    return {"bias": float(claimed - np.mean(np.sum(truth * np.log(truth / p), axis=1)))}
 
 
 def many_categories(model: Any, n_levels: int, rng: np.random.Generator) -> Figures:
