@@ -174,15 +174,15 @@ class Fitted:
         return self.reference
 
     def set_threshold(self, coverage: float) -> float:
-        left_out = self.reference_for("prediction sets: they need left-out scores").left_out
-        if left_out is None:
+        conformal = self.reference_for("prediction sets: they need left-out scores").conformal
+        if conformal is None:
             raise RungError(
                 "Prediction sets need left-out scores, and this fit has none: it was interrupted "
                 "or reached max_seconds, a fold of its table could not be fitted, or it is an SVM "
                 "with n_folds=0. Fit it again, with more time, rows or folds."
             )
         self._warn_of_unseen_levels(coverage)
-        return left_out.threshold(coverage)
+        return conformal.threshold(coverage)
 
     def _warn_of_unseen_levels(self, coverage: float) -> None:
         """New cases have one about as often as training cases had a level to themselves."""

@@ -397,7 +397,7 @@ class Scorer:
         return request
 
     def _accept_sample_weight(self) -> bool:
-        """Without routing, scikit-learn's searches ask this before they pass weights on."""
+        """A weighted search with several scores asks this of each, and fails if one lacks it."""
         return True
 
 

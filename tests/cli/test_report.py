@@ -69,12 +69,9 @@ def test_a_miscalibrated_model_is_called_so(tmp_path):
 def test_fit_report_and_predict_know_the_training_rows(rung_command):
     assert rung_command(f"{FIT} --report fit.html").status == 0
     assert rung_command("report m.rung grades.csv --out again.html").status == 0
-    for page in (Path("fit.html").read_text(), Path("again.html").read_text()):
-        assert (
-            "5-fold cross-validation" in page
-            and f"rung {FIT}" in page
-            and "150 rows were read" in page
-        )
+    for name, source in (("fit", "the fit itself held out"), ("again", "5-fold cross-validation")):
+        page = Path(f"{name}.html").read_text()
+        assert source in page and f"rung {FIT}" in page and "150 rows were read" in page
     assert "flatter" in rung_command("predict m.rung grades.csv").err
     x, y = graded_table(seed=1)
     x.assign(GRADE=y.str.upper().where(y.index > 0)).to_csv("new.csv", index=False)

@@ -28,14 +28,15 @@ def test_the_gradient_of_the_evidence(method, inducing):
     search = Search(X, Y, WEIGHT, 5, inducing, np.array([0, 1, 1]))
     point = search.point + np.random.default_rng(1).normal(size=len(search.point)) / 3
 
-    def height(at):
+    def log_posterior(at):
         search.sites = None
-        return search.height(at, tightly(method))
+        return search.log_posterior(at, tightly(method))
 
     numeric = [
-        (height(point + h)[0] - height(point - h)[0]) / 2e-3 for h in 1e-3 * np.eye(len(point))
+        (log_posterior(point + h)[0] - log_posterior(point - h)[0]) / 2e-3
+        for h in 1e-3 * np.eye(len(point))
     ]
-    assert_allclose(height(point)[1], numeric, rtol=1e-3, atol=1e-3)
+    assert_allclose(log_posterior(point)[1], numeric, rtol=1e-3, atol=1e-3)
 
 
 @pytest.mark.parametrize(("method", "tolerance"), [(laplace, 0.1), (propagate, 0.005)])

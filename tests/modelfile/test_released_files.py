@@ -96,7 +96,7 @@ def refused_or_sound(path, rows):
     if fitted.reference is not None:
         assert np.isfinite(fitted.proba(fitted.reference.background[:4])).all()
         assert rung.drift(model, rows)["psi"].ge(0).all()
-        assert not fitted.reference.left_out or model.predict_set(rows).any(axis=1).all()
+        assert not fitted.reference.conformal or model.predict_set(rows).any(axis=1).all()
     return False
 
 

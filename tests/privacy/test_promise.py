@@ -130,7 +130,7 @@ def test_no_background_row_is_a_real_one_that_few_share(columns):
 
 def test_left_out_scores_are_too_coarse_to_confirm_a_row():
     model = make("linear", ORDER).fit(X, Y)
-    scores = as_fitted(model).reference.left_out.proba
+    scores = as_fitted(model).reference.conformal.proba
     steps = 32 * np.log(scores / (1 - scores))
     np.testing.assert_allclose(steps, steps.round(), atol=1e-6)
 

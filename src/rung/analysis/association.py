@@ -109,7 +109,7 @@ def _features(column: Column, values: np.ndarray) -> tuple[np.ndarray, np.ndarra
 
 
 def _n_independent(explainer: Explainer) -> float:
-    """How many equally weighted rows the scene's are worth."""
+    """How many equally weighted rows the explainer's are worth."""
     weight = explainer.weight / explainer.weight.max()
     n_rows = weight.sum() ** 2 / (weight @ weight)
     counted = explainer.fitted.origin.weighting == "counts"

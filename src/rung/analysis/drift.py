@@ -168,10 +168,6 @@ def _against(now: float, before: float) -> str:
     return f"{now:.{decimals}%}, against {before:.{decimals}%}"
 
 
-# --------------------------------------------------------------------------------------------------
-# Whether new rows are still like the training rows.
-
-
 @documented
 def drift(model: Explainable, X: Any, sample_weight: Any = None) -> Any:
     """How far each input, and the predictions, have moved from training.

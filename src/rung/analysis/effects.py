@@ -1,7 +1,8 @@
-"""Averaging a model's probabilities over the user's rows, without predicting all of them often.
+"""Partial dependence: how the probabilities follow one input, on average over the user's rows.
 
-The rows are sorted by their prediction, and sampled at even steps. Rows with like predictions
-respond alike to a change of one input, so a few hundred stand for very many.
+Predicting every row at every value would be slow. So the rows are sorted by their prediction, and
+sampled at even steps. Rows with like predictions respond alike to a change of one input, so a few
+hundred stand for very many.
 """
 
 from collections.abc import Iterable, Iterator

@@ -1,4 +1,4 @@
-"""What happens when inputs take their values from other rows, and whether it is clear of chance.
+"""Permutation importance and interactions, and whether each is clear of chance.
 
 The size of a change is above 0 in every draw, even for an input that does nothing. So each draw's
 change is measured along the posterior mean's, which makes it negative where the draw disagrees.
@@ -85,7 +85,7 @@ class Estimate(NamedTuple):
 
 
 class Permutations:
-    """Swaps inputs between one sample of a scene's rows and their `donors`, each group once."""
+    """Swaps inputs between one sample of the user's rows and their `donors`, each group once."""
 
     def __init__(self, explainer: Explainer, interval: float) -> None:
         options.share("interval", interval)
@@ -164,7 +164,7 @@ class Permutations:
 
 
 def _members_draws(explainer: Explainer, n_draws: int) -> list[np.ndarray]:
-    """For a stack, which of the scene's draws come from each member that has enough of them."""
+    """For a stack, which of the explainer's draws come from each member that has enough of them."""
     posterior = explainer.fitted.posterior
     stack = (posterior.posterior if isinstance(posterior, AfterSteps) else posterior).unwrapped()
     if not isinstance(stack, StackPosterior):

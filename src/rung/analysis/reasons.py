@@ -93,7 +93,7 @@ class Shapley:
 
 
 # --------------------------------------------------------------------------------------------------
-# Why a model gave each row its prediction, in figures and in words.
+# A model's contributions, and the strongest of them in words.
 
 MAX_INPUTS = 1000
 _MOST_BACKGROUND = 100
@@ -230,7 +230,7 @@ def rounded(size: float) -> str:
 
 
 # --------------------------------------------------------------------------------------------------
-# The reasons for single predictions.
+# The public function.
 
 BASELINE = "(baseline)"
 

@@ -9,9 +9,6 @@ from typer import Argument, Option
 
 from rung.errors import RungError
 
-# --------------------------------------------------------------------------------------------------
-# Arguments that are lists.
-
 
 def as_list(text: str) -> list[str]:
     """The items of one CSV line."""
@@ -24,10 +21,6 @@ def as_list(text: str) -> list[str]:
 def as_lists(texts: Iterable[str] | None) -> list[str]:
     """The items of a flag that may be repeated."""
     return [item for text in texts or () for item in as_list(text)]
-
-
-# --------------------------------------------------------------------------------------------------
-# The arguments that several commands share.
 
 
 def text_flag(metavar: str, help: str) -> Any:

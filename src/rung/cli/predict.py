@@ -30,9 +30,6 @@ from rung.runtime import progress
 from rung.tables.frames import as_table
 from rung.tables.spellings import as_text
 
-# --------------------------------------------------------------------------------------------------
-# The scores that `rung predict` gives for a file that holds the true labels.
-
 _NAMES = {
     "error": "error",
     "log_loss": "log loss",
@@ -114,10 +111,6 @@ class RunningScores:
                 )
             elif unnoticed >= 1:
                 tell("The model's file cannot tell whether it was fitted on these rows.")
-
-
-# --------------------------------------------------------------------------------------------------
-# `rung predict`. It holds one chunk of the file at a time.
 
 
 class Wanted(NamedTuple):

@@ -106,7 +106,7 @@ def _traits(rows: Predicted, bins: Bins) -> np.ndarray:
 
 
 # --------------------------------------------------------------------------------------------------
-# What a model keeps of its training rows, to explain, calibrate and watch later predictions.
+# The reference as a whole.
 
 N_BACKGROUND = 32
 # Means over many rows need only this part of the draws.
@@ -117,11 +117,11 @@ _FEWEST_PROFILED = 2000
 
 @dataclass(frozen=True)
 class Reference:
-    """`background` has encoded rows, `made_up`. A fit that was cut short may lack `left_out`."""
+    """`background` has encoded rows, `made_up`. A fit that was cut short may lack `conformal`."""
 
     background: np.ndarray
     profile: Profile
-    left_out: ConformalScores | None
+    conformal: ConformalScores | None
 
     @classmethod
     def of(
@@ -130,7 +130,7 @@ class Reference:
         is_sample: bool,
         rare: np.ndarray,
         posterior: Posterior,
-        left_out: ConformalScores | None,
+        conformal: ConformalScores | None,
     ) -> "Reference":
         """If `data` `is_sample`, its weights say how many rows of a larger table each stands for.
 
@@ -151,7 +151,7 @@ class Reference:
                 _profile(cases, mean, n_cases).expecting(rare, data.n_levels),
                 category_counts=category_counts(cases, n_cases),
                 rate_variances=np.average(rates_of(p_few - mean) ** 2, axis=0, weights=few.weight),
-                predicted_left_out=_mean_if_left_out(few, p_few, left_out),
+                predicted_left_out=_mean_if_left_out(few, p_few, conformal),
             )
             real = Predicted(pool.x, p)
             # The weights of a sample do not say how many share a value.
@@ -162,7 +162,7 @@ class Reference:
             )
             offered = Predicted(mixed, posterior.proba(mixed))
             background = typical_rows(offered, real, pool.weight, profile.bins, N_BACKGROUND)
-        return cls(background, profile, left_out)
+        return cls(background, profile, conformal)
 
     def check(self, n_levels: np.ndarray, n_classes: int) -> None:
         """The background goes to kernels, which trust the codes of categories."""
@@ -174,23 +174,23 @@ class Reference:
         known = (codes >= 0) & (codes < most) & (codes % 1 == 0)
         require(known.all(), "a background row has no such category")
         self.profile.check(n_levels, n_classes)
-        if self.left_out is not None:
-            self.left_out.check()
+        if self.conformal is not None:
+            self.conformal.check()
 
 
 def _mean_if_left_out(
-    rows: Data, p: np.ndarray, left_out: ConformalScores | None
+    rows: Data, p: np.ndarray, conformal: ConformalScores | None
 ) -> np.ndarray | None:
     """The mean of `p`, had each true label only the probability that it gets when left out.
 
     The other labels share the rest as they do in `p`.
     """
-    if left_out is None or left_out.by_label is None:
+    if conformal is None or conformal.by_label is None:
         return None
     totals = np.zeros((rows.n_classes, rows.n_classes))  # (true label, label)
     np.add.at(totals, rows.y, rows.weight[:, None] * p)
     own = np.where(
-        np.isnan(left_out.by_label), totals.diagonal(), left_out.by_label * rows.class_weight
+        np.isnan(conformal.by_label), totals.diagonal(), conformal.by_label * rows.class_weight
     )
     others = (totals + 1e-300) * (1 - np.eye(rows.n_classes))
     rest = np.maximum(rows.class_weight - own, 0) @ (others / others.sum(axis=1, keepdims=True))

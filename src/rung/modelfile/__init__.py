@@ -80,8 +80,8 @@ def _without_private_parts(fitted: Fitted) -> Fitted:
     """A model from an older file also loses here what it can without predicting otherwise."""
     written = {name: replace(each, captions=()) for name, each in fitted.origin.written.items()}
     reference = fitted.reference
-    if reference is not None and reference.left_out is not None:
-        reference = replace(reference, left_out=reference.left_out.rounded())
+    if reference is not None and reference.conformal is not None:
+        reference = replace(reference, conformal=reference.conformal.rounded())
     diagnostics = fitted.diagnostics
     if not fitted.schema.screened:
         gaps = np.full((1, len(fitted.schema.columns)), np.nan)

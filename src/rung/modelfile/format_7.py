@@ -27,7 +27,7 @@ _LEFT_OUT = Record("LeftOutScores", ConformalScores, {
 })
 REFERENCE = Record("Reference", Reference, {
     "background": MATRIX, "profile": PROFILE, "left_out": Maybe(_LEFT_OUT),
-})
+}, renamed={"left_out": "conformal"})
 
 MONOTONE_POOLED = Record("MonotonePooledPosterior", MonotonePooledPosterior, earlier.POOLED.fields)
 _POSTERIOR: OneOf = OneOf(lambda: (*earlier.POSTERIOR.records(), MONOTONE_POOLED, UNSEEN))

@@ -1,4 +1,4 @@
-"""Drawing the tables of `explain` on Matplotlib axes."""
+"""Drawing the tables of `analysis` on Matplotlib axes."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -87,7 +87,7 @@ def lack(cases: Predictions) -> str:
 
 # --------------------------------------------------------------------------------------------------
 # How a model did in each period, and whether it failed in some.
-# A spell is a run of periods in which the model's gain on the baseline is under half of that in the
+# A failure is a run of periods in which the gain on the baseline is under half of that in the
 # others, by more than chance can explain. Every run is a candidate, so the test allows for their
 # number. Runs that reach the last time matter most, and get the most of that allowance.
 
@@ -96,13 +96,13 @@ _LATE_ALARMS = 0.03
 _OTHER_ALARMS = 0.015
 _FEWEST_IN_RUN = 20
 _MOST_KEPT = 0.5
-_MOST_SPELLS = 3
-# Later cases show a recovery if they gain, and by so many standard errors more than a spell.
+_MOST_FAILURES = 3
+# Later cases show a recovery if they gain, and by so many standard errors more than a failure.
 _RECOVERY = 2.0
 
 
 class Failure(NamedTuple):
-    """`rows` marks its cases, and `usual` is the gain outside all spells."""
+    """`rows` marks its cases, and `usual` is the gain outside all failures."""
 
     name: str
     rows: np.ndarray
@@ -140,8 +140,8 @@ def period_table(evaluation: Evaluation) -> Iterator[PageTable]:
     for span in periods.spans:
         part = evaluation.take(inside := periods.within(*span))
         gain = Gain.of(part)
-        in_spell = any(failure.rows[inside].all() for failure in failed)
-        judged = not lack(part.cases) or (in_spell and gain.worse)
+        has_failed = any(failure.rows[inside].all() for failure in failed)
+        judged = not lack(part.cases) or (has_failed and gain.worse)
         rows.append(
             {
                 "Period": periods.name(*span),
@@ -164,7 +164,7 @@ def _failed_runs(evaluation: Evaluation, periods: Periods) -> list[tuple[int, in
     end = int(periods.edges[-1])
     sound = np.ones(len(periods.moment), dtype=bool)
     runs: list[tuple[int, int]] = []
-    while len(runs) < _MOST_SPELLS and (run := _clearest_run(evaluation, periods, sound)):
+    while len(runs) < _MOST_FAILURES and (run := _clearest_run(evaluation, periods, sound)):
         start, stop = run
         earlier = periods.within(0, start)
         later = periods.within(stop, end)
@@ -214,15 +214,15 @@ def _steepest(
     # (figure, moment): the totals before each moment.
     totals = np.cumsum([np.bincount(periods.moment + 1, sound * part) for part in parts], axis=1)
     taken = np.cumsum(np.bincount(periods.moment + 1, ~sound))
-    heights = {}
+    steepness = {}
     for start, stop in runs:
         inside = totals[:, stop] - totals[:, start]
         n_cases, weight, gain, baseline = np.transpose([inside, totals[:, -1] - inside])
         if taken[stop] == taken[start] and n_cases.min() >= _FEWEST_IN_RUN:
             own, usual = gain / baseline
             if own < min(usual, _MOST_KEPT * usual):
-                heights[start, stop] = np.diff(gain / weight)[0] / np.sqrt(np.sum(1 / weight))
-    return max(heights, key=heights.__getitem__, default=None)
+                steepness[start, stop] = np.diff(gain / weight)[0] / np.sqrt(np.sum(1 / weight))
+    return max(steepness, key=steepness.__getitem__, default=None)
 
 
 def _fall(evaluation: Evaluation, inside: np.ndarray, outside: np.ndarray) -> float:
@@ -252,7 +252,7 @@ def _joined(runs: list[tuple[int, int]]) -> list[tuple[int, int]]:
 
 
 # --------------------------------------------------------------------------------------------------
-# Whether a model is better than the baseline, which ignores the inputs.
+# The answer to "How good is it?".
 
 _QUESTION = "How good is it?"
 _MANY_RANKS = 5

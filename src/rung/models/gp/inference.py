@@ -1,4 +1,4 @@
-"""Laplace's method and expectation propagation, for noise of standard deviation 1."""
+"""A Gaussian process's posterior at given hyperparameters, and its evidence."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -18,11 +18,11 @@ from rung.runtime import deadline
 
 # --------------------------------------------------------------------------------------------------
 # The prior covariance K of the training rows, exact or of low rank, behind one contract.
-# `condition` multiplies the prior by Gaussian sites of precision W. With S = (K^-1 + W)^-1: -
-# `weights(b)` is K^-1 S b, and `times(a)` is K a, so that the two together give S b; - `variance()`
-# is the diagonal of S, and `log_determinant` is log |I + W K|; - `gradient(a, u)` is the slope of
-# tr((a a' + a u' + u a' - (K + W^-1)^-1) dK) / 2 in the log amplitude and in the log precision of
-# each column, which is the form that both evidences take.
+# `condition` multiplies the prior by Gaussian sites of precision W. With S = (K^-1 + W)^-1:
+# - `weights(b)` is K^-1 S b, and `times(a)` is K a, so that the two together give S b.
+# - `variance()` is the diagonal of S, and `log_determinant` is log |I + W K|.
+# - `gradient(a, u)` is the slope of tr((a a' + a u' + u a' - (K + W^-1)^-1) dK) / 2 in the log
+#   amplitude and in the log precision of each column. Both evidences take that form.
 
 JITTER = 1e-8
 
@@ -186,7 +186,7 @@ def laplace(
     start: Sites | None,
     tolerance: float = 1e-6,
 ) -> MarginalLikelihood:
-    def climb(a: np.ndarray) -> tuple[np.ndarray, Interval, float]:
+    def evaluate(a: np.ndarray) -> tuple[np.ndarray, Interval, float]:
         f = solver.times(a)
         rows = interval(PROBIT, cuts, y, f)
         return f, rows, float(weight @ rows.log_mass - a @ f / 2)
@@ -195,7 +195,7 @@ def laplace(
     if start is not None:
         solver.condition(weight * start.precision)
         a = solver.weights(weight * start.shift)
-    f, rows, height = climb(a)
+    f, rows, log_density = evaluate(a)
     for _ in range(_MAX_STEPS):
         deadline.check()
         slope, curvature = _moments(rows)
@@ -203,14 +203,14 @@ def laplace(
         solver.condition(weight * curvature)
         step = solver.weights(weight * sites.shift) - a
         gain = (weight * slope - a) @ solver.times(step)
-        if gain < tolerance * (1 + 1e-4 * abs(height)):
+        if gain < tolerance * (1 + 1e-4 * abs(log_density)):
             break
         for _ in range(30):
-            new = climb(a + step)
-            if new[2] >= height:
+            new = evaluate(a + step)
+            if new[2] >= log_density:
                 break
             step = step / 2
-        a, (f, rows, height) = a + step, new
+        a, (f, rows, log_density) = a + step, new
 
     # The evidence also depends on the parameters through the curvature at the moving mode.
     u = -rows.upper_bend
@@ -226,11 +226,11 @@ def laplace(
     upper = weight * (rows.at_upper - half_variance * by_upper + moved * slope_by_upper)
     lower = weight * (-rows.at_lower - half_variance * by_lower + moved * slope_by_lower)
     return MarginalLikelihood(
-        height - solver.log_determinant / 2,
+        log_density - solver.log_determinant / 2,
         lambda: solver.gradient(a, pull),
         by_cut(y, len(cuts), upper, lower),
         sites,
-        bool(gain < 1e-3 * (1 + 1e-4 * abs(height))),
+        bool(gain < 1e-3 * (1 + 1e-4 * abs(log_density))),
     )
 
 

@@ -1,4 +1,4 @@
-"""Fitting an ordinal Gaussian process."""
+"""Fitting an ordinal Gaussian process: its hyperparameters, posterior and left-out scores."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -104,7 +104,7 @@ class Search:
         below = np.cumsum(shares)[:-1] / shares.sum()
         return Hyper(float(amplitude), scale, np.hypot(1, amplitude) * ndtri(below))
 
-    def height(self, point: np.ndarray, infer: Inference) -> tuple[float, np.ndarray]:
+    def log_posterior(self, point: np.ndarray, infer: Inference) -> tuple[float, np.ndarray]:
         """The log posterior and its gradient."""
         hyper = self.unpack(point)
         solver = hyper.solver(self.x, self.inducing)
@@ -136,7 +136,7 @@ class Search:
         """Moves `point` to the posterior's mode, and says whether the search converged."""
 
         def depth(scaled: np.ndarray) -> tuple[float, np.ndarray]:
-            value, gradient = self.height(scaled * self.units, infer)
+            value, gradient = self.log_posterior(scaled * self.units, infer)
             return -value, -gradient * self.units
 
         n_free = len(self.point) - 2
@@ -180,7 +180,7 @@ def with_hyperparameters_fixed(solver: LowRank, data: Data, cuts: np.ndarray, si
     return Loo(log_score, reliable, "analytic", others)
 
 
-def without_their_say(loo: Loo, search: Search, infer: Inference, data: Data) -> Loo:
+def with_hyperparameters_left_out(loo: Loo, search: Search, infer: Inference, data: Data) -> Loo:
     """Also takes each case out of the hyperparameters, which `search` has learnt from `data`.
 
     A case's part in the gradient of the evidence is the gradient g of its own left-out score. With
@@ -189,7 +189,7 @@ def without_their_say(loo: Loo, search: Search, infer: Inference, data: Data) ->
     """
 
     def at(point: np.ndarray) -> np.ndarray:
-        gradient = search.height(point, infer)[1] * search.units
+        gradient = search.log_posterior(point, infer)[1] * search.units
         hyper = search.unpack(point)
         sites = search.sites
         assert sites is not None
@@ -212,7 +212,7 @@ def without_their_say(loo: Loo, search: Search, infer: Inference, data: Data) ->
 class _GPFit(Fit):
     """`fixed` has the scores with the hyperparameters as they are.
 
-    Their `search` is kept if so few rows have learnt them that each has a say in them.
+    Their `search` is kept if they rest on so few rows that each one influences them.
     """
 
     fixed: Loo
@@ -223,7 +223,7 @@ class _GPFit(Fit):
         if self.search is None:
             return self.fixed
         with one_blas_thread():
-            return without_their_say(self.fixed, self.search, self.inference, data)
+            return with_hyperparameters_left_out(self.fixed, self.search, self.inference, data)
 
 
 # --------------------------------------------------------------------------------------------------
@@ -316,8 +316,8 @@ class GPModel(Model):
         verdict = optimised(converged, "the length scale, noise and cut points", tuple(notes))
         fixed = with_hyperparameters_fixed(basis, data, hyper.cuts, evidence.sites)
         n_cases = data.weight.sum()
-        has_say = few is data and len(search.point) * _ROWS_TO_IGNORE_A_HYPERPARAMETER >= n_cases
+        influences = few is data and len(search.point) * _ROWS_TO_IGNORE_A_HYPERPARAMETER >= n_cases
         if search.n_own * _ROWS_PER_LENGTH_SCALE > n_cases:
             fixed = fixed._replace(reliable=np.zeros_like(fixed.reliable))
-            has_say = False
-        return _GPFit(posterior, verdict, fixed, search if has_say else None, self.inference)
+            influences = False
+        return _GPFit(posterior, verdict, fixed, search if influences else None, self.inference)

@@ -22,9 +22,6 @@ from rung.core.posterior import Drawer, Posterior
 from rung.core.soundness import LARGE, check_array, check_range, check_rising
 from rung.inference.newton import cholesky
 
-# --------------------------------------------------------------------------------------------------
-# The prior covariance.
-
 
 def kernel(a: np.ndarray, b: np.ndarray, amplitude: float) -> np.ndarray:
     """Squared exponential, for rows already divided by their length scales."""
@@ -34,9 +31,6 @@ def kernel(a: np.ndarray, b: np.ndarray, amplitude: float) -> np.ndarray:
     out *= amplitude**2
     return out
 
-
-# --------------------------------------------------------------------------------------------------
-# The posterior of an ordinal Gaussian process.
 
 N_DRAWS = 1000
 ROWS_A_DIRECTION = 2

@@ -24,12 +24,11 @@ from rung.core.parts import (
 from rung.core.posterior import Drawer, Posterior, with_mean
 from rung.core.soundness import check_array, check_range, require
 
-# --------------------------------------------------------------------------------------------------
-# A posterior that changes only what goes into another, or what comes out.
-
 
 @dataclass(frozen=True)
 class Wrapper(Posterior):
+    """A posterior that changes only what goes into another, or what comes out."""
+
     inner: Posterior
 
     @property

@@ -9,8 +9,15 @@ from rung.core.data import Data, mean_and_error, subsample
 from rung.core.model import Fit
 from rung.core.posterior import mean_proba
 from rung.inference.importance import Loo
-from rung.models.stack.entries import MemberFit, MemberFits, fit_in_turn, fit_member
-from rung.models.stack.members import Member, cheapest_first, surest
+from rung.models.stack.members import (
+    Member,
+    MemberFit,
+    MemberFits,
+    cheapest_first,
+    fit_in_turn,
+    fit_member,
+    surest,
+)
 from rung.models.stack.mixture import mixing_weights, scores_of
 from rung.runtime import deadline
 
@@ -27,7 +34,7 @@ _TRIAL_SHARE = 0.4
 _NEAR = 0.02
 _MISSED = 0.01
 _CREDIT = 0.5
-_LEAST_CLAIM = 0.1
+_LEAST_PRIORITY = 0.1
 _FITTING_SHARE = 0.85
 # A member that can stop early gets this many times the rows that its pace in the trial allows.
 _SLACK = 8
@@ -62,7 +69,7 @@ class _Timed(MemberFit):
 
 @dataclass(frozen=True)
 class _Task:
-    """`trial` is the member's entry there, whose pace says how many rows a deadline allows."""
+    """`trial` is the member's fit there, whose pace says how many rows a deadline allows."""
 
     member: Member
     rng: np.random.Generator
@@ -74,7 +81,7 @@ class _Split:
     kept: Data
     held: Data
 
-    def entry(self, task: _Task) -> MemberFit:
+    def fit_and_score(self, task: _Task) -> MemberFit:
         model = task.member.model
         start = deadline.CLOCK.now()
         n_rows = wanted = min(task.member.most_rows, len(self.kept.y))
@@ -95,8 +102,8 @@ class _Split:
         plain = Fit(fit.posterior, fit.diagnostics)
         return _Timed(plain, loo, fewer_rows=n_rows < wanted, rows_a_second=pace)
 
-    def loss(self, entry: MemberFit) -> float:
-        return mean_and_error(-entry.loo.log_score, self.held.weight)[0]
+    def loss(self, member: MemberFit) -> float:
+        return mean_and_error(-member.loo.log_score, self.held.weight)[0]
 
 
 def results_on_large_table(
@@ -114,7 +121,7 @@ def results_on_large_table(
         order = cheapest_first(small)
         with deadline.share(_TRIAL_SHARE):
             trials = fit_in_turn(
-                split.entry, small, order, n_jobs, "Trying the members", surest(small)
+                split.fit_and_score, small, order, n_jobs, "Trying the members", surest(small)
             )
     promise = _promise(split, trials)
     # Nothing is known of a member whose trial ran out of time, so it does not go on.
@@ -123,9 +130,11 @@ def results_on_large_table(
     priorities = cheapest_first(going_on)
     if deadline.is_set():
         best_first = sorted(priorities, key=lambda name: -promise.get(name, 0))
-        priorities = {name: max(promise.get(name, 0), _LEAST_CLAIM) for name in best_first}
+        priorities = {name: max(promise.get(name, 0), _LEAST_PRIORITY) for name in best_first}
     tasks = {name: _Task(members[name], rngs[name][1], trials.get(name)) for name in going_on}
-    found = trials | fit_in_turn(split.entry, tasks, priorities, n_jobs, "Fitting the members")
+    found = trials | fit_in_turn(
+        split.fit_and_score, tasks, priorities, n_jobs, "Fitting the members"
+    )
     for name in going_on if deadline.is_set() else ():
         final, trial = found[name], trials[name]
         if final is trial or (final.cut_short and split.loss(trial) < split.loss(final)):

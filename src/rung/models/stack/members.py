@@ -1,7 +1,10 @@
-"""The members of the default stacks."""
+"""A stack's members: which the default stacks have, and fitting them side by side."""
 
 import math
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,8 +12,9 @@ import numpy as np
 from rung.core.data import Data
 from rung.core.features import learn_features
 from rung.core.links import LOGIT
-from rung.core.model import Model
+from rung.core.model import Fit, Model
 from rung.inference.chains import RunSettings
+from rung.inference.importance import Loo
 from rung.models.committees.boosted import BoostedModel
 from rung.models.committees.forest import ForestModel
 from rung.models.committees.kernel import KernelModel
@@ -23,6 +27,8 @@ from rung.models.mars.problem import MarsSettings
 from rung.models.mars.state import LAPLACE
 from rung.models.tree.model import TreeModel
 from rung.models.tree.rich_gates import MarsGate
+from rung.runtime import cluster, deadline, parallel
+from rung.validation.held_out import REFIT_EFFORT, checked_loo
 
 # With fewer cases than this for each level, a tree's deep gates score better than they predict.
 _CASES_PER_LEVEL_FOR_GATES = 25
@@ -37,6 +43,8 @@ _CHEAPEST_FIRST = (
 )
 # These are quick, or can stop at any time.
 _SUREST_FIRST = ("forest", "linear", "mars")
+# Of a member's time, the rest is for its left-out scores.
+_FITTING_SHARE = 0.65
 
 
 class Member(NamedTuple):
@@ -53,7 +61,7 @@ class Member(NamedTuple):
 
 
 def cheapest_first(names: Iterable[str]) -> dict[str, float]:
-    """With equal claims on a budget. A member of another name is taken to be slow."""
+    """With equal priority for a budget. A member of another name is taken to be slow."""
     places = {name: place for place, name in enumerate(_CHEAPEST_FIRST)}
     return dict.fromkeys(sorted(names, key=lambda name: places.get(name, len(places))), 1.0)
 
@@ -109,3 +117,94 @@ def _multinomial(data: Data, effort: float, n_scores: int) -> Iterator[tuple[str
     if n_parameters(data) <= _MOST_LINEAR_PARAMETERS:
         may_sample = len(data.y) * data.n_classes <= _MOST_SAMPLED_LINEAR_CELLS
         yield "linear", Member(MultinomialModel(may_sample=may_sample), on_trial=True)
+
+
+# --------------------------------------------------------------------------------------------------
+# Fitting and scoring the members side by side, in the time there is.
+
+
+@dataclass(frozen=True)
+class MemberFit:
+    """A member's fit and left-out scores, and what a budget cost it."""
+
+    fit: Fit
+    loo: Loo
+    cut_short: bool = False
+    fewer_rows: bool = False
+
+
+@dataclass(frozen=True)
+class MemberFits:
+    """The scores of the `fits` are of the rows of `scored`.
+
+    Those that were `dropped` after a trial get no weight. The `unfinished` ran out of time.
+    """
+
+    fits: Mapping[str, MemberFit]
+    scored: Data
+    unfinished: list[str]
+    dropped: Collection[str] = ()
+
+    @classmethod
+    def of(
+        cls,
+        names: Collection[str],
+        found: Mapping[str, MemberFit],
+        scored: Data,
+        dropped: Collection[str] = (),
+    ) -> "MemberFits":
+        fits = {name: found[name] for name in names if name in found}
+        return cls(fits, scored, [name for name in names if name not in found], dropped)
+
+
+def fit_member(member: Model, rng: np.random.Generator, data: Data) -> Fit:
+    fit = member.fit(rng, data)
+    if fit.diagnostics.interrupted:
+        raise KeyboardInterrupt
+    return fit
+
+
+def scored_on_every_row(data: Data, member: Model, rng: np.random.Generator) -> MemberFit:
+    with deadline.share(_FITTING_SHARE):
+        fit = fit_member(member, rng, data)
+    loo = checked_loo(rng, data, fit, member.quicker(REFIT_EFFORT))
+    return MemberFit(Fit(fit.posterior, fit.diagnostics), loo)
+
+
+def fit_in_turn(
+    work: Callable[[parallel.Item], MemberFit],
+    tasks: Mapping[str, parallel.Item],
+    priorities: Mapping[str, float],
+    n_jobs: int | None,
+    title: str,
+    needed: str | None = None,
+) -> dict[str, MemberFit]:
+    """The fits that finish. Under a deadline they start in the order of `priorities`.
+
+    Each may then take its priority's share of the time left, and at least half. Without a
+    deadline they start in reverse, so that slow ones come first and the threads finish together.
+    The `needed` one is never given up: it stops early if it can, and otherwise overruns.
+    """
+    names = list(priorities)
+    threads = parallel.n_threads(n_jobs)
+    if not deadline.is_set():
+        fits = cluster.spread(work, [tasks[name] for name in names[::-1]], n_jobs, title)
+        return dict(zip(names, fits[::-1], strict=True))
+    turns = []
+    for place, name in enumerate(names):
+        waiting = sum(priorities[later] for later in names[place + threads :]) / threads
+        share = max(priorities[name] / (priorities[name] + waiting), 0.5)
+        turns.append((tasks[name], share, name == needed))
+    found = parallel.each(partial(_in_time, work), turns, n_jobs, title)
+    return {name: member for name, member in zip(names, found, strict=True) if member}
+
+
+def _in_time(
+    work: Callable[[parallel.Item], MemberFit], turn: tuple[parallel.Item, float, bool]
+) -> MemberFit | None:
+    task, share, is_needed = turn
+    may_be_given_up = nullcontext() if is_needed else deadline.optional()
+    with deadline.share(share), deadline.watched() as cut, may_be_given_up:
+        deadline.check()
+        return replace(work(task), cut_short=cut.is_set())
+    return None

@@ -1,4 +1,4 @@
-"""Weighing the members of a stack."""
+"""Weighing a stack's members by their left-out scores, and whether the mixture has converged."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -13,78 +13,10 @@ from rung.core.model import Fit, HeldOut
 from rung.core.parts import MemberScore
 from rung.inference.importance import Loo
 from rung.models.committees.committee import Committee
-from rung.models.stack.entries import MemberFit, MemberFits
-from rung.models.stack.members import Member
+from rung.models.stack.members import Member, MemberFit, MemberFits
 from rung.models.stack.posterior import StackPosterior
 from rung.runtime.parallel import one_blas_thread
 from rung.validation.folds import Folds
-
-# --------------------------------------------------------------------------------------------------
-# What a stack says of its fit.
-
-
-def verdict_on(
-    rng: np.random.Generator, data: Data, posterior: StackPosterior, results: MemberFits
-) -> Diagnostics:
-    """Says what was checked of the members that have weight.
-
-    Chains are judged by the mixture's own draws, so a member that mixes slowly matters as much as
-    its weight. A search either settled or did not, and a committee has nothing to converge.
-    """
-    used = {each.name: results.entries[each.name].fit for each in posterior.scores if each.weight}
-    sampled = [name for name, fit in used.items() if fit.diagnostics.rhat]
-    committees = [name for name, fit in used.items() if isinstance(fit.posterior, Committee)]
-    searched = [name for name in used if name not in sampled + committees]
-    unsettled = [name for name, fit in used.items() if not fit.diagnostics.converged]
-    notes = list(_lost_to_the_budget(results))
-    hurried = any(results.entries[name].cut_short for name in unsettled)
-    if failed := [name for name in searched if name in unsettled]:
-        text = (
-            f"Not converged: the search stopped before it had settled for {_joined(failed)}. "
-            "Check the scores on held-out rows, or give other models."
-        )
-    elif searched:
-        text = f"Converged: the search settled for {_joined(searched)}."
-    else:
-        text = "Converged: no member with weight has a search or chains that could fail."
-    verdict = Diagnostics(not failed, text)
-    if sampled:
-        watched = diagnostics.likeliest(posterior.draws(diagnostics.watched_rows(rng, data.x)))
-        longer = "Allow longer runs with effort=4, or four times what it is."
-        cure = "Raise max_seconds." if hurried else longer
-        verdict = diagnostics.sampled({"probability": watched}, cure)
-        if not failed:
-            text = f"{verdict.verdict} The chains are those of {_joined(sampled)}."
-            text += f" The search settled for {_joined(searched)}." if searched else ""
-    if committees:
-        text += f" The spread of {_joined(committees)} is that between folds, not a posterior."
-    converged = verdict.converged and not failed
-    if unsettled and converged:
-        more = "max_seconds" if hurried else "effort"
-        text = text.replace("Converged:", "Converged as a whole, but not in every member:", 1)
-        notes.append(
-            f"Taken alone, {_joined(unsettled)} had not converged; raising {more} would help."
-        )
-    return replace(verdict, converged=converged, verdict=text, notes=tuple(notes))
-
-
-def _lost_to_the_budget(results: MemberFits) -> Iterator[str]:
-    entries = results.entries
-    losses = {
-        "left out {}": results.left_out,
-        "stopped {} early": [name for name, entry in entries.items() if entry.cut_short],
-        "fitted {} to fewer rows": [name for name, entry in entries.items() if entry.fewer_rows],
-    }
-    if parts := [words.format(_joined(names)) for words, names in losses.items() if names]:
-        yield f"To keep to max_seconds, the stack {'; '.join(parts)}."
-
-
-def _joined(names: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
-
-
-# --------------------------------------------------------------------------------------------------
-# Weighing the members of a stack.
 
 SHAPE = (4, 250)
 # A member is dropped below the first weight. Below the second, it is unless that would raise the
@@ -129,9 +61,9 @@ def _earned_weights(log_scores: np.ndarray, weight: np.ndarray, credit: np.ndarr
     return shares / shares.sum()
 
 
-def scores_of(entries: Mapping[str, MemberFit]) -> np.ndarray:
+def scores_of(fits: Mapping[str, MemberFit]) -> np.ndarray:
     """(row, member)."""
-    return np.column_stack([entry.loo.log_score for entry in entries.values()])
+    return np.column_stack([member.loo.log_score for member in fits.values()])
 
 
 def mixed(
@@ -143,33 +75,33 @@ def mixed(
 ) -> Fit:
     """The members share `most_numbers` by their weights, as in `Posterior.lightened`."""
     scored = results.scored
-    entries = {name: e for name, e in results.entries.items() if name not in results.dropped}
-    log_scores = scores_of(entries)
-    credit = np.array([members[name].credit for name in entries])
+    fits = {name: e for name, e in results.fits.items() if name not in results.dropped}
+    log_scores = scores_of(fits)
+    credit = np.array([members[name].credit for name in fits])
     shares = _earned_weights(log_scores, scored.weight, credit)
-    weights = dict(zip(entries, shares.tolist(), strict=True))
+    weights = dict(zip(fits, shares.tolist(), strict=True))
     scores = tuple(
         MemberScore(
             name,
             weights.get(name, 0.0),
-            *mean_and_error(-entry.loo.log_score, scored.weight, scored.clusters),
-            entry.loo.method,
-            entry.fit.diagnostics.converged,
+            *mean_and_error(-member.loo.log_score, scored.weight, scored.clusters),
+            member.loo.method,
+            member.fit.diagnostics.converged,
         )
-        for name, entry in results.entries.items()
+        for name, member in results.fits.items()
     )
-    used = {name: entry for name, entry in entries.items() if weights[name]}
+    used = {name: member for name, member in fits.items() if weights[name]}
     size = SHAPE[0] * SHAPE[1]
     source = np.searchsorted(np.cumsum(shares[shares > 0]), (np.arange(size) + 0.5) / size)
     posteriors = tuple(
-        entry.fit.posterior.lightened(weights[name] * most_numbers, weights[name] * _FEWEST_DRAWS)
-        for name, entry in used.items()
+        member.fit.posterior.lightened(weights[name] * most_numbers, weights[name] * _FEWEST_DRAWS)
+        for name, member in used.items()
     )
     posterior = StackPosterior(scores, posteriors, rng.permutation(source).reshape(SHAPE))
     with one_blas_thread():
-        verdict = verdict_on(rng, data, posterior, results)
-    reliable = np.all([entry.loo.reliable for entry in used.values()], axis=0)
-    loos = [entry.loo for entry in entries.values()]
+        verdict = _diagnostics(rng, data, posterior, results)
+    reliable = np.all([member.loo.reliable for member in used.values()], axis=0)
+    loos = [member.loo for member in fits.values()]
     return _StackFit(posterior, verdict, scored, loos, credit, reliable)
 
 
@@ -211,3 +143,63 @@ class _StackFit(Fit):
             mixed_probas.append(probas[held > 0] @ shares)
         method = "the members' scores, mixed"
         return Loo(folds.by_row(mixed_scores), self.reliable, method, folds.by_row(mixed_probas))
+
+
+def _diagnostics(
+    rng: np.random.Generator, data: Data, posterior: StackPosterior, results: MemberFits
+) -> Diagnostics:
+    """Says what was checked of the members that have weight.
+
+    Chains are judged by the mixture's own draws, so a member that mixes slowly matters as much as
+    its weight. A search either settled or did not, and a committee has nothing to converge.
+    """
+    used = {each.name: results.fits[each.name].fit for each in posterior.scores if each.weight}
+    sampled = [name for name, fit in used.items() if fit.diagnostics.rhat]
+    committees = [name for name, fit in used.items() if isinstance(fit.posterior, Committee)]
+    searched = [name for name in used if name not in sampled + committees]
+    unsettled = [name for name, fit in used.items() if not fit.diagnostics.converged]
+    notes = list(_lost_to_the_budget(results))
+    hurried = any(results.fits[name].cut_short for name in unsettled)
+    if failed := [name for name in searched if name in unsettled]:
+        text = (
+            f"Not converged: the search stopped before it had settled for {_joined(failed)}. "
+            "Check the scores on held-out rows, or give other models."
+        )
+    elif searched:
+        text = f"Converged: the search settled for {_joined(searched)}."
+    else:
+        text = "Converged: no member with weight has a search or chains that could fail."
+    verdict = Diagnostics(not failed, text)
+    if sampled:
+        watched = diagnostics.likeliest(posterior.draws(diagnostics.watched_rows(rng, data.x)))
+        longer = "Allow longer runs with effort=4, or four times what it is."
+        cure = "Raise max_seconds." if hurried else longer
+        verdict = diagnostics.sampled({"probability": watched}, cure)
+        if not failed:
+            text = f"{verdict.verdict} The chains are those of {_joined(sampled)}."
+            text += f" The search settled for {_joined(searched)}." if searched else ""
+    if committees:
+        text += f" The spread of {_joined(committees)} is that between folds, not a posterior."
+    converged = verdict.converged and not failed
+    if unsettled and converged:
+        more = "max_seconds" if hurried else "effort"
+        text = text.replace("Converged:", "Converged as a whole, but not in every member:", 1)
+        notes.append(
+            f"Taken alone, {_joined(unsettled)} had not converged; raising {more} would help."
+        )
+    return replace(verdict, converged=converged, verdict=text, notes=tuple(notes))
+
+
+def _lost_to_the_budget(results: MemberFits) -> Iterator[str]:
+    fits = results.fits
+    losses = {
+        "left out {}": results.unfinished,
+        "stopped {} early": [name for name, member in fits.items() if member.cut_short],
+        "fitted {} to fewer rows": [name for name, member in fits.items() if member.fewer_rows],
+    }
+    if parts := [words.format(_joined(names)) for words, names in losses.items() if names]:
+        yield f"To keep to max_seconds, the stack {'; '.join(parts)}."
+
+
+def _joined(names: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))

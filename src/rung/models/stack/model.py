@@ -9,9 +9,17 @@ import numpy as np
 
 from rung.core.data import Data
 from rung.core.model import Fit, Model
-from rung.models.stack.entries import MemberFit, MemberFits, fit_in_turn, scored_on_every_row
 from rung.models.stack.large import is_large, results_on_large_table
-from rung.models.stack.members import Member, cheapest_first, default_members, surest
+from rung.models.stack.members import (
+    Member,
+    MemberFit,
+    MemberFits,
+    cheapest_first,
+    default_members,
+    fit_in_turn,
+    scored_on_every_row,
+    surest,
+)
 from rung.models.stack.mixture import mixed
 from rung.runtime import deadline, parallel
 
@@ -71,7 +79,7 @@ class StackModel(Model):
     ) -> MemberFits:
         seeded = zip(members.items(), rng.spawn(len(members)), strict=True)
         tasks = {name: (member.model, own) for (name, member), own in seeded}
-        work = partial(_entry, data)
+        work = partial(_fit_and_score, data)
         order = cheapest_first(members)
         found = fit_in_turn(work, tasks, order, self.n_jobs, "Fitting the members", surest(members))
         return MemberFits.of(members, found, data)
@@ -85,5 +93,5 @@ class StackModel(Model):
         }
 
 
-def _entry(data: Data, task: tuple[Model, np.random.Generator]) -> MemberFit:
+def _fit_and_score(data: Data, task: tuple[Model, np.random.Generator]) -> MemberFit:
     return scored_on_every_row(data, *task)

@@ -107,14 +107,14 @@ _MOST_TUNING_SCANS = 3000
 class Candidate(NamedTuple):
     """A setting, and the calibration of its held-out scores: cut points, then the slope.
 
-    `left_out` has the probabilities that those give.
+    `conformal` has the probabilities that those give.
     """
 
     loss: float
     cost: float
     gamma: float
     calibration: np.ndarray
-    left_out: ConformalScores
+    conformal: ConformalScores
 
 
 def fit_svm(rng: np.random.Generator, data: Data, settings: SVMSettings) -> Fit:
@@ -144,7 +144,7 @@ def fit_svm(rng: np.random.Generator, data: Data, settings: SVMSettings) -> Fit:
         features, x[used], coef[used], gamma, cost, thresholds, calibration[:-1], calibration[-1]
     )
     verdict = optimised(converged, "the widest margins", tuple(notes))
-    return _SVMFit(predictor, verdict, None if best is None else best.left_out)
+    return _SVMFit(predictor, verdict, None if best is None else best.conformal)
 
 
 @dataclass(frozen=True)
