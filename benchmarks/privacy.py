@@ -11,7 +11,7 @@ from benchmarks import contestants, datasets
 from benchmarks.runner import Job, Result
 from benchmarks.setup import Setup, show
 from rung.core.data import Data
-from rung.tables.overlap import Fingerprint, Overlap, RowHashes
+from rung.tables.origin import Fingerprint, Overlap, RowHashes
 
 STACKS = ("stack", "unordered-stack")
 KERNELS = ("gp-laplace", "svm", "hme-gp", "hme-rbf", "paquet-rbf")

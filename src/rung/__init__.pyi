@@ -28,7 +28,7 @@ from .estimators.regression import OrdinalRegression as OrdinalRegression
 from .estimators.stack import OrdinalStack as OrdinalStack
 from .estimators.stack import StackClassifier as StackClassifier
 from .estimators.svm import OrdinalSVM as OrdinalSVM
-from .io.read_table import read_table as read_table
+from .io.reader import read_table as read_table
 from .report.page import write_report as write_report
 from .tables.labels import to_ranks as to_ranks
 from .version import __version__ as __version__

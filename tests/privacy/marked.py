@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.spatial.distance import cdist
 
-from rung.tables.overlap import row_marks
+from rung.tables.origin import case_hashes
 from tests.modelfile.edits import HEADER, members_of
 from tests.support import ORDER
 
@@ -59,4 +59,4 @@ def values_in(arrays, values):
 def hashes_in(arrays, fitted, x, y):
     rows = fitted.schema.data(fitted.encode(x), fitted.labels.encode(y), np.ones(len(y)), 3)
     whole = [array.ravel().astype(np.int64) for array in arrays if array.dtype.kind in "iu"]
-    return int(np.isin(row_marks(rows), np.concatenate(whole)).sum())
+    return int(np.isin(case_hashes(rows), np.concatenate(whole)).sum())

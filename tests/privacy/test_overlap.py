@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import rung
-from rung.tables.overlap import Fingerprint, Overlap, RowHashes
+from rung.tables.origin import Fingerprint, Overlap, RowHashes
 from tests.support import ORDER, evidence, graded_table, make
 
 N_TRIALS = 300

@@ -137,7 +137,7 @@ def test_left_out_scores_are_too_coarse_to_confirm_a_row():
 
 def test_a_pickle_has_no_hashes_either():
     model = make("linear", ORDER).fit(X, Y)
-    marks = as_fitted(model).origin.marks
+    marks = as_fitted(model).origin.hashes
     assert marks.values[:3].tobytes() not in pickle.dumps(model) and len(marks.values) == len(X)
 
 
@@ -168,7 +168,7 @@ def test_the_groups_of_a_formula_stay_and_saving_says_so(formula, tmp_path):
 def test_saving_an_old_file_again_removes_its_hashes_and_traces(name, tmp_path):
     old = rung.load(FIXTURES / f"{name}.rung")
     old.save(tmp_path / "m.rung")
-    marks = as_fitted(old).origin.marks.values
+    marks = as_fitted(old).origin.hashes.values
     assert values_in(stored(FIXTURES / f"{name}.rung")[1], marks) == len(marks)
     assert values_in(stored(tmp_path / "m.rung")[1], marks) == 0
     before, after = (

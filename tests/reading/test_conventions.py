@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rung
-from rung.io import delimited, raw, reader
+from rung.io import delimited, reader
 from rung.io.conventions import ReadOptions
 from rung.tables import no_answers
 from tests.support import expecting
@@ -268,6 +268,6 @@ def test_the_quick_way_reads_as_the_careful_one(tmp_path_factory, cells, separat
 
     quick = outcome()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(raw.CaseLines, "_numbers", lambda *_: ())
-        patch.setattr(delimited.Delimited, "_if_plain", lambda *_: None)
+        patch.setattr(delimited.CaseLines, "_numbers", lambda *_: ())
+        patch.setattr(delimited.DelimitedFile, "_if_plain", lambda *_: None)
         assert quick == outcome()

@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 import rung
 from rung.io import reader as reading
 from rung.io import workbooks
-from rung.tables import numerals
+from rung.tables.quantities import parse_number
 from tests.support import expecting
 
 # The notes on each file are checked through `attrs`.
@@ -292,7 +292,7 @@ def test_limits(path, tmp_path, monkeypatch):
 )
 def test_any_written_number_reads_back(value, marks, form):
     text = f"{value:,}".translate({ord(","): marks[0], ord("."): marks[1]})
-    assert numerals.number(form.format(text), marks[1])[0] == float(value)
+    assert parse_number(form.format(text), marks[1])[0] == float(value)
 
 
 WORDS = st.text(st.sampled_from('xyzé ,;"\n|'), max_size=5).map(lambda text: f"w{text}w")

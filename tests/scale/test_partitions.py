@@ -13,7 +13,7 @@ from rung.core.data import Data
 from rung.core.features import Summary, features_of, learn_features, learn_limits, summarise
 from rung.fitted import as_fitted
 from rung.runtime.lockstep import in_lockstep
-from rung.tables import overlap, partitions
+from rung.tables import origin, partitions
 from tests.support import ESTIMATORS, ORDER, SHORT_RUNS, evidence, expecting, graded_table, make
 
 X, Y = graded_table(600)
@@ -49,11 +49,11 @@ def lazy():
 @expecting("Some declared levels")
 def test_a_fit_matches_one_in_memory(model, lazy, tmp_path):
     expected = fitted(model.set_params(random_state=0), FRAME).predict_table(X).filter(like="p_")
-    marks = as_fitted(model).origin.marks
+    marks = as_fitted(model).origin.hashes
     fitted(model, lazy).save(tmp_path / "m.rung")
     found = rung.load(tmp_path / "m.rung").predict_table(X).filter(like="p_")
     np.testing.assert_allclose(found, expected, atol=1e-6, rtol=0)
-    np.testing.assert_array_equal(as_fitted(model).origin.marks, marks)
+    np.testing.assert_array_equal(as_fitted(model).origin.hashes, marks)
 
 
 def test_the_sums_are_of_every_row_and_not_of_the_sample(lazy, monkeypatch):
@@ -121,9 +121,9 @@ def test_mistakes_are_named(lazy):
 
 
 def test_training_rows_are_known_where_only_some_are_remembered(lazy, monkeypatch):
-    monkeypatch.setattr(overlap, "MOST_MARKS", 40)
+    monkeypatch.setattr(origin, "MOST_HASHES", 40)
     model = rung.OrdinalLinear(order=ORDER).fit(lazy[INPUTS], lazy["grade"])
-    assert len(as_fitted(model).origin.marks.values) == 40
+    assert len(as_fitted(model).origin.hashes.values) == 40
     assert "holds training rows" in evidence(model, FRAME[::7], FRAME["grade"][::7]).source
     assert "not fitted on" in evidence(model, *graded_table(300, seed=1)).source
 

@@ -8,7 +8,7 @@ from scipy.linalg import orth
 from scipy.stats import rankdata
 
 from rung.analysis.explainer import ROWS_FOR_GRID, Explainer, typical
-from rung.tables.column import Column
+from rung.tables.schema import Column
 
 # Correlations from which two inputs are the same, are near copies, can pass for each other, and
 # can hide each other.

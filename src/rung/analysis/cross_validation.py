@@ -16,7 +16,7 @@ from rung.runtime import cluster, parallel
 from rung.tables.frames import check_in_step
 from rung.tables.labels import Labels, Order
 from rung.tables.periods import Periods, Timeline
-from rung.tables.personal import Asked
+from rung.tables.personal import FormulaColumns
 from rung.tables.schema import Schema
 from rung.tables.training import GivenRows, learn_rows
 from rung.validation.folds import Folds
@@ -64,7 +64,7 @@ def rows_to_score(
     ordered: bool,
     groups: Any,
     weighting: Any,
-    asked: Asked,
+    asked: FormulaColumns,
 ) -> tuple[Schema, Labels, GivenRows]:
     """`learn_rows`, with the warnings that bear on held-out scores."""
     check_in_step(X, y=y, sample_weight=weight, groups=groups)

@@ -12,9 +12,8 @@ from rung.core.stability import MISSING, NEW, DriftCounts, index_terms, rates_of
 from rung.errors import RungError, listed
 from rung.fitted import Explainable, Fitted, as_fitted
 from rung.helptext import documented
-from rung.tables.frames import Table, as_table, check_in_step, summary_like
-from rung.tables.values import factorized
-from rung.tables.weights import Totals, as_weights
+from rung.tables.frames import Table, as_table, check_in_step, factorized, summary_like
+from rung.tables.weights import WeightTotals, as_weights
 
 PREDICTIONS = "(predictions)"
 LARGE_INDEX = 0.25
@@ -219,7 +218,7 @@ def _counts(fitted: Fitted, X: Any, sample_weight: Any) -> np.ndarray | None:
         return None
     weight = as_weights(sample_weight, n_rows)
     weighting = fitted.origin.weighting or fitted.recipe.options["weighting"]
-    kind = Totals.of(weight[weight > 0]).kind(weighting, getattr(sample_weight, "name", None))
+    kind = WeightTotals.of(weight[weight > 0]).kind(weighting, getattr(sample_weight, "name", None))
     return weight if kind == "counts" else 1.0 * (weight > 0)
 
 

@@ -16,8 +16,8 @@ from rung.core.posterior import Drawer, spread_drawer
 from rung.errors import RungError, no_such
 from rung.fitted import Explainable, Fitted, as_fitted
 from rung.runtime.parallel import blocks, one_blas_thread
-from rung.tables.column import Column
 from rung.tables.frames import check_in_step
+from rung.tables.schema import Column
 from rung.tables.training import GivenRows
 from rung.tables.weights import as_weights
 

@@ -17,7 +17,7 @@ from rung.models.prepared.model import PreparedModel
 from rung.tables.frames import as_table
 from rung.tables.labels import Labels
 from rung.tables.monotone import directions_of
-from rung.tables.overlap import row_marks
+from rung.tables.origin import case_hashes
 from rung.tables.personal import screened_rows
 from rung.tables.schema import Schema, learn_schema
 from rung.tables.steps import Decoder, Steps, table_like
@@ -168,7 +168,7 @@ def _treats_rows_alike(whole: ModelAfterSteps, data: Data) -> bool:
     later = as_table(steps.transform(whole.decode(data.x[::2]), "X"))
     schema = learn_schema(first, np.ones(first.n_rows, dtype=bool))
     marks = [
-        row_marks(replace(data, x=x, y=data.y[::2]))
+        case_hashes(replace(data, x=x, y=data.y[::2]))
         for x in (schema.encode(first, quiet=True)[::2], schema.encode(later, quiet=True))
     ]
     return np.array_equal(marks[0], marks[1])

@@ -8,8 +8,8 @@ from rung.core.parts import Factor, Node, TermKind
 from rung.errors import RungError, warn
 from rung.fitted import Explainable, Fitted, as_fitted
 from rung.helptext import documented
-from rung.tables.column import Column
 from rung.tables.labels import Labels
+from rung.tables.schema import Column
 from rung.tables.spellings import as_text
 
 _MOST_LEVELS_NAMED = 5

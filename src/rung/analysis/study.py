@@ -19,9 +19,8 @@ from rung.formulas.terms import Texts
 from rung.inference.chains import RunSettings
 from rung.models.regression.problem import EFFECT_SD, lies_within
 from rung.registry import Recipe
-from rung.tables.column import Column
 from rung.tables.frames import as_series
-from rung.tables.schema import Schema
+from rung.tables.schema import Column, Schema
 from rung.tables.training import GivenRows
 
 # Papers quote this width, whatever that of a report's other intervals.

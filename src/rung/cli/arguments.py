@@ -11,7 +11,7 @@ from rung.cli.flags import as_list
 from rung.errors import RungError, listed, no_such
 from rung.io.conventions import ReadOptions
 from rung.io.packing import STANDARD_INPUT, name_of
-from rung.io.reader import Names, Reader
+from rung.io.reader import ColumnNames, Reader
 from rung.io.writing import BINARY, check_table_name
 from rung.runtime.files import check_writable, is_stream
 from rung.tables.spellings import as_text, clean
@@ -75,14 +75,14 @@ def parse_contrast(text: str | None, inputs: list[str]) -> dict[str, list[str] |
     """COLUMN or COLUMN=A,B, as `write_report` takes it."""
     if text is None:
         return None
-    names = Names(inputs, {})
+    names = ColumnNames(inputs, {})
     name, equals, values = (text, "", "") if names.find(text) else text.partition("=")
     if (found := names.find(name.strip())) is None:
         raise no_such("input for --contrast called", name, inputs)
     return {found: as_list(values) if equals else None}
 
 
-def parse_orders(texts: Iterable[str], names: Names, target: str) -> dict[str, list[str]]:
+def parse_orders(texts: Iterable[str], names: ColumnNames, target: str) -> dict[str, list[str]]:
     """Each is COLUMN=A,B,C, or A,B,C for the `target`."""
     orders: dict[str, list[str]] = {}
     for text in texts:
@@ -107,7 +107,7 @@ def parse_orders(texts: Iterable[str], names: Names, target: str) -> dict[str, l
 
 def parse_monotone(items: Iterable[str], inputs: list[str]) -> dict[str, int]:
     """Each is COLUMN=+ or COLUMN=-."""
-    names = Names(inputs, {})
+    names = ColumnNames(inputs, {})
     directions = dict[str, int]()
     for item in items:
         name, _, sign = (part.strip() for part in item.rpartition("="))

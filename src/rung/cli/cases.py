@@ -13,16 +13,14 @@ from rung.cli.arguments import check_weighting, parse_costs, parse_monotone, par
 from rung.cli.messages import tell
 from rung.errors import RungError, listed
 from rung.io import cells
-from rung.io.conventions import ReadOptions
-from rung.io.kinds import as_it_looks
-from rung.io.notes import Lines
-from rung.io.numbers import Numbers
-from rung.io.raw import Raw
+from rung.io.cells import RawTable
+from rung.io.columns import NumberParser, choose_parser
+from rung.io.conventions import LineRanges, ReadOptions
 from rung.io.reader import Reader
 from rung.tables import no_answers
 from rung.tables.labels import Labels, learn_labels
-from rung.tables.numerals import number
 from rung.tables.periods import time_order
+from rung.tables.quantities import parse_number
 from rung.tables.spellings import as_text
 
 _NO_AND_YES = (["false", "true"], ["f", "t"], ["no", "yes"], ["n", "y"])
@@ -121,7 +119,7 @@ def load_cases(request: Request) -> tuple[FileCases, dict[str, Any]]:
     return cases, options | ({"order": list(labels.values)} if ordered else {})
 
 
-def _in_order(reader: Reader, raw: Raw, name: str, order: list[str]) -> pd.Series:
+def _in_order(reader: Reader, raw: RawTable, name: str, order: list[str]) -> pd.Series:
     labels = pd.Series(reader.cells(raw, name, known=order).labels(order), raw.lines, name=name)
     _checked_order(order, labels.dropna())
     if not reader.context.learnt.get(name, {}).get("codes"):  # So that a fit keeps every step.
@@ -161,7 +159,7 @@ def _in_formulas(
     return [name for name in columns if name in used] or inputs, sorted(formulas.label_columns)
 
 
-def read_labels(reader: Reader, raw: Raw, name: str, known: list[str] | None) -> pd.Series:
+def read_labels(reader: Reader, raw: RawTable, name: str, known: list[str] | None) -> pd.Series:
     """Labels as numbers if they are, else as text in the `known` spellings. Gaps stay gaps."""
     column = reader.cells(raw, name, known=known or ())
     as_numbers = known and all(_BARE_NUMBER.fullmatch(label) for label in known)
@@ -169,10 +167,10 @@ def read_labels(reader: Reader, raw: Raw, name: str, known: list[str] | None) ->
     graded = any(str(value).endswith("-") and cells.is_number(value) for value in column.values)
     if reader.is_as_written(column.name) or graded or (known and not as_numbers):
         return pd.Series(column.labels(known or ()), raw.lines, name=name)
-    kind = Numbers(column) if as_numbers and column.code_labels else as_it_looks(column)
-    if not isinstance(kind, Numbers):
+    kind = NumberParser(column) if as_numbers and column.code_labels else choose_parser(column)
+    if not isinstance(kind, NumberParser):
         return pd.Series(column.labels(known or ()), raw.lines, name=name)
-    kind.show()
+    kind.record_evidence()
     return pd.Series(kind.values(), raw.lines, name=name)
 
 
@@ -183,14 +181,14 @@ def column_named(given: str | None, remembered: str | None, reader: Reader) -> s
     return remembered and reader.names.find(remembered)
 
 
-def true_labels(labels: Labels, reader: Reader, raw: Raw, name: str) -> pd.Series:
+def true_labels(labels: Labels, reader: Reader, raw: RawTable, name: str) -> pd.Series:
     """The model's own labels where the file's match them, whatever their type there."""
     return labels.as_own(read_labels(reader, raw, name, list(map(as_text, labels.values))))
 
 
 def labelled(
     reader: Reader,
-    raw: Raw,
+    raw: RawTable,
     x: pd.DataFrame,
     y: pd.Series,
     weight: str | None,
@@ -215,7 +213,7 @@ def labelled(
     account = f"{len(raw):,} rows were read from {Path(reader.name).name}"
     if len(lines):
         account += f": {len(y):,} are used, and {len(lines):,} left out for having no "
-        account += f"{y.name!r} ({Lines(lines)})"
+        account += f"{y.name!r} ({LineRanges(lines)})"
     weights = None if weight is None else read_weights(reader, used, weight)
     groups = None
     if group is not None:
@@ -232,7 +230,7 @@ def labelled(
     return FileCases(x, y, weights, groups, notes, times)
 
 
-def read_weights(reader: Reader, raw: Raw, name: str) -> pd.Series:
+def read_weights(reader: Reader, raw: RawTable, name: str) -> pd.Series:
     weights = pd.to_numeric(reader.typed(raw.only([name]))[name], errors="coerce")
     bad = weights.index[~(weights >= 0)]
     if len(bad):
@@ -243,7 +241,7 @@ def read_weights(reader: Reader, raw: Raw, name: str) -> pd.Series:
     return weights
 
 
-def _read_times(reader: Reader, raw: Raw, name: str, periods: list[str] | None) -> pd.Series:
+def _read_times(reader: Reader, raw: RawTable, name: str, periods: list[str] | None) -> pd.Series:
     if periods:
         times = _in_order(reader, raw, name, periods)
     else:
@@ -271,7 +269,9 @@ def _with_categories(x: pd.DataFrame, reader: Reader) -> pd.DataFrame:
 
 def _checked_order(order: list[Any], y: pd.Series) -> list[Any]:
     if y.dtype.kind in "if":
-        numbers = [(number(text, ".") or number(text, ",") or (np.nan,))[0] for text in order]
+        numbers = [
+            (parse_number(text, ".") or parse_number(text, ",") or (np.nan,))[0] for text in order
+        ]
         order = [int(n) if n % 1 == 0 else n for n in numbers]
     outside = y[~y.isin(order)]
     if len(outside):

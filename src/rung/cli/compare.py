@@ -11,7 +11,7 @@ from rung.estimators.compare import BASELINE, compare
 from rung.io.writing import table_output
 from rung.tables.frames import as_table
 from rung.tables.training import weighting_of_whole
-from rung.tables.weights import Totals
+from rung.tables.weights import WeightTotals
 
 
 def run(request: Request, models: list[str], n_folds: int, out: Path | None) -> None:
@@ -34,7 +34,7 @@ def run(request: Request, models: list[str], n_folds: int, out: Path | None) -> 
         weighting = weighting_of_whole(
             as_table(cases.x), cases.y, cases.weight, options["weighting"]
         )
-        kind = Totals.of(cases.weight[cases.weight > 0].to_numpy(float)).kind(
+        kind = WeightTotals.of(cases.weight[cases.weight > 0].to_numpy(float)).kind(
             weighting, cases.weight.name
         )
         tell(f"The weights were taken as {'counts' if kind == 'counts' else 'sampling weights'}.")

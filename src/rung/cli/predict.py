@@ -21,9 +21,9 @@ from rung.cli.messages import tell
 from rung.core import scoring
 from rung.errors import RungError, listed, warn
 from rung.fitted import Fitted
+from rung.io.cells import RawTable
 from rung.io.conventions import ReadOptions
 from rung.io.packing import STANDARD_INPUT
-from rung.io.raw import Raw
 from rung.io.reader import Reader
 from rung.io.writing import cell_texts, table_output
 from rung.runtime import progress
@@ -54,7 +54,7 @@ class RunningScores:
     def __post_init__(self) -> None:
         self.overlap = self.fitted.origin.overlap()
 
-    def add(self, reader: Reader, raw: Raw, truth: str, x: np.ndarray, p: np.ndarray) -> None:
+    def add(self, reader: Reader, raw: RawTable, truth: str, x: np.ndarray, p: np.ndarray) -> None:
         """`x` has the rows of `raw`, encoded, and `p` their probabilities."""
         labels = self.fitted.labels
         reader = self.reader = self.reader or reader.aside()
@@ -201,12 +201,12 @@ def run(
         warn(drifted)
 
 
-def _kept(reader: Reader, raw: Raw, keep: list[str]) -> pd.DataFrame:
+def _kept(reader: Reader, raw: RawTable, keep: list[str]) -> pd.DataFrame:
     names = map(reader.names.need, keep)
     return pd.DataFrame({name: _as_written(reader, raw, name) for name in names})
 
 
-def _as_written(reader: Reader, raw: Raw, name: str) -> pd.Series:
+def _as_written(reader: Reader, raw: RawTable, name: str) -> pd.Series:
     """A code that has a label comes out as that label."""
     cells = raw.series(name)
     if (labels := reader.context.declared.labels.get(name)) is None:
@@ -215,7 +215,7 @@ def _as_written(reader: Reader, raw: Raw, name: str) -> pd.Series:
     return texts.map(labels).astype(object).where(texts.isin(labels), texts)
 
 
-def _counts(fitted: Fitted, reader: Reader, raw: Raw) -> np.ndarray:
+def _counts(fitted: Fitted, reader: Reader, raw: RawTable) -> np.ndarray:
     """How many cases each row is, for drift. A file without usable counts has one in each."""
     if fitted.origin.weighting == "counts":
         with suppress(RungError):

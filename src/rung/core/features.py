@@ -11,9 +11,6 @@ from rung.core.data import Data, weighted_moments, weighted_quantiles
 from rung.core.soundness import check_array, check_shape, check_standardising, require
 from rung.runtime.parallel import blocks
 
-# --------------------------------------------------------------------------------------------------
-# Finding the few values that lie so far from the rest that they would set a column's scale.
-
 # The most of a column's weight that can be extreme.
 _MOST_SHARE = 0.1
 # In distance from the median, a value is extreme if it is `_GAP` times as far as the next one, or
@@ -22,6 +19,20 @@ _GAP = 4.0
 _FAR = 50.0
 # They are left alone unless they multiply the standard deviation by this much.
 _INFLATION = 1.2
+
+# Only so many of an input's commonest categories get a column, so that width stays bounded. An
+# input with more is partially pooled before it comes here, unless the table is partitioned.
+MOST_CATEGORIES = 100
+NUMBER = -1
+MISSING = -2
+STEP = -3
+# Ordered categories share a straight trend. A step between two of them departs from it, and so is
+# expected to be smaller than the effect of an unordered category.
+_STEP_SCALE = 2.0
+UNBOUNDED = 1e6
+
+Limits = tuple[float, float]
+NO_LIMITS = (-math.inf, math.inf)
 
 
 def usual_range(values: np.ndarray, weight: np.ndarray) -> tuple[float, float]:
@@ -50,24 +61,6 @@ def _fence(distance: np.ndarray, weight: np.ndarray) -> float:
     gap = np.diff(tail) > np.maximum(np.log(_GAP), tail[:-1] - tail[0])
     beyond = gap | (tail[1:] - tail[0] > np.log(_FAR))
     return float(outer[beyond.argmax()] if beyond.any() else outer[-1])
-
-
-# --------------------------------------------------------------------------------------------------
-# Inputs as complete, standardised columns, for the models that need distances or slopes.
-
-# Only so many of an input's commonest categories get a column, so that width stays bounded. An
-# input with more is partially pooled before it comes here, unless the table is partitioned.
-MAX_LEVELS = 100
-NUMBER = -1
-MISSING = -2
-STEP = -3
-# Ordered categories share a straight trend. A step between two of them departs from it, and so is
-# expected to be smaller than the effect of an unordered category.
-_STEP_SCALE = 2.0
-UNBOUNDED = 1e6
-
-Limits = tuple[float, float]
-NO_LIMITS = (-math.inf, math.inf)
 
 
 @dataclass(frozen=True)
@@ -209,13 +202,13 @@ def _columns_of(summary: Summary, reach: float) -> Iterator[tuple[int, float, fl
         low, high = (end / spread - mean / spread for end in (least, most))
         below, above = (reach if math.isinf(limit) else 0.0 for limit in limits)
         yield NUMBER, mean, spread, low - below, high + above
-        if len(levels) <= MAX_LEVELS:
+        if len(levels) <= MOST_CATEGORIES:
             for band, share in enumerate(1 - np.cumsum(levels)[:-1] / levels.sum()):
                 low = -share / _STEP_SCALE
                 high = (1 - share) / _STEP_SCALE
                 yield STEP, band + share, _STEP_SCALE, low, high
     else:
-        for level in np.sort(np.argsort(-levels, kind="stable")[:MAX_LEVELS]):
+        for level in np.sort(np.argsort(-levels, kind="stable")[:MOST_CATEGORIES]):
             if 0 < levels[level] < levels.sum():
                 yield level, levels[level] / weight, 1.0, -1.0, 1.0
     if gaps:
@@ -225,5 +218,5 @@ def _columns_of(summary: Summary, reach: float) -> Iterator[tuple[int, float, fl
 def n_features(data: Data) -> int:
     """About how many columns `learn_features` would make."""
     gaps = np.isnan(data.x[:: 1 + len(data.x) // 2000]).any(axis=0)
-    steps = sum(n - 1 for n in data.n_bands.values() if n <= MAX_LEVELS)
-    return int(np.clip(data.n_levels, 1, MAX_LEVELS).sum() + steps + gaps.sum())
+    steps = sum(n - 1 for n in data.n_bands.values() if n <= MOST_CATEGORIES)
+    return int(np.clip(data.n_levels, 1, MOST_CATEGORIES).sum() + steps + gaps.sum())

@@ -8,10 +8,15 @@ from scipy.linalg.lapack import dpstrf, dtrtri
 from rung.core.data import FEWEST_HOLDERS, row_hashes
 from rung.runtime.parallel import blocks, one_openmp_thread
 
-# --------------------------------------------------------------------------------------------------
-# Distances between rows, and k-means centres.
-
 MOST_ROWS = 5000
+
+ROWS_A_MEAN = 5
+# A random point lies between so many times as far from its mean as a row does.
+_SPREADS = (0.5, 2.0)
+# So a mean draws on at least three groups.
+_MOST_OF_A_GROUP = 2
+_MOST_ROWS = 15_000
+_MOST_K_MEANS = 400
 
 
 def squared_distances(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -39,18 +44,6 @@ def k_means(rng: np.random.Generator, x: np.ndarray, weight: np.ndarray, k: int)
     # The number of OpenMP threads would change the last bits of the centres.
     with one_openmp_thread():
         return search.fit(x, sample_weight=weight).cluster_centers_
-
-
-# --------------------------------------------------------------------------------------------------
-# Points that stand for the rows in a kernel, and that are no one's row.
-
-ROWS_A_MEAN = 5
-# A random point lies between so many times as far from its mean as a row does.
-_SPREADS = (0.5, 2.0)
-# So a mean draws on at least three groups.
-_MOST_OF_A_GROUP = 2
-_MOST_ROWS = 15_000
-_MOST_K_MEANS = 400
 
 
 def means_of_rows(

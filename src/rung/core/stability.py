@@ -10,15 +10,34 @@ from scipy.special import betaln, chdtri, gammaln, logit, logsumexp, ndtri, rel_
 from rung.core.data import FEWEST_HOLDERS, Data, effective_size
 from rung.core.soundness import POSITIVE, check_array, check_range, check_shape, require
 
-# --------------------------------------------------------------------------------------------------
-# Each input's values in a few bins: a number's tenths, or its categories.
-
 # A number has at most two edges for each tenth, and one beyond each end of its range.
 MOST_EDGES = 20
 NEW = 21
 MISSING = 22
 N_BINS = 23
 _TENTHS = np.arange(1, 10) / 10
+
+# A bin's count is followed over so many values each side of its mean, which span eight deviations.
+_REACH = 32
+_STEPS_A_DEVIATION = 4
+_TILTS = np.geomspace(1e-3, 0.49, 30)
+
+# A change counts if it is this large, and if chance would give any as clear this seldom.
+_LEAST_INDEX = 0.1
+_LEAST_CHANGE = 0.05
+_LEVEL = 0.04
+# The same for a predicted rate, whose change is in log odds.
+_LEAST_LOG_ODDS = 0.2
+_RATES_LEVEL = 0.01
+# The training rows' mean prediction is of at most so many of them, and of only some draws. For the
+# draws' error, a rate is taken to have at least this share of the variance of its label.
+PREDICTED_ROWS = 1000
+_LEAST_VARIANCE = 0.05
+# Any more cases than this settle the question no better.
+_MOST_TESTED = 2000
+_CONFIDENCE = 0.9
+# Groups put cases in clumps. A design effect allows for that only in bins of so many clumps.
+_CLUMPS_A_BIN = 4
 
 
 @dataclass(frozen=True)
@@ -72,17 +91,6 @@ def _edges(distinct: np.ndarray, mass: np.ndarray) -> np.ndarray:
     high = float(distinct[-1])
     margin = high / 100 - low / 100 + 1e-6 * max(-low, high) + 1e-300
     return np.array([low - margin, *(distinct[after] / 2 + distinct[after + 1] / 2), high + margin])
-
-
-# --------------------------------------------------------------------------------------------------
-# Whether two samples share out their cases among the same bins alike, however sparse they are.
-# If both come from one population, each bin's cases fall in the second sample as by tosses of one
-# coin. That gives the stability index that chance would give, and a test of all the bins at once.
-
-# A bin's count is followed over so many values each side of its mean, which span eight deviations.
-_REACH = 32
-_STEPS_A_DEVIATION = 4
-_TILTS = np.geomspace(1e-3, 0.49, 30)
 
 
 def index_terms(then: np.ndarray, now: np.ndarray, n_then: float, n_now: float) -> np.ndarray:
@@ -157,27 +165,6 @@ class TwoSamples:
     def _deviance(self, now: np.ndarray, total: np.ndarray) -> np.ndarray:
         expected = total * self.coin
         return 2 * (rel_entr(now, expected) + rel_entr(total - now, total - expected))
-
-
-# --------------------------------------------------------------------------------------------------
-# Whether new rows are spread as the training rows were.
-
-# A change counts if it is this large, and if chance would give any as clear this seldom.
-_LEAST_INDEX = 0.1
-_LEAST_CHANGE = 0.05
-_LEVEL = 0.04
-# The same for a predicted rate, whose change is in log odds.
-_LEAST_LOG_ODDS = 0.2
-_RATES_LEVEL = 0.01
-# The training rows' mean prediction is of at most so many of them, and of only some draws. For the
-# draws' error, a rate is taken to have at least this share of the variance of its label.
-PREDICTED_ROWS = 1000
-_LEAST_VARIANCE = 0.05
-# Any more cases than this settle the question no better.
-_MOST_TESTED = 2000
-_CONFIDENCE = 0.9
-# Groups put cases in clumps. A design effect allows for that only in bins of so many clumps.
-_CLUMPS_A_BIN = 4
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,7 @@ from rung.tables.costs import Costs, cost_matrix
 from rung.tables.frames import as_table, check_in_step, summary_like
 from rung.tables.labels import Order
 from rung.tables.monotone import Monotone, directions_of
-from rung.tables.personal import Asked
+from rung.tables.personal import FormulaColumns
 from rung.validation.folds import Folds
 from rung.validation.held_out import checked_loo
 
@@ -253,7 +253,7 @@ def _with_monotone(name: str, recipe: Recipe, monotone: Monotone) -> Recipe:
     return Recipe(recipe.estimator, {**recipe.options, "monotone": monotone})
 
 
-def _asked_of(recipes: Iterable[Recipe], X: Any) -> Asked:
+def _asked_of(recipes: Iterable[Recipe], X: Any) -> FormulaColumns:
     """What the formulas of any regressions among them ask of the columns of `X`."""
     models = [recipe.model() for recipe in recipes]
     texts = [model.texts for model in models if isinstance(model, FormulaModel)]

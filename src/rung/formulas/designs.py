@@ -16,8 +16,7 @@ from rung.formulas.terms import FormulaFactor, Term
 from rung.models.regression.design import Design, Step, Variable, products
 from rung.models.regression.posterior import INTERCEPT
 from rung.runtime.parallel import blocks
-from rung.tables.column import RARE, Column
-from rung.tables.schema import Schema
+from rung.tables.schema import RARE, Column, Schema
 from rung.tables.spellings import as_text, spelt_as
 
 # --------------------------------------------------------------------------------------------------

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from rung.core.data import Data, row_hashes, weighted_quantiles
-from rung.core.features import MAX_LEVELS
+from rung.core.features import MOST_CATEGORIES
 from rung.core.links import Link
 from rung.core.model import Fit, HeldOut, SamplingModel
 from rung.core.posterior import sampled_loo
@@ -19,10 +19,9 @@ from rung.models.prepared.model import as_predicted_by, sharing_with_unseen_leve
 from rung.models.regression.posterior import Grouping, RegressionTerms
 from rung.models.regression.problem import lies_within
 from rung.runtime.parallel import one_blas_thread
-from rung.tables.frames import Table
-from rung.tables.personal import Asked
+from rung.tables.frames import Table, factorized
+from rung.tables.personal import FormulaColumns
 from rung.tables.schema import Schema
-from rung.tables.values import factorized
 from rung.validation.held_out import by_importance_sampling
 
 # --------------------------------------------------------------------------------------------------
@@ -52,9 +51,10 @@ def _as_categories(name: str, values: pd.Series) -> pd.Series:
     return pd.Series(pd.Categorical([*texts, None])[codes], values.index)
 
 
-def asked_by(*formulas: Formulas) -> Asked:
+def asked_by(*formulas: Formulas) -> FormulaColumns:
     groups = {name for each in formulas for name in each.grouping_columns}
-    return Asked(groups, {name for each in formulas for name in each.columns - each.implied})
+    terms = {name for each in formulas for name in each.columns - each.implied}
+    return FormulaColumns(groups, terms)
 
 
 def with_groupings(schema: Schema, formulas: Formulas) -> Schema:
@@ -264,14 +264,14 @@ def _with_pooling(formulas: Formulas, schema: Schema) -> tuple[Formulas, list[st
         for term in formulas.effects
         if len(term) == 1
         and term[0].column in formulas.implied
-        and schema.n_levels[schema.names.index(term[0].column)] > MAX_LEVELS
+        and schema.n_levels[schema.names.index(term[0].column)] > MOST_CATEGORIES
     ]
     if not many:
         return formulas, []
     names = [term[0].column for term in many]
     effects = tuple(term for term in formulas.effects if term not in many)
     varying = formulas.varying + tuple(Varying(((),), (name,)) for name in names)
-    notice = f"Columns of over {MAX_LEVELS} categories are taken as groups: {listed(names)}."
+    notice = f"Columns of over {MOST_CATEGORIES} categories are taken as groups: {listed(names)}."
     return replace(formulas, effects=effects, varying=varying), [notice]
 
 

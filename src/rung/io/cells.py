@@ -1,36 +1,192 @@
-"""What the text of one cell can mean."""
+"""A table's cells as they come from a file, before their columns have a type.
+
+Every kind of file gives its cells in these records. The functions say what one cell or row can be.
+"""
 
 import datetime
 import re
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
+import pandas as pd
 
 from rung.errors import RungError, option
-from rung.io.notes import Notes
-from rung.tables.dates import moment
-from rung.tables.numerals import amount, number
-from rung.tables.spellings import TRUTHS, as_text, clean, key, value_key
+from rung.io.conventions import Notes
+from rung.tables.no_answers import is_no_answer
+from rung.tables.quantities import FILLERS, MISSING_MARKS, parse_amount, parse_date, parse_number
+from rung.tables.schema import Column
+from rung.tables.spellings import TRUTHS, as_text, by_value, clean, key, label_key, value_key
+
+# Among lines of plain numbers, a mark that cannot be one of thousands.
+SURELY_DECIMAL = re.compile(r"[.,](?!\d{3}$)|^[-+]?(0\d*|\d{4,})?[.,]", re.MULTILINE)
+
+Row = tuple[int, list[Any]]
+# The line on which each row starts, and the rows: as lists of cells, or packed.
+Block = tuple[Sequence[int], Any]
 
 
-class Formatted(float):
+class ParsedNumbers(NamedTuple):
+    """A text file's column of bare numbers. Their `texts` are slow to make, and seldom needed."""
+
+    numbers: np.ndarray
+    are_whole: bool
+    have_point: bool
+    texts: Callable[[], np.ndarray]
+
+
+# An array holds the cells of a text file or a sheet, and a series those of a typed file.
+StoredColumn: TypeAlias = ParsedNumbers | np.ndarray | pd.api.extensions.ExtensionArray | pd.Series
+
+
+@dataclass(frozen=True)
+class RawTable:
+    """`all_lines` has the line of each stored cell. `kept` says which rows count, if not all."""
+
+    columns: dict[str, StoredColumn]
+    all_lines: np.ndarray
+    kept: np.ndarray | slice
+
+    @classmethod
+    def of_columns(cls, columns: dict[str, StoredColumn], n_before: int, n_rows: int) -> "RawTable":
+        return cls(columns, np.arange(n_before + 1, n_before + n_rows + 1), slice(None))
+
+    @classmethod
+    def joined(cls, parts: list["RawTable"]) -> "RawTable":
+        """Only a typed file comes in several parts when it is read whole."""
+        if len(parts) == 1:
+            return parts[0]
+        columns = {n: pd.concat([p.columns[n] for p in parts], ignore_index=True) for n in parts[0]}
+        return cls(columns, np.concatenate([part.all_lines for part in parts]), slice(None))
+
+    @property
+    def lines(self) -> np.ndarray:
+        return self.all_lines[self.kept]
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.columns)
+
+    def cells(self, name: str) -> Any:
+        """An array, of NumPy's or of pandas'."""
+        stored = self.columns[name]
+        if isinstance(stored, pd.Series):
+            return stored.array[self.kept]
+        return (stored.texts() if isinstance(stored, ParsedNumbers) else stored)[self.kept]
+
+    def series(self, name: str) -> pd.Series:
+        """Indexed by line."""
+        cells = self.cells(name)
+        is_object = cells.dtype.kind == "O"
+        return pd.Series(cells, self.lines, object if is_object else None, name, copy=False)
+
+    def only(self, names: Iterable[str]) -> "RawTable":
+        return replace(self, columns={name: self.columns[name] for name in names})
+
+    def where(self, kept: Any) -> "RawTable":
+        """`kept` is a truth for each row."""
+        places = np.arange(len(self.all_lines))[self.kept]
+        return replace(self, kept=places[np.asarray(kept, bool)])
+
+
+class CaseTest(NamedTuple):
+    """How to tell that rows are cases without looking into each.
+
+    They lie beneath the first `n_above` lines and have `width` cells. Those whose first cell is an
+    `odd_start` must pass `is_case`.
+    """
+
+    n_above: int
+    width: int
+    odd_start: re.Pattern[str]
+    is_case: Callable[[list[Any]], bool]
+
+
+class RawRows(Protocol):
+    def blocks(self, n_rows: int, plain: CaseTest | None = None) -> Iterator[Block]:
+        """From the top. A block of `plain` rows may come packed, as bytes."""
+
+    def packed(self, rows: list[list[Any]]) -> Any:
+        """Cases, in the form in which they wait for `columns`."""
+
+    def columns(self, parts: list[Any]) -> list[StoredColumn]: ...
+
+
+@dataclass(frozen=True)
+class ExpectedTable:
+    """`names` help to find the header. `trained` has a model's columns, by the `key` of each name.
+
+    `marks` are all those given for a missing value, in lower case.
+    """
+
+    names: Collection[str] = ()
+    trained: Mapping[str, Column] = field(default_factory=dict)
+    marks: Collection[str] = ()
+
+    @property
+    def scoring(self) -> bool:
+        return bool(self.trained)
+
+    @property
+    def sheet(self) -> str:
+        return next(filter(None, (column.written.sheet for column in self.trained.values())), "")
+
+    def is_gap(self, cell: Any) -> bool:
+        """Whether a case may have this cell in place of a value."""
+        text = key(as_text(cell))
+        known = text in MISSING_MARKS or text in FILLERS or text in self.marks
+        return known or is_no_answer(text)
+
+    def fits(self, name: str, cell: Any) -> bool:
+        """Whether the model's column of that name, if it has one, could hold this value."""
+        column = self.trained.get(key(name))
+        if column is None or column.kind == "empty":
+            return False
+        if column.kind == "category":
+            text = as_seen(cell)
+            known = column.categories
+            return label_key(text) in map(label_key, known) or value_key(text) in by_value(known)
+        return not isinstance(cell, str) or is_number(cell) or clean(cell)[:1].isdigit()
+
+
+def is_empty_line(row: list[Any]) -> bool:
+    """One with no separator on it. The fence around a table copied from a page counts too."""
+    return not row or (len(row) == 1 and (is_blank(row[0]) or str(row[0]).startswith("```")))
+
+
+def is_blank_row(row: list[Any]) -> bool:
+    return is_empty_line(row) or all(map(is_blank, row))
+
+
+def words_of(row: list[Any]) -> str:
+    return " ".join(as_text(cell) for cell in row if not is_blank(cell))
+
+
+def cells_as_names(row: list[Any], width: int) -> list[str]:
+    """Exactly `width` cells, as names would be spelt."""
+    texts = [" ".join(clean(c if isinstance(c, str) else as_text(c)).split()) for c in row]
+    return (texts + [""] * width)[:width]
+
+
+class FormattedNumber(float):
     """A number in a sheet, with the `text` that its format shows. 70% has the value 0.7."""
 
     text: str
 
     @classmethod
-    def of(cls, value: float, text: str) -> "Formatted":
+    def of(cls, value: float, text: str) -> "FormattedNumber":
         cell = cls(value)
         cell.text = text
         return cell
 
 
 @dataclass(frozen=True)
-class Uncomputed:
+class UncomputedFormula:
     """A formula whose result the workbook does not hold. `place` is such as B7."""
 
     place: str
@@ -44,7 +200,7 @@ class Uncomputed:
 
 def as_seen(cell: Any) -> str:
     """The cell as its program shows it."""
-    if isinstance(cell, Formatted):
+    if isinstance(cell, FormattedNumber):
         return cell.text
     if isinstance(cell, datetime.datetime) and cell.time() == datetime.time() and not cell.tzinfo:
         return as_text(cell.date())
@@ -65,13 +221,13 @@ def is_number(cell: Any) -> bool:
     if not isinstance(cell, str):
         return isinstance(cell, int | float | Decimal)
     text = clean(cell)
-    return bool(number(text, ".") or ("," in text or "." in text) and number(text, ","))
+    return bool(parse_number(text, ".") or ("," in text or "." in text) and parse_number(text, ","))
 
 
 def value_of(cell: Any, decimal: str, stored_sign: str = "") -> tuple[float, str]:
-    """As `amount`, for any cell. One that holds a number has the `stored_sign`."""
+    """As `parse_amount`, for any cell. One that holds a number has the `stored_sign`."""
     if isinstance(cell, str):
-        return amount(clean(cell), decimal)
+        return parse_amount(clean(cell), decimal)
     return (float(cell), stored_sign) if is_number(cell) else (float("nan"), "")
 
 
@@ -79,14 +235,10 @@ def in_either_mark(cell: Any) -> set[float]:
     """The values that a cell may have, whichever is the decimal mark. A percentage has none."""
     if not isinstance(cell, str):
         return {float(cell)} if is_number(cell) and not isinstance(cell, bool) else set()
-    return {found[0] for mark in ".," if (found := number(cell, mark)) and found[1] != "%"}
+    return {found[0] for mark in ".," if (found := parse_number(cell, mark)) and found[1] != "%"}
 
 
-# --------------------------------------------------------------------------------------------------
-# The marks that stand for a missing value, beyond the usual ones.
-
-
-def by_column(
+def marks_by_column(
     groups: Sequence[Sequence[str]], names: Collection[str], notes: Notes
 ) -> dict[str | None, list[str]]:
     """The marks of `--missing`, by the `key` of their column, or under None if they are for all."""
@@ -110,7 +262,7 @@ def by_column(
     return found
 
 
-def all_texts(groups: Sequence[Sequence[str]]) -> set[str]:
+def all_marks(groups: Sequence[Sequence[str]]) -> set[str]:
     """Every mark of `--missing`, for use before the columns are known."""
     return {key(text) for group in groups for item in group for text in (item, item.split("=")[-1])}
 
@@ -154,11 +306,11 @@ class MissingMarks:
 def _number(text: str, decimal: str) -> float | None:
     if not (values := in_either_mark(TRUTHS.get(text, text))):
         return None
-    found = number(text, decimal or ".")
+    found = parse_number(text, decimal or ".")
     return found[0] if found else values.pop()
 
 
 def _date(text: str, order: str) -> datetime.datetime | None:
-    found = moment(text.upper())
+    found = parse_date(text.upper())
     month_first = order == "month-first"
     return None if found.short_year else found.in_utc(month_first) or found.in_utc(not month_first)

@@ -1,19 +1,22 @@
-"""How a file is written: what the user says, what the file declares and what it has shown."""
+"""What is known of how a file is written, and the notes that tell the user what was guessed.
+
+Knowledge comes from the user's options, from what the file declares, and from its own values.
+"""
 
 import codecs
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from rung.errors import RungError, option
-from rung.io.notes import Notes
+from rung.errors import Doubt, RungError, listed, option, together
 from rung.tables.frames import MAX_COLUMNS
 from rung.tables.no_answers import among_codes, at_the_ends
 
-# --------------------------------------------------------------------------------------------------
-# What the user can say about a file, where it would otherwise be guessed.
+_MOST_RUNS = 50
+
+MAX_CELLS = 200_000_000
 
 
 @dataclass(frozen=True)
@@ -55,14 +58,8 @@ class ReadOptions:
         return RungError(f"{option(name).rstrip('=')} cannot be {getattr(self, name)!r}. {cure}")
 
 
-# --------------------------------------------------------------------------------------------------
-# What a typed file says of its columns. It is believed.
-
-MAX_CELLS = 200_000_000
-
-
 @dataclass
-class Declared:
+class FileMetadata:
     """
     Attributes
     ----------
@@ -103,6 +100,77 @@ class Declared:
         return {name: pairs for name, pairs in found.items() if pairs}
 
 
+class LineRanges:
+    """Line numbers in rising order, kept as runs."""
+
+    def __init__(self, lines: Iterable[int] = ()) -> None:
+        self.runs: list[list[int]] = []
+        self.n_more = 0
+        self.extend(lines)
+
+    def extend(self, lines: Iterable[int]) -> None:
+        for line in lines:
+            if self.runs and line == self.runs[-1][1] + 1:
+                self.runs[-1][1] = line
+            elif len(self.runs) < _MOST_RUNS:
+                self.runs.append([line, line])
+            else:
+                self.n_more += 1
+
+    def __str__(self) -> str:
+        runs = ", ".join(f"{a}" if a == b else f"{a} to {b}" for a, b in self.runs)
+        more = f" and {self.n_more:,} more" if self.n_more else ""
+        return f"line{'' if runs.isdigit() else 's'} {runs}{more}"
+
+
+class Notes:
+    """Each is said once. Those that differ only in their column or line are said together."""
+
+    def __init__(self) -> None:
+        self._said: dict[tuple[str, str], dict[str, None] | LineRanges | None] = {}
+        self._quotes: dict[str, str] = {}
+        self._doubts: dict[Doubt, None] = {}
+
+    def quoting(self, cells: str, instead: str = "") -> str:
+        """Gives back `cells`, a part of a note that a report must not repeat."""
+        self._quotes[cells] = instead
+        return cells
+
+    def without_cells(self) -> list[str]:
+        """The notes for a report, which may be sent where the table may not."""
+        notes = list(self)
+        for cells, instead in self._quotes.items():
+            notes = [note.replace(cells, instead) for note in notes]
+        return list(dict.fromkeys(notes))
+
+    def add(self, message: str) -> None:
+        self._said.setdefault((message, ""))
+
+    def doubt(self, doubt: Doubt) -> None:
+        self._doubts[doubt] = None
+
+    def on_column(self, before: str, name: str, after: str) -> None:
+        names = self._said.setdefault((before, after), {})
+        assert isinstance(names, dict)
+        names[name] = None
+
+    def on_lines(self, before: str, lines: Iterable[int], after: str = "") -> None:
+        if lines := list(lines):
+            known = self._said.setdefault((before, after), LineRanges())
+            assert isinstance(known, LineRanges)
+            known.extend(lines)
+
+    def __iter__(self) -> Iterator[str]:
+        for (before, after), subject in self._said.items():
+            if isinstance(subject, LineRanges):
+                yield f"{before} {subject}. {after}".rstrip()
+            elif subject:
+                yield f"{before} {listed(subject)}{'' if after[0] in '.,:;' else ' '}{after}"
+            else:
+                yield before
+        yield from together(self._doubts)
+
+
 def check_size(name: str, n_rows: int, n_columns: int) -> None:
     if n_columns > MAX_COLUMNS or n_rows * n_columns > MAX_CELLS:
         rows = f"{n_rows:,} rows by " if n_rows else ""
@@ -116,17 +184,13 @@ def no_rows(name: str) -> RungError:
     return RungError(f"{name} has no rows. Give a file with cases.")
 
 
-# --------------------------------------------------------------------------------------------------
-# What one file has shown of how it is written, beside what a model remembers.
-
-
 def fullest(readings: Mapping[str, np.ndarray]) -> list[str]:
     """The ways under which most of a column's values are read, and so are not NaN or NaT."""
     sizes = {way: np.sum(~np.isnan(values)) for way, values in readings.items()}
     return [way for way, size in sizes.items() if size == max(sizes.values())]
 
 
-class Proofs:
+class Evidence:
     """The decimal mark, or the order of dates, that each column has proved by its values."""
 
     def __init__(self) -> None:
@@ -151,7 +215,7 @@ class Proofs:
 
 
 @dataclass
-class Context:
+class ReadContext:
     """`learnt` has the fields of each column's `Written`.
 
     `forms` has what each column has held so far, such as its units, for later chunks to match.
@@ -161,9 +225,9 @@ class Context:
     notes: Notes = field(default_factory=Notes)
     separator: str = ""
     sheet: str = ""
-    declared: Declared = field(default_factory=Declared)
-    decimals: Proofs = field(default_factory=Proofs)
-    dates: Proofs = field(default_factory=Proofs)
+    declared: FileMetadata = field(default_factory=FileMetadata)
+    decimals: Evidence = field(default_factory=Evidence)
+    dates: Evidence = field(default_factory=Evidence)
     learnt: dict[str, dict[str, Any]] = field(default_factory=dict)
     forms: dict[str, set[str]] = field(default_factory=dict)
 

@@ -4,27 +4,37 @@ import codecs
 import csv
 import io
 import re
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import accumulate, chain, islice
 from pathlib import Path
 from typing import Any
 
 import chardet
+import numpy as np
+import pandas as pd
+from pandas.api.types import infer_dtype
 
 from rung.errors import RungError, listed, option
-from rung.io.cells import is_number
-from rung.io.conventions import ReadOptions
-from rung.io.notes import Notes
-from rung.io.raw import Block, CaseLines, Plain, Stored
+from rung.io.cells import SURELY_DECIMAL, Block, CaseTest, ParsedNumbers, StoredColumn, is_number
+from rung.io.conventions import Notes, ReadOptions
 
 ROW_NAMES = "(row names)"
 MAX_LINE_CHARACTERS = 2**24
 _MOST_BYTES_DETECTED = 2**25
 _NUMBERS_TO_SPACES = bytes.maketrans(b"0123456789.,;-", b" " * 14)
+_PADDED = re.compile(rb"0(?<![-\w.:/]0)\d++(?![-\w.:/])")
+_FIRST_ROWS = 12
+_READ_SINGLY = 4
+_BLOCK = 2**16
+# Earlier versions are exact to the last digit only if they are asked.
+_IS_EXACT = tuple(map(int, pd.__version__.split(".")[:2])) >= (3, 1)
+_EXACT: dict[str, Any] = {} if _IS_EXACT else {"float_precision": "round_trip"}
 
 
-class Delimited:
+class DelimitedFile:
     """A text file at `path`, which messages call `name`. `usual` is the separator it promises."""
 
     def __init__(
@@ -47,7 +57,7 @@ class Delimited:
             self.has_row_names = True
             notes.add("The header is one name short, so the first field is taken as a row name.")
 
-    def blocks(self, n_rows: int, plain: Plain | None = None) -> Iterator[Block]:
+    def blocks(self, n_rows: int, plain: CaseTest | None = None) -> Iterator[Block]:
         source = self._lines()
         done = 0
         while some := list(islice(source, plain.n_above if plain and not done else n_rows)):
@@ -79,7 +89,7 @@ class Delimited:
         csv.writer(text, delimiter=self._in_packed, quoting=csv.QUOTE_ALL).writerows(rows)
         return text.getvalue().replace("\0", "").encode()
 
-    def columns(self, parts: list[bytes]) -> list[Stored]:
+    def columns(self, parts: list[bytes]) -> list[StoredColumn]:
         return CaseLines(b"".join(parts), self._in_packed).columns()
 
     def _split(self, lines: Iterator[str]) -> Any:
@@ -89,7 +99,7 @@ class Delimited:
         lines = (padding.sub("", line) if '" ' in line else line for line in lines)
         return csv.reader(lines, delimiter=self.separator, skipinitialspace=True, strict=True)
 
-    def _if_plain(self, lines: list[str], plain: Plain) -> bytes | None:
+    def _if_plain(self, lines: list[str], plain: CaseTest) -> bytes | None:
         """The lines, packed, if each is one case. Splitting them here would be slow."""
         packed = (text := "".join(lines)).encode()
         mark = re.escape(self.separator)
@@ -172,3 +182,65 @@ def _separator(head: list[str]) -> str:
 
     dialect = clevercsv.Detector().detect(text, marks)
     return (dialect and dialect.delimiter) or marks[0]
+
+
+class CaseLines:
+    def __init__(self, lines: bytes, separator: str) -> None:
+        self.lines, self.separator = lines, separator
+        self._texts: dict[int, np.ndarray] = {}
+
+    def columns(self) -> list[StoredColumn]:
+        """Numbers that can mean nothing else are parsed, and all other columns are text."""
+        text = io.TextIOWrapper(io.BytesIO(self.lines), "utf-8", newline="")
+        rows = csv.reader(text, delimiter=self.separator, skipinitialspace=True)
+        starts = list(map("\n".join, zip(*islice(rows, _FIRST_ROWS), strict=True)))
+        frame = self._read(na_values=["", "NA"], keep_default_na=False)
+        kinds = [dtype.kind for dtype in frame.dtypes.tolist()]
+        columns: dict[int, StoredColumn] = dict(self._numbers(frame, kinds, starts))
+        for place in (place for place, kind in enumerate(kinds) if kind == "O"):
+            cells = frame[place].array
+            if infer_dtype(cells) == "string" and not cells.isna().any():
+                columns[place] = cells
+        if others := [place for place in range(len(kinds)) if place not in columns]:
+            columns |= self._as_text(others)
+        return [columns[place] for place in range(len(kinds))]
+
+    def _numbers(self, frame: pd.DataFrame, kinds: list[str], starts: list[str]) -> Any:
+        """Each such column with its place. 007 may be a name, and 1.234 may be thousands."""
+        proved = {p for p, k in enumerate(kinds) if k == "f" and SURELY_DECIMAL.search(starts[p])}
+        whole_kinds = "i" if b"." in self.lines else "if"
+        whole = [place for place, kind in enumerate(kinds) if kind in whole_kinds]
+        places = sorted({*proved, *(whole if whole and not self._has_padded() else ())})
+        numbers = (frame[places] if len(places) < len(kinds) else frame).to_numpy(float).T
+        # NaN for a column of gaps. Longer whole numbers are names.
+        largest = np.fmax(np.fmax.reduce(numbers, axis=1), -np.fmin.reduce(numbers, axis=1))
+        for place, own, size in zip(places, numbers, largest.tolist(), strict=True):
+            if size < 1e15:
+                texts = partial(self._text_of, place)
+                yield place, ParsedNumbers(own, kinds[place] == "i", place in proved, texts)
+
+    def _has_padded(self) -> bool:
+        """The pattern is slow, so it searches only if some zero may start a number."""
+        for start in range(0, len(self.lines), _BLOCK):
+            part = np.frombuffer(self.lines[start : start + _BLOCK + 2], np.uint8)
+            follows = (part[:-2] < ord("-")) | (part[:-2] == ord(self.separator))
+            if (follows & (part[1:-1] == ord("0")) & (part[2:] >= ord("0"))).any():
+                return bool(_PADDED.search(self.lines))
+        return bool(_PADDED.match(self.lines))
+
+    def _text_of(self, place: int) -> np.ndarray:
+        """A target and a group are wanted alone. If more columns are, probably all will be."""
+        if place not in self._texts:
+            self._texts |= self._as_text([place] if len(self._texts) < _READ_SINGLY else None)
+        return self._texts[place]
+
+    def _as_text(self, places: Sequence[int] | None) -> dict[int, Any]:
+        frame = self._read(usecols=places, dtype=object, na_filter=False)
+        return dict(zip(frame.columns, frame.to_numpy(object).T, strict=True))
+
+    def _read(self, **options: Any) -> pd.DataFrame:
+        options |= {"sep": self.separator, "skipinitialspace": True, "skip_blank_lines": False}
+        options |= {"low_memory": len(self.lines) > 2**24}
+        # A column of mixed types is read again, as text.
+        with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+            return pd.read_csv(io.BytesIO(self.lines), header=None, **options, **_EXACT)

@@ -8,10 +8,9 @@ from typing import Any
 import pandas as pd
 
 from rung.errors import RungError
-from rung.io.conventions import Declared, check_size, no_rows
-from rung.io.header import distinct_names
-from rung.io.notes import Notes
-from rung.io.raw import Raw, Stored
+from rung.io.cells import RawTable, StoredColumn
+from rung.io.conventions import FileMetadata, Notes, check_size, no_rows
+from rung.io.layout import distinct_names
 from rung.tables.frames import as_series
 from rung.tables.spellings import as_text
 
@@ -23,14 +22,14 @@ def need_pyarrow() -> None:
         raise RungError("Parquet needs PyArrow. Install it: pip install pyarrow.") from None
 
 
-class Parquet:
+class ParquetSource:
     """The file at `path`, which messages call `name`. Its size is limited if it is read `whole`."""
 
     def __init__(self, path: Path, name: str, whole: bool, notes: Notes) -> None:
         need_pyarrow()
         self.path = path
         self.name = name
-        self.declared = Declared(typed=True)
+        self.declared = FileMetadata(typed=True)
         with self._opened() as file:
             n_rows, schema = file.metadata.num_rows, file.schema_arrow
             about = schema.pandas_metadata or {}
@@ -68,17 +67,17 @@ class Parquet:
                 ". Numbers have their natural order, and text has none.",
             )
 
-    def chunks(self, n_cells: int, notes: Notes) -> Iterator[Raw]:
+    def chunks(self, n_cells: int, notes: Notes) -> Iterator[RawTable]:
         done = 0
         with self._opened() as file:
             for batch in file.iter_batches(max(100, n_cells // len(self.names))):
-                columns: dict[str, Stored] = {
+                columns: dict[str, StoredColumn] = {
                     name: self._column(name, array)
                     for name, array in zip(self.names, batch.columns, strict=True)
                 }
                 for name, whole in self.ranges.items():
                     columns[name] = pd.Series(whole[done : done + len(batch)])
-                yield Raw.of_columns(columns, done, len(batch))
+                yield RawTable.of_columns(columns, done, len(batch))
                 done += len(batch)
 
     def _column(self, name: str, array: Any) -> pd.Series:

@@ -1,39 +1,166 @@
-"""Reading a user's table, of any kind, into typed columns."""
+"""Reading a user's file, of any format, into typed columns.
+
+`read_table` reads a whole file from Python. The commands use a `Reader`, which can also read a
+chunk of rows at a time.
+"""
 
 from collections.abc import Collection, Generator, Iterable, Iterator, Mapping
 from copy import copy, deepcopy
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from rung.errors import RungError, listed, no_such, option
+from rung.errors import RungError, listed, no_such, option, warn
 from rung.io import statistical
-from rung.io.cells import MissingMarks, all_texts, by_column, is_blank
-from rung.io.columns import Cells, Kind
-from rung.io.conventions import Context, ReadOptions
-from rung.io.delimited import ROW_NAMES, Delimited
-from rung.io.header import is_unnamed
-from rung.io.kinds import AsLabels, AsParsed, AsStored, as_it_looks, as_trained
-from rung.io.layout import Layout
-from rung.io.notes import Notes
+from rung.io.cells import (
+    ExpectedTable,
+    MissingMarks,
+    ParsedNumbers,
+    RawTable,
+    all_marks,
+    is_blank,
+    marks_by_column,
+)
+from rung.io.columns import (
+    BareNumberParser,
+    ColumnParser,
+    LabelParser,
+    RawColumn,
+    StoredValueParser,
+    choose_parser,
+    parser_as_trained,
+)
+from rung.io.conventions import Notes, ReadContext, ReadOptions
+from rung.io.delimited import ROW_NAMES, DelimitedFile
+from rung.io.layout import Layout, is_unnamed
 from rung.io.packing import name_of, plain_file, unpacked_name
-from rung.io.parquet import Parquet
-from rung.io.raw import Expected, Parsed, Raw
+from rung.io.parquet import ParquetSource
 from rung.runtime.files import PathLike
-from rung.tables.column import Column
-from rung.tables.schema import Schema
+from rung.tables.schema import Column, Schema
 from rung.tables.spellings import as_text, key
 from rung.tables.written import Written, as_attrs
 
-# --------------------------------------------------------------------------------------------------
-# Finding a file's columns by the names that a user or a model gives.
+if TYPE_CHECKING:
+    from rung.fitted import Fitted
 
 
-class Names:
+# Each can be read any number of times, in `chunks`, and has `repeats` as a `Header` does.
+Source = Layout | ParquetSource | statistical.StatisticalFile
+
+# This bounds what is read whole. Scoring reads a chunk at a time, and has no such limit.
+MAX_FILE_BYTES = 2**30
+CHUNK_CELLS = 500_000
+
+
+def read_table(
+    path: PathLike,
+    *,
+    model: Any = None,
+    sheet: str | None = None,
+    header_row: int | None = None,
+    separator: str | None = None,
+    encoding: str | None = None,
+    decimal: str | None = None,
+    dates: str | None = None,
+    missing: Collection[str] | Mapping[str, Any] = (),
+    text: Collection[str] = (),
+    skip_rows: int | None = None,
+) -> pd.DataFrame:
+    r"""Reads a text, workbook, Parquet, SPSS, Stata or SAS file as people really save them.
+
+    Titles, totals and footnotes are skipped, and numbers may have currency signs, percent signs
+    or decimal commas. An option that is None is guessed. Every guess is warned about, and listed
+    in the frame's ``attrs["notes"]``. A model that is fitted on the frame remembers how the file
+    was written.
+
+    Parameters
+    ----------
+    path : path
+        The file, which may be compressed, or "-" for standard input. Its content decides the
+        format, not its name.
+    model : fitted Rung estimator, default=None
+        Its columns are then read with the types, spellings and conventions that it knows, and no
+        row that could be a case is skipped.
+    sheet : str, default=None
+        The sheet of a workbook.
+    header_row : int, default=None
+        The line or row of the column names, from 1.
+    separator : str, default=None
+        What separates the fields of a text file: one character, or "tab".
+    encoding : str, default=None
+        That of a text file, such as "utf-8" or "cp1252".
+    decimal : {".", ","}, default=None
+        The decimal mark.
+    dates : {"day-first", "month-first"}, default=None
+        How to read a date such as 01/02/2024.
+    missing : list of str or dict, default=()
+        Marks for a missing value, besides an empty cell, "?", "NA" and the like. A dict gives
+        them by column.
+    text : list of str, default=()
+        Columns to keep as labels, exactly as written.
+    skip_rows : int, default=None
+        How many rows below the header are not cases.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each case, with each column as numbers, dates or labels. The index is the
+        file's own, if it has one.
+
+    Raises
+    ------
+    RungError
+        If the file is ambiguous or broken. The message names the line, and the option or the
+        change that settles it.
+
+    Examples
+    --------
+    >>> import pathlib, rung
+    >>> _ = pathlib.Path("loans.csv").write_text("debt;risk\n1,5;low\n-99;high\n")
+    >>> rung.read_table("loans.csv", separator=";", decimal=",", missing=["-99"])
+       debt  risk
+    0   1.5   low
+    1   NaN  high
+    """
+    if isinstance(missing, Mapping):
+        marks = [[f"{name}={mark}"] for name, some in missing.items() for mark in _texts(some)]
+    else:
+        marks = [[mark] for mark in _texts(missing)]
+    sheet = None if sheet is None else str(sheet)
+    options = ReadOptions(
+        sheet, header_row, separator, encoding, decimal, dates, marks, _texts(text), skip_rows
+    )
+    if model is None:
+        reader = Reader(path, options)
+        trained = {}
+        raw = reader.whole()
+        reader.names.check_distinct(raw.columns)
+    else:
+        fitted = _fitted(model)
+        reader = Reader(path, options, schema=fitted.schema, others=fitted.origin.written)
+        raw = reader.whole()
+        trained = reader.columns_of(fitted.schema)
+    for name in missing if isinstance(missing, Mapping) else ():
+        reader.names.need(str(name))
+    index = [name for name in reader.context.declared.index if name not in trained]
+    table = reader.with_declared_orders(
+        reader.typed(raw.only(n for n in raw if n not in index), trained)
+    )
+    attrs = reader.attrs(table.columns) | {"notes": tuple(reader.notes)}
+    attrs["notes_without_cells"] = tuple(reader.notes.without_cells())
+    table = table.rename(columns={name: column.name for name, column in trained.items()})
+    table.index = _index([raw.series(name) for name in index]) if index else pd.RangeIndex(len(raw))
+    table.attrs = attrs
+    if attrs["notes"]:
+        warn(f"{Path(reader.name).name}: {' '.join(attrs['notes'])}")
+    return table
+
+
+class ColumnNames:
     """A file's column names. `repeats` gives its own name for each that it has more than once.
 
     Such a name does no harm until it is asked for.
@@ -49,8 +176,8 @@ class Names:
     def __iter__(self) -> Iterator[str]:
         return iter(self._names)
 
-    def without(self, names: Collection[str]) -> "Names":
-        return Names([name for name in self if name not in names], self.repeats)
+    def without(self, names: Collection[str]) -> "ColumnNames":
+        return ColumnNames([name for name in self if name not in names], self.repeats)
 
     def find(self, name: str) -> str | None:
         """The column called `name`, if need be in another letter case or spacing."""
@@ -80,15 +207,8 @@ class Names:
             )
 
 
-# --------------------------------------------------------------------------------------------------
-# Opening a file as whatever its content shows it to be.
-
-# Each can be read any number of times, in `chunks`, and has `repeats` as a `Header` does.
-Source = Layout | Parquet | statistical.Statistical
-
-
 def open_source(
-    path: Path, given: Path, whole: bool, expected: Expected, context: Context
+    path: Path, given: Path, whole: bool, expected: ExpectedTable, context: ReadContext
 ) -> Source:
     """`path` has the contents of the file that was `given`. Tells `context` what it declares."""
     name = name_of(given)
@@ -96,11 +216,13 @@ def open_source(
     notes = context.notes
     with path.open("rb") as file:
         start = file.read(100)
-    typed: Parquet | statistical.Statistical | None = None
+    typed: ParquetSource | statistical.StatisticalFile | None = None
     if start.startswith(b"PAR1"):
-        typed = Parquet(path, name, whole, notes)
+        typed = ParquetSource(path, name, whole, notes)
     elif kind := statistical.kind_of(start):
-        typed = statistical.Statistical(path, name, kind, whole, options.encoding or "", expected)
+        typed = statistical.StatisticalFile(
+            path, name, kind, whole, options.encoding or "", expected
+        )
     if typed:
         context.declared = typed.declared
         return typed
@@ -116,20 +238,12 @@ def open_source(
         )
     else:
         usual = "\t" if unpacked_name(given).suffix.lower() == ".tsv" else ","
-        text = Delimited(path, name, usual, options, notes)
+        text = DelimitedFile(path, name, usual, options, notes)
         context.separator = text.separator
         context.declared.index = [ROW_NAMES] * text.has_row_names
         layout = Layout(text, options, expected, notes)
     context.declared.survey = layout.header.from_survey
     return layout
-
-
-# --------------------------------------------------------------------------------------------------
-# Reading a user's table, of any kind, into typed columns.
-
-# This bounds what is read whole. Scoring reads a chunk at a time, and has no such limit.
-MAX_FILE_BYTES = 2**30
-CHUNK_CELLS = 500_000
 
 
 class Reader:
@@ -155,23 +269,23 @@ class Reader:
     ) -> None:
         self.path = Path(path)
         self.options = options
-        self.context = Context(options)
+        self.context = ReadContext(options)
         self.name = name_of(self.path)
         self.notes = self.context.notes
         columns = schema.columns if schema else ()
         self._others = {key(name): written for name, written in (others or {}).items()}
         remembered = {mark for column in columns for mark in column.written.missing}
-        self._expected = Expected(
+        self._expected = ExpectedTable(
             [*expected, *(column.name for column in columns)],
             {key(column.name): column for column in columns},
-            all_texts(options.missing) | remembered,
+            all_marks(options.missing) | remembered,
         )
-        self.names = Names([], {})
+        self.names = ColumnNames([], {})
         self._unread: Source | None = None
         self._looked_ahead: set[str] = set()
         self._n_lines = 0.0
 
-    def chunks(self, whole: bool = False) -> Generator[Raw, None, None]:
+    def chunks(self, whole: bool = False) -> Generator[RawTable, None, None]:
         with plain_file(self.path) as path:
             if whole and path.stat().st_size > MAX_FILE_BYTES:
                 raise RungError(
@@ -187,8 +301,8 @@ class Reader:
                     self._meet(list(raw), source)
                 yield raw
 
-    def whole(self) -> Raw:
-        raw = Raw.joined(list(self.chunks(whole=True)))
+    def whole(self) -> RawTable:
+        raw = RawTable.joined(list(self.chunks(whole=True)))
         empty = {name for name in raw if is_unnamed(name) and all(map(is_blank, raw.cells(name)))}
         self.names = self.names.without(empty) if empty else self.names
         return raw.only(self.names)
@@ -206,7 +320,9 @@ class Reader:
         """Roughly what share of the file `n_rows` are, for progress bars."""
         return n_rows / (self._n_lines or n_rows + 10**6)
 
-    def inputs_of(self, schema: Schema, raw: Raw, besides: Collection[str | None]) -> pd.DataFrame:
+    def inputs_of(
+        self, schema: Schema, raw: RawTable, besides: Collection[str | None]
+    ) -> pd.DataFrame:
         """The model's columns, with its names and types. `besides` are known not to be inputs."""
         trained = self.columns_of(schema, besides)
         names = [column.name for column in trained.values()]
@@ -232,16 +348,16 @@ class Reader:
             )
         return {name: column for name, column in pairs if name is not None}
 
-    def typed(self, raw: Raw, trained: Mapping[str, Column] | None = None) -> pd.DataFrame:
+    def typed(self, raw: RawTable, trained: Mapping[str, Column] | None = None) -> pd.DataFrame:
         """Every column as numbers, dates or labels: as `trained` says, or as it looks."""
         trained = trained or {}
-        kinds = self._shown(raw, trained)
-        self._look_ahead(kinds, trained)
-        return pd.DataFrame({name: kinds.pop(name).values() for name in raw}, raw.lines)
+        parsers = self._parsers(raw, trained)
+        self._look_ahead(parsers, trained)
+        return pd.DataFrame({name: parsers.pop(name).values() for name in raw}, raw.lines)
 
     def cells(
-        self, raw: Raw, name: str, trained: Column | None = None, known: Iterable[str] = ()
-    ) -> Cells:
+        self, raw: RawTable, name: str, trained: Column | None = None, known: Iterable[str] = ()
+    ) -> RawColumn:
         """`known` labels are no marks for a gap, unless they are given for this very column."""
         own = {mark.lower() for mark in self._given.get(key(name), ())} if self._given else ()
         labels = [label for label in known if label.lower() not in own]
@@ -250,7 +366,7 @@ class Reader:
         self.keep_no_answers(name, labels)
         remembered = self._remembered(name, trained)
         gaps = self._marks(name, remembered)
-        found = Cells(raw, name, self.context, gaps, remembered, labels, exact)
+        found = RawColumn(raw, name, self.context, gaps, remembered, labels, exact)
         if not self._no_answers.get(name, {}).keys().isdisjoint(map(as_text, found.gaps)):
             self.notes.on_column(self._of_no_answers, name, f". {option('text')} keeps them.")
         return found
@@ -278,13 +394,13 @@ class Reader:
     def with_declared_orders(self, table: pd.DataFrame) -> pd.DataFrame:
         """With categoricals for the columns of labels whose order the file gives."""
         declared = self.context.declared
-        kinds = {}
+        parsers = {}
         for name in table.columns.intersection([*declared.labels, *declared.orders]):
             order = self.declared_order(name)
             if order and table[name].dtype.kind == "O" and table[name].dropna().isin(order).all():
                 unordered = name in declared.nominal or name in self._as_written
-                kinds[name] = pd.CategoricalDtype(order, ordered=not unordered)
-        return table.astype(kinds) if kinds else table
+                parsers[name] = pd.CategoricalDtype(order, ordered=not unordered)
+        return table.astype(parsers) if parsers else table
 
     def attrs(self, names: Iterable[str]) -> dict[str, Any]:
         """How these columns were written, in the form in which a fit takes it from a frame."""
@@ -301,8 +417,8 @@ class Reader:
 
     def _meet(self, names: list[str], source: Source) -> None:
         """Settles what the options and the header say of each column."""
-        self.names = Names(names, source.repeats)
-        self._given = by_column(self.options.missing, names, self.notes)
+        self.names = ColumnNames(names, source.repeats)
+        self._given = marks_by_column(self.options.missing, names, self.notes)
         self._as_written = {self.names.need(name) for name in self.options.text}
         self._as_labels = set(self._as_written)
         found = self.context.declared.no_answers()
@@ -323,19 +439,19 @@ class Reader:
         unanswered = chain(*self._no_answers.get(name, {}).items())
         return MissingMarks.of(*given, *declared, *unanswered, *remembered.missing)
 
-    def _shown(self, raw: Raw, trained: Mapping[str, Column]) -> dict[str, Kind]:
-        kinds = {}
+    def _parsers(self, raw: RawTable, trained: Mapping[str, Column]) -> dict[str, ColumnParser]:
+        parsers = {}
         for name in raw:
-            kinds[name] = self._kind(raw, name, trained.get(name))
-            kinds[name].show()
-        return kinds
+            parsers[name] = self._parser(raw, name, trained.get(name))
+            parsers[name].record_evidence()
+        return parsers
 
-    def _kind(self, raw: Raw, name: str, trained: Column | None) -> Kind:
+    def _parser(self, raw: RawTable, name: str, trained: Column | None) -> ColumnParser:
         wanted = trained.kind if trained else "category" if name in self._as_labels else None
         remembered = self._remembered(name, trained)
         gaps = self._marks(name, remembered)
-        if isinstance(column := raw.columns[name], Parsed) and wanted in (None, "number"):
-            parsed = AsParsed(name, column, raw.kept, remembered, self.context)
+        if isinstance(column := raw.columns[name], ParsedNumbers) and wanted in (None, "number"):
+            parsed = BareNumberParser(name, column, raw.kept, remembered, self.context)
             if parsed.suffices(gaps):
                 return parsed
         declared = self.context.declared
@@ -346,24 +462,50 @@ class Reader:
         stored = getattr(column, "dtype", np.dtype(object)).kind
         as_wanted = wanted in (None, "date" if stored == "M" else "number")
         if stored in "iufmM" and as_wanted and name not in declared.labels:
-            return AsStored(raw.series(name), gaps, trained, self.context)
+            return StoredValueParser(raw.series(name), gaps, trained, self.context)
         cells = self.cells(raw, name, trained, trained.categories if trained else ())
         if trained:
-            return as_trained(cells, trained)
-        return AsLabels(cells, is_asked_for=True) if wanted else as_it_looks(cells)
+            return parser_as_trained(cells, trained)
+        return LabelParser(cells, is_asked_for=True) if wanted else choose_parser(cells)
 
-    def _look_ahead(self, kinds: Mapping[str, Kind], trained: Mapping[str, Column]) -> None:
+    def _look_ahead(
+        self, parsers: Mapping[str, ColumnParser], trained: Mapping[str, Column]
+    ) -> None:
         """Seeks proof in the whole file before a doubt is settled, so that all rows read alike."""
-        names = [name for name in kinds if name not in self._looked_ahead]
-        if self._unread is None or not any(kinds[name].unproven for name in names):
+        names = [name for name in parsers if name not in self._looked_ahead]
+        if self._unread is None or not any(parsers[name].unproven for name in names):
             return
-        names = [name for name in names if not isinstance(kinds[name], AsLabels)]
+        names = [name for name in names if not isinstance(parsers[name], LabelParser)]
         self._looked_ahead.update(names)
         for raw in self._unread.chunks(CHUNK_CELLS, Notes()):
-            self._shown(raw.only(names), trained)
+            self._parsers(raw.only(names), trained)
 
 
 def _n_lines(path: Path) -> float:
     with path.open("rb") as file:
         start = file.read(2**20)
     return path.stat().st_size * (start.count(b"\n") + 1) / len(start)
+
+
+def _index(columns: list[pd.Series]) -> pd.Index:
+    """Parquet's stand-in for the name of an index that had none is left out."""
+    frame = pd.concat(columns, axis=1).infer_objects()
+    index = frame.set_index(list(frame)).index
+    return index.set_names([None if n.startswith("__index_level_") else n for n in index.names])
+
+
+def _fitted(model: object) -> "Fitted":
+    if not hasattr(model, "__rung_fitted__"):
+        raise RungError(
+            f"model must be a fitted Rung model, not a {type(model).__name__}. Only that knows the "
+            "types of the file's columns; the last step of a Pipeline does not. Leave it out."
+        )
+    if not hasattr(model, "classes_"):
+        raise RungError("model must be a fitted Rung model. Fit it first, or leave it out.")
+    fitted: Fitted = model.__rung_fitted__()
+    return fitted
+
+
+def _texts(given: Any) -> list[str]:
+    """One value, or a collection of them, as a list of texts."""
+    return [as_text(item) for item in ([given] if np.isscalar(given) else given)]

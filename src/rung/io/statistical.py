@@ -12,20 +12,28 @@ import numpy as np
 import pandas as pd
 
 from rung.errors import RungError, option
-from rung.io.cells import as_seen
-from rung.io.conventions import Declared, check_size, no_rows
-from rung.io.notes import Notes
-from rung.io.raw import Expected, Raw, Stored
+from rung.io.cells import ExpectedTable, RawTable, StoredColumn, as_seen
+from rung.io.conventions import FileMetadata, Notes, check_size, no_rows
 from rung.tables.no_answers import is_no_answer
 from rung.tables.spellings import as_text, clean, key
-
-# --------------------------------------------------------------------------------------------------
-# Which formats of Stata, SPSS and SAS make a number a date or a duration, and how it counts.
 
 _DAY = 86_400.0
 _MOST_SECONDS = 1e12
 _FIRST = np.datetime64("0001-01-01", "us")
 _LAST = np.datetime64("10000-01-01", "us")
+
+# How each kind of file starts, by the name of pyreadstat's function for it.
+_STARTS = {
+    "sav": re.compile(rb"\$FL[23]@"),
+    "por": re.compile(rb".{40}ASCII SPSS PORT FILE", re.DOTALL),
+    "dta": re.compile(rb"<stata_dta>|[\x68-\x73][\x01\x02]\x01"),
+    "sas7bdat": re.compile(rb"\0{12}\xc2\xea\x81\x60"),
+    "xport": re.compile(rb"HEADER RECORD\*{7}LIB"),
+}
+# Each chunk is sought from the start of the file, so they are larger than those of other files.
+_LARGER_BY = 4
+_MOST_ROWS_UNCOUNTED = 200_000
+_MOST_CODES = 30
 
 
 class Calendar(NamedTuple):
@@ -85,32 +93,15 @@ def calendar_of(kind: str, shown_as: str) -> Calendar | None:
     return next((each for code, each in formats.items() if re.fullmatch(code, shown_as)), None)
 
 
-# --------------------------------------------------------------------------------------------------
-# The files of SPSS, Stata and SAS, through pyreadstat.
-
-# How each kind of file starts, by the name of pyreadstat's function for it.
-_STARTS = {
-    "sav": re.compile(rb"\$FL[23]@"),
-    "por": re.compile(rb".{40}ASCII SPSS PORT FILE", re.DOTALL),
-    "dta": re.compile(rb"<stata_dta>|[\x68-\x73][\x01\x02]\x01"),
-    "sas7bdat": re.compile(rb"\0{12}\xc2\xea\x81\x60"),
-    "xport": re.compile(rb"HEADER RECORD\*{7}LIB"),
-}
-# Each chunk is sought from the start of the file, so they are larger than those of other files.
-_LARGER_BY = 4
-_MOST_ROWS_UNCOUNTED = 200_000
-_MOST_CODES = 30
-
-
 def kind_of(start: bytes) -> str | None:
     return next((kind for kind, pattern in _STARTS.items() if pattern.match(start)), None)
 
 
-class Statistical:
+class StatisticalFile:
     """A file of that `kind` at `path`, which messages call `name`."""
 
     def __init__(
-        self, path: Path, name: str, kind: str, whole: bool, encoding: str, expected: Expected
+        self, path: Path, name: str, kind: str, whole: bool, encoding: str, expected: ExpectedTable
     ) -> None:
         self.path = path
         self.name = name
@@ -125,13 +116,13 @@ class Statistical:
         _, self.about = self._read(metadataonly=True, **self._catalogue())
         self.names, self.n_rows = self.about.column_names, max(self.about.number_rows or 0, 0)
         check_size(name, self.n_rows * whole, len(self.names))
-        self.declared = Declared(typed=True)
+        self.declared = FileMetadata(typed=True)
         for column in self.names:
             # A model that was fitted on the numbers behind some dates must get those again.
             trained = expected.trained.get(key(column))
             self._declare(column, not trained or trained.kind != "number" or trained.in_days)
 
-    def chunks(self, n_cells: int, notes: Notes) -> Iterator[Raw]:
+    def chunks(self, n_cells: int, notes: Notes) -> Iterator[RawTable]:
         size = max(100, _LARGER_BY * n_cells // max(len(self.names), 1))
         size = min(size, self.n_rows or _MOST_ROWS_UNCOUNTED)
         for done in count(0, size):
@@ -139,13 +130,13 @@ class Statistical:
             if len(frame):
                 check_size(self.name, (done + len(frame)) * self.whole, len(self.names))
                 columns = {name: self._column(name, frame[name], done, notes) for name in frame}
-                yield Raw.of_columns(columns, done, len(frame))
+                yield RawTable.of_columns(columns, done, len(frame))
             elif not done:
                 raise no_rows(self.name)
             if len(frame) < size or done + len(frame) == self.n_rows:
                 return
 
-    def _column(self, name: str, values: pd.Series, n_before: int, notes: Notes) -> Stored:
+    def _column(self, name: str, values: pd.Series, n_before: int, notes: Notes) -> StoredColumn:
         for each in self.about.missing_ranges.get(name, ()):
             gaps = values.between(each["lo"], each["hi"])
             # A model remembers single codes, and not ranges.

@@ -17,14 +17,18 @@ from python_calamine import CalamineWorkbook, SheetVisibleEnum
 from xlsxwriter.utility import xl_cell_to_rowcol, xl_rowcol_to_cell
 
 from rung.errors import RungError, no_such, option
-from rung.io.cells import Formatted, Uncomputed, is_blank
-from rung.io.notes import Notes
+from rung.io.cells import (
+    Block,
+    CaseTest,
+    ExpectedTable,
+    FormattedNumber,
+    StoredColumn,
+    UncomputedFormula,
+    is_blank,
+)
+from rung.io.conventions import Notes
 from rung.io.packing import MAX_UNPACKED_BYTES
-from rung.io.raw import Block, Expected, Plain, Stored
 from rung.tables.spellings import as_text, key
-
-# --------------------------------------------------------------------------------------------------
-# What calamine leaves out of a sheet: formats, formulas with no result, and merges in .ods.
 
 # The (row, column) of the first and of the last cell of each merged area, from 0.
 Merged = list[tuple[tuple[int, int], tuple[int, int]]]
@@ -35,9 +39,13 @@ _FORMULA = re.compile(rb"<(?:\w+:)?f[ >/]")
 _TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 _VALUE_TYPE = "{urn:oasis:names:tc:opendocument:xmlns:office:1.0}value-type"
 
+MAX_SHEET_CELLS = 50_000_000
+_ABOUT_CASES = re.compile(r".*(code ?book|dictionary|lookup).*|variables|read ?me|notes|metadata")
+_FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^>]{0,80}?\br="([A-Z]{1,3})(\d{1,9})"[^>/]*>')
+
 
 def add_details(path: Path, sheet: str, rows: list[list[Any]]) -> Merged | None:
-    """Puts `Formatted` and `Uncomputed` cells in `rows`, and returns any merges that it finds.
+    """Puts formatted numbers and uncomputed formulas in `rows`, and returns any merged areas.
 
     For the binary formats, .xls and .xlsb, it does nothing and returns None.
     """
@@ -96,7 +104,7 @@ def _as_shown(value: Any, text: str | None) -> Any:
     """Digits padded with zeros are a name, as they would be in a text file."""
     if not text or type(value) not in (int, float) or text == as_text(value):
         return value
-    return text if text.isdigit() else Formatted.of(value, text)
+    return text if text.isdigit() else FormattedNumber.of(value, text)
 
 
 def _from_xlsx(zipped: zipfile.ZipFile, sheet: str, rows: list[list[Any]]) -> None:
@@ -212,15 +220,7 @@ def _mark_uncomputed(rows: list[list[Any]], places: list[tuple[int, int]]) -> No
     for row, column in places:
         if column < width:
             rows.extend([""] * width for _ in range(row + 1 - len(rows)))
-            rows[row][column] = Uncomputed(xl_rowcol_to_cell(row, column))
-
-
-# --------------------------------------------------------------------------------------------------
-# The rows of a spreadsheet.
-
-MAX_SHEET_CELLS = 50_000_000
-_ABOUT_CASES = re.compile(r".*(code ?book|dictionary|lookup).*|variables|read ?me|notes|metadata")
-_FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^>]{0,80}?\br="([A-Z]{1,3})(\d{1,9})"[^>/]*>')
+            rows[row][column] = UncomputedFormula(xl_rowcol_to_cell(row, column))
 
 
 class Sheet:
@@ -230,7 +230,7 @@ class Sheet:
     """
 
     def __init__(
-        self, path: Path, name: str, wanted: str | None, expected: Expected, notes: Notes
+        self, path: Path, name: str, wanted: str | None, expected: ExpectedTable, notes: Notes
     ) -> None:
         try:
             _check_size(path, name)
@@ -260,7 +260,7 @@ class Sheet:
                 f"{n_merged:,} cell(s) merged over several rows count for each of those rows."
             )
 
-    def blocks(self, n_rows: int, plain: Plain | None = None) -> Iterator[Block]:
+    def blocks(self, n_rows: int, plain: CaseTest | None = None) -> Iterator[Block]:
         for start in range(0, len(self.rows), n_rows):
             rows = self.rows[start : start + n_rows]
             yield range(start + 1, start + 1 + len(rows)), rows
@@ -268,11 +268,11 @@ class Sheet:
     def packed(self, rows: list[list[Any]]) -> list[list[Any]]:
         return rows
 
-    def columns(self, parts: list[Any]) -> list[Stored]:
+    def columns(self, parts: list[Any]) -> list[StoredColumn]:
         return [np.array(cells, object) for cells in zip(*chain(*parts), strict=True)]
 
 
-def _chosen(book: Any, wanted: str | None, expected: Expected, notes: Notes) -> Any:
+def _chosen(book: Any, wanted: str | None, expected: ExpectedTable, notes: Notes) -> Any:
     names = book.sheet_names
     shown = [each.name for each in book.sheets_metadata if each.visible == SheetVisibleEnum.Visible]
     choices = [name for name in names if name in shown or name == expected.sheet] or names
@@ -297,7 +297,7 @@ def _fill_down(rows: list[list[Any]], merged: Merged) -> int:
     return len(tall)
 
 
-def _of_cases(tops: Mapping[str, list[list[Any]]], expected: Expected) -> str:
+def _of_cases(tops: Mapping[str, list[list[Any]]], expected: ExpectedTable) -> str:
     """The sheet that has the columns in its header, and is no codebook. `tops` are first rows."""
     wanted = set(map(key, expected.names))
     heads = {name: _possible_headers(top) for name, top in tops.items()}

@@ -14,7 +14,7 @@ from typing import IO, Any
 import pandas as pd
 
 from rung.errors import RungError, listed
-from rung.io.cells import Formatted, Uncomputed, as_seen
+from rung.io.cells import FormattedNumber, UncomputedFormula, as_seen
 from rung.io.packing import COMPRESSIONS, unpacked_name
 from rung.io.parquet import need_pyarrow
 from rung.runtime.files import atomic_write, naming_a_full_disk, scratch_folder
@@ -102,7 +102,7 @@ def _cells(values: pd.Series) -> Iterator[Any]:
     """None for a gap. NumPy's own scalars print a single-precision 0.1 as that."""
     cells = values.to_numpy() if values.dtype.kind == "f" else values.tolist()
     for cell, gap in zip(cells, values.isna().tolist(), strict=True):
-        if isinstance(cell, Uncomputed):
+        if isinstance(cell, UncomputedFormula):
             raise cell.error(str(values.name))
         yield None if gap else cell
 
@@ -203,12 +203,12 @@ def _write_cell(sheet: Any, row: int, column: int, cell: Any, style: Callable[[s
     """A sheet's numbers have 15 digits, so a longer one is written as text."""
     if cell is None:
         return
-    bare = pd.api.types.is_number(cell) and not isinstance(cell, bool | Formatted)
+    bare = pd.api.types.is_number(cell) and not isinstance(cell, bool | FormattedNumber)
     if bare and abs(cell) < 1e15:
         sheet.write_number(row, column, float(str(cell)))
         return
     text = as_seen(cell)
-    if isinstance(cell, Formatted) and (found := re.fullmatch(r"-?\d+(\.\d+)?(%?)", text)):
+    if isinstance(cell, FormattedNumber) and (found := re.fullmatch(r"-?\d+(\.\d+)?(%?)", text)):
         code = "0" + re.sub(r"\d", "0", found[1] or "") + found[2]
         sheet.write_number(row, column, float(cell), style(code))
         return

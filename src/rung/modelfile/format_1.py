@@ -49,11 +49,9 @@ from rung.models.tree.posterior import (
     SampledWeights,
     TreePosterior,
 )
-from rung.tables.column import Column
 from rung.tables.labels import Labels
-from rung.tables.origin import Origin, without_places
-from rung.tables.overlap import Fingerprint, RowHashes
-from rung.tables.schema import Schema
+from rung.tables.origin import Fingerprint, Origin, RowHashes, without_places
+from rung.tables.schema import Column, Schema
 from rung.tables.written import Written
 
 # Codes
@@ -150,7 +148,7 @@ def _origin(marks: np.ndarray, counts: np.ndarray, command: str, **others: Any) 
     check_range("the weight of all training rows", counts.sum(dtype=float), POSITIVE)
     rows = RowHashes(marks, counts.astype(float))
     command = without_places(command)
-    return Origin(fingerprint=Fingerprint.of(rows), marks=rows, command=command, **others)
+    return Origin(fingerprint=Fingerprint.of(rows), hashes=rows, command=command, **others)
 
 
 VECTOR = Array("f8", 1)

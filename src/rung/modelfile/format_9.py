@@ -16,8 +16,7 @@ from rung.modelfile.archive import Archive, Arrays
 from rung.modelfile.codecs import COUNT, NUMBER, TRUTH, Array, OneOf, Record, TupleOf
 from rung.models.committees.trees import LEAF, Trees
 from rung.models.tree.posterior import BlindGate
-from rung.tables.origin import Origin
-from rung.tables.overlap import Fingerprint
+from rung.tables.origin import Fingerprint, Origin
 
 
 def _narrowed(whole: np.ndarray) -> np.ndarray:

@@ -13,9 +13,8 @@ from rung.analysis.reasons import rounded, setting
 from rung.inference.mixing import rhat_and_ess
 from rung.io.cells import as_seen
 from rung.plots import ticks
-from rung.tables.column import Column
 from rung.tables.frames import Table
-from rung.tables.schema import Schema
+from rung.tables.schema import Column, Schema
 from rung.tables.spellings import as_text, printable
 
 MOST_BARS = 15

@@ -14,8 +14,8 @@ from rung.fitted import Explainable
 from rung.helptext import documented
 from rung.plots import ticks
 from rung.plots.drawing import colours, text, texts
-from rung.tables.column import Column
 from rung.tables.frames import as_series
+from rung.tables.schema import Column
 
 _POINTS_A_SIDE = 100
 

@@ -15,7 +15,7 @@ from rung.analysis.importance import importance_table, interaction_table, member
 from rung.plots import drawing
 from rung.report.parts import PageTable, Picture, in_a_row, picture, render
 from rung.runtime import progress
-from rung.tables.personal import NOTHING_ASKED, screened_rows
+from rung.tables.personal import NO_FORMULA, screened_rows
 from rung.tables.schema import Schema
 
 # Effects are drawn for the inputs that clearly matter, within these numbers.
@@ -50,7 +50,7 @@ def _nameable(table: LabelledTable) -> Schema:
     if table.fitted.steps is None:
         return schema
     rows = replace(table.given.data, x=table.explainer.x[table.given.kept])
-    return screened_rows(schema, rows, NOTHING_ASKED)[0].schema
+    return screened_rows(schema, rows, NO_FORMULA)[0].schema
 
 
 def _pictures(

@@ -15,7 +15,7 @@ from rung.fitted import Fitted
 from rung.models.linear.coefficients import WEAK_SCALE
 from rung.plots import drawing
 from rung.report.parts import PageTable, Picture, picture, readable, render
-from rung.tables.column import Column
+from rung.tables.schema import Column
 from rung.tables.spellings import as_text
 
 _MOST_COEFFICIENTS = 200

@@ -1,4 +1,4 @@
-"""Arrays and frames of any kind, in and out."""
+"""Arrays and frames of any library as pandas columns, and results as the user's kind of frame."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -7,13 +7,16 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 import pandas as pd
+from pandas.api import types
 
-from rung.errors import RungError, listed
+from rung.errors import RungError, RungTypeError, listed
 from rung.runtime import memory
 from rung.tables.spellings import as_text
 from rung.tables.written import Written, written_in
 
 MAX_COLUMNS = 10_000
+
+_NUMERIC = {"integer", "floating", "mixed-integer-float", "decimal", "boolean"}
 
 
 @dataclass(frozen=True)
@@ -229,3 +232,35 @@ def _dense(x: Any) -> np.ndarray:
     if memory.lacks(needed := 8.0 * x.shape[0] * x.shape[-1]):
         raise RungError(f"{memory.shortage('Filling in this sparse table', needed)} {cure}")
     return np.asarray(x.toarray(order="F"))
+
+
+def holds_numbers(values: pd.Series) -> bool:
+    if values.dtype == object:
+        return types.infer_dtype(values.dropna()) in _NUMERIC
+    return bool(types.is_numeric_dtype(getattr(values.dtype, "categories", values)))
+
+
+def holds_times(values: pd.Series) -> bool:
+    """Durations, or times of day."""
+    if values.dtype == object:
+        return types.infer_dtype(values.dropna()) in ("time", "timedelta")
+    return bool(values.dtype.kind == "m")
+
+
+def factorized(values: pd.Series, name: str) -> tuple[np.ndarray, list[str]]:
+    try:
+        codes, distinct = pd.factorize(values)
+    except TypeError:
+        odd = next(value for value in values if getattr(value, "__hash__", None) is None)
+        raise RungTypeError(
+            f"Column {name!r} holds a {type(odd).__name__}, but each argument must be a string, "
+            "a number or a date. Split the column or drop it."
+        ) from None
+    return codes, texts_of(distinct)
+
+
+def texts_of(distinct: pd.Index) -> list[str]:
+    """An index would widen single precision, and so spell 0.3 with 17 digits."""
+    return [
+        as_text(value) for value in (distinct if distinct.dtype.kind != "f" else distinct.array)
+    ]

@@ -10,9 +10,8 @@ import pandas as pd
 from rung.core.soundness import require
 from rung.errors import RungError, cure, listed
 from rung.tables import no_answers
-from rung.tables.frames import as_series
+from rung.tables.frames import as_series, holds_numbers
 from rung.tables.spellings import as_known, as_text, spelt_as
-from rung.tables.values import holds_numbers
 
 MAX_LEVELS = 100
 # Half-star ratings are labels; more fractional values than this are a measurement.

@@ -24,11 +24,6 @@ from rung.tables.spellings import as_text
 from rung.tables.training import Training
 from rung.tables.weights import as_sampling_weights
 
-# --------------------------------------------------------------------------------------------------
-# Whether the rows plainly go against a declared direction.
-# The test is in an additive model with no constraint, where each number's effect may bend. So the
-# bend of one input is seldom blamed on another that goes with it.
-
 _MOST_CELLS = 200_000
 _MOST_COLUMNS = 400
 _FEWEST_ROWS = 5000
@@ -37,6 +32,8 @@ _CASES_A_PIECE = 75
 # The chance of any false alarm where the effects are flat, and the least fall in log odds.
 _LEVEL = 0.01
 _LEAST_FALL = 0.2
+
+Monotone = Mapping[Any, int] | None
 
 
 class Contradiction(NamedTuple):
@@ -128,12 +125,6 @@ def _fit(data: Data, phi: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.nda
     moves = pulls @ covariance.T
     # With few clusters for each slope, the sandwich alone is too small.
     return slopes, covariance[:, n_cuts:] + moves.T @ moves
-
-
-# --------------------------------------------------------------------------------------------------
-# The `monotone` option: which inputs may move the label only one way.
-
-Monotone = Mapping[Any, int] | None
 
 
 def directions_of(monotone: Any, schema: Schema, labels: Labels) -> dict[int, int]:

@@ -10,25 +10,22 @@ import numpy as np
 import pandas as pd
 
 from rung.core.data import FEWEST_HOLDERS, Data
-from rung.core.features import MAX_LEVELS as MOST_CATEGORIES
-from rung.core.features import NO_LIMITS, Limits, Summary, learn_limits, summarise
+from rung.core.features import MOST_CATEGORIES, NO_LIMITS, Limits, Summary, learn_limits, summarise
 from rung.core.points import MOST_ROWS
 from rung.errors import RungError, listed
 from rung.inference.newton import Expansion
 from rung.runtime import progress
 from rung.runtime.parallel import one_blas_thread
-from rung.tables.column import Column, of_texts
 from rung.tables.frames import Table, as_series, as_table, check_length, is_categorical, is_dask
 from rung.tables.labels import MAX_LEVELS, Labels, Order, check_present, learn_labels
-from rung.tables.origin import origin_of
-from rung.tables.overlap import RowHashes
-from rung.tables.personal import NOTHING_ASKED, Counts, screened
-from rung.tables.schema import Schema, learn_schema
+from rung.tables.origin import RowHashes, origin_of
+from rung.tables.personal import NO_FORMULA, ValueCounts, screened
+from rung.tables.schema import Column, Schema, learn_schema, of_texts
 from rung.tables.suspects import extreme_values, suspects, unanswered_labels, unseen_levels
 from rung.tables.training import Training
 from rung.tables.weights import (
-    Totals,
     Weighting,
+    WeightTotals,
     lists_frequencies,
     read_weights,
     taken_as_sampling,
@@ -37,8 +34,11 @@ from rung.tables.weights import (
 Result = TypeVar("Result")
 _JOINED_AT_ONCE = 8
 
+_SAMPLE_CELLS = 2_000_000
+_FEWEST_SAMPLE_ROWS = 50
 
-class Part(NamedTuple):
+
+class Partition(NamedTuple):
     """A partition, less its rows of weight 0."""
 
     table: Table
@@ -70,7 +70,7 @@ class Partitions:
         return cls(list(zip(x_parts, y_parts, *weights or [[None] * len(x_parts)], strict=True)))
 
     def reduced(
-        self, function: Callable[[Part], Result], join: Callable[[Result, Result], Result]
+        self, function: Callable[[Partition], Result], join: Callable[[Result, Result], Result]
     ) -> Result | None:
         """None if there are no rows. The order of joining is fixed, and so is the result."""
         from dask import delayed
@@ -88,7 +88,7 @@ class Partitions:
         return result
 
 
-def _apply(function: Callable[[Part], Any], number: int, x: Any, y: Any, weight: Any) -> Any:
+def _apply(function: Callable[[Partition], Any], number: int, x: Any, y: Any, weight: Any) -> Any:
     try:
         check_length(len(x), len(y), "y")
         if not all(s is None or s.index.equals(x.index) for s in (y, weight)):
@@ -99,7 +99,7 @@ def _apply(function: Callable[[Part], Any], number: int, x: Any, y: Any, weight:
             y = y[kept]
             weights = weights[kept]
         with one_blas_thread():
-            return function(Part(as_table(x), as_series(y, "y"), weights)) if len(x) else None
+            return function(Partition(as_table(x), as_series(y, "y"), weights)) if len(x) else None
     except RungError as error:
         raise RungError(f"In partition {number}: {error}") from None
 
@@ -107,13 +107,6 @@ def _apply(function: Callable[[Part], Any], number: int, x: Any, y: Any, weight:
 def _join(join: Callable[[Any, Any], Any], *results: Any) -> Any:
     present = [result for result in results if result is not None]
     return reduce(join, present) if present else None
-
-
-# --------------------------------------------------------------------------------------------------
-# What a few passes learn of a table that is not in memory.
-
-_SAMPLE_CELLS = 2_000_000
-_FEWEST_SAMPLE_ROWS = 50
 
 
 @dataclass(frozen=True)
@@ -148,16 +141,16 @@ class _Outline(NamedTuple):
 
     schema: Schema
     labels: pd.Series
-    weights: Totals
+    weights: WeightTotals
     tallies: list[pd.DataFrame | None]
 
     @classmethod
-    def of(cls, as_labels: Collection[str], part: Part) -> "_Outline":
+    def of(cls, as_labels: Collection[str], part: Partition) -> "_Outline":
         check_present(part.y)
         schema = learn_schema(part.table, np.ones(len(part.y), dtype=bool), as_labels, whole=False)
         pairs = zip(schema.columns, part.table.columns, strict=True)
         tallies = [_tally(column, values, part.weight) for column, values in pairs]
-        return cls(schema, _distinct(part.y), Totals.of(part.weight), tallies)
+        return cls(schema, _distinct(part.y), WeightTotals.of(part.weight), tallies)
 
     def joined(self, other: "_Outline") -> "_Outline":
         columns = tuple(map(_joined_columns, self.schema.columns, other.schema.columns))
@@ -174,9 +167,9 @@ class _Encoder(NamedTuple):
 
     schema: Schema
     labels: Labels
-    sampling: Totals | None
+    sampling: WeightTotals | None
 
-    def __call__(self, part: Part) -> Data:
+    def __call__(self, part: Partition) -> Data:
         y = self.labels.encode(part.y)
         weight = self.sampling.scaled(part.weight) if self.sampling else part.weight
         x = self.schema.encode(part.table, quiet=True)
@@ -190,12 +183,12 @@ class _Contents(NamedTuple):
 
     summaries: list[Summary]
     class_weight: np.ndarray
-    marks: RowHashes
+    hashes: RowHashes
     sample: Data
     unweighted: Data
 
     @classmethod
-    def of(cls, encode: _Encoder, part: Part) -> "_Contents":
+    def of(cls, encode: _Encoder, part: Partition) -> "_Contents":
         data = encode(part)
         summaries = summarise(data, [NO_LIMITS] * data.x.shape[1])
         sample = unweighted = _sample(data)
@@ -207,7 +200,7 @@ class _Contents(NamedTuple):
         return _Contents(
             _joined_summaries(self.summaries, other.summaries),
             self.class_weight + other.class_weight,
-            self.marks.joined(other.marks),
+            self.hashes.joined(other.hashes),
             _sample(self.sample, other.sample),
             _sample(self.unweighted, other.unweighted),
         )
@@ -230,7 +223,7 @@ def scan(x: Any, y: Any, weight: Any, groups: Any, order: Order, weighting: Weig
         counts = list(map(partial(_counts, by), schema.columns, tallies))
         if grouped := groups is not None and any(counts):
             counts = _by_groups(Partitions.of(x, groups, weight, "groups"), schema, counts)
-        schema, left_out = screened(schema, counts, NOTHING_ASKED, grouped)
+        schema, left_out = screened(schema, counts, NO_FORMULA, grouped)
         encode = _Encoder(schema, labels, weights if kind == "sampling" else None)
         update(0.3)
         contents = _found(partitions.reduced(partial(_Contents.of, encode), _Contents.joined))
@@ -255,7 +248,7 @@ def scan(x: Any, y: Any, weight: Any, groups: Any, order: Order, weighting: Weig
         *extreme_values(schema, ranged.x, limits),
         *suspects(schema, contents.unweighted),
     )
-    origin = origin_of(contents.marks, totals, y, weight, notices, kind, weights.n_rows)
+    origin = origin_of(contents.hashes, totals, y, weight, notices, kind, weights.n_rows)
     origin = origin.with_repeats_of(contents.unweighted)
     sample = replace(sample, sampling=kind == "sampling")
     training = Training(schema, labels, sample, origin, is_sample=not whole)
@@ -307,23 +300,23 @@ def _joined_tallies(a: pd.DataFrame | None, b: pd.DataFrame | None) -> pd.DataFr
     return b if a is None else a if b is None else a.add(b, fill_value=0)
 
 
-def _counts(by: str, column: Column, tally: pd.DataFrame | None) -> Counts | None:
+def _counts(by: str, column: Column, tally: pd.DataFrame | None) -> ValueCounts | None:
     if tally is None:
         return None
     cases = tally[by].loc[list(column.categories)].to_numpy(float)
-    return Counts(cases, cases)
+    return ValueCounts(cases, cases)
 
 
 def _by_groups(
-    partitions: Partitions, schema: Schema, counts: list[Counts | None]
-) -> list[Counts | None]:
+    partitions: Partitions, schema: Schema, counts: list[ValueCounts | None]
+) -> list[ValueCounts | None]:
     """With groups as the holders, counted as far as they matter. They are the partitions' `y`."""
 
     def a_few(*parts: pd.DataFrame) -> pd.DataFrame:
         pairs = pd.concat(parts).drop_duplicates()
         return pairs.groupby(["source", "code"]).head(FEWEST_HOLDERS + 1)
 
-    def of_part(part: Part) -> pd.DataFrame:
+    def of_part(part: Partition) -> pd.DataFrame:
         x = schema.encode(part.table, quiet=True)
         group = part.y.astype(str).to_numpy()
         sources = (source for source, own in enumerate(counts) if own)

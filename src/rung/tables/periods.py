@@ -11,14 +11,11 @@ import numpy as np
 import pandas as pd
 
 from rung.errors import RungError, cure, listed
-from rung.tables.column import learn_column
 from rung.tables.frames import as_series, check_length
+from rung.tables.quantities import as_days
+from rung.tables.schema import learn_column
 from rung.tables.spellings import as_text
-from rung.tables.values import as_days
 from rung.tables.written import Written
-
-# --------------------------------------------------------------------------------------------------
-# A column that says when each row is from.
 
 # Quarters, halves, months and weeks, by the number in a year.
 _PARTS = {"Q": 4, "H": 2, "M": 12, "W": 53}
@@ -30,6 +27,10 @@ _YEAR_AND_PART = [
     re.compile(r"(?P<part>\d) (?P<unit>[QH]) (?P<year>\d\d|\d{4})"),
 ]
 _MONTHS = ("%Y %m", "%m %Y", "%b %Y", "%B %Y", "%Y %b", "%Y %B")
+
+_FEWEST = 4
+_MOST = 24
+_CALENDAR = ("D", "M", "Q", "Y")
 
 
 def time_order(time: Any, kept: np.ndarray) -> np.ndarray:
@@ -110,14 +111,6 @@ def _start(text: str, formats: Sequence[str] = _MONTHS) -> datetime | None:
         with suppress(ValueError):
             return datetime.strptime(words, each)
     return None
-
-
-# --------------------------------------------------------------------------------------------------
-# Rows' times, gathered into periods that have names.
-
-_FEWEST = 4
-_MOST = 24
-_CALENDAR = ("D", "M", "Q", "Y")
 
 
 @dataclass(frozen=True)

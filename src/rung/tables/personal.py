@@ -9,8 +9,7 @@ import numpy as np
 
 from rung.core.data import FEWEST_HOLDERS, Data
 from rung.errors import Doubt, listed, together
-from rung.tables.column import RARE, Column, check_size
-from rung.tables.schema import Schema
+from rung.tables.schema import RARE, Column, Schema, check_size
 from rung.tables.spellings import label_key
 from rung.tables.written import Written
 
@@ -27,17 +26,17 @@ NAMED_LIKE_AN_ID = re.compile(
 _NUMERIC = re.compile(r"\W*\d[\d\W]*")
 
 
-class Asked(NamedTuple):
+class FormulaColumns(NamedTuple):
     """The columns that formulas name: as `groups`, which keep every value, and as `terms`."""
 
     groups: Collection[str] = ()
     terms: Collection[str] = ()
 
 
-NOTHING_ASKED = Asked()
+NO_FORMULA = FormulaColumns()
 
 
-class Counts(NamedTuple):
+class ValueCounts(NamedTuple):
     """For each of a column's values: its cases, and how many cases or groups hold it."""
 
     cases: np.ndarray
@@ -49,7 +48,7 @@ class Screened(NamedTuple):
     notices: tuple[str, ...]
 
 
-def screened_rows(schema: Schema, data: Data, asked: Asked) -> tuple[Screened, Data]:
+def screened_rows(schema: Schema, data: Data, asked: FormulaColumns) -> tuple[Screened, Data]:
     """`screened`, and the rows of `data` encoded for it."""
     counts = [
         _counts(column, data, values)
@@ -71,7 +70,7 @@ def screened_rows(schema: Schema, data: Data, asked: Asked) -> tuple[Screened, D
 
 
 def screened(
-    schema: Schema, counts: Sequence[Counts | None], asked: Asked, grouped: bool
+    schema: Schema, counts: Sequence[ValueCounts | None], asked: FormulaColumns, grouped: bool
 ) -> Screened:
     """With each column's rare values as one category, and identifiers and free text left out."""
     columns = [
@@ -105,7 +104,7 @@ def _notice(column: Column, grouped: bool) -> str:
     )
 
 
-def _counts(column: Column, data: Data, values: np.ndarray) -> Counts | None:
+def _counts(column: Column, data: Data, values: np.ndarray) -> ValueCounts | None:
     """Of the categories, or of the distinct numbers of a column that may be an identifier."""
     if column.kind not in ("category", "number"):
         return None
@@ -120,10 +119,10 @@ def _counts(column: Column, data: Data, values: np.ndarray) -> Counts | None:
         if (size := len(distinct)) < _FEWEST_NUMBERS or (distinct % 1).any():
             return None
     rows = replace(data, x=data.x[:, :0]).take(known)
-    return Counts(np.bincount(codes, rows.cases, size), rows.holders(codes, size))
+    return ValueCounts(np.bincount(codes, rows.cases, size), rows.holders(codes, size))
 
 
-def _screened(column: Column, counts: Counts | None, asked: Asked) -> Column:
+def _screened(column: Column, counts: ValueCounts | None, asked: FormulaColumns) -> Column:
     if column.name in asked.groups:
         return check_size(replace(column, names_groups=True))
     is_term = column.name in asked.terms

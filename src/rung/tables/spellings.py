@@ -10,11 +10,14 @@ import numpy as np
 
 from rung.errors import RungError, cure, listed
 
-# --------------------------------------------------------------------------------------------------
-# Names and labels as text: their spelling, and when two spellings are one.
-
 _INVISIBLE = re.compile("[\x00\u200b\u200e\u200f\ufeff]")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+TRUTHS = {"false": 0, "true": 1}
+# A comma before three digits may mark thousands.
+_NUMERAL = re.compile(r"([-+]?)(?=\.?\d)(\d{0,40})(?:(?:\.|,(?!\d{3}$))(\d{0,40}))?", re.ASCII)
+_POINT_ZERO = re.compile(r"(-?\d+)\.0+", re.ASCII)
+_SINGLE_DIGITS = (6, 7)
 
 
 def as_text(value: Any) -> str:
@@ -47,16 +50,6 @@ def label_key(text: str) -> str:
 def printable(text: str) -> str:
     """`text` with the characters that would command a terminal spelled out."""
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
-
-
-# --------------------------------------------------------------------------------------------------
-# One value written several ways: True and 1; 007, 7 and 7.0; 0.3 in single precision.
-
-TRUTHS = {"false": 0, "true": 1}
-# A comma before three digits may mark thousands.
-_NUMERAL = re.compile(r"([-+]?)(?=\.?\d)(\d{0,40})(?:(?:\.|,(?!\d{3}$))(\d{0,40}))?", re.ASCII)
-_POINT_ZERO = re.compile(r"(-?\d+)\.0+", re.ASCII)
-_SINGLE_DIGITS = (6, 7)
 
 
 def value_key(text: str) -> str | None:

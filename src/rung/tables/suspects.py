@@ -10,13 +10,12 @@ from rung.core.data import FEWEST_HOLDERS, Data, row_hashes
 from rung.core.features import Limits, learn_limits
 from rung.errors import Doubt, cure, listed, together
 from rung.tables import no_answers
-from rung.tables.column import Column
-from rung.tables.frames import Table
+from rung.tables.frames import Table, holds_numbers, holds_times
 from rung.tables.labels import Labels
 from rung.tables.personal import NAMED_LIKE_AN_ID
-from rung.tables.schema import Schema
+from rung.tables.quantities import as_labels_by
+from rung.tables.schema import Column, Schema
 from rung.tables.spellings import clashing, key
-from rung.tables.values import as_labels_by, holds_numbers, holds_times
 
 _MOST_ROWS = 5000
 _FEWEST_ROWS = 20

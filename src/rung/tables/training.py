@@ -10,19 +10,17 @@ import pandas as pd
 from rung.core.data import Data, merged
 from rung.errors import RungError, cure, listed
 from rung.runtime import memory
-from rung.tables.frames import Table, as_series, as_table, check_length
+from rung.tables.frames import Table, as_series, as_table, check_length, factorized, holds_numbers
 from rung.tables.labels import Labels, Order, learn_labels
-from rung.tables.origin import Origin, origin_of
-from rung.tables.overlap import RowHashes
-from rung.tables.personal import NOTHING_ASKED, Asked, screened_rows
+from rung.tables.origin import Origin, RowHashes, origin_of
+from rung.tables.personal import NO_FORMULA, FormulaColumns, screened_rows
 from rung.tables.schema import Schema, learn_schema
 from rung.tables.spellings import clashing, without_point_zero
 from rung.tables.suspects import guesses, notices, unanswered_labels
-from rung.tables.values import factorized, holds_numbers
 from rung.tables.weights import (
-    Totals,
     Weighting,
     WeightKind,
+    WeightTotals,
     as_sampling_weights,
     as_weights,
     lists_frequencies,
@@ -64,7 +62,7 @@ def encode_training(
     groups: Any = None,
     weighting: Weighting = "auto",
     marked: Callable[[Schema], Schema] = lambda schema: schema,
-    asked: Asked = NOTHING_ASKED,
+    asked: FormulaColumns = NO_FORMULA,
 ) -> Training:
     """`marked` says what the model knows of the columns, before they are judged."""
     target = _target(y)
@@ -94,7 +92,7 @@ def learn_rows(
     ordered: bool,
     groups: Any = None,
     weighting: Weighting = "auto",
-    asked: Asked = NOTHING_ASKED,
+    asked: FormulaColumns = NO_FORMULA,
 ) -> tuple[Schema, Labels, GivenRows]:
     """Learns the columns and the labels from a table, and encodes it by them."""
     target, table = _target(y), as_table(X)
@@ -136,7 +134,7 @@ def given_rows(
     kind: WeightKind = None
     found: tuple[str, ...] = ()
     if weight is not None and len(x):
-        kind = Totals.of(data.weight).kind(weighting, getattr(weight, "name", None))
+        kind = WeightTotals.of(data.weight).kind(weighting, getattr(weight, "name", None))
         if kind is None:
             kind = "counts" if lists_frequencies(_unweighted(data)) else "sampling"
             found = (taken_as_sampling(),) * (kind == "sampling" and not np.isscalar(weight))
@@ -160,7 +158,7 @@ def weighting_of_whole(table: Table, y: Any, weight: Any, weighting: Weighting) 
     check_length(table.n_rows, len(target), "y")
     kept = weights > 0
     own = [getattr(each, "name", None) for each in (y, weight)]
-    if not kept.any() or Totals.of(weights[kept]).kind(weighting, own[1]) is not None:
+    if not kept.any() or WeightTotals.of(weights[kept]).kind(weighting, own[1]) is not None:
         return weighting
     inputs = [c for n, c in zip(table.names_or_places, table.columns, strict=True) if n not in own]
     codes = np.column_stack([pd.factorize(each.astype(str))[0][kept] for each in (target, *inputs)])

@@ -57,7 +57,7 @@ def as_weights(weight: Any, n_rows: int) -> np.ndarray:
     return values
 
 
-class Totals(NamedTuple):
+class WeightTotals(NamedTuple):
     """What decides the kind and the scale of some weights above 0. Those of parts can be joined.
 
     `total` and `squares` are sums of the weights over the `largest`, and so cannot overflow.
@@ -70,15 +70,15 @@ class Totals(NamedTuple):
     squares: float
 
     @classmethod
-    def of(cls, weight: np.ndarray) -> "Totals":
+    def of(cls, weight: np.ndarray) -> "WeightTotals":
         shares = weight / weight.max()
         whole = not (weight % 1).any()
         return cls(len(weight), whole, weight.max(), shares.sum(), shares @ shares)
 
-    def joined(self, other: "Totals") -> "Totals":
+    def joined(self, other: "WeightTotals") -> "WeightTotals":
         large, small = (self, other) if self.largest >= other.largest else (other, self)
         ratio = small.largest / large.largest
-        return Totals(
+        return WeightTotals(
             self.n_rows + other.n_rows,
             self.whole and other.whole,
             large.largest,
@@ -105,7 +105,7 @@ class Totals(NamedTuple):
 
 
 def as_sampling_weights(weight: np.ndarray) -> np.ndarray:
-    """As `Totals.scaled`, but the same to the last bit for any scale or order of the weights.
+    """As `WeightTotals.scaled`, but the same to the last bit for any scale or order of the weights.
 
     A sampler would make a visible difference out of one in the last bit.
     """

@@ -9,7 +9,7 @@ import numpy as np
 
 from rung.core.cumulative import first_cuts, interval, sums_with_offset, with_unseen_levels
 from rung.core.data import Data
-from rung.core.features import MAX_LEVELS, Summary, learn_features
+from rung.core.features import MOST_CATEGORIES, Summary, learn_features
 from rung.core.links import LOGIT
 from rung.core.model import Fit, HeldOut, Model, Partitioned
 from rung.core.posterior import Posterior
@@ -260,7 +260,7 @@ def as_predicted_by(posterior: Posterior, inner: HeldOut) -> HeldOut:
 
 
 def _pooled_sources(data: Data) -> list[int]:
-    return np.flatnonzero(data.n_levels > MAX_LEVELS).tolist()
+    return np.flatnonzero(data.n_levels > MOST_CATEGORIES).tolist()
 
 
 def _pooled_inputs(
