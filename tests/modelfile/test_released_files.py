@@ -133,6 +133,14 @@ def test_a_refusal_says_what_is_wrong(name, edit, reason, tmp_path):
         rung.load(rewritten(path, dict(edits_of(path))[edit], tmp_path / "edited.rung"))
 
 
+def test_a_negative_leaf_is_refused_in_a_forest_that_was_never_refined(tmp_path):
+    path = FIXTURES / "format-8" / "stack-committees.rung"
+    leaves = "posterior/members/tuple/2/trees/tuple/0/value/array"
+    edit = dict(edits_of(path))[f"{leaves} first set to -1"]
+    with pytest.raises(rung.RungError, match="is damaged: .*a leaf's share cannot be -1"):
+        rung.load(rewritten(path, edit, tmp_path / "edited.rung"))
+
+
 @pytest.mark.parametrize(("version", "prior"), [(7, "normal priors"), (8, "Dirichlet")])
 def test_the_methods_name_the_prior_that_the_saved_regression_had(version, prior, tmp_path):
     rung.load(FIXTURES / f"format-{version}" / "regression.rung").save(tmp_path / "again.rung")

@@ -85,6 +85,14 @@ def test_what_is_an_identifier(name, values, left_out):
     assert column_of(values, name).left_out == left_out
 
 
+@pytest.mark.parametrize(("name", "noticed"), [("row_index", True), ("dose", False)])
+def test_a_name_too_weak_to_leave_a_column_out_still_brings_the_notice(name, noticed):
+    x = pd.DataFrame({name: np.arange(40) * 7})
+    training = encode_training(x, np.arange(40) % 2, None, None, False)
+    assert not training.schema.columns[0].left_out
+    assert (f"{name!r} looks like an identifier" in " ".join(training.origin.notices)) == noticed
+
+
 def test_an_order_keeps_a_scale_but_not_a_list_of_names():
     def ordered(categories, n_common):
         values = categories[:n_common] * 4 + categories[n_common:-1]

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import rung
+from rung.core.data import Data
 from rung.tables.origin import Fingerprint, Overlap, RowHashes
 from tests.support import ORDER, evidence, graded_table, make
 
@@ -20,8 +21,18 @@ def recognitions(n_trained, n_old, n_new):
     for _ in range(N_TRIALS):
         hashes = rng.choice(2**32, n_trained + n_new, replace=False)
         overlap = Overlap(Fingerprint.of(marks(hashes[:n_trained])), None, 0, n_trained)
-        overlap.given = marks(hashes[n_trained - n_old :])
+        overlap.parts = [marks(hashes[n_trained - n_old :])]
         yield overlap.recognition()
+
+
+def test_a_table_is_known_again_from_parts_of_any_size():
+    rng = np.random.default_rng(0)
+    x = rng.integers(20, size=(500, 2)).astype(float)
+    data = Data(x, np.arange(500) % 2, np.ones(500), np.zeros(2, int), 2)
+    overlap = Overlap(Fingerprint.of(RowHashes.of(data)), None, 0, 500)
+    for rows in np.split(np.arange(500), [3, 200, 210, 220, 450, 499]):
+        overlap.add(data.take(rows))
+    assert overlap.recognition() == (True, 0)
 
 
 @pytest.mark.parametrize(

@@ -117,7 +117,8 @@ def sampled(
     Where the chains are all that a seed changes, give the `draws` that `seed_gap` takes.
     """
     worst, fewest = probability_mixing(traces["probability"])
-    rhat, ess = {"probability": worst}, {"probability": fewest}
+    rhat = {"probability": worst}
+    ess = {"probability": fewest}
     for name, trace in traces.items():
         if name != "probability":
             rhat[name], ess[name] = (float(each[0]) for each in rhat_and_ess(trace[:, :, None]))

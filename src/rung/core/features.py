@@ -1,4 +1,7 @@
-"""Inputs as complete, standardised columns, for the models that need distances or slopes."""
+"""Inputs as complete, standardised columns, for the models that need distances or slopes.
+
+A few values far from the rest would set a column's scale, so they are clipped to its usual range.
+"""
 
 import math
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""Points that stand for the rows in a kernel, and that are no one's row."""
+"""Synthetic points on which a kernel can rest, so that a model need keep no one's row."""
 
 from collections.abc import Callable
 
@@ -11,16 +11,16 @@ from rung.runtime.parallel import blocks, one_openmp_thread
 MOST_ROWS = 5000
 
 ROWS_A_MEAN = 5
-# A random point lies between so many times as far from its mean as a row does.
+# A random point lies between these multiples of a typical row's distance from its mean.
 _SPREADS = (0.5, 2.0)
-# So a mean draws on at least three groups.
+# A mean takes at most so many rows from one group, and so draws on at least three groups.
 _MOST_OF_A_GROUP = 2
 _MOST_ROWS = 15_000
 _MOST_K_MEANS = 400
 
 
 def squared_distances(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """(row of a, row of b)."""
+    """The squared Euclidean distances, as (row of a, row of b)."""
     out = a @ (-2 * b.T)
     out += np.einsum("ij,ij->i", a, a)[:, None]
     out += np.einsum("ij,ij->i", b, b)
@@ -31,7 +31,8 @@ def k_means(rng: np.random.Generator, x: np.ndarray, weight: np.ndarray, k: int)
     """At most `k` centres: the distinct rows themselves where there are no more than that."""
     if len(x) > MOST_ROWS:
         counts = rng.multinomial(MOST_ROWS, weight / weight.sum())
-        x, weight = x[counts > 0], counts[counts > 0]
+        x = x[counts > 0]
+        weight = counts[counts > 0]
     if x.shape[1] == 0:
         return x[:1]
     x, copy_of = np.unique(x, axis=0, return_inverse=True)
@@ -99,11 +100,13 @@ def are_means(centres: np.ndarray, x: np.ndarray, group: np.ndarray | None) -> b
     return bool(in_groups and fewest(row_hashes(x)) >= ROWS_A_MEAN and distances.min() > 1e-9)
 
 
-def stand_ins(
+def synthetic_points(
     rng: np.random.Generator, x: np.ndarray, group: np.ndarray | None, size: int
 ) -> np.ndarray:
     """`size` points: `means_of_rows`, and then random ones, spread around those as the rows are."""
     found = means_of_rows(rng, x, group, size)
+    if len(found) == size:
+        return found
     means = found if len(found) else x.mean(axis=0, keepdims=True)
     some = x[:: 1 + len(x) // 2000]
     gaps = some - means[squared_distances(some, means).argmin(axis=1)]
@@ -124,6 +127,12 @@ def spanning(
     The functions `kernel(x, those) @ whitening` are orthonormal in the kernel's space.
     """
     gram = kernel(points, points)
-    factor, pivots, rank, _ = dpstrf(gram, tol=1e-7 * gram[0, 0], lower=True)
-    inverse = dtrtri(np.tril(factor[:rank, :rank]), lower=True)[0]
-    return points[pivots[:rank] - 1], np.ascontiguousarray(inverse.T)
+    chosen, factor = pivoted_cholesky(gram, 1e-7 * gram[0, 0])
+    inverse = dtrtri(factor, lower=True)[0]
+    return points[chosen], np.ascontiguousarray(inverse.T)
+
+
+def pivoted_cholesky(gram: np.ndarray, tolerance: float) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that leave no other a variance above `tolerance`, and their block's lower factor."""
+    factor, pivots, rank, _ = dpstrf(gram, tol=tolerance, lower=True)
+    return pivots[:rank] - 1, np.tril(factor[:rank, :rank])

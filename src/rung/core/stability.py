@@ -1,4 +1,9 @@
-"""Whether new rows are spread as the training rows were."""
+"""Drift: whether new rows are distributed as the training rows were.
+
+A `Profile` keeps the training rows' shares in a few `Bins` of each input, and a `DriftTally` sets
+new rows against it. A change counts if its population stability index is large, and a test shows
+that chance would seldom give it.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -42,7 +47,9 @@ _CLUMPS_A_BIN = 4
 
 @dataclass(frozen=True)
 class Bins:
-    """`edges` is (input, MOST_EDGES), padded with NaN.
+    """Each input's values in a few bins: a number's tenths, or its categories.
+
+    `edges` is (input, MOST_EDGES), padded with NaN.
 
     Many categories share the bins in turn. Picking the commonest would pick some for their luck,
     and their fall in a fresh sample would look like a change. Drift also counts them one by one.
@@ -83,7 +90,7 @@ class Bins:
 
 
 def _edges(distinct: np.ndarray, mass: np.ndarray) -> np.ndarray:
-    """None is at a value, so that rounding moves none. A very common value is set apart."""
+    """Edges midway between values, where rounding cannot cross them. A common value gets a bin."""
     at = np.searchsorted(np.cumsum(mass), _TENTHS * mass.sum())
     after = np.union1d(at, at[mass[at] >= mass.sum() / 10] - 1)
     after = after[(after >= 0) & (after < len(distinct) - 1)]
@@ -104,14 +111,19 @@ def index_terms(then: np.ndarray, now: np.ndarray, n_then: float, n_now: float) 
 
 
 class TwoSamples:
-    """`then` and `now` count independent cases in each bin, and are rounded.
+    """Whether two samples share out their cases among the same bins alike, however sparse.
 
+    If both come from one population, each bin's cases fall in the second sample as by tosses of one
+    coin. That gives the index that chance would give, and a test of all the bins at once.
+
+    `then` and `now` count independent cases in each bin, and are rounded.
     Categories have a bin only if `then` has the `fewest` cases of them. If that is given, the last
     bin is of all the others, and counts only towards the samples' sizes.
     """
 
     def __init__(self, then: np.ndarray, now: np.ndarray, fewest: int = 0) -> None:
-        then, now = np.round(then), np.round(now)
+        then = np.round(then)
+        now = np.round(now)
         self.sizes = max(then.sum(), 1), max(now.sum(), 1)
         self.coin = self.sizes[1] / sum(self.sizes)
         used = np.append(then[:-1] >= fewest, False) if fewest else then + now > 0
@@ -394,7 +406,8 @@ class DriftCounts:
         elif self.profile.category_counts is None:
             return None
         else:
-            then, now = then[:NEW], now[:NEW]
+            then = then[:NEW]
+            now = now[:NEW]
         return then[: self.rare_codes.get(source)], now[: self.rare_codes.get(source)]
 
     def _fewest(self, source: int) -> int:
@@ -418,7 +431,8 @@ class DriftCounts:
 
         Where cases come in groups, the categories share as many bins as the groups can fill.
         """
-        then, now = self.trained_counts[source] / design, self.category_counts[source] / design
+        then = self.trained_counts[source] / design
+        now = self.category_counts[source] / design
         if not now.any():
             return 0.0, False
         new = self.counts[source, NEW] / design
@@ -443,7 +457,8 @@ class DriftCounts:
     ) -> tuple[float, bool]:
         used = (then > 0) | (now > 0)
         sizes = (self.profile.n_cases, self.n_cases)
-        then, now = then[used], now[used]
+        then = then[used]
+        now = now[used]
         psi = float(index_terms(then, now, *sizes).sum())
         if psi < _LEAST_INDEX:
             return psi, False

@@ -4,7 +4,6 @@ import math
 import os
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
-from functools import partial
 from numbers import Integral
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,7 +20,7 @@ from rung.fitted import Fitted, OwnScores
 from rung.fitting import options
 from rung.fitting.memory import check_memory
 from rung.fitting.off_rows import off_rows_if_alike
-from rung.formulas.model import FormulaModel, asked_by, needed, sampling_groups, with_groupings
+from rung.formulas.model import FormulaModel, asked_by, needed, sampling_groups
 from rung.models.prepared.model import PreparedModel
 from rung.models.regression.posterior import RegressionPosterior
 from rung.registry import Recipe
@@ -137,7 +136,6 @@ def encode(recipe: Recipe, X: Any, y: Any, weight: Any, groups: Any) -> Encoded:
             recipe.ordered,
             groups,
             weighting_of_whole(table, y, weight, weighting),
-            partial(with_groupings, formulas=formulas),
             asked_by(formulas),
         )
     else:

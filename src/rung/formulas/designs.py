@@ -1,4 +1,8 @@
-"""From a formula's terms to standardised columns, without those that repeat others."""
+"""From a formula's terms to a regression's columns.
+
+Each factor learns its levels, knots and constants from the training rows. The products of those
+are standardised, and any that repeats earlier ones is left out.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -19,14 +23,16 @@ from rung.runtime.parallel import blocks
 from rung.tables.schema import RARE, Column, Schema
 from rung.tables.spellings import as_text, spelt_as
 
-# --------------------------------------------------------------------------------------------------
-# What a formula's factor becomes on the training rows: its levels, knots and constants.
-
 MOST_COLUMNS = 500
 _NONE = np.zeros(0)
 
+# A column repeats earlier ones if they leave less than this share of its variance.
+_ALIASED = 1e-11
+# An earlier one has no part in that if it adds less than this share of its SD.
+_NO_PART = 1e-5
 
-class Learnt(NamedTuple):
+
+class NamedVariable(NamedTuple):
     """A variable with a name for each of its columns. The first of "levels" is the reference."""
 
     variable: Variable
@@ -37,7 +43,7 @@ class Learnt(NamedTuple):
         return self.variable.basis == "levels"
 
 
-def learn_variable(factor: FormulaFactor, schema: Schema, data: Data) -> Learnt:
+def learn_variable(factor: FormulaFactor, schema: Schema, data: Data) -> NamedVariable:
     source = schema.names.index(factor.column)
     column = schema.columns[source]
     if column.kind == "category" and factor.needs_numbers:
@@ -47,14 +53,14 @@ def learn_variable(factor: FormulaFactor, schema: Schema, data: Data) -> Learnt:
         )
     plain = Variable(factor.name, source, (), "powers", np.ones(1), np.zeros(1))
     if factor.shape == "missing":
-        return Learnt(replace(plain, basis="missing", points=_NONE), [factor.name])
+        return NamedVariable(replace(plain, basis="missing", points=_NONE), [factor.name])
     if column.kind == "category" or factor.shape == "levels":
         variable, labels = _levels(plain, column, factor.reference, data.x[:, source])
     else:
         variable, labels = _curve(plain, factor, column, data)
     variable = replace(variable, fill=np.zeros(len(labels)))
     names = [f"{factor.name}[{label}]" if label else factor.name for label in labels]
-    return Learnt(replace(variable, fill=_means(variable, data)), names)
+    return NamedVariable(replace(variable, fill=_means(variable, data)), names)
 
 
 def level_name(column: Column, value: float) -> str:
@@ -146,15 +152,6 @@ def _means(variable: Variable, data: Data) -> np.ndarray:
     return np.sum([share[part] @ variable(data.x[part]) for part in parts], axis=0)
 
 
-# --------------------------------------------------------------------------------------------------
-# From a formula's terms to standardised columns, without those that repeat others.
-
-# A column repeats earlier ones if they leave less than this share of its variance.
-_ALIASED = 1e-11
-# An earlier one has no part in that if it adds less than this share of its SD.
-_NO_PART = 1e-5
-
-
 class _Column(NamedTuple):
     """`factors` is a row of `Design.factors`. A column that is `wanted` stays, even if aliased."""
 
@@ -175,11 +172,12 @@ class _Moments(NamedTuple):
     covariance: np.ndarray
 
 
-class Designer:
+class DesignBuilder:
     """Builds the designs of one fit, and gathers `notices` about them, and `Terms.ties`."""
 
-    def __init__(self, learnt: Mapping[FormulaFactor, Learnt], data: Data) -> None:
-        self.learnt, self.data = learnt, data
+    def __init__(self, learnt: Mapping[FormulaFactor, NamedVariable], data: Data) -> None:
+        self.learnt = learnt
+        self.data = data
         self.notices: list[str] = []
         self.ties: list[Design] = []
 
@@ -259,7 +257,7 @@ class Designer:
             for cell in product(*ranges)
         ]
 
-    def _has_empty_cells(self, parts: list[Learnt]) -> bool:
+    def _has_empty_cells(self, parts: list[NamedVariable]) -> bool:
         """Their columns all stay, so that the intervals there show how little is known."""
         x = np.unique(self.data.x[:, [part.variable.source for part in parts]], axis=0)
         whole = np.zeros((len(x), self.data.x.shape[1]))
@@ -296,7 +294,8 @@ class Designer:
             left = covariance[k, k] - known @ known
             varies = covariance[k, k] > 0
             if independent := left > _ALIASED * covariance[k, k]:
-                root[n, :n], root[n, n] = known, np.sqrt(left)
+                root[n, :n] = known
+                root[n, n] = np.sqrt(left)
                 basis.append(k)
             if independent or column.wanted or (wide and varies):
                 kept.append(k)
@@ -323,7 +322,8 @@ def _moments(
     with np.errstate(over="ignore", invalid="ignore"):
         for part in parts:
             raw = products(variables, factors, data.x[part])
-            low, high = np.minimum(low, raw.min(axis=0)), np.maximum(high, raw.max(axis=0))
+            low = np.minimum(low, raw.min(axis=0))
+            high = np.maximum(high, raw.max(axis=0))
             mean += centred * (share[part] @ raw)
         if not np.isfinite(high - low).all():
             raise RungError("A term of the formula is too large to work with. Rescale its columns.")
@@ -349,12 +349,14 @@ def _ties(
 
     The kept ones in those sums are columns of the result too, which are always 0.
     """
-    covariance, size = moments.covariance, moments.size
+    covariance = moments.covariance
+    size = moments.size
     dropped = np.setdiff1d(np.arange(len(columns)), kept)
     sd = np.sqrt(np.diag(covariance))
     transform = np.zeros(covariance.shape)
     if len(dropped):
-        among, beside = covariance[np.ix_(kept, kept)], covariance[np.ix_(kept, dropped)]
+        among = covariance[np.ix_(kept, kept)]
+        beside = covariance[np.ix_(kept, dropped)]
         sums = np.linalg.lstsq(among, beside, rcond=1e-14)[0]
         sums *= np.abs(sums) * sd[kept, None] > _NO_PART * sd[dropped]
         transform[np.ix_(kept, dropped)] = -sums

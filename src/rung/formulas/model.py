@@ -12,7 +12,7 @@ from rung.core.links import Link
 from rung.core.model import Fit, HeldOut, SamplingModel
 from rung.core.posterior import sampled_loo
 from rung.errors import RungError, listed
-from rung.formulas.designs import MOST_COLUMNS, Designer, learn_variable
+from rung.formulas.designs import MOST_COLUMNS, DesignBuilder, learn_variable
 from rung.formulas.terms import FormulaFactor, Formulas, Term, Texts, Varying, distinct
 from rung.inference.importance import Loo
 from rung.models.prepared.model import as_predicted_by, sharing_with_unseen_levels
@@ -54,14 +54,8 @@ def _as_categories(name: str, values: pd.Series) -> pd.Series:
 def asked_by(*formulas: Formulas) -> FormulaColumns:
     groups = {name for each in formulas for name in each.grouping_columns}
     terms = {name for each in formulas for name in each.columns - each.implied}
-    return FormulaColumns(groups, terms)
-
-
-def with_groupings(schema: Schema, formulas: Formulas) -> Schema:
-    """Marks the columns that only name groups, and so may have any value in new rows."""
-    names = formulas.grouping_columns - {factor.column for factor in formulas.factors}
-    columns = [replace(each, grouping=each.name in names) for each in schema.columns]
-    return replace(schema, columns=tuple(columns))
+    with_effects = {factor.column for each in formulas for factor in each.factors}
+    return FormulaColumns(groups, terms, groups - with_effects)
 
 
 # --------------------------------------------------------------------------------------------------
@@ -150,7 +144,7 @@ def learn_terms(
     """With notices about what was left out, filled in or pooled."""
     formulas, notices = _with_pooling(_with_one_reference(formulas, schema), schema)
     formulas, gaps = _with_missing(formulas, schema, data)
-    designer = Designer({f: learn_variable(f, schema, data) for f in formulas.factors}, data)
+    designer = DesignBuilder({f: learn_variable(f, schema, data) for f in formulas.factors}, data)
     effects = designer.fixed(formulas.effects, before=formulas.nominal)
     nominal, scale = designer.fixed(formulas.nominal), designer.fixed(formulas.scale)
     if (size := len(effects) + (data.n_classes - 1) * (1 + len(nominal))) > _MOST_PARAMETERS:
@@ -296,7 +290,7 @@ def _with_missing(formulas: Formulas, schema: Schema, data: Data) -> tuple[Formu
 
 
 def _groupings(
-    varying: Sequence[Varying], schema: Schema, designer: Designer
+    varying: Sequence[Varying], schema: Schema, designer: DesignBuilder
 ) -> Iterator[Grouping]:
     data, notices = designer.data, designer.notices
     for terms, columns in varying:

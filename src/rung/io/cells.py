@@ -44,7 +44,7 @@ StoredColumn: TypeAlias = ParsedNumbers | np.ndarray | pd.api.extensions.Extensi
 
 @dataclass(frozen=True)
 class RawTable:
-    """`all_lines` has the line of each stored cell. `kept` says which rows count, if not all."""
+    """Columns of cells. `all_lines` has each row's line, and `kept` says which rows count."""
 
     columns: dict[str, StoredColumn]
     all_lines: np.ndarray
@@ -89,7 +89,7 @@ class RawTable:
         return replace(self, columns={name: self.columns[name] for name in names})
 
     def where(self, kept: Any) -> "RawTable":
-        """`kept` is a truth for each row."""
+        """With only the rows for which `kept` is true."""
         places = np.arange(len(self.all_lines))[self.kept]
         return replace(self, kept=places[np.asarray(kept, bool)])
 
@@ -108,6 +108,8 @@ class CaseTest(NamedTuple):
 
 
 class RawRows(Protocol):
+    """The rows of a text file or a sheet, among which the table has yet to be found."""
+
     def blocks(self, n_rows: int, plain: CaseTest | None = None) -> Iterator[Block]:
         """From the top. A block of `plain` rows may come packed, as bytes."""
 
@@ -119,7 +121,9 @@ class RawRows(Protocol):
 
 @dataclass(frozen=True)
 class ExpectedTable:
-    """`names` help to find the header. `trained` has a model's columns, by the `key` of each name.
+    """What is known of a table before it is found in its file.
+
+    `names` help to find the header. `trained` has a model's columns, by the `key` of each name.
 
     `marks` are all those given for a missing value, in lower case.
     """

@@ -72,7 +72,7 @@ _USUAL_FIRST_YEAR = 1930
 
 
 class ColumnParser:
-    """A column, as one kind. Every column of a file is shown before the values of any are taken."""
+    """Reads one column as one type."""
 
     @property
     def unproven(self) -> bool:
@@ -87,7 +87,9 @@ class ColumnParser:
 
 
 class RawColumn:
-    """The work is done on the distinct `values` that are not gaps, and `spread` to the rows.
+    """One column's cells, as the distinct `values` that are not missing.
+
+    A parser works on those alone, and `spread` then gives each row its result.
 
     Parameters
     ----------
@@ -116,7 +118,8 @@ class RawColumn:
         self.name = name
         self.lines = raw.lines
         self.context = context
-        self.remembered, self.exact = remembered, exact
+        self.remembered = remembered
+        self.exact = exact
         self.code_labels = context.declared.labels.get(self.name) or dict(remembered.codes)
         self.marks = _with_codes(marks, self.code_labels)
         gaps = self.marks.texts | ({""} if exact else MISSING_MARKS)
@@ -170,6 +173,7 @@ class RawColumn:
         return are_mistakes(~read[~self.is_filler], self.counts[~self.is_filler])
 
     def check(self, unread: np.ndarray, kind: str, trained: bool) -> None:
+        """Stops at the first value that could not be read as that `kind`, unless it is a filler."""
         if not unread.any():
             return
         if lettered := [v for v in compress(self.values, unread) if v in LETTERED_GAPS]:
@@ -279,8 +283,9 @@ def parser_as_trained(column: RawColumn, trained: Column) -> ColumnParser:
 
 
 def choose_parser(column: RawColumn) -> ColumnParser:
-    """A few values that do not fit the others are an error, and do not make all of them labels."""
-    values, notes = column.values, column.context.notes
+    """By the column's values. A few that misfit are errors, and do not make all of them labels."""
+    values = column.values
+    notes = column.context.notes
     if not values:
         return NumberParser(column)
     if column.name in column.context.declared.labels:
@@ -319,7 +324,7 @@ def choose_parser(column: RawColumn) -> ColumnParser:
 
 
 def _coded(column: RawColumn) -> ColumnParser:
-    """A scale on which only some points have labels, such as its ends, stays numbers."""
+    """For codes with labels. If only some have one, such as a scale's ends, all stay numbers."""
     texts = list(map(as_text, column.values))
     labelled = [
         f"{text} = {column.code_labels[text]}" for text in texts if text in column.code_labels
@@ -363,7 +368,9 @@ class BareNumberParser(ColumnParser):
     context: ReadContext
 
     def suffices(self, marks: MissingMarks) -> bool:
-        context, (numbers, _, have_point, *_) = self.context, self.parsed
+        """Whether no unit, missing mark or decimal comma could change the numbers."""
+        context = self.context
+        numbers, _, have_point, _ = self.parsed
         fixed = context.options.decimal or context.decimals.by_column.get(self.name)
         has_units = self.remembered.unit in ("percent", "duration")
         has_units |= any(context.forms.get(self.name, ()))
@@ -419,14 +426,22 @@ class _NumberReading(NamedTuple):
     signs: list[str]
 
 
-class NumberParser(ColumnParser):
-    """`readings` are those under each decimal mark that reads most values."""
+class _QuantityParser(ColumnParser):
+    """For numbers, dates or durations. `trained` is the model's column, if the file is scored."""
 
-    def __init__(self, column: RawColumn, trained: Column | None = None) -> None:
+    def __init__(self, column: RawColumn, trained: Column | None) -> None:
         self.column = column
         self.trained = trained
         self.context = column.context
-        self.name, self.remembered = column.name, column.remembered
+        self.name = column.name
+        self.remembered = column.remembered
+
+
+class NumberParser(_QuantityParser):
+    """`readings` has the values under each decimal mark, of those that parse the most of them."""
+
+    def __init__(self, column: RawColumn, trained: Column | None = None) -> None:
+        super().__init__(column, trained)
         text = column.joined or "".join(v for v in column.values if isinstance(v, str))
         self.has_marks = "." in text or "," in text
         fixed = self.context.options.decimal or self.context.decimals.by_column.get(self.name)
@@ -487,10 +502,12 @@ class NumberParser(ColumnParser):
 
     def _decimal(self) -> str:
         """For values such as 1.234: the column's proof, the file's, or else the model's memory."""
-        proofs, separator = self.context.decimals, self.context.separator
+        proofs = self.context.decimals
+        separator = self.context.separator
         if self.name in proofs.by_column:
             return proofs.by_column[self.name]
-        point, comma = self.readings["."].values, self.readings[","].values
+        point = self.readings["."].values
+        comma = self.readings[","].values
         differ = (point < comma) | (point > comma)
         index = int(differ.argmax())
         has_comma = "," in self.column.values[index]
@@ -635,14 +652,11 @@ def looks_dated(value: Any) -> bool:
     return parse_date(_text(value)) != NO_DATE
 
 
-class DateParser(ColumnParser):
-    """`readings` are the moments in UTC, or NaT, under each order that reads most values."""
+class DateParser(_QuantityParser):
+    """`readings` has the times in UTC, or NaT, under each order that parses the most of them."""
 
     def __init__(self, column: RawColumn, trained: Column | None = None) -> None:
-        self.column = column
-        self.trained = trained
-        self.context = column.context
-        self.name, self.remembered = column.name, column.remembered
+        super().__init__(column, trained)
         self.marks: set[str] = set()
         self.remarks: list[tuple[str, str]] = []
         fixed = self.context.options.dates or self.context.dates.by_column.get(self.name)
@@ -733,6 +747,7 @@ class DateParser(ColumnParser):
         )
 
     def _serial(self) -> np.ndarray:
+        """The values as a spreadsheet's serial dates, which count days from the end of 1899."""
         days = np.array([min(in_either_mark(v), default=np.nan) for v in self.column.values])
         microseconds = np.where((days > 366) & (days < 110_000), days * 864e8, np.nan)
         if not np.isnan(days).all():
@@ -752,11 +767,11 @@ class DateParser(ColumnParser):
             )
 
 
-class DurationParser(ColumnParser):
-    """A time of day is the time since midnight."""
+class DurationParser(_QuantityParser):
+    """Reads durations, and times of day as the time since midnight."""
 
     def __init__(self, column: RawColumn, trained: Column | None = None) -> None:
-        self.column, self.trained = column, trained
+        super().__init__(column, trained)
         self.seconds = np.array([seconds_in(value) for value in column.values], float)
         self.read = ~np.isnan(self.seconds)
 

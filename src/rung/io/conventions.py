@@ -60,7 +60,8 @@ class ReadOptions:
 
 @dataclass
 class FileMetadata:
-    """
+    """What a file declares of its columns, which is believed.
+
     Attributes
     ----------
     typed
@@ -124,7 +125,10 @@ class LineRanges:
 
 
 class Notes:
-    """Each is said once. Those that differ only in their column or line are said together."""
+    """What was guessed or skipped in a file, in a few sentences however large the file is.
+
+    Each note is said once. Those that differ only in their column or line are said together.
+    """
 
     def __init__(self) -> None:
         self._said: dict[tuple[str, str], dict[str, None] | LineRanges | None] = {}
@@ -185,7 +189,7 @@ def no_rows(name: str) -> RungError:
 
 
 def fullest(readings: Mapping[str, np.ndarray]) -> list[str]:
-    """The ways under which most of a column's values are read, and so are not NaN or NaT."""
+    """The conventions under which the most values could be parsed, and so are not NaN or NaT."""
     sizes = {way: np.sum(~np.isnan(values)) for way, values in readings.items()}
     return [way for way, size in sizes.items() if size == max(sizes.values())]
 
@@ -216,8 +220,9 @@ class Evidence:
 
 @dataclass
 class ReadContext:
-    """`learnt` has the fields of each column's `Written`.
+    """All that is known so far of one file, which its columns and chunks share.
 
+    `learnt` has the fields of each column's `Written`.
     `forms` has what each column has held so far, such as its units, for later chunks to match.
     """
 

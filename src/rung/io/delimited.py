@@ -40,7 +40,8 @@ class DelimitedFile:
     def __init__(
         self, path: Path, name: str, usual: str, options: ReadOptions, notes: Notes
     ) -> None:
-        self.path, self.name = path, name
+        self.path = path
+        self.name = name
         self.encoding = options.encoding or _encoding(path, notes)
         head = list(islice(self._lines(), 200))
         head = head[: max(20, sum(size < 2**16 for size in accumulate(map(len, head))))]
@@ -185,8 +186,11 @@ def _separator(head: list[str]) -> str:
 
 
 class CaseLines:
+    """Lines of a text file that are all cases, which pandas can therefore parse at once."""
+
     def __init__(self, lines: bytes, separator: str) -> None:
-        self.lines, self.separator = lines, separator
+        self.lines = lines
+        self.separator = separator
         self._texts: dict[int, np.ndarray] = {}
 
     def columns(self) -> list[StoredColumn]:

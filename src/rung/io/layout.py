@@ -33,7 +33,7 @@ from rung.io.cells import (
     words_of,
 )
 from rung.io.conventions import LineRanges, Notes, ReadOptions
-from rung.tables.frames import MAX_COLUMNS
+from rung.tables.frames import check_width
 from rung.tables.quantities import DASHES, MISSING_MARKS
 from rung.tables.spellings import as_text, key
 
@@ -55,10 +55,10 @@ _UNIT = re.compile(
 )
 _YEAR = re.compile(r"(19|20)\d\d")
 
-TOTAL = re.compile(
+_TOTAL = re.compile(
     r"((grand|sub)[ -]?)?(totals?|totale|sum|summe|gesamt|итого|合计|合計) ?(:|\(.*)?"
 )
-SUMMARY = re.compile(rf"{TOTAL.pattern}|(average|mean|median):?", re.IGNORECASE)
+_SUMMARY = re.compile(rf"{_TOTAL.pattern}|(average|mean|median):?", re.IGNORECASE)
 _NO_FIGURE = DASHES | MISSING_MARKS | {"all"}
 _OPENING = re.compile(
     r"((foot)?notes?|sources?|legend|key|abbreviations|n\.?b\.?) ?(:|$)|"
@@ -103,7 +103,7 @@ class Layout:
         # The start of a row that needs a closer look: a blank, the header or a total.
         no_number = "" if re.search(r"(^|\|)\W*\d", starts) else r"(?!-?\d)"
         self._odd_start = re.compile(
-            rf"{no_number}[\s\0\u200b-\u200f]{{0,99}}({starts}|{SUMMARY.pattern}|```.*)?\s*",
+            rf"{no_number}[\s\0\u200b-\u200f]{{0,99}}({starts}|{_SUMMARY.pattern}|```.*)?\s*",
             re.IGNORECASE,
         )
 
@@ -173,7 +173,7 @@ class Layout:
             footer = LineRanges(line for line, _ in held[end:])
             notes.add(f"Skipped as totals or footnotes: {footer}{start_of_it}.")
         for word, line in words.items():
-            if TOTAL.fullmatch(word) or (self.scoring and not self._is_label(word)):
+            if _TOTAL.fullmatch(word) or (self.scoring and not self._is_label(word)):
                 notes.add(
                     f"Rows that start with {word!r}, first in line {line}, were kept as cases. "
                     "Remove them if they are totals."
@@ -203,7 +203,7 @@ class Layout:
                 case = self._as_case(line, row, notes)
                 kept[place] = case is not None
                 rows[place] = case or row
-                if case and (word := summary_word(case)):
+                if case and (word := _summary_word(case)):
                     words.setdefault(word, line)
         return list(compress(lines, kept)), list(compress(rows, kept))
 
@@ -278,14 +278,11 @@ def is_unnamed(name: str) -> bool:
 def find_header(
     head: list[Row], options: ReadOptions, expected: ExpectedTable, notes: Notes
 ) -> Header:
-    """`head` is the start of the file."""
+    """`head` has the first rows of the file. Whatever is skipped is recorded in `notes`."""
     filled = [row for row in head if not is_blank_row(row[1])]
     at = _position(filled, options.header_row, expected)
     line, cells = filled[at]
-    if len(cells) > MAX_COLUMNS:
-        raise RungError(
-            f"The table has {len(cells):,} columns; the limit is {MAX_COLUMNS:,}. Drop some."
-        )
+    check_width(len(cells))
     names = cells_as_names(cells, len(cells))
     top = [filled[at]]
     below = filled[at + 1 :]
@@ -295,10 +292,10 @@ def find_header(
     if options.skip_rows is not None:
         later = [row for row in head if row[0] > line and not is_empty_line(row[1])]
         captions = later[: options.skip_rows]
-    elif rows and (n_rows := qualtrics_rows(names, rows, expected)):
+    elif rows and (n_rows := _qualtrics_rows(names, rows, expected)):
         tool = "Qualtrics"
         captions = below[:n_rows]
-    elif rows and (joined := surveymonkey_names(names, rows)):
+    elif rows and (joined := _surveymonkey_names(names, rows)):
         tool = "SurveyMonkey"
         names = joined
         top = filled[at : at + 2]
@@ -340,6 +337,7 @@ def distinct_names(names: list[str]) -> tuple[list[str], dict[str, str]]:
 
 
 def _position(head: list[Row], header_row: int | None, expected: ExpectedTable) -> int:
+    """Which of the file's first rows, none of them blank, is the header."""
     if not head:
         raise RungError(
             "The file is empty. Give a table with a header row and a row for each case."
@@ -352,7 +350,7 @@ def _position(head: list[Row], header_row: int | None, expected: ExpectedTable) 
             )
         return lines.index(header_row)
     for at, (_, row) in enumerate(head[2:_MOST_TITLE_ROWS]):
-        if are_import_ids(row):
+        if _are_import_ids(row):
             return at
     wanted = {key(name) for name in expected.names}
     first = {key(text) for text in cells_as_names(head[0][1], len(head[0][1]))} - {""}
@@ -363,6 +361,7 @@ def _position(head: list[Row], header_row: int | None, expected: ExpectedTable) 
 
 
 def _likeliest(head: list[Row], wanted: set[str]) -> int:
+    """The row that looks most like a header. `wanted` are the keys of the names that we expect."""
     texts = [
         {key(as_text(cell)) for cell in set(row) if not is_blank(cell)}
         for _, row in head[:_MOST_TITLE_ROWS]
@@ -486,14 +485,15 @@ def _is_units_row(names: list[str], rows: list[list[Any]], expected: ExpectedTab
     )
 
 
-def are_import_ids(row: list[Any]) -> bool:
+def _are_import_ids(row: list[Any]) -> bool:
+    """Whether this is the row of JSON that Qualtrics writes beneath its questions."""
     return any(isinstance(cell, str) and _IMPORT_ID.match(cell) for cell in row[:5])
 
 
-def qualtrics_rows(names: list[str], below: list[list[Any]], expected: ExpectedTable) -> int:
+def _qualtrics_rows(names: list[str], below: list[list[Any]], expected: ExpectedTable) -> int:
     """How many rows beneath the names belong to the header. A workbook has no row of import ids."""
     for n_rows, row in enumerate(below[:2], 1):
-        if are_import_ids(row):
+        if _are_import_ids(row):
             return n_rows
     captions = cells_as_names(below[0], len(names))
     pairs = list(zip(names, captions, strict=True))
@@ -515,7 +515,7 @@ def qualtrics_rows(names: list[str], below: list[list[Any]], expected: ExpectedT
     return int(any(text.endswith(("?", ":")) for text in captions))
 
 
-def surveymonkey_names(questions: list[str], below: list[list[Any]]) -> list[str] | None:
+def _surveymonkey_names(questions: list[str], below: list[list[Any]]) -> list[str] | None:
     """The names, if the next row holds the choices. A question stands over the first of its own."""
     choices = cells_as_names(below[0], len(questions))
     pairs = list(zip(questions, choices, strict=True))
@@ -539,12 +539,12 @@ def surveymonkey_names(questions: list[str], below: list[list[Any]]) -> list[str
     return names
 
 
-def summary_word(row: list[Any]) -> str:
-    """Such as "total", if the row starts with that and goes on with nothing but numbers."""
+def _summary_word(row: list[Any]) -> str:
+    """The word, such as "total", that starts a row of nothing else but numbers. Else empty."""
     filled = (cell for cell in row if not is_blank(cell))
     first = next(filled, None)
     word = first.strip().lower() if isinstance(first, str) else ""
-    if not SUMMARY.fullmatch(word):
+    if not _SUMMARY.fullmatch(word):
         return ""
     rest = [cell for cell in filled if key(as_text(cell)) not in _NO_FIGURE]
     numbers = all(is_number(cell) or isinstance(cell, UncomputedFormula) for cell in rest)
@@ -567,12 +567,12 @@ class Footer:
         self.sample = [row for row in sample if not self.may_hold(row)]
 
     def may_hold(self, row: list[Any]) -> bool:
-        """A quick test, which no plain case passes."""
+        """Whether the row could be part of a footer. The test is quick, and ordinary cases fail."""
         if len(self.names) == 1:
             return False
         if len(row) != len(self.names) or len(row) - row.count("") <= 1:
             return True
-        return bool(summary_word(row) or self._opens_a_note(row) or is_blank_row(row))
+        return bool(_summary_word(row) or self._opens_a_note(row) or is_blank_row(row))
 
     def start(self, last: list[Row], words_of_cases: Collection[str]) -> int:
         """Where the footer starts among the `last` rows, each of which it `may_hold`.
@@ -584,7 +584,7 @@ class Footer:
             line, row = last[place]
             if is_blank_row(row):
                 continue
-            if word := summary_word(row):
+            if word := _summary_word(row):
                 if word in words_of_cases or not self._is_total(word, line, row):
                     break
                 start = place
@@ -661,7 +661,7 @@ class Footer:
             n_rows = counts[place, mark]
             if not isfinite(value) or n_rows < 2:
                 return False
-            true = sums[place, mark] / (1 if TOTAL.fullmatch(word) else n_rows)
+            true = sums[place, mark] / (1 if _TOTAL.fullmatch(word) else n_rows)
             n_decimals = len(as_text(value).partition(".")[2])
             return isclose(value, true, rel_tol=1e-3, abs_tol=0.5001 * 10.0**-n_decimals)
 
@@ -675,7 +675,7 @@ class Footer:
         counts: Counter[tuple[int, str]] = Counter()
         for lines, rows in self.body():
             cases = [r for n, r in zip(lines, rows, strict=True) if n < before]
-            cases = [row for row in cases if not summary_word(row)]
+            cases = [row for row in cases if not _summary_word(row)]
             for place, mark in sums:
                 for cell, n_rows in Counter(r[place] for r in cases if place < len(r)).items():
                     if isfinite(value := value_of(cell, mark)[0]):

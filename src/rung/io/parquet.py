@@ -31,7 +31,8 @@ class ParquetSource:
         self.name = name
         self.declared = FileMetadata(typed=True)
         with self._opened() as file:
-            n_rows, schema = file.metadata.num_rows, file.schema_arrow
+            n_rows = file.metadata.num_rows
+            schema = file.schema_arrow
             about = schema.pandas_metadata or {}
             group = file.metadata.row_group(0) if n_rows else None
             stored = [group.column(i) for i in range(group.num_columns)] if group else []

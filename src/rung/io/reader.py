@@ -230,7 +230,8 @@ def open_source(
         from rung.io.workbooks import Sheet  # Only now, since its libraries load slowly.
 
         sheet = Sheet(path, name, options.sheet, expected, notes)
-        context.declared.hides_formats, context.sheet = sheet.hides_formats, sheet.choice
+        context.declared.hides_formats = sheet.hides_formats
+        context.sheet = sheet.choice
         layout = Layout(sheet, options, expected, notes)
         notes.on_lines(
             "A cell merged across columns counts only for the first of them, in",
@@ -247,7 +248,7 @@ def open_source(
 
 
 class Reader:
-    """One file.
+    """Reads one file, as raw cells first and then as typed columns.
 
     Parameters
     ----------
@@ -308,7 +309,7 @@ class Reader:
         return raw.only(self.names)
 
     def aside(self) -> "Reader":
-        """For columns that are read after the first chunk, and so must not sway the later ones."""
+        """A copy whose evidence of conventions does not sway how this one reads later chunks."""
         other = copy(self)
         context = self.context
         other.context = replace(
@@ -386,7 +387,8 @@ class Reader:
 
     def declared_order(self, name: str) -> list[str] | None:
         """The labels of a column from low to high, if the file has them, less any for a gap."""
-        declared, gaps = self.context.declared, self._marks(name, Written()).texts
+        declared = self.context.declared
+        gaps = self._marks(name, Written()).texts
         pairs = declared.labels.get(name) or {text: text for text in declared.orders.get(name, ())}
         order = [label for code, label in pairs.items() if not {code.lower(), label.lower()} & gaps]
         return order or None

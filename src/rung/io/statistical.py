@@ -114,7 +114,8 @@ class StatisticalFile:
         self.repeats: dict[str, str] = {}
         self.calendars: dict[str, Calendar] = {}
         _, self.about = self._read(metadataonly=True, **self._catalogue())
-        self.names, self.n_rows = self.about.column_names, max(self.about.number_rows or 0, 0)
+        self.names = self.about.column_names
+        self.n_rows = max(self.about.number_rows or 0, 0)
         check_size(name, self.n_rows * whole, len(self.names))
         self.declared = FileMetadata(typed=True)
         for column in self.names:

@@ -35,6 +35,7 @@ class Table:
 
 
 def as_table(x: Any) -> Table:
+    """From a frame of any library, an array, a sparse matrix, or a list of rows."""
     if isinstance(x, Table):
         return x
     if isinstance(x, list | tuple) and x and all(isinstance(row, Mapping) for row in x):
@@ -65,6 +66,13 @@ def _names(columns: pd.Index) -> list[str] | None:
     names = [as_text(name) for name in columns]
     numbered = names == [str(place) for place in range(len(names))]
     return None if numbered or len(set(names)) < len(names) else names
+
+
+def check_width(n_columns: int, cure: str = "Drop some.") -> None:
+    if n_columns > MAX_COLUMNS:
+        raise RungError(
+            f"The table has {n_columns:,} columns; the limit is {MAX_COLUMNS:,}. {cure}"
+        )
 
 
 def check_length(n_rows: int, length: int, what: str) -> None:
@@ -143,7 +151,8 @@ def joined_rows(first: Any, second: Any) -> Any:
     """The rows of two tables of one kind, with the columns of the first."""
     if isinstance(first, pd.DataFrame) and isinstance(second, pd.DataFrame):
         return pd.concat([first, second.reindex(columns=first.columns)], ignore_index=True)
-    top, bottom = _foreign_frame(first), _foreign_frame(second)
+    top = _foreign_frame(first)
+    bottom = _foreign_frame(second)
     if top is not None and bottom is not None:
         return nw.concat([top, bottom.select(top.columns)]).to_native()
     return np.concatenate([t.toarray() if hasattr(t, "toarray") else t for t in (first, second)])
@@ -223,12 +232,9 @@ def _from_array(x: Any) -> Table:
 
 
 def _dense(x: Any) -> np.ndarray:
-    """Every model works on whole columns."""
+    """A sparse matrix with its zeros filled in, since every model works on whole columns."""
     cure = "Give fewer columns: for words, set the vectoriser's max_features."
-    if x.shape[-1] > MAX_COLUMNS:
-        raise RungError(
-            f"The table has {x.shape[-1]:,} columns; the limit is {MAX_COLUMNS:,}. {cure}"
-        )
+    check_width(x.shape[-1], cure)
     if memory.lacks(needed := 8.0 * x.shape[0] * x.shape[-1]):
         raise RungError(f"{memory.shortage('Filling in this sparse table', needed)} {cure}")
     return np.asarray(x.toarray(order="F"))
@@ -248,6 +254,7 @@ def holds_times(values: pd.Series) -> bool:
 
 
 def factorized(values: pd.Series, name: str) -> tuple[np.ndarray, list[str]]:
+    """Each row's code, which is -1 for a missing value, and the text of each code."""
     try:
         codes, distinct = pd.factorize(values)
     except TypeError:
@@ -260,7 +267,7 @@ def factorized(values: pd.Series, name: str) -> tuple[np.ndarray, list[str]]:
 
 
 def texts_of(distinct: pd.Index) -> list[str]:
-    """An index would widen single precision, and so spell 0.3 with 17 digits."""
+    """Floats are taken from the array, since an index would spell a float32 0.3 with 17 digits."""
     return [
         as_text(value) for value in (distinct if distinct.dtype.kind != "f" else distinct.array)
     ]

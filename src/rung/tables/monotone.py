@@ -1,4 +1,8 @@
-"""The `monotone` option: which inputs may move the label only one way, and whether rows agree."""
+"""The `monotone` option: which inputs may move the label only one way, and whether rows agree.
+
+Agreement is tested in an additive model with no constraint, where each number's effect may bend. So
+the bend of one input is seldom blamed on another that goes with it.
+"""
 
 import shlex
 from collections.abc import Iterator, Mapping
@@ -116,7 +120,8 @@ def _fit(data: Data, phi: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.nda
         return slopes, covariance[:, n_cuts:]
     rows = interval(LOGIT, cuts, y, phi @ slopes)
     ranks = np.arange(n_cuts)
-    upper, lower = rows.at_upper[:, None], rows.at_lower[:, None]
+    upper = rows.at_upper[:, None]
+    lower = rows.at_lower[:, None]
     of_cuts = upper * (y[:, None] == ranks) - lower * (y[:, None] == ranks + 1)
     pulls = np.zeros((data.clusters.max() + 1, len(start)))
     np.add.at(
@@ -177,7 +182,9 @@ def _place(key: Any, schema: Schema) -> int:
 
 def against_directions(monotone: Any, training: Training) -> tuple[str, ...]:
     """A notice for each declared direction that the rows plainly contradict."""
-    schema, labels, data = training.schema, training.labels, training.data
+    schema = training.schema
+    labels = training.labels
+    data = training.data
     if not (directions := directions_of(monotone, schema, labels)):
         return ()
     rows = replace(data, directions=directions)

@@ -43,10 +43,8 @@ def is_no_answer(text: str) -> bool:
 
 def among_codes(labels: Mapping[str, str]) -> dict[str, str]:
     """The value labels, by code, that stand for no answer."""
-    if sorted(labels) in (
-        ["0", "1"],
-        ["1", "2"],
-    ):  # Beside just "granted", "refused" is an outcome.
+    # Beside just "granted", "refused" is an outcome.
+    if sorted(labels) in (["0", "1"], ["1", "2"]):
         return {}
     sure = {code for code, text in labels.items() if is_no_answer(text)}
     unsure = {code for code, text in labels.items() if _MAYBE.fullmatch(key(text[:_LONGEST_LABEL]))}
@@ -56,7 +54,7 @@ def among_codes(labels: Mapping[str, str]) -> dict[str, str]:
 
 
 def at_the_ends(scale: Sequence[Any]) -> list[str]:
-    """Its labels for no answer. In the middle of a scale, "don't know" was put there on purpose.
+    """The labels for no answer at a scale's ends. One in the middle was put there on purpose.
 
     Beside a single other label, "refused" is an outcome.
     """
@@ -86,14 +84,15 @@ def likely_codes(values: np.ndarray, span: tuple[float, float] | None = None) ->
         while high + 1 in distinct:
             high += 1
         span = low, high
-    (low, high), codes = span, distinct[is_code]
+    low, high = span
+    codes = distinct[is_code]
     apart = max(high - low, 2)
     below = (codes <= low - apart) | ((codes <= low - 2) & (codes < 0) & (low >= 0))
     return codes[(below & (codes < 0)) | ((codes >= high + apart) & (codes > 0))].tolist()
 
 
 def notices(marks: Mapping[str, Sequence[Any]], of_target: bool = False) -> tuple[str, ...]:
-    """One for all the columns that have such `marks`, or none."""
+    """One notice about all the `marks`, which are given by column, or none if there are none."""
     if not marks:
         return ()
     values = dict.fromkeys(as_text(mark) for some in marks.values() for mark in some)

@@ -45,8 +45,8 @@ class RowHashes(NamedTuple):
     def of(cls, data: Data) -> "RowHashes":
         return cls._counted(case_hashes(data), data.cases)
 
-    def joined(self, other: "RowHashes") -> "RowHashes":
-        return self._counted(*map(np.concatenate, zip(self, other, strict=True)))
+    def joined(self, *others: "RowHashes") -> "RowHashes":
+        return self._counted(*map(np.concatenate, zip(self, *others, strict=True)))
 
     def below(self, ceiling: int) -> "RowHashes":
         end = np.searchsorted(self.values.astype(np.int64), ceiling)
@@ -59,7 +59,7 @@ class RowHashes(NamedTuple):
 
     @property
     def digest(self) -> int:
-        """It has 16 bits, which are too few to single out one table among many guesses."""
+        """A checksum of the table. Its 16 bits are too few to confirm one guess among many."""
         content = self.values.astype("<u4").tobytes() + self.counts.astype("<f4").tobytes()
         return zlib.crc32(content) >> 16
 
@@ -117,7 +117,9 @@ class Recognition(NamedTuple):
 
 
 class Overlap:
-    """Takes rows in any number of parts. `hashes` are those of training, where they are known.
+    """Tells whether a table, added in any number of parts, holds training rows.
+
+    `hashes` are those of the training rows, or None for a model from a file.
 
     In a table of a few categories, new cases often equal old ones. So matches count only when they
     are well above `repeats`, the rate of twins among the `n_trained` cases.
@@ -126,12 +128,18 @@ class Overlap:
     def __init__(
         self, fingerprint: Fingerprint, hashes: RowHashes | None, repeats: float, n_trained: float
     ) -> None:
-        self.fingerprint, self.hashes = fingerprint, hashes
-        self.repeats, self.n_trained = repeats, n_trained
-        self.given = RowHashes(np.zeros(0, np.uint32), np.zeros(0))
+        self.fingerprint = fingerprint
+        self.hashes = hashes
+        self.repeats = repeats
+        self.n_trained = n_trained
+        self.parts = [RowHashes(np.zeros(0, np.uint32), np.zeros(0))]
 
     def add(self, rows: Data) -> None:
-        self.given = self.given.joined(RowHashes.of(rows))
+        self.parts.append(RowHashes.of(rows))
+        # Joining sorts them all, so it waits until the later parts are as long as the first.
+        first, *later = self.parts
+        if sum(len(part.values) for part in later) >= len(first.values):
+            self.parts = [RowHashes.joined(*self.parts)]
 
     def may_be_trained_on(self, rows: Data) -> np.ndarray:
         """Which rows equal a training row, or cannot be told from one."""
@@ -141,7 +149,7 @@ class Overlap:
         return np.isin(hashes, self.hashes.values) | (hashes >= np.int64(self.fingerprint.ceiling))
 
     def recognition(self) -> Recognition:
-        given = self.given.below(self.fingerprint.ceiling)
+        given = RowHashes.joined(*self.parts).below(self.fingerprint.ceiling)
         if not (total := given.counts.sum()) or given.digest == self.fingerprint.digest:
             return Recognition(True)
         repeats = self.repeats
@@ -155,7 +163,7 @@ class Overlap:
         return Recognition(bool(share - repeats > margin), float(min(most, 1)))
 
     def _holds_by_hashes(self, given: RowHashes, most_by_chance: float) -> bool:
-        """It is also enough that one of the two tables could be a part of the other."""
+        """Whether more cases match than by chance, or one table could be a part of the other."""
         assert self.hashes is not None
         known = self.hashes.below(self.fingerprint.ceiling)
         _, ours, theirs = np.intersect1d(known.values, given.values, True, return_indices=True)
@@ -281,7 +289,7 @@ def origin_of(
 
 
 def _repeats(counts: np.ndarray) -> float:
-    """Fractional counts are not numbers of twins."""
+    """The share of cases that equal another. It is 0 for fractional counts, which do not say."""
     return 0.0 if (counts % 1).any() else float(counts[counts > 1].sum() / counts.sum())
 
 
@@ -291,7 +299,7 @@ def _name_of(series: Any) -> str | None:
 
 
 def without_places(command: str) -> str:
-    """With files by their names alone, and without folders and addresses, which may be private."""
+    """A command line without its folders and addresses, which may be private. Files keep names."""
     try:
         words = iter(shlex.split(command))
     except ValueError:

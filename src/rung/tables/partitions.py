@@ -1,4 +1,4 @@
-"""Passes over the partitions of a Dask DataFrame. Dask is imported only in use."""
+"""Learning the schema and summaries of a Dask DataFrame, in a few passes over its partitions."""
 
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
@@ -20,7 +20,7 @@ from rung.tables.frames import Table, as_series, as_table, check_length, is_cate
 from rung.tables.labels import MAX_LEVELS, Labels, Order, check_present, learn_labels
 from rung.tables.origin import RowHashes, origin_of
 from rung.tables.personal import NO_FORMULA, ValueCounts, screened
-from rung.tables.schema import Column, Schema, learn_schema, of_texts
+from rung.tables.schema import Column, Schema, column_of_texts, learn_schema
 from rung.tables.suspects import extreme_values, suspects, unanswered_labels, unseen_levels
 from rung.tables.training import Training
 from rung.tables.weights import (
@@ -207,7 +207,7 @@ class _Contents(NamedTuple):
 
 
 def scan(x: Any, y: Any, weight: Any, groups: Any, order: Order, weighting: Weighting) -> Scanned:
-    """The `groups` serve only to tell which categories are rare."""
+    """As `encode_training`, for Dask. The `groups` serve only to tell which categories are rare."""
     partitions = Partitions.of(x, y, weight)
     with progress.task("Reading the partitions") as update:
         schema, distinct, weights, tallies = _outline(partitions, list(x.dtypes))
@@ -227,7 +227,9 @@ def scan(x: Any, y: Any, weight: Any, groups: Any, order: Order, weighting: Weig
         encode = _Encoder(schema, labels, weights if kind == "sampling" else None)
         update(0.3)
         contents = _found(partitions.reduced(partial(_Contents.of, encode), _Contents.joined))
-        sample, totals, summaries = contents.sample, contents.class_weight, contents.summaries
+        sample = contents.sample
+        totals = contents.class_weight
+        summaries = contents.summaries
         whole = np.allclose(sample.class_weight, totals, rtol=1e-9, atol=0)
         sample = sample.reweighted(
             sample.weight * (totals[sample.y] / sample.class_weight[sample.y])
@@ -270,7 +272,7 @@ def _outline(partitions: Partitions, dtypes: list[Any]) -> _Outline:
             )
         is_text = dtypes[place].kind in "OU" and not is_categorical(dtypes[place])
         if is_text and column.kind == "category" and tally is not None:
-            columns[place] = of_texts(column, list(tally.index), tally["rows"].to_numpy())
+            columns[place] = column_of_texts(column, list(tally.index), tally["rows"].to_numpy())
         tallies[place] = tally if columns[place].kind == "category" else None
     return found._replace(schema=replace(found.schema, columns=tuple(columns)), tallies=tallies)
 
@@ -281,7 +283,7 @@ def _joined_columns(a: Column, b: Column) -> Column:
     if few.categories and many.kind in ("number", "date"):
         with suppress(RungError):
             texts = list(few.categories)
-            few = of_texts(replace(few, written=many.written), texts, np.ones(len(texts)))
+            few = column_of_texts(replace(few, written=many.written), texts, np.ones(len(texts)))
     return few.joined(many) if many.kind != "category" else a.joined(b)
 
 

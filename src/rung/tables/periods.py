@@ -1,4 +1,4 @@
-"""Rows' times, gathered into periods that have names."""
+"""Reading a column that says when each row is from, and gathering its times into periods."""
 
 import re
 from collections.abc import Sequence

@@ -9,7 +9,7 @@ import numpy as np
 
 from rung.core.data import FEWEST_HOLDERS, Data
 from rung.errors import Doubt, listed, together
-from rung.tables.schema import RARE, Column, Schema, check_size
+from rung.tables.schema import RARE, Column, Schema, check_categories
 from rung.tables.spellings import label_key
 from rung.tables.written import Written
 
@@ -27,10 +27,14 @@ _NUMERIC = re.compile(r"\W*\d[\d\W]*")
 
 
 class FormulaColumns(NamedTuple):
-    """The columns that formulas name: as `groups`, which keep every value, and as `terms`."""
+    """The columns that formulas name: as `groups`, which keep every value, and as `terms`.
+
+    Those that are `only_groups` have no effect of their own, and so may have any value in new rows.
+    """
 
     groups: Collection[str] = ()
     terms: Collection[str] = ()
+    only_groups: Collection[str] = ()
 
 
 NO_FORMULA = FormulaColumns()
@@ -49,7 +53,7 @@ class Screened(NamedTuple):
 
 
 def screened_rows(schema: Schema, data: Data, asked: FormulaColumns) -> tuple[Screened, Data]:
-    """`screened`, and the rows of `data` encoded for it."""
+    """Screens the schema by the rows of `data`, and encodes those again for the result."""
     counts = [
         _counts(column, data, values)
         for column, values in zip(schema.columns, data.x.T, strict=True)
@@ -84,7 +88,7 @@ def screened(
 
 
 def _notice(column: Column, grouped: bool) -> str:
-    """For a column that is left out. Text has more words than a name has."""
+    """Says why a column is left out. Free text is told from identifiers by its number of words."""
     if 2 * sum(len(text.split()) > 3 for text in column.categories) > len(column.categories):
         return (
             f"Column {column.name!r} looks like free text, and is left out. To learn from its "
@@ -124,10 +128,10 @@ def _counts(column: Column, data: Data, values: np.ndarray) -> ValueCounts | Non
 
 def _screened(column: Column, counts: ValueCounts | None, asked: FormulaColumns) -> Column:
     if column.name in asked.groups:
-        return check_size(replace(column, names_groups=True))
+        return check_categories(replace(column, names_groups=True))
     is_term = column.name in asked.terms
     if counts is None or (column.kind == "number" and is_term):
-        return check_size(column)
+        return check_categories(column)
     rare = counts.holders < FEWEST_HOLDERS
     seen = counts.cases > 0
     is_many = seen.sum() > _FEW_CATEGORIES or len(rare) > _LONGEST_SCALE
@@ -136,11 +140,11 @@ def _screened(column: Column, counts: ValueCounts | None, asked: FormulaColumns)
     total = counts.cases.sum()
     if counts.cases[rare].sum() >= _MOSTLY * total:
         if is_term and counts.cases[counts.cases < FEWEST_HOLDERS].sum() < _MOSTLY * total:
-            return check_size(replace(column, names_groups=True))
+            return check_categories(replace(column, names_groups=True))
         written = Written(column.written.separator)
         return Column(column.name, "empty", written=written, left_out=True)
     if column.ordered and _is_a_scale(column, rare):
-        return check_size(column)
+        return check_categories(column)
     if column.kind == "category" and rare.any():
         kept = [t for t, r in zip(column.categories, rare, strict=True) if not r and t != RARE]
         # A fresh case is outside the list as often as a training case would be, if left out.
@@ -153,7 +157,7 @@ def _screened(column: Column, counts: ValueCounts | None, asked: FormulaColumns)
         labels = set(column.categories)
         codes = tuple(pair for pair in column.written.codes if pair[1] in labels)
         column = replace(column, written=replace(column.written, codes=codes))
-    return check_size(column)
+    return check_categories(column)
 
 
 def _is_a_scale(column: Column, rare: np.ndarray) -> bool:
@@ -163,7 +167,7 @@ def _is_a_scale(column: Column, rare: np.ndarray) -> bool:
 
 
 def without_skipped_cases(schema: Schema) -> Schema:
-    """Less the captions of any row skipped beneath the header that may have been a case."""
+    """Forgets the text of any row skipped beneath the header that may have been a person's."""
     depths = (
         depth
         for column in schema.columns

@@ -79,12 +79,12 @@ class Quantities(NamedTuple):
 
 
 def as_labels_by() -> str:
-    """What makes a column's text labels, whatever it holds."""
+    """For messages: how a user keeps a column's text as labels, whatever it holds."""
     return cure('astype("category")', "--text")
 
 
 def is_gap(text: str) -> bool:
-    """Among numbers or dates."""
+    """Whether, in a column of numbers or dates, this text stands for a missing value."""
     return text.strip().lower() in _GAPS
 
 
@@ -169,7 +169,7 @@ def as_days(values: pd.Series, name: str) -> np.ndarray:
 
 
 def days_in(values: pd.Series, written: Written) -> Quantities:
-    """Since 1970. Text must be a date that can be read only one way."""
+    """The dates as days since 1970. Text must be a date that can be read only one way."""
     unread = np.zeros(len(values), bool)
     dates = values
     if not types.is_datetime64_dtype(values.dtype):
@@ -252,7 +252,8 @@ def are_lists(texts: Sequence[str], fewest: int = 3) -> bool:
 
 
 class DateParts(NamedTuple):
-    """`year` is as written. If `mark` is not empty, the month and the day may be the other way.
+    """A date as it was written. `mark` separates the parts of one such as 01/02/2024, whose month
+    and day may be the other way round. It is empty for any other.
 
     `seconds` are from that day's midnight in UTC or, if there is a `zone`, in that zone.
     """
@@ -296,7 +297,7 @@ def zone_called(name: str) -> ZoneInfo | None:
 
 
 def parse_duration(text: str) -> float | None:
-    """In seconds, for such as 1:30, 36:00:05, 2:15 PM and 1 days 02:00:00."""
+    """The seconds in a text such as 1:30, 36:00:05, 2:15 PM and 1 days 02:00:00."""
     text = unicodedata.normalize("NFKC", text[:60])
     with suppress(ValueError):
         if _DURATION.fullmatch(text):

@@ -17,7 +17,7 @@ from rung.core.data import Data
 from rung.core.soundness import FINITE, check_range, require
 from rung.errors import Doubt, RungError, listed, together, warn
 from rung.tables import no_answers
-from rung.tables.frames import MAX_COLUMNS, Table, factorized, holds_numbers, holds_times, texts_of
+from rung.tables.frames import Table, check_width, factorized, holds_numbers, holds_times, texts_of
 from rung.tables.quantities import (
     Quantities,
     are_codes,
@@ -81,7 +81,7 @@ class Column:
         return self.kind == "date" or self.written.unit == "duration"
 
     def quantities(self, values: pd.Series) -> np.ndarray:
-        """For a column of numbers or dates."""
+        """The values of a column of numbers or dates, as floats."""
         if self.kind == "date":
             return as_days(values, self.name)
         return as_numbers(values, self.name, self.written)
@@ -116,23 +116,25 @@ class Column:
         return np.append(encoded, np.nan)[codes], [texts[at] for at in np.flatnonzero(new)]
 
     def _are_marks(self, texts: list[str]) -> np.ndarray:
+        """Which texts stood for a missing value in the training file."""
         marks = {value_key(mark) or mark for mark in self.written.missing}
         return np.array([bool(marks) and (value_key(t) or key(t)) in marks for t in texts], bool)
 
     def is_new(self, unlisted: pd.Series) -> np.ndarray:
-        """Which of these values are categories, and not gaps."""
+        """Which of these values, none of them a known category, are not missing either."""
         codes, texts = factorized(unlisted, self.name)
         return np.append(~self._are_marks(texts), False)[codes]
 
     def joined(self, other: "Column") -> "Column":
-        """What would be learnt from the rows of both.
+        """The column that would be learnt from the rows of both, which are partitions of a table.
 
         Where the two have read their text in different ways, it `is_undecided`.
         """
         complete = self.complete and other.complete
         if "empty" in (self.kind, other.kind):
             return replace(other if self.kind == "empty" else self, complete=False)
-        ours, theirs = self.written, other.written
+        ours = self.written
+        theirs = other.written
         differ = ours.unit != theirs.unit or {ours.decimal, theirs.decimal} == {".", ","}
         if self.kind != other.kind or differ or self.is_undecided or other.is_undecided:
             return Column(self.name, "category")
@@ -141,7 +143,7 @@ class Column:
             other.ordered,
         ):
             either = tuple(sorted({*self.categories, *other.categories}))
-            return check_size(Column(self.name, "category", either, complete=complete))
+            return check_categories(Column(self.name, "category", either, complete=complete))
         span = min(self.span + other.span), max(self.span + other.span)
         written = ours if ours.decimal else theirs
         return replace(self, span=span, complete=complete, written=written)
@@ -179,14 +181,15 @@ class Column:
         return " to ".join(map(self.in_words, self.span)) + unit
 
     def in_words(self, encoded: float) -> str:
-        """A value that is not missing."""
+        """An encoded value as the user would write it. It must not be missing."""
         if self.kind == "category":
             return self.categories[int(encoded)]
         return str(np.datetime64(int(encoded), "D")) if self.kind == "date" else f"{encoded:.6g}"
 
     def doubts(self, values: pd.Series, encoded: np.ndarray, new: list[str]) -> Iterator[Doubt]:
         """Signs that the values are not as those of training were. `new` ones are not listed."""
-        name, (low, high) = self.name, self.span
+        name = self.name
+        low, high = self.span
         unseen = f"Column {name!r} has categories not seen in training"
         if new and not self.rare:
             yield Doubt("new", name, f"{unseen}, which count as missing: {listed(new, 5)}.")
@@ -341,11 +344,7 @@ def learn_schema(
     table: Table, kept: np.ndarray, as_labels: Collection[str] = (), whole: bool = True
 ) -> Schema:
     """The schema of the rows where `kept` is true. The options are those of `learn_column`."""
-    if len(table.columns) > MAX_COLUMNS:
-        raise RungError(
-            f"The table has {len(table.columns):,} columns; the "
-            f"limit is {MAX_COLUMNS:,}. Drop some."
-        )
+    check_width(len(table.columns))
     columns = []
     for name, given in zip(table.names_or_places, table.columns, strict=True):
         values = given if kept.all() else given[kept]
@@ -354,7 +353,7 @@ def learn_schema(
     return Schema(tuple(columns), table.names is not None)
 
 
-def check_size(column: Column) -> Column:
+def check_categories(column: Column) -> Column:
     if len(column.categories) > MAX_CATEGORIES:
         raise RungError(
             f"Column {column.name!r} has {len(column.categories):,} categories; the limit is "
@@ -391,7 +390,7 @@ def learn_column(
         if as_labels or is_unsure or values.dtype == "category" or written.codes:
             return _with_categories(column, texts)
         try:
-            return of_texts(column, texts, np.bincount(codes[codes >= 0]))
+            return column_of_texts(column, texts, np.bincount(codes[codes >= 0]))
         except RungError:
             if whole:
                 raise
@@ -399,7 +398,7 @@ def learn_column(
     return _with_span(column, column.quantities(values))
 
 
-def of_texts(column: Column, texts: list[str], counts: np.ndarray) -> Column:
+def column_of_texts(column: Column, texts: list[str], counts: np.ndarray) -> Column:
     """`column`, as the kind that its distinct `texts` show. `counts` has the rows of each."""
     given = np.array([not is_gap(text) for text in texts])
     found = _as_quantities(
@@ -432,7 +431,8 @@ def may_be_quantities(texts: list[str], counts: np.ndarray) -> bool:
     try:
         some_digits = re.search(r"\d", "".join(texts[:_PROBE]))
         return (
-            bool(some_digits) and of_texts(Column("", "category"), texts, counts).kind != "category"
+            bool(some_digits)
+            and column_of_texts(Column("", "category"), texts, counts).kind != "category"
         )
     except RungError:
         return True
@@ -441,7 +441,7 @@ def may_be_quantities(texts: list[str], counts: np.ndarray) -> bool:
 def _as_quantities(
     column: Column, texts: list[str], given: list[str]
 ) -> tuple[Column, Quantities] | None:
-    """The texts as dates or numbers, unless those that are `given`, and no gaps, are labels."""
+    """The texts as dates or numbers, or None if they are labels. `given` leaves out the gaps."""
     column = replace(column, categories=())
     some = given[:_PROBE]
     if any(map(_ISO_DATE.match, some)):
@@ -459,7 +459,7 @@ def _as_quantities(
 
 
 def _with_another_zero(texts: list[str]) -> str | None:
-    """Such as 1.10, if 1.1 is there too."""
+    """A text such as 1.10, if 1.1 is among the texts too."""
     known = set(texts)
     return next((t for t in texts if t[-1:] == "0" and t[:-1] in known and "." in t[:-2]), None)
 
@@ -473,7 +473,7 @@ def _with_categories(column: Column, texts: Sequence[str]) -> Column:
 
 
 def _scale(column: Column, values: pd.Series, as_declared: bool) -> Column:
-    """A label for no answer at an end of the scale is no step of it, and marks a gap."""
+    """From an ordered categorical. A label such as "refused" at either end counts as missing."""
     declared = list(dict.fromkeys(texts_of(values.cat.categories)))
     # The labels of a file's codes have been judged already.
     gaps = [] if as_declared or column.written.codes else no_answers.at_the_ends(declared)

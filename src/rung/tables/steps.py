@@ -77,7 +77,8 @@ class Decoder:
 
     def _column(self, index: int, codes: np.ndarray) -> pd.Series:
         """The user's own values, in their own type, unless some code is not among them."""
-        given, (known, first_row) = self.table.columns[index], self.first_rows[index]
+        given = self.table.columns[index]
+        (known, first_row) = self.first_rows[index]
         places = np.minimum(np.searchsorted(known, codes), len(known) - 1)
         if np.array_equal(known[places], codes, equal_nan=True):
             return given.iloc[first_row[places]]

@@ -92,7 +92,8 @@ def guesses(schema: Schema, table: Table) -> tuple[str, ...]:
     """What was made of values that could mean something else."""
     found = []
     for column, values in zip(schema.columns, table.columns, strict=True):
-        name, marks = column.name, column.written.missing
+        name = column.name
+        marks = column.written.missing
         if column.kind == "number" and not (holds_numbers(values) or holds_times(values)):
             if values.dropna()[:1000].astype(str).str.isdigit().all():
                 message = (
@@ -118,7 +119,8 @@ def suspects(schema: Schema, data: Data) -> tuple[str, ...]:
     """The notices that a sample of the rows is enough for. Its weights must count rows."""
     found = []
     rows = slice(None, None, -(-len(data.y) // _MOST_ROWS))
-    y, weight = data.y[rows], data.weight[rows]
+    y = data.y[rows]
+    weight = data.weight[rows]
     for column, values in zip(schema.columns, data.x[rows].T, strict=True):
         if weight.sum() < _FEWEST_ROWS:
             break

@@ -1,6 +1,5 @@
 """From what the user passes to `fit`, to checked arrays."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -61,13 +60,13 @@ def encode_training(
     ordered: bool,
     groups: Any = None,
     weighting: Weighting = "auto",
-    marked: Callable[[Schema], Schema] = lambda schema: schema,
     asked: FormulaColumns = NO_FORMULA,
 ) -> Training:
-    """`marked` says what the model knows of the columns, before they are judged."""
+    """Encodes the table, merges its equal rows, and gathers the notices about it."""
     target = _target(y)
     schema, labels, rows = learn_rows(X, target, weight, order, ordered, groups, weighting, asked)
-    schema = marked(schema)
+    columns = (replace(each, grouping=each.name in asked.only_groups) for each in schema.columns)
+    schema = replace(schema, columns=tuple(columns))
     kind = rows.weighting
     n_rows = len(rows.data.y)
     found = rows.doubts
@@ -95,7 +94,8 @@ def learn_rows(
     asked: FormulaColumns = NO_FORMULA,
 ) -> tuple[Schema, Labels, GivenRows]:
     """Learns the columns and the labels from a table, and encodes it by them."""
-    target, table = _target(y), as_table(X)
+    target = _target(y)
+    table = as_table(X)
     check_length(table.n_rows, len(target), "y")
     if table.n_rows == 0:
         raise RungError("The table has 0 rows. Give rows of at least two classes.")
@@ -123,7 +123,7 @@ def given_rows(
     groups: Any = None,
     weighting: Weighting = "auto",
 ) -> GivenRows:
-    """Puts the user's labels, weights and groups to rows that are already encoded."""
+    """Adds the user's labels, weights and groups to `x`, the rows as `schema` encodes them."""
     target = as_series(y, "y")
     check_length(len(x), len(target), "y")
     weights = as_weights(weight, len(x))
@@ -150,7 +150,7 @@ def given_rows(
 
 
 def weighting_of_whole(table: Table, y: Any, weight: Any, weighting: Weighting) -> Weighting:
-    """Settles on counts for a table of frequencies, before columns that show it are left out."""
+    """Chooses counts if the whole table lists frequencies, which a formula's columns may hide."""
     if weighting != "auto" or weight is None:
         return weighting
     target = _target(y)

@@ -16,7 +16,7 @@ from scipy.linalg.lapack import dpotrs
 from rung.core.data import Data, subsample
 from rung.core.features import learn_features, n_features
 from rung.core.model import Fit, Model
-from rung.core.points import squared_distances, stand_ins
+from rung.core.points import squared_distances, synthetic_points
 from rung.core.soundness import LARGE, check_array, check_range, require
 from rung.inference.newton import cholesky
 from rung.models.committees.committee import (
@@ -83,7 +83,8 @@ class KernelPosterior(Committee):
 
     def check(self, n_levels: np.ndarray, n_classes: int) -> None:
         self.features.check(n_levels)
-        n_folds, n_points = len(self.base), len(self.points)
+        n_folds = len(self.base)
+        n_points = len(self.points)
         require(n_folds * n_points > 0, "a committee has no kernels")
         check_array("the kernel's points", self.points, (n_points, len(self.features)))
         check_range("the kernel's width", self.width, 1 / LARGE)
@@ -121,7 +122,7 @@ class KernelModel(Model):
 
 
 def _points(rng: np.random.Generator, phi: np.ndarray, data: Data) -> np.ndarray:
-    return stand_ins(rng, phi, data.group, _n_points(len(phi)))
+    return synthetic_points(rng, phi, data.group, _n_points(len(phi)))
 
 
 def _n_points(n_rows: int) -> int:

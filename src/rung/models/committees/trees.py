@@ -75,7 +75,8 @@ class Trees:
         return out
 
     def check(self, n_features: int, n_classes: int) -> None:
-        n_nodes, n_entries = len(self.feature), len(self.label)
+        n_nodes = len(self.feature)
+        n_entries = len(self.label)
         check_range("a tree's root", self.roots, 0, n_nodes - 1)
         check_range("a node's feature", self.feature, LEAF, n_features - 1)
         check_array("the nodes' thresholds", self.threshold, (n_nodes,))

@@ -23,12 +23,15 @@ def add_leaves(
     A block of rows takes each step together and without branches, which a processor could not
     predict. `work` is (2, rows in a block). Indices are unsigned, so that none is tested for sign.
     """
-    at, moving = work[0], work[1]
+    at = work[0]
+    moving = work[1]
     for start in range(0, len(phi), len(at)):
-        rows, sums = phi[start : start + len(at)], out[start : start + len(at)]
+        rows = phi[start : start + len(at)]
+        sums = out[start : start + len(at)]
         for root in roots:
             for row in range(len(rows)):
-                at[row], moving[row] = root, row
+                at[row] = root
+                moving[row] = row
             n_moving = len(rows) if feature[root] >= 0 else 0
             while n_moving:
                 n_still = np.uint64(0)
@@ -37,7 +40,8 @@ def add_leaves(
                     node = at[own]
                     high = rows[own, np.uint32(feature[node])] > threshold[node]
                     node = np.uint32(node + 1 + high * (right[node] - node - 1))
-                    at[own], moving[n_still] = node, own
+                    at[own] = node
+                    moving[n_still] = own
                     n_still += np.uint64(feature[node] >= 0)
                 n_moving = np.int64(n_still)  # type: ignore[assignment]
             for row in range(len(rows)):

@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.linalg.blas import dsyrk, dtrmm
-from scipy.linalg.lapack import dpotrf, dpotri, dpotrs, dpstrf, dtrtri
+from scipy.linalg.lapack import dpotrf, dpotri, dpotrs, dtrtri
 
 from rung.core.cumulative import Interval, by_cut, interval
 from rung.core.links import PROBIT
+from rung.core.points import pivoted_cholesky
 from rung.inference.importance import cavity
 from rung.inference.newton import cholesky
 from rung.models.gp.posterior import kernel
@@ -78,8 +79,8 @@ class Exact:
 
     def low_rank(self) -> "LowRank":
         """The same prior, to a millionth of its variance, on as few of the rows as that takes."""
-        _, pivots, rank, _ = dpstrf(self.covariance, tol=1e-6 * self.amplitude**2, lower=True)
-        return LowRank(self.x, self.amplitude, self.x[pivots[:rank] - 1])
+        chosen, _ = pivoted_cholesky(self.covariance, 1e-6 * self.amplitude**2)
+        return LowRank(self.x, self.amplitude, self.x[chosen])
 
 
 class LowRank:

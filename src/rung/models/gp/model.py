@@ -15,7 +15,7 @@ from rung.core.diagnostics import optimised
 from rung.core.features import learn_features, n_features
 from rung.core.links import PROBIT
 from rung.core.model import Fit, Model
-from rung.core.points import stand_ins
+from rung.core.points import synthetic_points
 from rung.inference.importance import MOST_LEVERAGE, Loo, cavity
 from rung.models.gp.inference import Exact, LowRank, MarginalLikelihood, Sites, Solver, laplace
 from rung.models.gp.posterior import (
@@ -272,7 +272,9 @@ class GPModel(Model):
         x = features(few.x)
         rank = self._rank(len(x))
         inducing = (
-            stand_ins(rng, x, few.group, rank) if rank < len(x) or not self.may_be_exact else None
+            synthetic_points(rng, x, few.group, rank)
+            if rank < len(x) or not self.may_be_exact
+            else None
         )
         groups = features.source if self.per_input else None
         search = Search(x, few.y, few.weight, data.n_classes, inducing, groups)

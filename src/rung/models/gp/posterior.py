@@ -17,7 +17,7 @@ from rung.core.cumulative import (
 from rung.core.data import Data
 from rung.core.features import Features
 from rung.core.links import PROBIT, Link
-from rung.core.points import spanning, squared_distances, stand_ins
+from rung.core.points import spanning, squared_distances, synthetic_points
 from rung.core.posterior import Drawer, Posterior
 from rung.core.soundness import LARGE, check_array, check_range, check_rising
 from rung.inference.newton import cholesky
@@ -70,7 +70,7 @@ class GPPosterior(Posterior):
         """The same process, as far as its values at made-up points tell."""
         if not self.at_rows:
             return self
-        offered = stand_ins(rng, self.features(data.x) * self.scale, data.group, size)
+        offered = synthetic_points(rng, self.features(data.x) * self.scale, data.group, size)
         points, whiten = spanning(offered, partial(kernel, amplitude=self.amplitude))
         times = whiten.T @ kernel(points, self.points, self.amplitude) @ self.whiten
         spread = times @ self.root

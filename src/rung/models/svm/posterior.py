@@ -9,7 +9,7 @@ from scipy.special import expit
 from rung.core.cumulative import level_proba
 from rung.core.data import Data
 from rung.core.features import Features
-from rung.core.points import spanning, squared_distances, stand_ins
+from rung.core.points import spanning, squared_distances, synthetic_points
 from rung.core.posterior import Drawer, Posterior
 from rung.core.soundness import FINITE, POSITIVE, check_array, check_range, check_rising, require
 from rung.runtime.parallel import blocks
@@ -78,7 +78,7 @@ class SVMPredictor(Posterior):
 
     def off_rows(self, rng: np.random.Generator, data: Data, size: int) -> "SVMPredictor":
         """The score's projection on made-up points: a reduced set (Burges, 1996)."""
-        offered = stand_ins(rng, self.features(data.x), data.group, size)
+        offered = synthetic_points(rng, self.features(data.x), data.group, size)
         points, whiten = spanning(offered, partial(_kernel, gamma=self.gamma))
         coef = whiten @ (scores(points, self.support, self.coef, self.gamma) @ whiten)
         return replace(self, support=points, coef=coef, at_rows=False)

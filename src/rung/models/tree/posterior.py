@@ -15,7 +15,7 @@ from scipy.special import expit, log_expit
 from rung.core.data import Data, row_hashes
 from rung.core.features import Features
 from rung.core.parts import MarsTerms, Node
-from rung.core.points import ROWS_A_MEAN, are_means, k_means, squared_distances, stand_ins
+from rung.core.points import ROWS_A_MEAN, are_means, k_means, squared_distances, synthetic_points
 from rung.core.posterior import Drawer, Posterior, spread_drawer
 from rung.core.soundness import LARGE, POSITIVE, check_array, check_range, check_shape, require
 from rung.inference.importance import Loo, by_importance, cavity
@@ -110,7 +110,9 @@ def learn_radial_basis(
             n_distinct = len(np.unique(row_hashes(rank.x)))
             # Points around a rank of very few rows would give those away.
             rows = rank if n_distinct >= ROWS_A_MEAN else data
-            parts.append(stand_ins(rng, features(rows.x), rows.group, min(per_rank, n_distinct)))
+            parts.append(
+                synthetic_points(rng, features(rows.x), rows.group, min(per_rank, n_distinct))
+            )
     centres = np.concatenate(parts)
     distances = np.sqrt(squared_distances(centres, centres))
     # Ranks can share a centre where equal rows have different labels. That is no spacing.
