@@ -51,7 +51,7 @@ class PlainSampler:
             len(set(each)) > problem.FEW_VALUES for each in rows.effects.T
         ]
         self.noise_variance = _VARIANCE[link]
-        widths = [block.loadings.shape[1] for block in rows.blocks]
+        widths = [block.loadings.shape[1] for block in rows.group_terms]
         sizes = [self.n_cuts, rows.effects.shape[1], self.n_cuts * rows.nominal.shape[1]]
         sizes += [rows.scale.shape[1], *(n for d in widths for n in (d, d * (d - 1) // 2))]
         self.ends = np.cumsum(sizes)[:-1]
@@ -62,7 +62,7 @@ class PlainSampler:
             sd += 0.5
         self.normals = [
             np.zeros((n_chains, block.group.max() + 1, d))
-            for block, d in zip(rows.blocks, widths, strict=True)
+            for block, d in zip(rows.group_terms, widths, strict=True)
         ]
         self.steps = np.full(sum(sizes), 0.5)
         self.of_rows, self.of_prior = self._terms(self.shared, self.normals)
@@ -94,7 +94,7 @@ class PlainSampler:
         return float(take.mean())
 
     def _move_groups(self, index: int, component: int) -> None:
-        group, now = self.rows.blocks[index].group, self.normals[index]
+        group, now = self.rows.group_terms[index].group, self.normals[index]
         trial = now.copy()
         trial[..., component] += self.rng.normal(size=now.shape[:2]) * self.rng.uniform(0.3, 2)
         others = [trial if each is now else each for each in self.normals]
@@ -120,7 +120,7 @@ class PlainSampler:
         prior += np.log(np.maximum(unit * below * (1 - below), 1e-300)).sum(axis=1)
         score, valid = effects @ rows.effects.T, (np.diff(cuts) > 0).all(axis=1)
         for block, sd, pairs, z in zip(
-            rows.blocks, spreads[::2], spreads[1::2], normals, strict=True
+            rows.group_terms, spreads[::2], spreads[1::2], normals, strict=True
         ):
             matrix = np.tile(np.eye(sd.shape[1]), (n_chains, 1, 1))
             for values, (a, b) in zip(pairs.T, combinations(range(sd.shape[1]), 2), strict=True):

@@ -15,13 +15,14 @@ X = X.drop(columns="noise").assign(size=X["size"] * 50 + 7)
 
 
 @pytest.mark.parametrize(
-    ("link", "law"), [("logit", "logit"), ("probit", "probit"), ("cloglog", stats.gumbel_l)]
+    ("link", "distribution"),
+    [("logit", "logit"), ("probit", "probit"), ("cloglog", stats.gumbel_l)],
 )
-def test_a_wide_prior_gives_statsmodels_fit(link, law):
+def test_a_wide_prior_gives_statsmodels_fit(link, distribution):
     design = pd.get_dummies(X, drop_first=True).astype(float)
     design = design[["size", "region_north", "region_south", "flag"]]
     scale = np.array([50, 1, 1, 1])
-    peer = OrderedModel(rung.to_ranks(Y, ORDER), design / scale, distr=law)
+    peer = OrderedModel(rung.to_ranks(Y, ORDER), design / scale, distr=distribution)
     expected = peer.fit(method="bfgs", maxiter=500, gtol=1e-8, disp=False)
     table = rung.OrdinalLinear(order=ORDER, link=link, prior_scale=1e3).fit(X, Y).odds_ratios()
     assert list(table["change"]) == ["+1", "north vs None", "south vs None", "+1"]
@@ -43,23 +44,25 @@ def metropolis(z, y, prior_scale, n_chains=40, n_steps=6000):
     """Draws of (cuts, slopes) by differential evolution, which shares no code with the model."""
     rng, n_cuts = np.random.default_rng(0), y.max()
 
-    def height(points):
+    def log_density(points):
         cuts, slopes = np.split(points, [n_cuts], axis=1)
         ends = np.pad(cuts, ((0, 0), (1, 1)), constant_values=(-np.inf, np.inf))
-        mass = expit(ends[:, y + 1] - slopes @ z.T) - expit(ends[:, y] - slopes @ z.T)
+        odds = np.exp(np.clip(slopes @ z.T, -300, 300))
+        factors = np.exp(-ends)
+        mass = 1 / (1 + factors[:, y + 1] * odds) - 1 / (1 + factors[:, y] * odds)
         prior = np.sum(cuts**2, axis=1) / 800 + np.sum(slopes**2, axis=1) / (2 * prior_scale**2)
         return np.log(np.maximum(mass, 1e-300)).sum(axis=1) - prior
 
     points = np.sort(rng.normal(size=(n_chains, n_cuts + z.shape[1])), axis=1)
     points[:, n_cuts:] = rng.normal(size=(n_chains, z.shape[1]))
-    heights, kept = height(points), []
+    values, kept = log_density(points), []
     for step in range(n_steps):
         moving, others = np.arange(n_chains).reshape(2, -1)[:: 1 - 2 * (step % 2)]
         one, two = rng.choice(others, (2, len(moving)))
         proposed = points[moving] + 0.6 * (points[one] - points[two])
-        new = height(proposed)
-        accepted = np.log(rng.random(len(moving))) < new - heights[moving]
-        points[moving[accepted]], heights[moving[accepted]] = proposed[accepted], new[accepted]
+        new = log_density(proposed)
+        accepted = np.log(rng.random(len(moving))) < new - values[moving]
+        points[moving[accepted]], values[moving[accepted]] = proposed[accepted], new[accepted]
         if step > n_steps / 2 and step % 20 == 0:
             kept.append(points.copy())
     return np.split(np.concatenate(kept), [n_cuts], axis=1)

@@ -58,7 +58,9 @@ def test_a_small_table_gets_the_exact_posterior():
 
 @expecting("The weights")
 @pytest.mark.parametrize("survey", [False, True])
-def test_intervals_cover_the_true_odds_ratios(survey, without_sets):
+def test_intervals_cover_the_true_odds_ratios(survey, without_sets, monkeypatch):
+    # Odds ratios come from the mode and the curvature, so draws would only take time.
+    monkeypatch.setattr("rung.models.linear.fit._HARMLESS_ERROR", np.inf)
     truth, covered = np.exp([1, 0, -0.5, 0.07]), []
     for seed in range(60):
         weight = np.random.default_rng([seed, 1]).lognormal(size=500) if survey else None

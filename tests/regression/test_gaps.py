@@ -14,8 +14,14 @@ from rung.analysis.coefficients import regression_of
 from rung.fitted import as_fitted
 from rung.models.regression import imputation, problem
 from rung.models.regression.design import Variable
-from rung.models.regression.imputation import Walker, move
-from rung.models.regression.input_model import MOST_BANDS, Cases, InputModel, support_of
+from rung.models.regression.input_model import (
+    MOST_BANDS,
+    InputCases,
+    InputModel,
+    InputSampler,
+    model_of,
+    move,
+)
 from simulations import effects, trials
 from tests.support import assert_same_means, expecting
 
@@ -82,12 +88,12 @@ def test_with_gaps_it_returns_the_exact_posterior(of_groups, n_candidates, monke
 
 
 def test_values_drawn_without_the_outcome_are_caught(monkeypatch):
-    choose = imputation.choose
+    choose = imputation._choose
 
-    def blind(reach, *rest):
-        choose(reach._replace(cases=1e9 * reach.cases), *rest)
+    def blind(gaps, *rest):
+        choose(gaps._replace(cases=1e9 * gaps.cases), *rest)
 
-    monkeypatch.setattr(imputation, "choose", blind)
+    monkeypatch.setattr(imputation, "_choose", blind)
     with pytest.raises(AssertionError, match="standard errors apart"):
         assert_same_means(*exact_and_sampled(False))
 
@@ -95,11 +101,14 @@ def test_values_drawn_without_the_outcome_are_caught(monkeypatch):
 def test_an_input_model_is_drawn_from_its_posterior():
     rng = np.random.default_rng(0)
     z, place = rng.normal(size=(1, 10)).astype(np.float32), np.arange(10) % 2
-    cases, model = Cases(z, place, rng.uniform(0.5, 2, 10)), InputModel(np.array([[-1.0], [1.0]]))
-    walker, drawn = Walker.of(model, cases, model.mode(cases)).copy(), []
+    cases, model = (
+        InputCases(z, place, rng.uniform(0.5, 2, 10)),
+        InputModel(np.arange(2), np.array([[-1.0], [1.0]])),
+    )
+    sampler, drawn = InputSampler.of(model, cases, model.mode(cases)).copy(), []
     for _ in range(20_000):
-        move(walker, cases, 0.6, rng.normal(size=3), rng.random())
-        drawn.append([walker.point[1] - walker.point[0], walker.point[2]])
+        move(sampler, cases, 0.6, rng.normal(size=3), rng.random())
+        drawn.append([sampler.point[1] - sampler.point[0], sampler.point[2]])
     grid = np.stack(np.meshgrid(*[np.linspace(-8, 8, 161)] * 2), axis=-1).reshape(-1, 2)
     p = expit((2 * place - 1) * (grid[:, :1] + 2 * grid[:, 1:] * z))
     mass = np.prod(p**cases.weight, axis=1) * stats.norm.pdf(grid[:, 1], 0, problem.INPUT_SLOPE_SD)
@@ -110,14 +119,14 @@ def test_an_input_model_is_drawn_from_its_posterior():
 def test_any_numbers_get_few_values_in_their_order(numbers):
     known = np.array([*numbers, 2e6])
     plain = Variable("x", 0, (), "powers", np.ones(1), np.zeros(1))
-    support, place = support_of(known, np.ones(len(known)), [plain])
-    assert 2 <= len(support.values) <= MOST_BANDS and np.isin(support.values, known).all()
-    assert (np.diff(support.values[place][np.argsort(known)]) >= 0).all()
-    assert np.isfinite(support.traits).all() and support.traits.shape[1] >= 1
+    model, place = model_of(known, np.ones(len(known)), [plain])
+    assert 2 <= len(model.values) <= MOST_BANDS and np.isin(model.values, known).all()
+    assert (np.diff(model.values[place][np.argsort(known)]) >= 0).all()
+    assert np.isfinite(model.features).all() and model.features.shape[1] >= 1
 
 
 @pytest.mark.parametrize("kind", ["skewed", "category", "spline", "three inputs"])
-def test_a_confounder_with_gaps_is_adjusted_for(kind):
+def test_a_confounder_with_gaps_is_adjusted_for(kind, without_sets):
     """An indicator of being missing is over six of these SDs off."""
     study = effects.confounded(kind, np.random.default_rng(0), 4000)
     gaps, whole = (
@@ -138,7 +147,7 @@ def confounded():
     return x.assign(x=x["x"].mask(rng.random(3000) < 0.4)), y
 
 
-def test_a_contrast_does_not_impute_from_the_value_that_it_sets(confounded):
+def test_a_contrast_does_not_impute_from_the_value_that_it_sets(confounded, without_sets):
     model = fit("arm + x", *confounded, effort=0.3)
     row = rung.contrast(model, confounded[0], "arm").set_index("quantity").loc["expected_rank"]
     assert abs(row["estimate"]) < 3 * row["sd"] < 0.2
@@ -158,7 +167,7 @@ def test_rows_with_gaps_are_predicted_from_their_other_inputs(confounded, tmp_pa
 
 
 @pytest.mark.parametrize("kind", ["skewed", "spline", "three inputs"])
-def test_a_few_condensed_completions_stand_for_them_all(kind):
+def test_a_few_condensed_completions_stand_for_them_all(kind, without_sets):
     study = effects.confounded(kind, np.random.default_rng(5), 300)
     fitted = as_fitted(fit(study.formula, study.x, study.y, n_draws=1200, thin=24))
     posterior, x = regression_of(fitted), fitted.encode(study.x)
@@ -180,7 +189,7 @@ def test_the_report_of_a_predictive_model_quotes_a_regression(confounded, tmp_pa
     assert "assumed to be missing at random" in (tmp_path / "page.html").read_text("utf-8")
 
 
-def test_counted_cases_each_have_a_value_of_their_own():
+def test_counted_cases_each_have_a_value_of_their_own(without_sets):
     study = effects.confounded("category", np.random.default_rng(2), 1500)
     table = study.x.assign(y=study.y).value_counts(dropna=False).reset_index()
     counted = fit("arm + x", table[["arm", "x"]], table["y"], table["count"]).summary()

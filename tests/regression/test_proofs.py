@@ -12,7 +12,7 @@ from rung.inference.chains import RunSettings
 from rung.models.regression import density, fit, sampler
 from rung.models.regression import problem as priors
 from rung.models.regression.posterior import averaged_cdf
-from rung.models.regression.problem import Block, RegressionRows, problem_of, work_for
+from rung.models.regression.problem import DensityWorkspace, GroupTerm, RegressionRows, problem_of
 from simulations import trials
 from simulations.plain_sampler import both_samplers
 from tests.support import MOST_STANDARD_ERRORS, assert_same_means, expecting, mean_and_error
@@ -29,7 +29,7 @@ def rich_rows(weight):
     blocks = [(group // 24, ones), (group % 3, ones), (group // 12, slopes), (group // 6, ones)]
     designs = [rng.normal(size=(48, n)) for n in (2, 1, 1)]
     return RegressionRows(
-        y, weight * rng.uniform(1, 2, 48), *designs, [Block(*each) for each in blocks]
+        y, weight * rng.uniform(1, 2, 48), *designs, [GroupTerm(*each) for each in blocks]
     )
 
 
@@ -37,7 +37,7 @@ def draws_of(rows, rng, **settings):
     """The cut points, slopes, and each block's draws, with the chains one after another."""
     problem = problem_of(rows, LOGIT, priors.EFFECT_SD)
     found = sampler.sample(rng, problem, LOGIT, RunSettings(thin=1, n_jobs=1, **settings))
-    originals = [np.unique(block.group) for block in rows.blocks]
+    originals = [np.unique(block.group) for block in rows.group_terms]
     cuts, groups = fit._decoded(problem, found, originals)
     slopes = found.shared[..., problem.n_cuts : len(problem.precision)]
     roots = [np.concatenate(group.root) for group in groups]
@@ -58,7 +58,7 @@ def test_the_gradient_is_that_of_the_density(link):
     rng = np.random.default_rng(1)
     problem = problem_of(rich_rows(1.0), LINKS[link], priors.EFFECT_SD)
     problem.information[:] = rng.uniform(0, 3, len(problem.information))
-    work, position = work_for(problem), 0.3 * rng.normal(size=problem.size)
+    work, position = DensityWorkspace.of(problem), 0.3 * rng.normal(size=problem.size)
     position[5:8] /= 10  # Larger nominal effects would make the cut points cross.
     slopes = [
         (
@@ -95,7 +95,7 @@ def test_without_the_likelihood_it_returns_the_prior():
 
 def tiny_rows(y):
     x = np.array([-1.0, 1, 0, 1, -1, 0, 1, -1, 0.5])[:, None]
-    none, block = np.empty((9, 0)), Block(np.arange(9) // 3, np.ones((9, 1)))
+    none, block = np.empty((9, 0)), GroupTerm(np.arange(9) // 3, np.ones((9, 1)))
     return RegressionRows(y, np.ones(9), x, none, none, [block]).take(np.argsort(y, kind="stable"))
 
 
@@ -113,7 +113,7 @@ def exact_moments():
     mass = mass * stats.norm.pdf(effect, 0, priors.EFFECT_SD)
     mass = (mass * stats.expon.pdf(sd, scale=priors.GROUP_SD_MEAN))[..., 0]
     for group in range(3):
-        own = np.flatnonzero(TINY.blocks[0].group == group)
+        own = np.flatnonzero(TINY.group_terms[0].group == group)
         scores = [(2 * TINY.y[i] - 1) * (TINY.effects[i] * effect + sd * nodes - cut) for i in own]
         mass *= np.prod(expit(scores), axis=0) @ masses
     points = np.concatenate([cut, effect, sd], axis=-1).reshape(-1, 3)
@@ -130,12 +130,12 @@ def test_it_returns_the_exact_posterior(exact_moments):
 
 
 def test_a_wrong_acceptance_ratio_is_caught(exact_moments, monkeypatch):
-    advance = sampler.advance
+    draw = sampler._draw
 
-    def too_lenient(problem, work, metric, chain, momenta, uniforms, *rest):
-        return advance(problem, work, metric, chain, momenta, uniforms * [1, 1, 0.2], *rest)
+    def too_lenient(system, momenta, uniforms, *rest):
+        return draw(system, momenta, uniforms * [1, 1, 0.2], *rest)
 
-    monkeypatch.setattr(sampler, "advance", too_lenient)
+    monkeypatch.setattr(sampler, "_draw", too_lenient)
     with pytest.raises(AssertionError, match="standard errors apart"):
         assert_same_means(tiny_moments(), exact_moments)
 

@@ -92,7 +92,7 @@ def test_simulations_of_proportional_odds_raise_few_false_alarms(name):
     assert found["any input fails"] <= 1 and found["treatment's p under 0.05"] <= 6
 
 
-def test_simulations_of_trials_cover_the_effect():
+def test_simulations_of_trials_cover_the_effect(without_sets):
     rng = np.random.default_rng(3)
     studies = [trials.coverage(trials.Trial(), rng, effort=0.3) for _ in range(70)]
     found = pd.DataFrame(studies)

@@ -1,5 +1,7 @@
 """The gate sampler draws from the posterior of a gate's weights and prior precision."""
 
+from functools import cache
+
 import numpy as np
 import pytest
 from scipy.special import expit, log_expit
@@ -30,6 +32,7 @@ def summary(w, alpha):
     return np.column_stack([w, np.abs(w), np.log(alpha), np.log(alpha) ** 2, expit(w.sum(axis=1))])
 
 
+@cache
 def prior_draws():
     rng = np.random.default_rng(1)
     alpha = rng.gamma(3, 1 / 2, 400_000)
@@ -37,6 +40,7 @@ def prior_draws():
     return summary(w, alpha)
 
 
+@cache
 def exact():
     axes = np.linspace(-9, 9, 91), np.linspace(-9, 9, 361), np.exp(np.linspace(-5, 3, 41))
     constant, slope, alpha = (axis.ravel() for axis in np.meshgrid(*axes))

@@ -15,15 +15,21 @@ The parameters are some constants, which are cut points or intercepts, and then 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from rung.core.data import Data
 from rung.core.diagnostics import Diagnostics, optimised
 from rung.core.features import NUMBER, STEP, Features
+from rung.core.model import Fit
+from rung.core.posterior import sampled_loo
+from rung.inference.hamiltonian import LogDensity
+from rung.inference.importance import Loo
 from rung.inference.laplace import fit_at_scale, weak_prior
 from rung.inference.newton import Expansion, Mode, cholesky, find_mode
 from rung.models.linear.coefficients import Unshrunk
+from rung.models.linear.posterior import LinearEstimate
 from rung.models.linear.sampling import sample
 
 # The constants' prior standard deviation, unless that of the slopes is wider still.
@@ -34,6 +40,8 @@ _HARMLESS_ERROR = 0.01
 _MOST_SAMPLED_ROWS = 10_000
 _MOST_SAMPLED_PARAMETERS = 300
 
+AnyEstimate = TypeVar("AnyEstimate", bound=LinearEstimate)
+
 
 @dataclass(frozen=True)
 class LinearDensity(ABC):
@@ -43,16 +51,8 @@ class LinearDensity(ABC):
     y: np.ndarray
     weight: np.ndarray
     precisions: np.ndarray
-
-    @property
-    def n_cuts(self) -> int:
-        """How many of the first parameters must stay in order."""
-        return 0
-
-    @property
-    def n_scores(self) -> int:
-        """How many slopes each feature has."""
-        return 1
+    n_cuts: int = 0  # How many of the first parameters must stay in order.
+    n_scores: int = 1  # How many slopes each feature has.
 
     @property
     def is_too_large(self) -> bool:
@@ -84,89 +84,70 @@ class LinearDensity(ABC):
         return float(np.abs(self.probabilities(mode + shift) - self.probabilities(mode)).max())
 
 
-class LinearEstimate(NamedTuple):
-    """The fields that both linear posteriors have. `sampled` is (draw, parameter), or empty."""
-
-    mean: np.ndarray
-    root: np.ndarray
-    prior_scale: float
-    sampled: np.ndarray
-    unshrunk: Unshrunk | None = None
-
-
-class Approximation(NamedTuple):
+class Approximation(NamedTuple, Generic[AnyEstimate]):
     """A Laplace approximation. `sums` is the log likelihood of the whole table around a point."""
 
-    features: Features
     sums: Callable[[np.ndarray], Expansion]
     precisions: np.ndarray
     scale_is_learnt: bool
     mode: Mode
-    estimate: LinearEstimate
+    estimate: AnyEstimate
     verdict: Diagnostics
 
 
-class Refinement(NamedTuple):
-    """`unwidened` is the `estimate` before any sandwich, as leave-one-out scores need it."""
+@dataclass(frozen=True)
+class LinearFit(Fit, Generic[AnyEstimate]):
+    """`unwidened` is the posterior without any allowance for sampling weights."""
 
-    estimate: LinearEstimate
-    unwidened: LinearEstimate
-    verdict: Diagnostics
+    unwidened: AnyEstimate
+
+    def leave_one_out(self, data: Data) -> Loo:
+        return sampled_loo(self.unwidened, data)
 
 
 def approximate(
+    kind: Callable[..., AnyEstimate],
     features: Features,
     sums: Callable[[np.ndarray], Expansion],
-    constants: np.ndarray,
-    n_scores: int,
+    start: tuple[np.ndarray, np.ndarray],
     prior_scale: float | None,
-    name: str,
-) -> Approximation:
-    """Searches from these `constants`, whose `name` is for the verdict, and from slopes of 0.
-
-    `prior_scale` is the slopes' prior standard deviation. None takes it from the evidence.
-    """
-    start = np.append(constants, np.zeros(len(features) * n_scores))
+) -> Approximation[AnyEstimate]:
+    """Searches from the constants and slopes in `start`, for an estimate of the given `kind`."""
     prior = weak_prior(len(features) + 1)._replace(
-        constant=max(_CONSTANT_SCALE, prior_scale or 0) ** -2.0, n_constants=len(constants)
+        constant=max(_CONSTANT_SCALE, prior_scale or 0) ** -2.0, n_constants=len(start[0])
     )
-    fit = fit_at_scale(sums, prior, start, prior_scale)
-    return Approximation(
-        features,
-        sums,
-        prior.precisions(fit.alpha, len(start)),
-        prior_scale is None,
-        fit.mode,
-        LinearEstimate(fit.mode.point, fit.root, fit.alpha**-0.5, np.empty((0, 0))),
-        optimised(fit.converged, f"the slopes and {name}"),
-    )
+    fit = fit_at_scale(sums, prior, np.concatenate(start), prior_scale)
+    scale = fit.alpha**-0.5
+    normal = kind(features=features, mean=fit.mode.point, root=fit.root, prior_scale=scale)
+    precisions = prior.precisions(fit.alpha, len(fit.root))
+    verdict = optimised(fit.converged, f"the slopes and {normal.constants}")
+    return Approximation(sums, precisions, prior_scale is None, fit.mode, normal, verdict)
 
 
 def refine(
-    laplace: Approximation,
+    laplace: Approximation[AnyEstimate],
     density: LinearDensity,
     directions: Mapping[int, int],
     meat: np.ndarray | None,
     may_sample: bool,
-) -> Refinement:
+) -> LinearFit[AnyEstimate]:
     """`directions` has the sign of an input's slopes. Unless `may_sample`, `density` is not used
     for draws, as when it holds only some of the table's rows.
     """
     if directions:
         return _within_directions(laplace, density, directions, meat, may_sample)
     draws, verdict = _sampled_if_skewed(laplace, density, may_sample)
-    estimate = laplace.estimate._replace(sampled=draws)
+    estimate = replace(laplace.estimate, sampled=draws)
     if laplace.scale_is_learnt:
-        unshrunk = Unshrunk.of(
-            laplace.features, laplace.mode, laplace.precisions, density.n_scores, meat
-        )
-        estimate = estimate._replace(unshrunk=unshrunk)
+        features = estimate.features
+        unshrunk = Unshrunk.of(features, laplace.mode, laplace.precisions, density.n_scores, meat)
+        estimate = replace(estimate, unshrunk=unshrunk)
     widened = estimate if meat is None else _sandwiched(estimate, density, meat)
-    return Refinement(widened, estimate, verdict)
+    return LinearFit(widened, verdict, estimate)
 
 
 def _sampled_if_skewed(
-    laplace: Approximation, density: LinearDensity, may_sample: bool
+    laplace: Approximation[AnyEstimate], density: LinearDensity, may_sample: bool
 ) -> tuple[np.ndarray, Diagnostics]:
     """(draw, parameter) of the exact posterior, or no draws, and the whole verdict."""
     normal = laplace.estimate
@@ -177,15 +158,13 @@ def _sampled_if_skewed(
     elif density.normal_error(normal.mean, normal.root) <= _HARMLESS_ERROR:
         remark = "The posterior around them is nearly normal."
     else:
-        draws, agreed = sample(density, normal.mean, normal.root, np.zeros(len(normal.mean)))
+        draws, agreed = sample(density, density.n_cuts, laplace.mode, np.zeros(len(normal.mean)))
         how = "The posterior is skewed, so it was sampled"
         return draws, _verdict_on_draws(laplace.verdict, agreed, how, density.n_cuts)
     return normal.sampled, _with_remark(laplace.verdict, remark)
 
 
-def _sandwiched(
-    estimate: LinearEstimate, density: LinearDensity, meat: np.ndarray
-) -> LinearEstimate:
+def _sandwiched(estimate: AnyEstimate, density: LinearDensity, meat: np.ndarray) -> AnyEstimate:
     """With C (meat + prior precision) C in place of the covariance C, and draws stretched to it."""
     root = estimate.root
     wider = root @ cholesky(root.T @ (meat + np.diag(density.precisions)) @ root)
@@ -193,7 +172,7 @@ def _sandwiched(
     if len(draws):
         draws = estimate.mean + (wider @ np.linalg.solve(root, (draws - estimate.mean).T)).T
         draws[:, : density.n_cuts].sort(axis=1)
-    return estimate._replace(root=wider, sampled=draws)
+    return replace(estimate, root=wider, sampled=draws)
 
 
 def _verdict_on_draws(verdict: Diagnostics, agreed: bool, how: str, n_cuts: int) -> Diagnostics:
@@ -217,12 +196,12 @@ def _with_remark(verdict: Diagnostics, remark: str) -> Diagnostics:
 
 
 def _within_directions(
-    laplace: Approximation,
+    laplace: Approximation[AnyEstimate],
     density: LinearDensity,
     directions: Mapping[int, int],
     meat: np.ndarray | None,
     may_sample: bool,
-) -> Refinement:
+) -> LinearFit[AnyEstimate]:
     """The estimate's mean is that of the draws, and its root is roughly that of theirs."""
     sign, precisions = _signed_prior(laplace, directions)
     density = replace(density, precisions=precisions)
@@ -230,27 +209,27 @@ def _within_directions(
     root = mode.covariance_root()
     may_be_exact = may_sample and meat is None and not density.is_too_large
     if may_be_exact and density.normal_error(mode.point, root) > _HARMLESS_ERROR:
-        draws, agreed = sample(density, mode.point, root, sign)
+        target: LogDensity = density
         how = "The posterior was sampled within the declared directions"
     else:
-        normal = _NormalDensity.around(mode.point, laplace.sums(mode.point), density, meat)
-        draws, agreed = sample(normal, mode.point, root, sign)
+        target = _normal_density(mode.point, laplace.sums(mode.point), precisions, meat)
         how = "A normal approximation was sampled within the declared directions"
+    draws, agreed = sample(target, density.n_cuts, mode, sign)
     if meat is not None:
         root = root * np.sqrt(draws.var(axis=0) / np.sum(root**2, axis=1))[:, None]
-    estimate = laplace.estimate._replace(mean=draws.mean(axis=0), root=root, sampled=draws)
+    estimate = replace(laplace.estimate, mean=draws.mean(axis=0), root=root, sampled=draws)
     verdict = optimised(mode.converged, "the slopes")
-    return Refinement(estimate, estimate, _verdict_on_draws(verdict, agreed, how, density.n_cuts))
+    return LinearFit(estimate, _verdict_on_draws(verdict, agreed, how, density.n_cuts), estimate)
 
 
 def _signed_prior(
-    laplace: Approximation, directions: Mapping[int, int]
+    laplace: Approximation[AnyEstimate], directions: Mapping[int, int]
 ) -> tuple[np.ndarray, np.ndarray]:
     """The sign that each parameter must have, or 0, and its prior precision.
 
     Steps that all go one way add up, so those of one input share the variance of one.
     """
-    features = laplace.features
+    features = laplace.estimate.features
     steps = features.level == STEP
     sign = np.array([directions.get(source, 0) for source in features.source.tolist()], int)
     sign *= steps | (features.level == NUMBER)
@@ -261,7 +240,9 @@ def _signed_prior(
     return np.pad(sign, (n_constants, 0)), precisions
 
 
-def _signed_mode(laplace: Approximation, precisions: np.ndarray, sign: np.ndarray) -> Mode:
+def _signed_mode(
+    laplace: Approximation[AnyEstimate], precisions: np.ndarray, sign: np.ndarray
+) -> Mode:
     """The mode in the logs of the signed slopes. Unlike the plain one, it lies among the draws."""
     signed = np.flatnonzero(sign)
     free = laplace.estimate
@@ -281,33 +262,20 @@ def _signed_mode(laplace: Approximation, precisions: np.ndarray, sign: np.ndarra
     return find_mode(with_jacobian, precisions, start)
 
 
-@dataclass(frozen=True)
-class _NormalDensity:
-    """A normal log density, by its `gradient` and `curvature` at the point `centre`."""
+def _normal_density(
+    centre: np.ndarray, likelihood: Expansion, precisions: np.ndarray, meat: np.ndarray | None
+) -> LogDensity:
+    """The one with the posterior's gradient and curvature at the point `centre`."""
+    prior = np.diag(precisions)
+    slope = likelihood.gradient - prior @ centre
+    curvature = likelihood.curvature + prior
+    if meat is not None:  # The same peak, with the sandwich's covariance.
+        widening = np.linalg.solve(meat + prior, curvature).T
+        slope = widening @ slope
+        curvature = widening @ curvature
 
-    centre: np.ndarray
-    gradient: np.ndarray
-    curvature: np.ndarray
-    n_cuts: int
+    def log_density(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        gradient = slope - (points - centre) @ curvature
+        return np.sum((gradient + slope) * (points - centre), axis=1) / 2, gradient
 
-    @classmethod
-    def around(
-        cls,
-        point: np.ndarray,
-        likelihood: Expansion,
-        density: LinearDensity,
-        meat: np.ndarray | None,
-    ) -> "_NormalDensity":
-        prior = np.diag(density.precisions)
-        gradient = likelihood.gradient - prior @ point
-        curvature = likelihood.curvature + prior
-        if meat is not None:  # The same peak, with the sandwich's covariance.
-            widening = np.linalg.solve(meat + prior, curvature).T
-            gradient = widening @ gradient
-            curvature = widening @ curvature
-        return cls(point, gradient, curvature, density.n_cuts)
-
-    def __call__(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        away = points - self.centre
-        gradient = self.gradient - away @ self.curvature
-        return np.sum((gradient + self.gradient) * away, axis=1) / 2, gradient
+    return log_density

@@ -5,7 +5,7 @@ table, and works out its leave-one-out scores.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ from rung.core.links import LOGIT, Link
 from rung.core.model import Fit, Model, Partitioned, shown_passes
 from rung.inference.importance import MOST_LEVERAGE, Loo
 from rung.inference.newton import Expansion, pass_bytes
-from rung.models.linear.fit import Approximation, LinearDensity, approximate, refine
+from rung.models.linear.fit import Approximation, LinearDensity, LinearFit, approximate, refine
 from rung.models.linear.posterior import LinearPosterior
 from rung.runtime.parallel import blocks, one_blas_thread
 
@@ -44,12 +44,12 @@ class LinearModel(Model):
             features = learn_features(data)
             rows = with_unseen_levels(features(data.x), data.y, data.weight, data.n_classes)
             sums = partial(cumulative_sums, self.link, *rows)
-            laplace, normal = self._approximate(rng, data, features, sums)
-            density = _CumulativeDensity(*rows, laplace.precisions, self.link)
-            meat = _meat(normal, data) if data.sampling else None
+            laplace = self._approximate(rng, data, features, sums)
+            n_cuts = data.n_classes - 1
+            density = _CumulativeDensity(*rows, laplace.precisions, n_cuts, link=self.link)
+            meat = _meat(laplace.estimate, data) if data.sampling else None
             found = refine(laplace, density, data.directions, meat, may_sample=True)
-        unwidened = replace(normal, **found.unwidened._asdict())
-        return _LinearFit(replace(normal, **found.estimate._asdict()), found.verdict, unwidened)
+        return _CumulativeFit(found.posterior, found.diagnostics, found.unwidened)
 
     def fit_partitions(self, rng: np.random.Generator, table: Partitioned) -> Fit:
         link = self.link
@@ -67,14 +67,15 @@ class LinearModel(Model):
                 )
                 return total.plus(cumulative_sums(link, phi, y, weight, point))
 
-            laplace, normal = self._approximate(rng, sample, features, sums)
-            density = _CumulativeDensity(*rows, laplace.precisions, link)
+            laplace = self._approximate(rng, sample, features, sums)
+            density = _CumulativeDensity(*rows, laplace.precisions, sample.n_classes - 1, link=link)
             meat = None
             if sample.sampling:
+                normal = laplace.estimate
                 (total,) = summed(lambda d: [Expansion(0.0, np.zeros(0), _meat(normal, d))])
                 meat = total.curvature
             found = refine(laplace, density, sample.directions, meat, table.sample_is_whole)
-        return Fit(replace(normal, **found.estimate._asdict()), found.verdict)
+        return Fit(found.posterior, found.diagnostics)
 
     def memory(self, data: Data) -> float:
         n_rows = len(data.y)
@@ -88,21 +89,14 @@ class LinearModel(Model):
         sample: Data,
         features: Features,
         sums: Callable[[np.ndarray], Expansion],
-    ) -> tuple[Approximation, LinearPosterior]:
-        """The Laplace approximation, and the same as a posterior. `sample` gives only the start."""
-        cuts = cumulative.first_cuts(self.link, sample.class_weight)
-        laplace = approximate(features, sums, cuts, 1, self.prior_scale, "cut points")
-        seed = int(rng.integers(2**32))
-        normal = LinearPosterior(features, self.link, seed=seed, **laplace.estimate._asdict())
-        return laplace, normal
+    ) -> Approximation[LinearPosterior]:
+        """`sample` gives only the start."""
+        kind = partial(LinearPosterior, link=self.link, seed=int(rng.integers(2**32)))
+        start = (cumulative.first_cuts(self.link, sample.class_weight), np.zeros(len(features)))
+        return approximate(kind, features, sums, start, self.prior_scale)
 
 
-@dataclass(frozen=True)
-class _LinearFit(Fit):
-    """`unwidened` is the normal approximation, without any allowance for sampling weights."""
-
-    unwidened: LinearPosterior
-
+class _CumulativeFit(LinearFit[LinearPosterior]):
     def leave_one_out(self, data: Data) -> Loo:
         return _loo(self.unwidened, data)
 
@@ -111,11 +105,7 @@ class _LinearFit(Fit):
 class _CumulativeDensity(LinearDensity):
     """A point is the cut points and then the slopes. The prior has a `gap_power` too."""
 
-    link: Link
-
-    @property
-    def n_cuts(self) -> int:
-        return len(self.precisions) - self.phi.shape[1]
+    link: Link = LOGIT
 
     def probabilities(self, point: np.ndarray) -> np.ndarray:
         return self.link.cdf(point[: self.n_cuts] - (self.phi @ point[self.n_cuts :])[:, None])

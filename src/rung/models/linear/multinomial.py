@@ -11,17 +11,15 @@ import numpy as np
 from scipy.linalg import helmert
 
 from rung.core.data import Data
-from rung.core.features import Features, learn_features, n_features
+from rung.core.features import learn_features, n_features
 from rung.core.links import LOGIT
 from rung.core.model import Fit, Model
 from rung.core.parts import Coefficients, Pair
-from rung.core.posterior import Drawer, Posterior, portion_of, sampled_loo
-from rung.core.soundness import check_array, check_range
-from rung.inference.importance import MOST_LEVERAGE, Loo
+from rung.core.posterior import Drawer, portion_of
+from rung.inference.importance import MOST_LEVERAGE
 from rung.inference.newton import Expansion
-from rung.models.linear.coefficients import Unshrunk, changes_of, reference_row
 from rung.models.linear.fit import LinearDensity, approximate, refine
-from rung.models.linear.posterior import N_DRAWS
+from rung.models.linear.posterior import N_DRAWS, LinearEstimate
 from rung.runtime import deadline
 from rung.runtime.parallel import blocks, one_blas_thread
 
@@ -51,52 +49,23 @@ class MultinomialModel(Model):
             features = learn_features(data)
             rows = (features(data.x, constant=True), data.y, data.weight)
             sums = partial(_softmax_sums, *rows)
-            start = 2 * _axes(data.n_classes) @ np.log(data.class_weight + 0.5)
-            laplace = approximate(features, sums, start, len(start), self.prior_scale, "intercepts")
-            density = _SoftmaxDensity(*rows, laplace.precisions)
+            intercepts = 2 * _axes(data.n_classes) @ np.log(data.class_weight + 0.5)
+            start = (intercepts, np.zeros(len(features) * len(intercepts)))
+            laplace = approximate(MultinomialPosterior, features, sums, start, self.prior_scale)
+            density = _SoftmaxDensity(*rows, laplace.precisions, n_scores=len(intercepts))
             normal = laplace.estimate
             meat = _meat(*rows, normal.mean, normal.root) if data.sampling else None
             # Two classes have one axis, which points from the second to the first.
             directions = {source: -way for source, way in data.directions.items()}
-            found = refine(laplace, density, directions, meat, self.may_sample)
-        return _MultinomialFit(
-            MultinomialPosterior(features, *found.estimate),
-            found.verdict,
-            MultinomialPosterior(features, *found.unwidened),
-        )
+            return refine(laplace, density, directions, meat, self.may_sample)
 
 
 def n_parameters(data: Data) -> int:
     return (n_features(data) + 1) * (data.n_classes - 1)
 
 
-@dataclass(frozen=True)
-class _MultinomialFit(Fit):
-    """`unwidened` is the posterior without any allowance for sampling weights."""
-
-    unwidened: Posterior
-
-    def leave_one_out(self, data: Data) -> Loo:
-        return sampled_loo(self.unwidened, data)
-
-
-@dataclass(frozen=True)
-class MultinomialPosterior(Posterior):
-    """The parameters are `mean + root @ z`, for standard normal z.
-
-    Where that is too far off, `sampled` has (draw, parameter) from the exact posterior.
-    """
-
-    features: Features
-    mean: np.ndarray
-    root: np.ndarray
-    prior_scale: float
-    sampled: np.ndarray
-    unshrunk: Unshrunk | None = None
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return 1, N_DRAWS
+class MultinomialPosterior(LinearEstimate):
+    constants = "intercepts"
 
     @property
     def n_classes(self) -> int:
@@ -124,33 +93,18 @@ class MultinomialPosterior(Posterior):
         return replace(self, sampled=points[portion_of(len(points), index, n_portions)])
 
     def check(self, n_levels: np.ndarray, n_classes: int) -> None:
-        self.features.check(n_levels)
-        size = (n_classes - 1) * (len(self.features) + 1)
-        check_array("the intercepts and slopes", self.mean, (size,))
-        check_array("the root of their covariance", self.root, (size, size))
-        check_range("the prior's scale", self.prior_scale, 0, np.inf)
-        if self.unshrunk is not None:
-            self.unshrunk.check(self.features, n_classes - 1)
-        if len(self.sampled):
-            check_array("the draws", self.sampled, (N_DRAWS, size))
+        self._check(n_levels, n_classes, n_classes - 1)
 
     def describe_coefficients(self, pair: Pair | None = None) -> Coefficients | None:
         if pair is None:
             return None
-        changes, contrasts = changes_of(self.features)
         between = _axes(self.n_classes)[:, pair.label] - _axes(self.n_classes)[:, pair.reference]
-        to_slopes = np.kron(np.pad(contrasts, ((0, 0), (1, 0))), between)
-        to_intercept = np.kron(np.append(1, reference_row(self.features)), between)
 
         def draws() -> tuple[np.ndarray, np.ndarray]:
-            points = self._points(N_DRAWS)
-            return points @ to_slopes.T, -points @ to_intercept[:, None]
+            by_feature = self._points(N_DRAWS).reshape(N_DRAWS, -1, len(between)) @ between
+            return by_feature[:, 1:], -by_feature[:, :1]
 
-        mean = to_slopes @ self.mean
-        sd = np.linalg.norm(to_slopes @ self.root, axis=1)
-        if self.unshrunk is not None:
-            mean, sd = self.unshrunk.along(between)
-        return Coefficients(LOGIT, changes, mean, sd, draws, self.prior_scale, bool(self.unshrunk))
+        return self._coefficients(LOGIT, between, draws)
 
     def _points(self, n_normal: int) -> np.ndarray:
         """(draw, parameter): all that were sampled, or else the first `n_normal` normal ones."""
@@ -242,12 +196,7 @@ def _outer(phi: np.ndarray, by_axis: np.ndarray) -> np.ndarray:
     return (phi[:, :, None] * by_axis[:, None]).reshape(len(phi), -1)
 
 
-@dataclass(frozen=True)
 class _SoftmaxDensity(LinearDensity):
-    @property
-    def n_scores(self) -> int:
-        return len(self.precisions) // self.phi.shape[1]
-
     def probabilities(self, point: np.ndarray) -> np.ndarray:
         return np.exp(_log_proba(self.phi, point[None]))
 

@@ -1,10 +1,12 @@
-"""The posterior of a cumulative model's cut points and slopes, and its probabilities.
+"""What the linear models' posteriors share, and the probabilities of the cumulative one.
 
 Under a normal posterior, a mean probability is a one-dimensional integral, done by quadrature.
 Where that would be inexact, or the posterior was sampled, it is the mean over the draws.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from typing import ClassVar
 
 import numpy as np
 
@@ -24,19 +26,19 @@ _MOST_VARIANCE = 4.0
 _SURE_GAP = 1.5
 
 
-@dataclass(frozen=True)
-class LinearPosterior(Posterior):
-    """The cut points and then the slopes are `mean + root @ z`, for standard normal z.
+@dataclass(frozen=True, kw_only=True)
+class LinearEstimate(Posterior):
+    """Some `constants` and then the slopes are `mean + root @ z`, for standard normal z.
 
     That is the Laplace approximation. Where it is too far off, `sampled` has (draw, parameter)
     from the exact posterior, and those give all probabilities. A `prior_scale` of 0 is not known.
     """
 
+    constants: ClassVar[str]
+
     features: Features
-    link: Link
     mean: np.ndarray
     root: np.ndarray
-    seed: int
     prior_scale: float = 0.0
     sampled: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
     unshrunk: Unshrunk | None = None
@@ -44,6 +46,45 @@ class LinearPosterior(Posterior):
     @property
     def shape(self) -> tuple[int, int]:
         return 1, N_DRAWS
+
+    def _check(self, n_levels: np.ndarray, n_classes: int, n_scores: int) -> None:
+        self.features.check(n_levels)
+        size = n_classes - 1 + n_scores * len(self.features)
+        check_array(f"the {self.constants} and slopes", self.mean, (size,))
+        check_array("the root of their covariance", self.root, (size, size))
+        check_range("the prior's scale", self.prior_scale, 0, np.inf)
+        if self.unshrunk is not None:
+            self.unshrunk.check(self.features, n_scores)
+        if len(self.sampled):
+            check_array("the draws", self.sampled, (N_DRAWS, size))
+
+    def _coefficients(
+        self, link: Link, direction: np.ndarray, draws: Callable[[], tuple[np.ndarray, np.ndarray]]
+    ) -> Coefficients:
+        """For one combination of the scores, whose slopes and cut points `draws` gives."""
+        changes, contrasts = changes_of(self.features)
+
+        def quoted() -> tuple[np.ndarray, np.ndarray]:
+            slopes, cuts = draws()
+            return slopes @ contrasts.T, cuts - (slopes @ reference_row(self.features))[:, None]
+
+        to_slopes = np.kron(contrasts, direction)
+        slopes = slice(len(self.mean) - to_slopes.shape[1], None)
+        mean = to_slopes @ self.mean[slopes]
+        sd = np.linalg.norm(to_slopes @ self.root[slopes], axis=1)
+        if self.unshrunk is not None:
+            mean, sd = self.unshrunk.along(direction)
+        return Coefficients(link, changes, mean, sd, quoted, self.prior_scale, bool(self.unshrunk))
+
+
+@dataclass(frozen=True, kw_only=True)
+class LinearPosterior(LinearEstimate):
+    """That of the cumulative model. `seed` gives its normal draws."""
+
+    constants = "cut points"
+
+    link: Link
+    seed: int
 
     @property
     def n_cuts(self) -> int:
@@ -82,37 +123,16 @@ class LinearPosterior(Posterior):
         return draws
 
     def check(self, n_levels: np.ndarray, n_classes: int) -> None:
-        self.features.check(n_levels)
-        size = n_classes - 1 + len(self.features)
-        check_array("the cut points and slopes", self.mean, (size,))
-        check_array("the root of their covariance", self.root, (size, size))
+        self._check(n_levels, n_classes, 1)
         gaps, spread = self._gaps()
         check_range("the gap between two cut points", gaps, 1 / LARGE)
         check_range("the spread of the gap between two cut points", spread, 1 / LARGE)
-        check_range("the prior's scale", self.prior_scale, 0, np.inf)
-        if self.unshrunk is not None:
-            self.unshrunk.check(self.features, 1)
         if len(self.sampled):
-            check_array("the draws", self.sampled, (N_DRAWS, size))
-            check_rising(
-                "the drawn cut points", self.sampled[:, : self.n_cuts], (N_DRAWS, self.n_cuts)
-            )
+            cuts = self.sampled[:, : self.n_cuts]
+            check_rising("the drawn cut points", cuts, (N_DRAWS, self.n_cuts))
 
     def describe_coefficients(self, pair: Pair | None = None) -> Coefficients:
-        features = self.features
-        changes, contrasts = changes_of(features)
-
-        def draws() -> tuple[np.ndarray, np.ndarray]:
-            slopes, cuts = self._drawn_parameters()
-            return slopes @ contrasts.T, cuts - (slopes @ reference_row(features))[:, None]
-
-        mean = contrasts @ self.mean[self.n_cuts :]
-        sd = np.linalg.norm(contrasts @ self.root[self.n_cuts :], axis=1)
-        if self.unshrunk is not None:
-            mean, sd = self.unshrunk.along(np.ones(1))
-        return Coefficients(
-            self.link, changes, mean, sd, draws, self.prior_scale, bool(self.unshrunk)
-        )
+        return self._coefficients(self.link, np.ones(1), self._drawn_parameters)
 
     def _below_by_draws(self, phi: np.ndarray) -> np.ndarray:
         """(row, cut): the mean over the draws of the cumulative probabilities."""

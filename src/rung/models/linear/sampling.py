@@ -6,7 +6,6 @@ then disagree, they warm up further and try again with a run twice as long.
 """
 
 from functools import partial
-from typing import Protocol
 
 import numpy as np
 from scipy.special import expit, log_expit
@@ -14,8 +13,9 @@ from scipy.special import expit, log_expit
 from rung.core.cumulative import surest_cut
 from rung.inference import hamiltonian
 from rung.inference.chains import Driver
+from rung.inference.hamiltonian import LogDensity
 from rung.inference.mixing import rhat_and_ess
-from rung.inference.newton import cholesky
+from rung.inference.newton import Mode, cholesky
 from rung.models.linear.posterior import N_DRAWS
 
 _N_CHAINS = 20
@@ -30,25 +30,15 @@ _TARGET_ACCEPTANCE = 0.85
 _MOST_RHAT = 1.05
 
 
-class LinearTarget(Protocol):
-    """A log density whose first `n_cuts` parameters must stay in order."""
-
-    @property
-    def n_cuts(self) -> int: ...
-
-    def __call__(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For each of (point, parameter), the log density and its gradient."""
-
-
 def sample(
-    target: LinearTarget, mode: np.ndarray, root: np.ndarray, sign: np.ndarray
+    target: LogDensity, n_cuts: int, mode: Mode, sign: np.ndarray
 ) -> tuple[np.ndarray, bool]:
     """(draw, parameter), and whether the chains agree on them.
 
-    `mode` and `root` are those of the Laplace approximation. Each parameter keeps to its `sign`,
-    unless that is 0. The seed is fixed, so that the probabilities depend on the table alone.
+    The first `n_cuts` parameters stay in order, and each parameter keeps to its `sign`, unless that
+    is 0. The seed is fixed, so that the probabilities depend on the table alone.
     """
-    chains = _LinearChains(np.random.default_rng(0), target, mode, root, sign)
+    chains = _LinearChains(target, n_cuts, mode, sign)
     for thin in _THINNINGS:
         n_warmup = _WARMUP_SWEEPS * thin
         chains.learn_covariance(chains.run(n_warmup, adapting=True)[n_warmup // 3 :])
@@ -88,7 +78,7 @@ class _Unconstrained:
         return gaps @ self.from_gaps.T
 
     def log_density(
-        self, target: LinearTarget, positions: np.ndarray
+        self, target: LogDensity, positions: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """That of `target` in these coordinates, with the Jacobian, and its gradient."""
         value, gradient = target(self.points(positions))
@@ -101,20 +91,14 @@ class _Unconstrained:
 class _LinearChains:
     """Chains in step, which share one step size and one `root` of the posterior's covariance."""
 
-    def __init__(
-        self,
-        rng: np.random.Generator,
-        target: LinearTarget,
-        mode: np.ndarray,
-        root: np.ndarray,
-        sign: np.ndarray,
-    ) -> None:
-        self.rng = rng
-        self.coordinates = _Unconstrained(target.n_cuts, root, sign)
+    def __init__(self, target: LogDensity, n_cuts: int, mode: Mode, sign: np.ndarray) -> None:
+        root = mode.covariance_root()
+        self.rng = np.random.default_rng(0)
+        self.coordinates = _Unconstrained(n_cuts, root, sign)
         self.log_density = partial(self.coordinates.log_density, target)
         self.root = self.coordinates.to_gaps @ root
-        noise = rng.standard_normal((_N_CHAINS, len(mode)))
-        start = self.coordinates.to_gaps @ mode + noise @ self.root.T / 2
+        noise = self.rng.standard_normal((_N_CHAINS, len(root)))
+        start = self.coordinates.to_gaps @ mode.point + noise @ self.root.T / 2
         self.states = hamiltonian.ChainStates.at(self.log_density, start)
         self.step = _FIRST_STEP
         self.sweeps = 0

@@ -1,7 +1,11 @@
-"""The log posterior of a position, and its gradient."""
+"""A regression's log posterior and its gradient, as kernels.
+
+`log_density` goes forward from a position to the cut points, the groups' effects and the rows'
+likelihood, and then carries the gradient back by hand. In that, `by_x` is the derivative in x.
+"""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import factorial
@@ -12,13 +16,10 @@ from rung.models.regression.problem import (
     LKJ_SHAPE,
     PRIOR_CASES,
     ROWS_A_BLOCK,
+    DensityWorkspace,
     RegressionProblem,
-    Work,
 )
 from rung.runtime.compiled import compiled, inlined, inner
-
-# --------------------------------------------------------------------------------------------------
-# The rows' log likelihood and its gradient, a block of one rank at a time.
 
 # The end of the lowest and the highest rank's interval. It is finite so that 0 times it is 0.
 _OPEN = 1e100
@@ -29,6 +30,87 @@ _LOG_2 = math.log(2)
 _ROOT_HALF = math.sqrt(0.5)
 _NORMAL_PEAK = 1 / math.sqrt(2 * math.pi)
 _E2, _E3, _E4, _E5, _E6, _E7, _E8, _E9, _E10 = 1 / factorial(np.arange(2, 11))
+
+
+class Decoded(NamedTuple):
+    """(draw, cut) `cuts`, (draw, component, component) `roots`, and (draw, effect) `effects`."""
+
+    cuts: np.ndarray
+    roots: np.ndarray
+    effects: np.ndarray
+
+
+@inner
+def log_density(
+    problem: RegressionProblem, work: DensityWorkspace, position: np.ndarray, full: bool
+) -> float:
+    """Sets `work.gradient`. Unless `full`, the value tells only whether it is minus infinity."""
+    work.gradient[:] = 0.0
+    work.cut_gradient[:] = 0.0
+    work.effect_gradient[:] = 0.0
+    work.innovation_gradient[:] = 0.0
+    work.offset_gradient[:] = 0.0
+    _set_cuts(problem, work, position)
+    total = _keep_order(problem, work, position)
+    if not total > -np.inf:
+        return -np.inf
+    for k in range(len(work.cuts), len(problem.precision)):
+        total -= problem.precision[k] * position[k] ** 2 / 2
+        work.gradient[k] -= problem.precision[k] * position[k]
+    total += _set_effects(problem, work, position, full)
+    total += _add_rows(problem, work, position, full)
+    for component in range(len(problem.start) - 1, -1, -1):
+        _through_effects(problem, work, position, component)
+        _through_root(problem, work, position, component)
+    total += _cut_prior(problem, work, position)
+    _through_cuts(problem, work, position)
+    return total if np.isfinite(total) and np.isfinite(work.gradient[problem.anchor]) else -np.inf
+
+
+@compiled
+def evaluate(problem: RegressionProblem, work: DensityWorkspace, position: np.ndarray) -> float:
+    """A full `log_density`, for Python to call."""
+    return log_density(problem, work, position, len(position) > 0)
+
+
+@compiled
+def decode(
+    problem: RegressionProblem, work: DensityWorkspace, positions: np.ndarray, out: Decoded
+) -> None:
+    """Fills in what each of the (draw, coordinate) `positions` stands for."""
+    for draw in range(len(positions)):
+        _set_cuts(problem, work, positions[draw])
+        _set_effects(problem, work, positions[draw], False)
+        copy_to(out.cuts[draw], work.cuts)
+        copy_to(out.effects[draw], work.effect)
+        for component in range(len(work.root)):
+            copy_to(out.roots[draw, component], work.root[component])
+
+
+@inlined
+def copy_to(out: np.ndarray, values: np.ndarray) -> None:
+    """A kernel cannot assign an array to a slice, since that may allocate."""
+    for i in range(len(values)):
+        out[i] = values[i]
+
+
+@inlined
+def add_multiple(out: np.ndarray, factor: float | np.float32, values: np.ndarray) -> None:
+    for i in range(len(values)):
+        out[i] += factor * values[i]
+
+
+@inlined
+def dot(first: np.ndarray, second: np.ndarray) -> float:
+    """Over the length of `first`, and in the precision of `second`."""
+    total = second.dtype.type(0)
+    for i in range(len(first)):
+        total += first[i] * second[i]
+    return total
+
+
+# --------------------------------------------------------------------------------------------------
+# The rows' log likelihood and its gradient, a block of rows of one rank at a time.
 
 
 @inlined
@@ -44,69 +126,52 @@ def _exp(x: Any) -> Any:
 
 
 @inner
-def add_rows(problem: RegressionProblem, work: Work, position: np.ndarray, full: bool) -> float:
+def _add_rows(
+    problem: RegressionProblem, work: DensityWorkspace, position: np.ndarray, full: bool
+) -> float:
     """Adds to the gradients. Only a `full` evaluation gives the log likelihood, and otherwise 0."""
     total = 0.0
     for rank in range(len(problem.rank_start) - 1):
         start = problem.rank_start[rank]
         end = problem.rank_start[rank + 1]
         while start < end:
-            stop = min(start + ROWS_A_BLOCK, end)
-            _set_ends(problem, work, position, rank, start, stop)
-            term = work.row_term[start:stop]
+            rows = slice(start, min(start + ROWS_A_BLOCK, end))
+            _set_ends(problem, work, position, rank, rows)
+            term = work.row_log_likelihood[rows]
             if problem.link_code == LOGIT_CODE:
                 _logistic(work, term, full)
             elif problem.link_code == PROBIT_CODE:
                 _normal(work, term, full)
             else:
                 _gumbel(work, term, full)
-            _add_gradients(problem, work, rank, start, stop)
+            _add_gradients(problem, work, rank, rows)
             if full:
-                for i in range(stop - start):
+                for i in range(len(term)):
                     term[i] *= problem.weight[start + i]
                     total += term[i]
                     work.row_slope[start + i] = work.score[i]
-            start = stop
-    return total
-
-
-@inlined
-def _fill(out: np.ndarray, value: float, size: int) -> None:
-    for i in range(size):
-        out[i] = value
-
-
-@inlined
-def add_multiple(out: np.ndarray, factor: float | np.float32, values: np.ndarray) -> None:
-    for i in range(len(values)):
-        out[i] += factor * values[i]
-
-
-@inlined
-def dot(first: np.ndarray, second: np.ndarray) -> float:
-    """Over the length of `first`."""
-    total = 0.0
-    for i in range(len(first)):
-        total += first[i] * second[i]
+            start = rows.stop
     return total
 
 
 @inner
 def _set_ends(
-    problem: RegressionProblem, work: Work, position: np.ndarray, rank: int, start: int, stop: int
+    problem: RegressionProblem, work: DensityWorkspace, position: np.ndarray, rank: int, rows: slice
 ) -> None:
     """The ends of each row's interval, in units of its own noise."""
-    size = stop - start
+    size = rows.stop - rows.start
     n_cuts = len(work.cuts)
     n_nominal = len(problem.nominal)
-    score, upper, lower, sharpness = work.score, work.upper, work.lower, work.sharpness
-    _fill(score, 0.0, size)
+    score = work.score
+    upper = work.upper
+    lower = work.lower
+    score[:size] = 0.0
     for k in range(len(problem.effects)):
-        add_multiple(score, position[n_cuts + k], problem.effects[k][start:stop])
+        add_multiple(score, position[n_cuts + k], problem.effects[k][rows])
     effect = work.effect
     for component in range(len(problem.member)):
-        member = problem.member[component][start:stop]
-        loading = problem.loading[component][start:stop]
+        member = problem.member[component][rows]
+        loading = problem.loading[component][rows]
         for i in range(size):
             score[i] += loading[i] * effect[member[i]]
     above = work.cuts[rank] if rank < n_cuts else _OPEN
@@ -116,29 +181,35 @@ def _set_ends(
         lower[i] = below - score[i]
     first = n_cuts + len(problem.effects)
     for k in range(n_nominal):
-        column = problem.nominal[k][start:stop]
+        column = problem.nominal[k][rows]
         if rank < n_cuts:
             add_multiple(upper, position[first + rank * n_nominal + k], column)
         if rank > 0:
             add_multiple(lower, position[first + (rank - 1) * n_nominal + k], column)
     if len(problem.scale):
+        inverse_scale = work.inverse_scale
         first += n_cuts * n_nominal
-        _fill(sharpness, 0.0, size)
+        inverse_scale[:size] = 0.0
         for k in range(len(problem.scale)):
-            add_multiple(sharpness, -position[first + k], problem.scale[k][start:stop])
+            add_multiple(inverse_scale, -position[first + k], problem.scale[k][rows])
         for i in range(size):
-            sharpness[i] = _exp(max(sharpness[i], -150.0))
-            upper[i] *= sharpness[i]
-            lower[i] *= sharpness[i]
+            inverse_scale[i] = _exp(max(inverse_scale[i], -150.0))
+            upper[i] *= inverse_scale[i]
+            lower[i] *= inverse_scale[i]
 
 
-# Each link sets `at_upper` and `at_lower`, the densities at the ends over the mass between them.
+# These kernels repeat the links of `core/links.py`, which Numba cannot call. On 300 to 10,000
+# rows, those alone take 1.5 to 3.6 times as long as the whole of a compiled `log_density`.
+# Each sets `at_upper` and `at_lower`, the densities at the ends over the mass between them.
 # If `full`, it sets `term` to the log of that mass.
 
 
 @inner
-def _logistic(work: Work, term: np.ndarray, full: bool) -> None:
-    upper, lower, at_upper, at_lower = work.upper, work.lower, work.at_upper, work.at_lower
+def _logistic(work: DensityWorkspace, term: np.ndarray, full: bool) -> None:
+    upper = work.upper
+    lower = work.lower
+    at_upper = work.at_upper
+    at_lower = work.at_lower
     for i in range(len(term)):
         # The mass is F(upper) F(-lower) (1 - exp(lower - upper)).
         above = _exp(-upper[i])
@@ -156,9 +227,10 @@ def _logistic(work: Work, term: np.ndarray, full: bool) -> None:
 
 
 @inner
-def _normal(work: Work, term: np.ndarray, full: bool) -> None:
+def _normal(work: DensityWorkspace, term: np.ndarray, full: bool) -> None:
     for i in range(len(term)):
-        upper, lower = work.upper[i], work.lower[i]
+        upper = work.upper[i]
+        lower = work.lower[i]
         # Small tail areas keep their digits when they are subtracted.
         near, far = (lower, upper) if lower > -upper else (-upper, -lower)
         mass = (math.erfc(near * _ROOT_HALF) - math.erfc(far * _ROOT_HALF)) / 2
@@ -174,9 +246,10 @@ def _density(z: float) -> float:
 
 
 @inner
-def _gumbel(work: Work, term: np.ndarray, full: bool) -> None:
+def _gumbel(work: DensityWorkspace, term: np.ndarray, full: bool) -> None:
     for i in range(len(term)):
-        upper, lower = _exp(work.upper[i]), _exp(work.lower[i])
+        upper = _exp(work.upper[i])
+        lower = _exp(work.lower[i])
         # The share, of those who pass the lower end, who do not pass the upper.
         share = -math.expm1(lower - upper)
         work.at_upper[i] = upper * (1.0 - share) / share
@@ -187,14 +260,17 @@ def _gumbel(work: Work, term: np.ndarray, full: bool) -> None:
 
 @inner
 def _add_gradients(
-    problem: RegressionProblem, work: Work, rank: int, start: int, stop: int
+    problem: RegressionProblem, work: DensityWorkspace, rank: int, rows: slice
 ) -> None:
     """Leaves each row's slope in its score in `work.score`."""
-    size = stop - start
+    size = rows.stop - rows.start
     n_cuts = len(work.cuts)
     n_nominal = len(problem.nominal)
-    at_upper, at_lower, slope, gradient = work.at_upper, work.at_lower, work.score, work.gradient
-    weight = problem.weight[start:stop]
+    at_upper = work.at_upper
+    at_lower = work.at_lower
+    slope = work.score
+    gradient = work.gradient
+    weight = problem.weight[rows]
     first = n_cuts + len(problem.effects)
     has_upper = 1.0 * (rank < n_cuts)
     has_lower = 1.0 * (rank > 0)
@@ -202,11 +278,11 @@ def _add_gradients(
         for i in range(size):
             ends = has_lower * at_lower[i] * work.lower[i] - has_upper * at_upper[i] * work.upper[i]
             slope[i] = weight[i] * ends
-            at_upper[i] *= work.sharpness[i]
-            at_lower[i] *= work.sharpness[i]
+            at_upper[i] *= work.inverse_scale[i]
+            at_lower[i] *= work.inverse_scale[i]
         for k in range(len(problem.scale)):
-            gradient[first + n_cuts * n_nominal + k] += dot(problem.scale[k][start:stop], slope)
-    total_upper, total_lower = 0.0, 0.0
+            gradient[first + n_cuts * n_nominal + k] += dot(problem.scale[k][rows], slope)
+    total_upper = total_lower = 0.0
     for i in range(size):
         at_upper[i] *= has_upper * weight[i]
         at_lower[i] *= has_lower * weight[i]
@@ -218,30 +294,33 @@ def _add_gradients(
     if rank > 0:
         work.cut_gradient[rank - 1] -= total_lower
     for k in range(n_nominal):
-        column = problem.nominal[k][start:stop]
+        column = problem.nominal[k][rows]
         if rank < n_cuts:
             gradient[first + rank * n_nominal + k] += dot(column, at_upper)
         if rank > 0:
             gradient[first + (rank - 1) * n_nominal + k] -= dot(column, at_lower)
     for k in range(len(problem.effects)):
-        gradient[n_cuts + k] += dot(problem.effects[k][start:stop], slope)
+        gradient[n_cuts + k] += dot(problem.effects[k][rows], slope)
     effect_gradient = work.effect_gradient
     for component in range(len(problem.member)):
-        member = problem.member[component][start:stop]
-        loading = problem.loading[component][start:stop]
+        member = problem.member[component][rows]
+        loading = problem.loading[component][rows]
         for i in range(size):
             effect_gradient[member[i]] += loading[i] * slope[i]
 
 
 # --------------------------------------------------------------------------------------------------
-# From a position to the groups' effects, with their prior and the way back for the gradient.
-# A group's effects are `root` times standard normal innovations. Take one component, whose own
-# entry in `root` is t, and a group with information a. The earlier components make m `expected` of
-# it, and the intercepts of the groups that it lies within add up to the `offset` o. With the
-# `shrinkage` h = 1 / sqrt(1 + t^2 a), the group's coordinate v stands for innovation = h v - t a
-# h^2 (m + o), effect = m + t innovation. So v is the innovation where the rows say little, and the
-# effect plus the offset where they say much. Either way its spread hardly depends on t
-# (Papaspiliopoulos, Roberts and Skold, 2007).
+# The groups' effects, which are `root` times standard normal innovations.
+#
+# Take one component, whose own entry in `root` is t, and a group with information a. The earlier
+# components give its effect the `expected` value m, and the intercepts of the groups that it lies
+# within add up to the `offset` o. With the `shrinkage` h = 1 / sqrt(1 + t^2 a), its coordinate v
+# stands for
+#
+#     innovation = h v - t a h^2 (m + o),    effect = m + t innovation.
+#
+# So v is non-centred where the rows say little, and centred where they say much. Either way its
+# spread hardly depends on t (Papaspiliopoulos, Roberts and Skold, 2007).
 
 
 @inlined
@@ -255,37 +334,43 @@ def _softplus(x: float) -> float:
 
 
 @inlined
-def _tilts(problem: RegressionProblem, component: int) -> slice:
-    """With a 1 after them, the parameters there point along its row of the root."""
+def _ratios(problem: RegressionProblem, component: int) -> slice:
+    """Where its correlations' parameters are: its row of the root over the diagonal entry."""
     start = problem.correlation_start[component]
-    return slice(start, start + component - problem.leader[component])
+    return slice(start, start + component - problem.term_start[component])
 
 
 @inner
-def set_effects(problem: RegressionProblem, work: Work, position: np.ndarray, full: bool) -> float:
+def _set_effects(
+    problem: RegressionProblem, work: DensityWorkspace, position: np.ndarray, full: bool
+) -> float:
     """Gives the log prior of all that belongs to groups, with its Jacobian, if `full`."""
     total = 0.0
     for component in range(len(problem.start)):
-        leader, softness = problem.leader[component], problem.softness[component]
+        term_start = problem.term_start[component]
+        softness = problem.softness[component]
         raw = position[len(problem.precision) + component] / softness
         sd = softness * _softplus(raw)
-        tilts = position[_tilts(problem, component)]
-        norm = np.sqrt(1.0 + dot(tilts, tilts))
+        ratios = position[_ratios(problem, component)]
+        norm = np.sqrt(1.0 + dot(ratios, ratios))
         total -= sd / GROUP_SD_MEAN + _softplus(-raw)
-        total -= (problem.block_size[component] + 2 * LKJ_SHAPE - 1) * np.log(norm)
+        total -= (problem.term_size[component] + 2 * LKJ_SHAPE - 1) * np.log(norm)
         own = work.root[component, component] = sd / norm
         groups = _groups(problem, component)
         expected = work.expected[groups]
         expected[:] = 0.0
-        for k in range(len(tilts)):
-            work.root[component, leader + k] = own * tilts[k]
-            add_multiple(expected, own * tilts[k], work.innovation[_groups(problem, leader + k)])
+        for k in range(len(ratios)):
+            work.root[component, term_start + k] = own * ratios[k]
+            add_multiple(
+                expected, own * ratios[k], work.innovation[_groups(problem, term_start + k)]
+            )
         coordinate = position[problem.n_shared :][groups]
         information = problem.information[groups]
         shrinkage = work.shrinkage[groups]
         innovation = work.innovation[groups]
         effect = work.effect[groups]
-        offset, parent = work.offset[groups], problem.parent[groups]
+        offset = work.offset[groups]
+        parent = problem.parent[groups]
         for j in range(len(parent) if len(parent) and parent[0] >= 0 else 0):
             offset[j] = work.offset[parent[j]] + work.effect[parent[j]]
         for j in range(len(effect)):
@@ -297,23 +382,16 @@ def set_effects(problem: RegressionProblem, work: Work, position: np.ndarray, fu
             effect[j] = expected[j] + own * innovation[j]
     if full:
         for j in range(len(work.effect)):
-            work.group_term[j] = np.log(work.shrinkage[j]) - work.innovation[j] ** 2 / 2
-            total += work.group_term[j]
+            work.group_log_prior[j] = np.log(work.shrinkage[j]) - work.innovation[j] ** 2 / 2
+            total += work.group_log_prior[j]
     return total
 
 
 @inner
-def pull_back(problem: RegressionProblem, work: Work, position: np.ndarray) -> None:
-    """From the rows' gradient in the effects, to the posterior's in the position."""
-    for component in range(len(problem.start) - 1, -1, -1):
-        _through_effects(problem, work, position, component)
-        _through_root(problem, work, position, component)
-
-
-@inner
 def _through_effects(
-    problem: RegressionProblem, work: Work, position: np.ndarray, component: int
+    problem: RegressionProblem, work: DensityWorkspace, position: np.ndarray, component: int
 ) -> None:
+    """From the gradient in a component's effects, to that in its coordinates and its root."""
     own = work.root[component, component]
     groups = _groups(problem, component)
     coordinate = position[problem.n_shared :][groups]
@@ -324,7 +402,8 @@ def _through_effects(
     by_effect = work.effect_gradient[groups]
     by_later = work.innovation_gradient[groups]
     by_coordinate = work.gradient[problem.n_shared :][groups]
-    offset, parent = work.offset[groups], problem.parent[groups]
+    offset = work.offset[groups]
+    parent = problem.parent[groups]
     by_own = 0.0
     for j in range(len(coordinate)):
         h = shrinkage[j]
@@ -336,14 +415,14 @@ def _through_effects(
     work.root_gradient[component, component] = by_own
     by_offset = work.offset_gradient[groups]
     for j in range(len(parent) if parent[0] >= 0 else 0):
-        pull = by_offset[j] - own * information[j] * shrinkage[j] * by_coordinate[j]
-        work.offset_gradient[parent[j]] += pull
-        work.effect_gradient[parent[j]] += pull
-    if component > problem.leader[component]:
+        by_parent = by_offset[j] - own * information[j] * shrinkage[j] * by_coordinate[j]
+        work.offset_gradient[parent[j]] += by_parent
+        work.effect_gradient[parent[j]] += by_parent
+    if component > problem.term_start[component]:
         by_expected = by_effect  # Written over, since it is not needed again.
         for j in range(len(coordinate)):
             by_expected[j] -= own * information[j] * shrinkage[j] * by_coordinate[j]
-        for earlier in range(problem.leader[component], component):
+        for earlier in range(problem.term_start[component], component):
             theirs = work.innovation[_groups(problem, earlier)]
             work.root_gradient[component, earlier] = dot(by_expected, theirs)
             out = work.innovation_gradient[_groups(problem, earlier)]
@@ -352,54 +431,33 @@ def _through_effects(
 
 @inner
 def _through_root(
-    problem: RegressionProblem, work: Work, position: np.ndarray, component: int
+    problem: RegressionProblem, work: DensityWorkspace, position: np.ndarray, component: int
 ) -> None:
-    leader = problem.leader[component]
-    place = len(problem.precision) + component
-    tilts = position[_tilts(problem, component)]
+    """From the gradient in a component's row of the root, to that in its SD and correlations."""
+    term_start = problem.term_start[component]
+    index = len(problem.precision) + component
+    ratios = position[_ratios(problem, component)]
     by_root = work.root_gradient[component]
-    square = 1.0 + dot(tilts, tilts)
-    along = by_root[component] + dot(tilts, by_root[leader:])
-    rate = 1.0 / (1.0 + np.exp(-position[place] / problem.softness[component]))
+    square = 1.0 + dot(ratios, ratios)
+    along = by_root[component] + dot(ratios, by_root[term_start:])
+    rate = 1.0 / (1.0 + np.exp(-position[index] / problem.softness[component]))
     by_sd = along / np.sqrt(square) - 1 / GROUP_SD_MEAN
-    work.gradient[place] = by_sd * rate + (1 - rate) / problem.softness[component]
+    work.gradient[index] = by_sd * rate + (1 - rate) / problem.softness[component]
     own = work.root[component, component]
-    power = problem.block_size[component] + 2 * LKJ_SHAPE - 1
-    for k in range(len(tilts)):
-        pull = own * by_root[leader + k] - (own * along + power) * tilts[k] / square
-        work.gradient[problem.correlation_start[component] + k] = pull
+    power = problem.term_size[component] + 2 * LKJ_SHAPE - 1
+    for k in range(len(ratios)):
+        by_ratio = own * by_root[term_start + k] - (own * along + power) * ratios[k] / square
+        work.gradient[problem.correlation_start[component] + k] = by_ratio
 
 
 # --------------------------------------------------------------------------------------------------
-# The log posterior of a position, and its gradient.
+# The cut points. The anchor is a parameter itself, and the others are log gaps outwards from it.
 
 
 @inner
-def log_density(problem: RegressionProblem, work: Work, position: np.ndarray, full: bool) -> float:
-    """Sets `work.gradient`. Unless `full`, the value tells only whether it is minus infinity."""
-    work.gradient[:] = 0.0
-    work.cut_gradient[:] = 0.0
-    work.effect_gradient[:] = 0.0
-    work.innovation_gradient[:] = 0.0
-    work.offset_gradient[:] = 0.0
-    _set_cuts(problem, work, position)
-    total = _keep_order(problem, work, position)
-    if not total > -np.inf:
-        return -np.inf
-    for k in range(len(work.cuts), len(problem.precision)):
-        total -= problem.precision[k] * position[k] ** 2 / 2
-        work.gradient[k] -= problem.precision[k] * position[k]
-    total += set_effects(problem, work, position, full)
-    total += add_rows(problem, work, position, full)
-    pull_back(problem, work, position)
-    total += _cut_prior(problem, work, position)
-    _through_cuts(problem, work, position)
-    return total if np.isfinite(total) and np.isfinite(work.gradient[problem.anchor]) else -np.inf
-
-
-@inner
-def _set_cuts(problem: RegressionProblem, work: Work, position: np.ndarray) -> None:
-    cuts, anchor = work.cuts, problem.anchor
+def _set_cuts(problem: RegressionProblem, work: DensityWorkspace, position: np.ndarray) -> None:
+    cuts = work.cuts
+    anchor = problem.anchor
     cuts[anchor] = position[anchor]
     for r in range(anchor + 1, len(cuts)):
         cuts[r] = cuts[r - 1] + np.exp(position[r])
@@ -408,7 +466,7 @@ def _set_cuts(problem: RegressionProblem, work: Work, position: np.ndarray) -> N
 
 
 @inner
-def _cut_prior(problem: RegressionProblem, work: Work, position: np.ndarray) -> float:
+def _cut_prior(problem: RegressionProblem, work: DensityWorkspace, position: np.ndarray) -> float:
     """The cut points' log prior, with its Jacobian.
 
     Let the shares that they cut from a logistic distribution be Dirichlet, with concentration a.
@@ -447,16 +505,16 @@ def _cut_prior(problem: RegressionProblem, work: Work, position: np.ndarray) -> 
     for a in range(len(numeric)):
         work.gradient[len(cuts) + numeric[a]] -= by_log_unit * work.covariance[a] / variance
     for component in range(len(work.root)):
-        place = len(problem.precision) + component
+        index = len(problem.precision) + component
         sd = np.sqrt(dot(work.root[component], work.root[component]))
-        rate = 1.0 / (1.0 + np.exp(-position[place] / problem.softness[component]))
-        work.gradient[place] -= by_log_unit * sd * rate / variance
+        rate = 1.0 / (1.0 + np.exp(-position[index] / problem.softness[component]))
+        work.gradient[index] -= by_log_unit * sd * rate / variance
     return total
 
 
 @inner
-def _through_cuts(problem: RegressionProblem, work: Work, position: np.ndarray) -> None:
-    above, below = 0.0, 0.0
+def _through_cuts(problem: RegressionProblem, work: DensityWorkspace, position: np.ndarray) -> None:
+    above = below = 0.0
     for r in range(len(work.cuts) - 1, problem.anchor, -1):
         above += work.cut_gradient[r]
         work.gradient[r] += above * np.exp(position[r])
@@ -467,7 +525,7 @@ def _through_cuts(problem: RegressionProblem, work: Work, position: np.ndarray) 
 
 
 @inner
-def _keep_order(problem: RegressionProblem, work: Work, position: np.ndarray) -> float:
+def _keep_order(problem: RegressionProblem, work: DensityWorkspace, position: np.ndarray) -> float:
     """The log of the prior's factor that keeps nominal effects from making cut points cross.
 
     For each gap it is the harmonic mean, over the patterns, of their gap over the typical one.
@@ -478,7 +536,7 @@ def _keep_order(problem: RegressionProblem, work: Work, position: np.ndarray) ->
         typical = work.cuts[r] - work.cuts[r - 1]
         first = len(work.cuts) + len(problem.effects) + r * width
         inverses = 0.0
-        gaps = work.row_term  # Free until the rows are reached.
+        gaps = work.row_log_likelihood  # Free until the rows are reached.
         for p in range(n_patterns):
             gaps[p] = typical
             for k in range(width):
@@ -498,31 +556,3 @@ def _keep_order(problem: RegressionProblem, work: Work, position: np.ndarray) ->
         work.cut_gradient[r] += by_typical
         work.cut_gradient[r - 1] -= by_typical
     return total
-
-
-@compiled
-def evaluate(problem: RegressionProblem, work: Work, position: np.ndarray) -> float:
-    """A full `log_density`, for Python to call."""
-    return log_density(problem, work, position, len(position) > 0)
-
-
-@compiled
-def decode(
-    problem: RegressionProblem,
-    work: Work,
-    positions: np.ndarray,
-    cuts: np.ndarray,
-    roots: np.ndarray,
-    effects: np.ndarray,
-) -> None:
-    """Fills in what each of the `positions` stands for."""
-    for draw in range(len(positions)):
-        _set_cuts(problem, work, positions[draw])
-        set_effects(problem, work, positions[draw], False)
-        for r in range(len(work.cuts)):
-            cuts[draw, r] = work.cuts[r]
-        for a in range(len(work.root)):
-            for b in range(a + 1):
-                roots[draw, a, b] = work.root[a, b]
-        for j in range(len(work.effect)):
-            effects[draw, j] = work.effect[j]

@@ -89,7 +89,7 @@ class Departures(NamedTuple):
 
 
 def departures(data: Data, phi: np.ndarray, above: np.ndarray) -> Departures | None:
-    """`phi` is standardised, and `above` is each (row, cut)'s expected chance of a higher rank.
+    """`phi` is standardised, and `above` is the (row, cut) probability of a higher rank.
 
     None if fewer than two cut points have enough cases.
     """
@@ -101,7 +101,7 @@ def departures(data: Data, phi: np.ndarray, above: np.ndarray) -> Departures | N
     precisions = np.append(1e-4, np.full(width - 1, _WIDE_SD**-2))
     estimate = []
     influence = []
-    chance = []
+    probability = []
     leverage = []
     for cut in cuts:
         offset = logit(np.clip(above[:, cut], 1e-9, 1 - 1e-9))
@@ -109,13 +109,13 @@ def departures(data: Data, phi: np.ndarray, above: np.ndarray) -> Departures | N
         sums = partial(sums_with_offset, LOGIT, np.column_stack([phi, offset]), higher, data.weight)
         mode = find_mode(sums, precisions, np.zeros(width))
         estimate.append(mode.point[1:])
-        pull = cho_solve((mode.factor, True), columns.T) * data.weight
-        influence.append(pull[1:])
-        chance.append(p := expit(columns @ mode.point + offset))
-        leverage.append(np.sum(pull * columns.T, axis=0) * p * (1 - p))
+        solved = cho_solve((mode.factor, True), columns.T) * data.weight
+        influence.append(solved[1:])
+        probability.append(p := expit(columns @ mode.point + offset))
+        leverage.append(np.sum(solved * columns.T, axis=0) * p * (1 - p))
     covariance = np.empty((len(cuts), width - 1) * 2)
     for a, b in product(range(len(cuts)), repeat=2):
-        together = np.minimum(chance[a], chance[b]) - chance[a] * chance[b]
+        together = np.minimum(probability[a], probability[b]) - probability[a] * probability[b]
         covariance[a, :, b] = influence[a] * (together / data.cases) @ influence[b].T
     if data.clusters is None:
         return Departures(np.array(estimate), covariance, None, 0)
@@ -125,7 +125,7 @@ def departures(data: Data, phi: np.ndarray, above: np.ndarray) -> Departures | N
     totals = np.array(
         [
             np.bincount(cluster, of_column * ((data.y > cut) - p)) / np.sqrt(share)
-            for cut, p, of_cut, share in zip(cuts, chance, influence, kept, strict=True)
+            for cut, p, of_cut, share in zip(cuts, probability, influence, kept, strict=True)
             for of_column in of_cut
         ]
     )

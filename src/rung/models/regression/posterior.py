@@ -1,4 +1,9 @@
-"""Draws of a regression's parameters, and the probabilities that they give."""
+"""Draws of a regression's parameters, and the probabilities that they give.
+
+A row of a group that is not known is averaged over that group's effect. A row with gaps is a
+mixture over the values that its other inputs make likely. `parameters` gives the draws in the
+inputs' own units, for summaries. Nothing here needs Numba.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -18,55 +23,12 @@ from rung.core.soundness import FINITE, POSITIVE, check_array, check_range, chec
 from rung.models.regression.design import Design, Variable
 from rung.runtime.parallel import blocks
 
-# --------------------------------------------------------------------------------------------------
-# Probabilities averaged over the effect of a group that is not known.
-
-# The table's axes are z / sqrt(1 + sd^2) within this reach, and sd / (1 + sd).
-_REACH = 20.0
+# The table of `averaged_cdf` has the axes z / sqrt(1 + sd^2) up to this, and sd / (1 + sd).
+_MOST_Z = 20.0
 _N_PLACES = 1601
 _N_SPREADS = 65
 # Up to this SD the integral is over the group's effect, and above it over the link's own noise.
 _NARROW = 1.0
-
-
-def averaged_cdf(link: Link, z: np.ndarray, sd: np.ndarray) -> np.ndarray:
-    """The mean of F(z + sd e) for a standard normal e, to about four decimals.
-
-    It is read from a table, since every draw of every row needs it.
-    """
-    table = _table(link)
-    place = (np.clip(z / np.sqrt(1 + sd * sd), -_REACH, _REACH) + _REACH) / (2 * _REACH)
-    place *= _N_PLACES - 1.000001
-    spread = sd / (1 + sd) * (_N_SPREADS - 1.000001)
-    column, row = place.astype(np.intp), spread.astype(np.intp)
-    place -= column
-    column += row * _N_PLACES
-    below, above = (
-        table.take(at) * (1 - place) + table.take(at + 1) * place
-        for at in (column, column + _N_PLACES)
-    )
-    return below + (above - below) * (spread - row)
-
-
-@cache
-def _table(link: Link) -> np.ndarray:
-    places = np.linspace(-_REACH, _REACH, _N_PLACES)
-    shares = np.linspace(0, 1 - 1e-9, _N_SPREADS)
-    noise = np.arange(-24, 24.1, 0.5)
-    mass = np.exp(link.log_density(noise)[0])
-    noise = noise[mass > 1e-14]
-    mass = mass[mass > 1e-14] / mass.sum()
-    rows = []
-    for sd in shares / (1 - shares):
-        z = places * np.sqrt(1 + sd * sd)
-        narrow = sd <= _NARROW
-        rows.append(link.mean_cdf(z, sd * sd) if narrow else ndtr((z[:, None] - noise) / sd) @ mass)
-    return np.minimum(np.concatenate(rows), 1)
-
-
-# --------------------------------------------------------------------------------------------------
-# Predicting rows with gaps: as a mixture over the values that their other inputs make likely.
-
 # A row with several gaps gets so many completions, each after so many rounds over its gaps.
 _N_COMPLETIONS = 32
 _N_ROUNDS = 3
@@ -74,6 +36,10 @@ _NEGLIGIBLE = 1e-4
 # A row's completions are averaged within bands of so many log odds. That moves a probability by
 # about 0.001.
 _BAND = 0.5
+_MOST_LOG_SCALE = 30.0
+
+Kind = Literal["effect", "cut", "nominal", "scale", "group_sd", "group_correlation"]
+INTERCEPT = "1"
 
 
 @dataclass(frozen=True)
@@ -123,66 +89,6 @@ class Completed(NamedTuple):
     x: np.ndarray
     row: np.ndarray
     share: np.ndarray
-
-
-def completed(fillers: Sequence[Filler], x: np.ndarray) -> Completed:
-    """A row's completions do not depend on the other rows."""
-    gaps = np.isnan(x[:, [each.source for each in fillers]])
-    n_gaps = gaps.sum(axis=1)
-    whole = np.flatnonzero(n_gaps == 0)
-    several = np.flatnonzero(n_gaps > 1)
-    parts = [Completed(x[whole], whole, np.ones(len(whole)))]
-    for filler, missing in zip(fillers, gaps.T, strict=True):
-        if len(rows := np.flatnonzero(missing & (n_gaps == 1))):
-            parts.append(_with_each_value(filler, x, rows))
-    if len(several):
-        parts.append(_with_drawn_values(fillers, x, several))
-    found = Completed(*map(np.concatenate, zip(*parts, strict=True)))
-    order = np.argsort(found.row, kind="stable")
-    return Completed(*(each[order] for each in found))
-
-
-def condensed(found: Completed, columns: np.ndarray, score: np.ndarray) -> Completed:
-    """A few rows of `columns` for each row: the means of its completions of like `score`."""
-    order = np.lexsort([score, found.row])
-    row = found.row
-    share = found.share[order]
-    band = np.round((score[order] - np.bincount(row, found.share * score)[row]) / _BAND)
-    starts = np.flatnonzero(np.diff([row, band], prepend=-1).any(axis=0))
-    total = np.add.reduceat(share, starts)
-    means = np.add.reduceat(share[:, None] * columns[order], starts) / total[:, None]
-    return Completed(means, row[starts], total)
-
-
-def _with_each_value(filler: Filler, x: np.ndarray, rows: np.ndarray) -> Completed:
-    p = filler.proba(x[rows])
-    which, value = np.nonzero(p > _NEGLIGIBLE)
-    filled = x[rows[which]]
-    share = p[which, value]
-    filled[:, filler.source] = filler.values[value]
-    return Completed(filled, rows[which], share / np.bincount(which, share)[which])
-
-
-def _with_drawn_values(fillers: Sequence[Filler], x: np.ndarray, rows: np.ndarray) -> Completed:
-    """By Gibbs sampling, with the same evenly spread random numbers for every row."""
-    rng = np.random.default_rng(0)
-    row = np.repeat(rows, _N_COMPLETIONS)
-    filled = x[row]
-    gaps = np.isnan(filled)
-    for done in range(_N_ROUNDS):
-        for filler in fillers:
-            uniforms = (rng.permutation(_N_COMPLETIONS) + 0.5) / _N_COMPLETIONS
-            if len(own := np.flatnonzero(gaps[:, filler.source])):
-                p = filler.proba(filled[own]) if done else filler.shares[None]
-                above = np.cumsum(p, axis=1)[:, :-1] < uniforms[own % _N_COMPLETIONS, None]
-                filled[own, filler.source] = filler.values[above.sum(axis=1)]
-    return Completed(filled, row, np.full(len(row), 1 / _N_COMPLETIONS))
-
-
-# --------------------------------------------------------------------------------------------------
-# Draws of a regression's parameters, and the probabilities that they give.
-
-_MOST_LOG_SCALE = 30.0
 
 
 @dataclass(frozen=True)
@@ -288,7 +194,8 @@ class RegressionPosterior(Posterior):
         draws = portion_of(n_kept, index // step, max(n_portions // step, 1))
         which = np.arange(n_chains * n_kept).reshape(self.shape)[chains, draws].ravel()
         groups = tuple(GroupDraws(each.root[chains], each.effects[which]) for each in self.groups)
-        cuts, slopes = self.cuts[chains], self.slopes[chains]
+        cuts = self.cuts[chains]
+        slopes = self.slopes[chains]
         return replace(self, cuts=cuts, slopes=slopes, groups=groups, kept=self.kept[draws])
 
     def split(self, slopes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -321,7 +228,7 @@ class RegressionPosterior(Posterior):
                 group = self.terms.groupings[filler.grouping].find(x)
                 rows = np.isnan(x[:, filler.source]) & (group >= 0)
                 x[rows, filler.source] = filler.of_groups[group[rows]]
-        return completed(self.fillers, x)
+        return _completed(self.fillers, x)
 
     def _parts(self, x: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
         """Some rows, and a part of their `_below`. The parts of a row add up to all of it."""
@@ -336,7 +243,7 @@ class RegressionPosterior(Posterior):
         for given in blocks(len(x), x.shape[1] + len(slopes), cells=2**16):
             whole = self.completed(x[given])
             columns = terms.columns(whole.x)
-            few = condensed(whole, columns, columns[:, : len(slopes)] @ slopes)
+            few = _condensed(whole, columns, columns[:, : len(slopes)] @ slopes)
             for part in self._blocks(len(few.x)):
                 row = given.start + few.row[part]
                 rows = slice(row[0], row[-1] + 1)
@@ -361,7 +268,8 @@ class RegressionPosterior(Posterior):
 
     def _below(self, x: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """(cut, row, draw): cumulative probabilities. `x` gives only the groups."""
-        terms, (cuts, slopes, *roots) = self.terms, self._kept
+        terms = self.terms
+        cuts, slopes, *roots = self._kept
         effects, nominal, scale = self.split(slopes)
         ends = np.cumsum([len(each) for each in terms.designs])[:-1]
         of_effects, of_nominal, of_scale, *of_groups = np.split(columns, ends, axis=1)
@@ -382,7 +290,8 @@ class RegressionPosterior(Posterior):
         sd = np.sqrt(variance)
         if len(terms.scale):
             noise = np.exp(np.clip(of_scale @ scale.T, -_MOST_LOG_SCALE, _MOST_LOG_SCALE))
-            z, sd = z / noise, sd / noise
+            z /= noise
+            sd /= noise
         new = variance.any(axis=1)
         z[:, new] = averaged_cdf(self.link, z[:, new], sd[new]) if new.any() else 0
         z[:, ~new] = self.link.cdf(z[:, ~new])
@@ -406,19 +315,13 @@ class RegressionPosterior(Posterior):
         require(len(terms.groupings) == len(self.groups), "the groupings do not match their draws")
         for grouping, drawn in zip(terms.groupings, self.groups, strict=True):
             grouping.design.check(len(n_levels))
-            width, (n_groups, n_sources) = len(grouping.design), grouping.keys.shape
+            width = len(grouping.design)
+            n_groups, n_sources = grouping.keys.shape
             require(n_groups > 0 and n_sources == len(grouping.sources) > 0, "groups lack keys")
             check_range("a grouping's input", np.array(grouping.sources), 0, len(n_levels) - 1)
             require(np.isfinite(grouping.keys).all(), "a group's key is not finite")
             check_array("the groups' covariance", drawn.root, (*draws, width, width))
             check_array("the groups' effects", drawn.effects, (prod(self.shape), width, n_groups))
-
-
-# --------------------------------------------------------------------------------------------------
-# A regression's draws in the inputs' own units, where every raw column is 0.
-
-Kind = Literal["effect", "cut", "nominal", "scale", "group_sd", "group_correlation"]
-INTERCEPT = "1"
 
 
 class Parameter(NamedTuple):
@@ -438,7 +341,8 @@ def parameters(posterior: RegressionPosterior) -> list[Parameter]:
     terms = posterior.terms
     unit = noise_unit(posterior)[..., None]
     effects, nominal, scale = posterior.split(posterior.slopes)
-    effects, nominal = effects @ terms.effects.transform.T, nominal @ terms.nominal.transform.T
+    effects = effects @ terms.effects.transform.T
+    nominal = nominal @ terms.nominal.transform.T
     shift = (effects @ terms.effects.centre)[..., None] - nominal @ terms.nominal.centre
     cuts = (posterior.cuts + shift) * unit
     ranks = np.flatnonzero(posterior.seen).tolist()
@@ -491,3 +395,97 @@ def _spreads(grouping: Grouping, root: np.ndarray) -> list[Parameter]:
         term = f"{names[a]}, {names[b]} | {grouping.name}"
         found.append(Parameter("group_correlation", term, correlation))
     return found
+
+
+# --------------------------------------------------------------------------------------------------
+# The mixtures that rows with gaps, or of new groups, need.
+
+
+def _completed(fillers: Sequence[Filler], x: np.ndarray) -> Completed:
+    """A row's completions do not depend on the other rows."""
+    gaps = np.isnan(x[:, [each.source for each in fillers]])
+    n_gaps = gaps.sum(axis=1)
+    whole = np.flatnonzero(n_gaps == 0)
+    several = np.flatnonzero(n_gaps > 1)
+    parts = [Completed(x[whole], whole, np.ones(len(whole)))]
+    for filler, missing in zip(fillers, gaps.T, strict=True):
+        if len(rows := np.flatnonzero(missing & (n_gaps == 1))):
+            parts.append(_with_each_value(filler, x, rows))
+    if len(several):
+        parts.append(_with_drawn_values(fillers, x, several))
+    found = Completed(*map(np.concatenate, zip(*parts, strict=True)))
+    order = np.argsort(found.row, kind="stable")
+    return Completed(*(each[order] for each in found))
+
+
+def _condensed(found: Completed, columns: np.ndarray, score: np.ndarray) -> Completed:
+    """A few rows of `columns` for each row: the means of its completions of like `score`."""
+    order = np.lexsort([score, found.row])
+    row = found.row
+    share = found.share[order]
+    band = np.round((score[order] - np.bincount(row, found.share * score)[row]) / _BAND)
+    starts = np.flatnonzero(np.diff([row, band], prepend=-1).any(axis=0))
+    total = np.add.reduceat(share, starts)
+    means = np.add.reduceat(share[:, None] * columns[order], starts) / total[:, None]
+    return Completed(means, row[starts], total)
+
+
+def _with_each_value(filler: Filler, x: np.ndarray, rows: np.ndarray) -> Completed:
+    p = filler.proba(x[rows])
+    which, value = np.nonzero(p > _NEGLIGIBLE)
+    filled = x[rows[which]]
+    share = p[which, value]
+    filled[:, filler.source] = filler.values[value]
+    return Completed(filled, rows[which], share / np.bincount(which, share)[which])
+
+
+def _with_drawn_values(fillers: Sequence[Filler], x: np.ndarray, rows: np.ndarray) -> Completed:
+    """By Gibbs sampling, with the same evenly spread random numbers for every row."""
+    rng = np.random.default_rng(0)
+    row = np.repeat(rows, _N_COMPLETIONS)
+    filled = x[row]
+    gaps = np.isnan(filled)
+    for done in range(_N_ROUNDS):
+        for filler in fillers:
+            uniforms = (rng.permutation(_N_COMPLETIONS) + 0.5) / _N_COMPLETIONS
+            if len(own := np.flatnonzero(gaps[:, filler.source])):
+                p = filler.proba(filled[own]) if done else filler.shares[None]
+                above = np.cumsum(p, axis=1)[:, :-1] < uniforms[own % _N_COMPLETIONS, None]
+                filled[own, filler.source] = filler.values[above.sum(axis=1)]
+    return Completed(filled, row, np.full(len(row), 1 / _N_COMPLETIONS))
+
+
+def averaged_cdf(link: Link, z: np.ndarray, sd: np.ndarray) -> np.ndarray:
+    """The mean of F(z + sd e) for a standard normal e, to about four decimals.
+
+    It is read from a table, since every draw of every row needs it.
+    """
+    table = _table(link)
+    place = (np.clip(z / np.sqrt(1 + sd * sd), -_MOST_Z, _MOST_Z) + _MOST_Z) / (2 * _MOST_Z)
+    place *= _N_PLACES - 1.000001
+    spread = sd / (1 + sd) * (_N_SPREADS - 1.000001)
+    column = place.astype(np.intp)
+    row = spread.astype(np.intp)
+    place -= column
+    column += row * _N_PLACES
+    below, above = (
+        table.take(at) * (1 - place) + table.take(at + 1) * place
+        for at in (column, column + _N_PLACES)
+    )
+    return below + (above - below) * (spread - row)
+
+
+@cache
+def _table(link: Link) -> np.ndarray:
+    places = np.linspace(-_MOST_Z, _MOST_Z, _N_PLACES)
+    shares = np.linspace(0, 1 - 1e-9, _N_SPREADS)
+    noise = np.arange(-24, 24.1, 0.5)
+    mass = np.exp(link.log_density(noise)[0])
+    noise = noise[mass > 1e-14]
+    mass = mass[mass > 1e-14] / mass.sum()
+    rows = []
+    for sd in shares / (1 - shares):
+        z = places * np.sqrt(1 + sd * sd)
+        narrow = sd <= _NARROW
+        rows.append(link.mean_cdf(z, sd * sd) if narrow else ndtr((z[:, None] - noise) / sd) @ mass)
+    return np.minimum(np.concatenate(rows), 1)

@@ -1,48 +1,64 @@
-"""Running the chains: tuning them in warm-up, and sampling until they agree."""
+"""Sampling a regression by Hamiltonian Monte Carlo: warm-up, the stopping rule, and the kernel.
 
-from dataclasses import dataclass, replace
+Chains start around the mode and share one metric, which warm-up estimates again from their early
+draws. They then run until every shared parameter has enough effective draws. Costs are counted in
+gradients of one row, so that the length of a run does not depend on the clock.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from rung.core.diagnostics import RHAT_LIMIT
 from rung.core.links import Link
-from rung.inference.chains import RunSettings
+from rung.inference import hamiltonian
+from rung.inference.chains import Driver, RunSettings
 from rung.inference.mixing import rhat_and_ess
-from rung.models.regression.geometry import balanced, curvature_at, find_mode, metric_of
-from rung.models.regression.hamiltonian import MOST_STEPS, Chain, Metric, advance
-from rung.models.regression.imputation import Completion
-from rung.models.regression.problem import RegressionProblem, Work, spaced, work_for
-from rung.models.regression.sparse import scatter
-from rung.runtime import parallel, progress
+from rung.models.regression.density import add_multiple, copy_to, dot, log_density
+from rung.models.regression.imputation import Imputation
+from rung.models.regression.metric import Metric, find_start, learn_metric, solve_lower, solve_upper
+from rung.models.regression.problem import DensityWorkspace, RegressionProblem, padded_zeros
+from rung.runtime import progress
+from rung.runtime.compiled import compiled, inner
 from rung.runtime.parallel import blocks
 
-# Effective draws that are sought for every shared parameter. Of a table with more than
-# _MANY_ROWS each draw is dear, and with gaps it is dearer still.
+# Effective draws that are sought for every shared parameter. Each costs more on a table of over
+# _MANY_ROWS, and more still on one with missing values.
 _WANTED_ESS = 800
 _WANTED_OF_MANY = 300
 _WANTED_WITH_GAPS = 200
 _MANY_ROWS = 20_000
+# More draws than are needed are taken while they cost less than this, up to so many.
+_NEGLIGIBLE_COST = 2e7
+_MOST_FIRST_DRAWS = 6000
+# No more are added beyond so many in a chain, or this cost, which is a few minutes of one core.
 _MOST_DRAWS = 8000
-_FREE_WORK = 2e7
-_MOST_FREE = 6000
-# Draws are added until they would pass this many rows' gradients, a few minutes of one core.
-_MOST_WORK = 1e10
+_MOST_COST = 1e10
 # Whole positions are kept for so many draws, or for fewer if they would take more numbers.
 _KEPT_DRAWS = 1000
 _KEPT_NUMBERS = 10**7
 _FEWEST_KEPT = 200
-# One call of the kernel, which Ctrl-C cannot stop, takes about so many rows' gradients.
-_WORK_A_CALL = 5e7
+# Draws are made in blocks of about this cost. Ctrl-C waits for the end of a block.
+_BLOCK_COST = 5e7
 # After a quarter turn, a normal posterior is forgotten. A little more makes up for rejections.
 _DURATION = 1.65
+_MOST_STEPS = 256
+_TARGET_ACCEPTANCE = 0.8
 # Missing values are drawn anew after so many trajectories.
-_DRAWS_A_COMPLETION = 2
+_DRAWS_AN_IMPUTATION = 2
+
+_integrate = inner(hamiltonian.integrate)
+_acceptance_probability = inner(hamiltonian.acceptance_probability)
+_adapted_step = inner(hamiltonian.adapted_step)
 
 
-class Samples(NamedTuple):
-    """(chain, draw, coordinate): every draw of the `shared` parameters, and the whole
-    `positions` of those numbered `kept`.
+class RegressionDraws(NamedTuple):
+    """Every draw of the `shared` parameters, and the whole `positions` of those numbered `kept`.
+
+    Both are (chain, draw, coordinate). `imputations` has each chain's last missing values.
     """
 
     shared: np.ndarray
@@ -51,98 +67,27 @@ class Samples(NamedTuple):
     metric: Metric
     acceptance: float
     n_warmup: int = 0
-    completions: tuple[Completion, ...] = ()
+    imputations: tuple[Imputation, ...] = ()
 
-    def followed_by(self, later: "Samples") -> "Samples":
+    def followed_by(self, later: "RegressionDraws") -> "RegressionDraws":
         sizes = [self.shared.shape[1], later.shared.shape[1]]
-        return Samples(
-            np.hstack([self.shared, later.shared]),
-            np.hstack([self.positions, later.positions]),
-            np.append(self.kept, sizes[0] + later.kept),
-            later.metric,
-            float(np.average([self.acceptance, later.acceptance], weights=sizes)),
+        return later._replace(
+            shared=np.hstack([self.shared, later.shared]),
+            positions=np.hstack([self.positions, later.positions]),
+            kept=np.append(self.kept, sizes[0] + later.kept),
+            acceptance=float(np.average([self.acceptance, later.acceptance], weights=sizes)),
         )
 
-    def keeping(self, most: int) -> "Samples":
+    def keeping(self, most: int) -> "RegressionDraws":
         """With at most so many whole positions in each chain, evenly spread."""
         evenly = np.linspace(0, self.kept[-1], most).round()
         chosen = np.unique(np.searchsorted(self.kept, evenly))
         return self._replace(positions=self.positions[:, chosen], kept=self.kept[chosen])
 
-
-@dataclass(frozen=True)
-class Team:
-    """Chains that share one metric and one duration of a trajectory.
-
-    With `completions`, each has its own values for the table's gaps, and so its own problem.
-    """
-
-    problem: RegressionProblem
-    metric: Metric
-    members: list[tuple[Chain, Work, np.random.Generator]]
-    n_jobs: int | None
-    duration: float = _DURATION
-    completions: tuple[Completion, ...] = ()
-
-    @property
-    def work_a_draw(self) -> float:
-        n_steps = min(self.duration / self.members[0][0].step[0], MOST_STEPS) + 1
-        width = len(self.problem.effects) + len(self.problem.nominal) + len(self.problem.member)
-        of_rows = len(self.problem.weight) * (1 + width / 20)
-        of_gaps = self.completions[0].work / _DRAWS_A_COMPLETION if self.completions else 0
-        return n_steps * (of_rows + self.metric.directions.size / 20 + 100) + of_gaps
-
-    def run(self, n_draws: int, thin: int, tuning: float = 0.0) -> Samples:
-        problem, metric = self.problem, self.metric
-        n_momenta = len(metric.directions) + len(problem.information)
-        n_chains = len(self.members)
-        accepted = 0.0
-        shared = np.empty((n_chains, n_draws, problem.n_shared))
-        positions = np.empty((n_chains, -(-n_draws // thin), problem.size))
-        a_call = max(1, int(min(_WORK_A_CALL / self.work_a_draw, 2**20 / n_momenta)))
-
-        def go(task: tuple[int, np.ndarray]) -> float:
-            index, draws = task
-            chain, work, rng = self.members[index]
-            momenta = rng.standard_normal(out=spaced((len(draws), n_momenta)))
-            uniforms = rng.random((len(draws), 3))
-            out = spaced((len(draws), problem.size))
-            own = problem
-            total = 0.0
-            for part in blocks(len(draws), 1, _DRAWS_A_COMPLETION if self.completions else a_call):
-                if self.completions:
-                    self.completions[index].update(rng, chain.position, tuning > 0)
-                    own = self.completions[index].problem
-                randoms = (momenta[part], uniforms[part])
-                total += advance(
-                    own, work, metric, chain, *randoms, self.duration, tuning, out[part]
-                )
-            shared[index, draws] = out[:, : problem.n_shared]
-            positions[index, draws[draws % thin == 0] // thin] = out[draws % thin == 0]
-            return total
-
-        with progress.task("Tuning" if tuning else "Sampling") as update:
-            for start in range(0, n_draws, a_call):
-                draws = np.arange(start, min(start + a_call, n_draws))
-                accepted += sum(
-                    parallel.each(go, [(i, draws) for i in range(n_chains)], self.n_jobs)
-                )
-                update((draws[-1] + 1) / n_draws)
-        if tuning:
-            step = np.exp(np.mean([np.log(chain.step[0]) for chain, _, _ in self.members]))
-            for chain, _, _ in self.members:
-                chain.step[0] = step
-        acceptance = accepted / max(n_chains * n_draws, 1)
-        return Samples(shared, positions, np.arange(0, n_draws, thin), metric, acceptance)
-
-    def lasting_for(self, shared: np.ndarray) -> "Team":
-        """With trajectories long enough to cross the widest direction of these draws."""
-        flat = shared.reshape(-1, shared.shape[-1])
-        root = self.metric.directions[: flat.shape[1], : flat.shape[1]]
-        spread = np.linalg.norm(np.linalg.solve(root.T, (flat - flat.mean(axis=0)).T), 2)
-        # By chance alone, few draws of many parameters have some direction that is this wide.
-        widest = spread / (np.sqrt(len(flat)) + np.sqrt(flat.shape[1]))
-        return replace(self, duration=float(np.clip(widest * np.pi / 2, _DURATION, 15)))
+    def spread_positions(self, number: int) -> np.ndarray:
+        """(draw, coordinate): so many of the whole positions, evenly spread over all chains."""
+        flat = self.positions.reshape(-1, self.positions.shape[2])
+        return flat[np.linspace(0, len(flat) - 1, number).astype(int)]
 
 
 def sample(
@@ -150,92 +95,235 @@ def sample(
     problem: RegressionProblem,
     link: Link,
     run: RunSettings,
-    completion: Completion | None = None,
-) -> Samples:
-    """A table with gaps comes with a `completion`, whose `problem` this is."""
+    imputation: Imputation | None = None,
+) -> RegressionDraws:
+    """A table with missing values comes with a first `imputation`, whose `problem` this is."""
     many = len(problem.weight) > _MANY_ROWS
     n_warmup = (40 if many else 100) if run.n_warmup is None else run.n_warmup
-    team = _warmed_up(_started(rng, problem, link, run), n_warmup)
+    chains = _RegressionChains(rng, problem, link, run)
+    chains.warm_up(n_warmup)
     sought = _WANTED_OF_MANY if many else _WANTED_ESS
-    if completion is not None:
-        team = _imputing(team, completion)
+    if imputation is not None:
+        chains.start_imputing(imputation)
         sought = _WANTED_WITH_GAPS
     wanted = max(sought * run.effort, 200)
-    # Where draws cost next to nothing, more are taken than are needed.
-    free = min(_FREE_WORK / team.work_a_draw, _MOST_FREE) * min(run.effort, 1)
-    at_first = max(min((2 if many else 2.5) * wanted, _MOST_FREE), free)
+    cheap = min(_NEGLIGIBLE_COST / chains.cost_a_draw, _MOST_FIRST_DRAWS) * min(run.effort, 1)
+    at_first = max(min((2 if many else 2.5) * wanted, _MOST_FIRST_DRAWS), cheap)
     n_draws = run.n_draws or int(np.ceil(at_first / run.n_chains))
     n_kept = np.clip(_KEPT_NUMBERS // problem.size, _FEWEST_KEPT, _KEPT_DRAWS)
     n_kept = -(-int(n_kept) // run.n_chains)
-    found = team.run(n_draws, run.thin or max(n_draws // n_kept, 1))
+    found = chains.run(n_draws, run.thin or max(n_draws // n_kept, 1))
     while run.n_draws is None and (short := _shortfall(found.shared, wanted)) > 1:
         n_done = found.shared.shape[1]
         n_more = int(n_done * np.clip(1.1 * short - 1, 0.25, 1))
-        work = (n_done + n_more) * run.n_chains * team.work_a_draw
-        if n_done >= _MOST_DRAWS * run.effort or work > _MOST_WORK * run.effort:
+        cost = (n_done + n_more) * run.n_chains * chains.cost_a_draw
+        if n_done >= _MOST_DRAWS * run.effort or cost > _MOST_COST * run.effort:
             break
-        if short > 2 and completion is None:
-            team = _tuned(team, found, n_warmup // 3)
-        more = team.run(n_more, run.thin or max((n_done + n_more) // n_kept, 1))
+        if short > 2 and imputation is None:
+            chains.tune(found, n_warmup // 3)
+        more = chains.run(n_more, run.thin or max((n_done + n_more) // n_kept, 1))
         found = found.followed_by(more)
     found = found if run.thin else found.keeping(n_kept)
-    return found._replace(n_warmup=n_warmup, completions=team.completions)
-
-
-def _started(
-    rng: np.random.Generator, problem: RegressionProblem, link: Link, run: RunSettings
-) -> Team:
-    mode, curvature = find_mode(problem, work_for(problem), link)
-    members = []
-    for own in rng.spawn(run.n_chains):
-        step = np.array([min(1.2 * problem.size**-0.25, 0.5)])
-        position, *scratch = map(spaced, [len(mode)] * 3 + [len(problem.information)])
-        # With every group at its mode, the errors of a step all have one sign, and it must be tiny.
-        scatter(curvature.factor, own.standard_normal(out=position[problem.n_shared :]))
-        position += mode
-        members.append((Chain(position, step, *scratch), work_for(problem), own))
-    return Team(problem, metric_of(problem, curvature), members, run.n_jobs)
-
-
-def _warmed_up(team: Team, n_warmup: int) -> Team:
-    if n_warmup < 10:
-        team.run(n_warmup, 1, tuning=0.5)
-        return team
-    n_first = n_warmup // 5
-    n_second = 2 * n_warmup // 5
-    team.run(n_first, n_first, tuning=0.5)
-    found = team.run(n_second, max(n_second // 40, 1), tuning=0.3)
-    return _tuned(team, found, n_warmup - n_first - n_second)
-
-
-def _imputing(team: Team, completion: Completion) -> Team:
-    """Chains that were tuned on one completed table go on, each with missing values of its own.
-
-    They first run until those have forgotten their start, which takes longer the more they are.
-    """
-    team = replace(team, completions=tuple(completion.copy() for _ in team.members))
-    n_draws = _DRAWS_A_COMPLETION * int(np.clip(6 / (1 - completion.largest_share), 8, 40))
-    team.run(n_draws, n_draws, tuning=0.2)
-    team.run(n_draws, n_draws, tuning=0.1)
-    return team
-
-
-def _tuned(team: Team, found: Samples, n_draws: int) -> Team:
-    """Takes the metric from the mean curvature of some draws, and then tunes the step to it."""
-    problem = team.problem
-    work = team.members[0][1]
-    positions = found.positions.reshape(-1, problem.size)
-    n_chosen = int(np.clip(found.shared[..., 0].size // 16, 4, 40))
-    chosen = positions[np.linspace(0, len(positions) - 1, n_chosen).astype(int)]
-    root = team.metric.directions[: problem.n_shared, : problem.n_shared]
-    curvature = balanced(problem, work, curvature_at(problem, work, chosen, root), positions)
-    team = replace(team, metric=metric_of(problem, curvature)).lasting_for(found.shared)
-    team.run(n_draws // 2, n_draws + 1, tuning=0.4)
-    team.run(n_draws - n_draws // 2, n_draws + 1, tuning=0.15)
-    return team
+    return found._replace(n_warmup=n_warmup, imputations=chains.imputations)
 
 
 def _shortfall(shared: np.ndarray, wanted: float) -> float:
     """About how many times as many draws are needed."""
     rhat, ess = rhat_and_ess(shared)
     return max(wanted / max(ess.min(), 1), (rhat.max() - 1) / (0.7 * (RHAT_LIMIT - 1)))
+
+
+class _ChainSystem(NamedTuple):
+    """All that the kernel needs of one chain. A trajectory lasts `duration` on average."""
+
+    problem: RegressionProblem
+    work: DensityWorkspace
+    metric: Metric
+    duration: float
+    step: np.ndarray  # One number, which the kernel tunes.
+    position: np.ndarray
+    gradient: np.ndarray  # At the position. From here on, the arrays are scratch.
+    proposal: np.ndarray
+    proposal_log_density: np.ndarray  # One number.
+    of_groups: np.ndarray  # A number for each group's coordinate.
+
+
+class _RegressionChains:
+    """Chains that share one metric. With `imputations`, each has a problem of its own."""
+
+    def __init__(
+        self, rng: np.random.Generator, problem: RegressionProblem, link: Link, run: RunSettings
+    ) -> None:
+        self.problem = problem
+        self.n_jobs = run.n_jobs
+        self.rngs = rng.spawn(run.n_chains)
+        self.imputations: tuple[Imputation, ...] = ()
+        self.systems = []
+        starts, metric = find_start(problem, link, self.rngs)
+        sizes = [problem.size, problem.size, 1, len(problem.information)]
+        for start in starts:
+            step = np.array([min(1.2 * problem.size**-0.25, 0.5)])
+            arrays = (step, start, *map(padded_zeros, sizes))
+            work = DensityWorkspace.of(problem)
+            self.systems.append(_ChainSystem(problem, work, metric, _DURATION, *arrays))
+
+    @property
+    def cost_a_draw(self) -> float:
+        system = self.systems[0]
+        problem = self.problem
+        n_steps = min(system.duration / system.step[0], _MOST_STEPS) + 1
+        width = len(problem.effects) + len(problem.nominal) + len(problem.member)
+        of_rows = len(problem.weight) * (1 + width / 20)
+        of_gaps = self.imputations[0].cost / _DRAWS_AN_IMPUTATION if self.imputations else 0
+        return n_steps * (of_rows + system.metric.directions.size / 20 + 100) + of_gaps
+
+    def warm_up(self, n_draws: int) -> None:
+        if n_draws < 10:
+            self.run(n_draws, 1, gain=0.5)
+            return
+        n_first = n_draws // 5
+        n_second = 2 * n_draws // 5
+        self.run(n_first, n_first, gain=0.5)
+        found = self.run(n_second, max(n_second // 40, 1), gain=0.3)
+        self.tune(found, n_draws - n_first - n_second)
+
+    def tune(self, found: RegressionDraws, n_draws: int) -> None:
+        """Takes the metric and the duration from the draws `found`, and then tunes the step."""
+        n_shared = self.problem.n_shared
+        flat = found.shared.reshape(-1, n_shared)
+        positions = found.positions.reshape(-1, self.problem.size)
+        few = found.spread_positions(int(np.clip(len(flat) // 16, 4, 40)))
+        metric = learn_metric(self.problem, found.metric, positions, few)
+        # A trajectory must cross the widest direction of the draws. By chance alone, few draws of
+        # many parameters have one as wide as the divisor here.
+        root = metric.directions[:n_shared, :n_shared]
+        spread = np.linalg.norm(np.linalg.solve(root.T, (flat - flat.mean(axis=0)).T), 2)
+        widest = spread / (np.sqrt(len(flat)) + np.sqrt(n_shared))
+        duration = float(np.clip(widest * np.pi / 2, _DURATION, 15))
+        self.systems = [each._replace(metric=metric, duration=duration) for each in self.systems]
+        self.run(n_draws // 2, n_draws + 1, gain=0.4)
+        self.run(n_draws - n_draws // 2, n_draws + 1, gain=0.15)
+
+    def start_imputing(self, first: Imputation) -> None:
+        """Chains that were tuned on the `first` completed table go on, each with its own.
+
+        They run until that has forgotten its start, which takes longer the more is missing.
+        """
+        self.imputations = tuple(first.copy() for _ in self.systems)
+        for index, imputation in enumerate(self.imputations):
+            self.systems[index] = self.systems[index]._replace(problem=imputation.problem)
+        n_draws = _DRAWS_AN_IMPUTATION * int(np.clip(6 / (1 - first.largest_share), 8, 40))
+        self.run(n_draws, n_draws, gain=0.2)
+        self.run(n_draws, n_draws, gain=0.1)
+
+    def run(self, n_draws: int, thin: int, gain: float = 0.0) -> RegressionDraws:
+        """With a `gain`, the step adapts at that rate, and at the end all chains take the mean."""
+        problem = self.problem
+        metric = self.systems[0].metric
+        n_chains = len(self.systems)
+        n_momenta = len(metric.directions) + len(problem.information)
+        shared = np.empty((n_chains, n_draws, problem.n_shared))
+        positions = np.empty((n_chains, -(-n_draws // thin), problem.size))
+        accepted = np.zeros(n_chains)
+        block_size = max(1, int(min(_BLOCK_COST / self.cost_a_draw, 2**20 / n_momenta)))
+
+        def draw_block(chain: int, block: int) -> None:
+            system = self.systems[chain]
+            rng = self.rngs[chain]
+            draws = np.arange(block * block_size, min((block + 1) * block_size, n_draws))
+            momenta = rng.standard_normal(out=padded_zeros((len(draws), n_momenta)))
+            uniforms = rng.random((len(draws), 3))
+            out = padded_zeros((len(draws), problem.size))
+            for part in blocks(len(out), 1, _DRAWS_AN_IMPUTATION if self.imputations else len(out)):
+                if self.imputations:
+                    self.imputations[chain].update(rng, system.position, gain > 0)
+                accepted[chain] += _draw(system, momenta[part], uniforms[part], gain, out[part])
+            shared[chain, draws] = out[:, : problem.n_shared]
+            positions[chain, draws[draws % thin == 0] // thin] = out[draws % thin == 0]
+
+        n_blocks = -(-n_draws // block_size)
+        driver = Driver([_InBlocks(partial(draw_block, i)) for i in range(n_chains)], self.n_jobs)
+        with progress.task("Tuning" if gain else "Sampling") as update:
+            driver.advance(n_blocks, lambda done: update(done / max(n_blocks, 1)))
+        if gain:
+            step = np.exp(np.mean([np.log(system.step[0]) for system in self.systems]))
+            for system in self.systems:
+                system.step[0] = step
+        acceptance = float(accepted.sum()) / max(n_chains * n_draws, 1)
+        return RegressionDraws(shared, positions, np.arange(0, n_draws, thin), metric, acceptance)
+
+
+@dataclass
+class _InBlocks:
+    """A chain as the driver sees it. A sweep is a block, whose random numbers are made at once."""
+
+    draw_block: Callable[[int], None]
+    sweeps: int = 0
+
+    def advance(self, until: int, stop: np.ndarray) -> None:
+        while self.sweeps < until and not stop[0]:
+            self.draw_block(self.sweeps)
+            self.sweeps += 1
+
+
+@compiled
+def _draw(
+    system: _ChainSystem, momenta: np.ndarray, uniforms: np.ndarray, gain: float, out: np.ndarray
+) -> float:
+    """Writes a position to each row of `out`, and gives the sum of the probabilities of acceptance.
+
+    Each draw takes a row of standard normal `momenta`, and a row of three `uniforms`.
+    """
+    work = system.work
+    here = log_density(system.problem, work, system.position, len(system.position) > 0)
+    copy_to(system.gradient, work.gradient)
+    accepted = 0.0
+    for draw in range(len(out)):
+        momentum = momenta[draw]
+        time = min(system.duration * (0.6 + 0.8 * uniforms[draw, 1]), _MOST_STEPS * system.step[0])
+        n_steps = 2 * int(time / (2 * system.step[0]) + 1)
+        # Some steps are much shorter, to get in and out of narrow places.
+        step = time / n_steps * min(0.05 + 10 * uniforms[draw, 0], 1.0)
+        energy = dot(momentum, momentum) / 2 - here
+        copy_to(system.proposal, system.position)
+        copy_to(work.gradient, system.gradient)
+        _integrate((system, momentum), _kick, _drift, step, n_steps, hamiltonian.MCLACHLAN)
+        there = system.proposal_log_density[0]
+        probability = _acceptance_probability(energy - (dot(momentum, momentum) / 2 - there))
+        if uniforms[draw, 2] < probability:
+            here = there
+            copy_to(system.position, system.proposal)
+            copy_to(system.gradient, work.gradient)
+        surplus = probability - _TARGET_ACCEPTANCE
+        system.step[0] = _adapted_step(system.step[0], surplus, gain, 0, 1.0)
+        accepted += probability
+        copy_to(out[draw], system.position)
+    return accepted
+
+
+@inner
+def _kick(moving: tuple[_ChainSystem, np.ndarray], time: float) -> None:
+    system, momentum = moving
+    directions = system.metric.directions
+    gradient = system.work.gradient
+    for k in range(len(directions)):
+        momentum[k] += time * dot(directions[k], gradient)
+    system.of_groups[:] = 0.0
+    add_multiple(system.of_groups, time, gradient[system.problem.n_shared :])
+    solve_lower(system.metric.factor, system.of_groups)
+    add_multiple(momentum[len(directions) :], 1.0, system.of_groups)
+
+
+@inner
+def _drift(moving: tuple[_ChainSystem, np.ndarray], time: float, is_last: bool) -> bool:
+    system, momentum = moving
+    directions = system.metric.directions
+    for k in range(len(directions)):
+        add_multiple(system.proposal, time * momentum[k], directions[k])
+    system.of_groups[:] = 0.0
+    add_multiple(system.of_groups, time, momentum[len(directions) :])
+    solve_upper(system.metric.factor, system.of_groups)
+    add_multiple(system.proposal[system.problem.n_shared :], 1.0, system.of_groups)
+    there = log_density(system.problem, system.work, system.proposal, is_last)
+    system.proposal_log_density[0] = there
+    return there > -np.inf

@@ -24,18 +24,135 @@ from rung.models.svm.posterior import (
     SVMSettings,
     scores,
 )
-from rung.models.svm.smo import Cache, Dual, SolverMemory, optimise
+from rung.models.svm.smo import Dual, KernelCache, SolverMemory, optimise
 from rung.runtime import deadline, parallel
 from rung.validation.folds import Folds
 
-# --------------------------------------------------------------------------------------------------
-# One ranking SVM on arrays, which can be solved again for a larger C.
-
+# Scans of all the variables, after which a solution is given up: the last one, and one in tuning.
 _MOST_SCANS = 200_000
+_MOST_TUNING_SCANS = 3000
+
+
+class _Tuned(NamedTuple):
+    """A setting, and the calibration of its held-out scores: cut points, then the slope.
+
+    `conformal` has the probabilities that those give.
+    """
+
+    loss: float
+    cost: float
+    gamma: float
+    calibration: np.ndarray
+    conformal: ConformalScores
+
+
+def fit_svm(rng: np.random.Generator, data: Data, settings: SVMSettings) -> Fit:
+    features = learn_features(data)
+    x = features(data.x)
+    best = None
+    cost = settings.cost or 1.0
+    gamma = settings.gamma or 1 / _total_variance(x, data.weight)
+    if settings.n_folds:
+        few = subsample(rng, data, MOST_TUNING_ROWS)
+        best = _tune(rng, features(few.x), few, settings)
+    if best:
+        cost = best.cost
+        gamma = best.gamma
+    with parallel.one_blas_thread():
+        machine = Machine(x, data.y, data.weight, settings.method, gamma)
+        converged = machine.solve(cost)
+        coef = machine.coef
+        thresholds = machine.thresholds
+        own = machine.dual.score - thresholds.mean()
+        notes: tuple[str, ...] = ()
+        if best:
+            calibration = best.calibration
+        else:
+            calibration = _calibrate(own, data.y, data.weight, data.n_classes)[1]
+            notes = ("Its probabilities are calibrated on training rows, so they are too sure.",)
+    used = coef != 0
+    predictor = SVMPredictor(
+        features, x[used], coef[used], gamma, cost, thresholds, calibration[:-1], calibration[-1]
+    )
+    verdict = optimised(converged, "the widest margins", notes)
+    return _SVMFit(predictor, verdict, None if best is None else best.conformal)
+
+
+@dataclass(frozen=True)
+class _SVMFit(Fit):
+    """Its folds also tuned and calibrated it, so their scores serve only for sets."""
+
+    conformal: ConformalScores | None
+
+    def held_out(self, data: Data) -> HeldOut:
+        if self.conformal is None:
+            raise RungError("Without folds, an SVM has no left-out scores.")
+        return HeldOut(self.conformal)
+
+
+def _total_variance(x: np.ndarray, weight: np.ndarray) -> float:
+    return float(weight @ np.einsum("ij,ij->i", x, x) / weight.sum()) or 1.0
+
+
+def _tune(
+    rng: np.random.Generator, x: np.ndarray, data: Data, settings: SVMSettings
+) -> _Tuned | None:
+    """The setting of least held-out log loss. None if no fold leaves two ranks to fit."""
+    held = Folds.deal(rng, data, settings.n_folds).held
+    folds = [h for h in held if len(set(data.y[data.weight > h])) > 1]
+    if not folds:
+        return None
+    scaled = np.divide(GAMMAS, _total_variance(x, data.weight))
+    gammas = [settings.gamma] if settings.gamma else list(scaled)
+    work = partial(_try_costs, x, data, folds, settings)
+    trials = parallel.each(work, gammas, settings.n_jobs, "Tuning the SVM")
+    return min(trials, key=lambda trial: trial.loss)
+
+
+def _try_costs(
+    x: np.ndarray, data: Data, folds: list[np.ndarray], settings: SVMSettings, gamma: float
+) -> _Tuned:
+    """Raises C, which makes solving slower, until the held-out loss has stopped falling."""
+    machines = []
+    for held in folds:
+        kept = data.weight > held
+        weight = (data.weight - held)[kept]
+        machines.append(Machine(x[kept], data.y[kept], weight, settings.method, gamma))
+    fold, row = np.nonzero(folds)
+    pieces = replace(data.take(row), weight=np.array(folds)[fold, row])
+    trials: list[_Tuned] = []
+    for cost in [settings.cost] if settings.cost else COSTS:
+        deadline.check()
+        solved = [machine.solve(cost, _MOST_TUNING_SCANS) for machine in machines]
+        parts = [m.centred_scores(x[held > 0]) for m, held in zip(machines, folds, strict=True)]
+        score = np.concatenate(parts)
+        loss, calibration = _calibrate(score, pieces.y, pieces.weight, data.n_classes)
+        own = interval(LOGIT, calibration[:-1], pieces.y, calibration[-1] * score).log_mass
+        trials.append(
+            _Tuned(loss, cost, float(gamma), calibration, ConformalScores.of(pieces, own))
+        )
+        best = min(trials, key=lambda trial: trial.loss)
+        if not all(solved) or (cost >= 10 and cost > 5 * best.cost):
+            break
+    return best
+
+
+def _calibrate(
+    score: np.ndarray, y: np.ndarray, weight: np.ndarray, n_classes: int
+) -> tuple[float, np.ndarray]:
+    """A proportional-odds fit to the score: its loss, and its cut points followed by its slope."""
+    rows = with_unseen_levels(score[:, None], y, weight, n_classes)
+    start = np.append(first_cuts(LOGIT, np.bincount(y, weight, n_classes)), 0)
+    precisions = np.append(np.full(n_classes - 1, 1e-3), 0.05)
+    mode = find_mode(partial(cumulative_sums, LOGIT, *rows), precisions, start)
+    if mode.point[-1] < 0:  # A score that ranks backwards is noise, whatever it seems to gain.
+        precisions[-1] = 1e12
+        mode = find_mode(partial(cumulative_sums, LOGIT, *rows), precisions, start)
+    return -mode.likelihood.value, mode.point
 
 
 class Machine:
-    """Thresholds lie between the ranks that occur in `y`."""
+    """One SVM, which can be solved again for a larger C. Its thresholds part the ranks in `y`."""
 
     def __init__(
         self, x: np.ndarray, y: np.ndarray, weight: np.ndarray, method: str, gamma: float
@@ -61,7 +178,7 @@ class Machine:
             np.zeros(n_rows),
         )
         slots = int(np.clip(CACHE_BYTES // (4 * n_rows), 2, n_rows + 1))
-        self.cache = Cache(
+        self.cache = KernelCache(
             np.ascontiguousarray(x.T) * np.sqrt(gamma),
             np.empty((slots, n_rows), np.float32),
             np.full(n_rows, -1),
@@ -96,126 +213,3 @@ class Machine:
         """Scores less the mean threshold, which makes those of different machines comparable."""
         coef = self.coef
         return scores(x, self.x[coef != 0], coef[coef != 0], self.gamma) - self.thresholds.mean()
-
-
-# --------------------------------------------------------------------------------------------------
-# Tuning a ranking SVM by cross-validation, and calibrating its scores.
-
-_MOST_TUNING_SCANS = 3000
-
-
-class Candidate(NamedTuple):
-    """A setting, and the calibration of its held-out scores: cut points, then the slope.
-
-    `conformal` has the probabilities that those give.
-    """
-
-    loss: float
-    cost: float
-    gamma: float
-    calibration: np.ndarray
-    conformal: ConformalScores
-
-
-def fit_svm(rng: np.random.Generator, data: Data, settings: SVMSettings) -> Fit:
-    features = learn_features(data)
-    x = features(data.x)
-    best = None
-    cost = settings.cost or 1.0
-    gamma = settings.gamma or 1 / _total_variance(x, data.weight)
-    if settings.n_folds:
-        few = subsample(rng, data, MOST_TUNING_ROWS)
-        best = _tune(rng, features(few.x), few, settings)
-        cost, gamma = (best.cost, best.gamma) if best else (cost, gamma)
-    with parallel.one_blas_thread():
-        machine = Machine(x, data.y, data.weight, settings.method, gamma)
-        converged = machine.solve(cost)
-        coef = machine.coef
-        thresholds = machine.thresholds
-        own = machine.dual.score - thresholds.mean()
-        calibration = (
-            best.calibration if best else _calibrate(own, data.y, data.weight, data.n_classes)[1]
-        )
-    notes = (
-        [] if best else ["Its probabilities are calibrated on training rows, so they are too sure."]
-    )
-    used = coef != 0
-    predictor = SVMPredictor(
-        features, x[used], coef[used], gamma, cost, thresholds, calibration[:-1], calibration[-1]
-    )
-    verdict = optimised(converged, "the widest margins", tuple(notes))
-    return _SVMFit(predictor, verdict, None if best is None else best.conformal)
-
-
-@dataclass(frozen=True)
-class _SVMFit(Fit):
-    """Its folds also tuned and calibrated it, so their scores serve only for sets."""
-
-    conformal: ConformalScores | None
-
-    def held_out(self, data: Data) -> HeldOut:
-        if self.conformal is None:
-            raise RungError("Without folds, an SVM has no left-out scores.")
-        return HeldOut(self.conformal)
-
-
-def _total_variance(x: np.ndarray, weight: np.ndarray) -> float:
-    return float(weight @ np.einsum("ij,ij->i", x, x) / weight.sum()) or 1.0
-
-
-def _tune(
-    rng: np.random.Generator, x: np.ndarray, data: Data, settings: SVMSettings
-) -> Candidate | None:
-    """The setting of least held-out log loss. None if no fold leaves two ranks to fit."""
-    held = Folds.deal(rng, data, settings.n_folds).held
-    folds = [h for h in held if len(set(data.y[data.weight > h])) > 1]
-    if not folds:
-        return None
-    gammas = (
-        [settings.gamma] if settings.gamma else np.divide(GAMMAS, _total_variance(x, data.weight))
-    )
-    work = partial(_try_costs, x, data, folds, settings)
-    trials = parallel.each(work, list(gammas), settings.n_jobs, "Tuning the SVM")
-    return min(trials, key=lambda trial: trial.loss)
-
-
-def _try_costs(
-    x: np.ndarray, data: Data, folds: list[np.ndarray], settings: SVMSettings, gamma: float
-) -> Candidate:
-    """Raises C, which makes solving slower, until the held-out loss has stopped falling."""
-    machines = []
-    for held in folds:
-        kept = data.weight > held
-        weight = (data.weight - held)[kept]
-        machines.append(Machine(x[kept], data.y[kept], weight, settings.method, gamma))
-    fold, row = np.nonzero(folds)
-    pieces = replace(data.take(row), weight=np.array(folds)[fold, row])
-    trials: list[Candidate] = []
-    for cost in [settings.cost] if settings.cost else COSTS:
-        deadline.check()
-        solved = [machine.solve(cost, _MOST_TUNING_SCANS) for machine in machines]
-        parts = [m.centred_scores(x[held > 0]) for m, held in zip(machines, folds, strict=True)]
-        score = np.concatenate(parts)
-        loss, calibration = _calibrate(score, pieces.y, pieces.weight, data.n_classes)
-        own = interval(LOGIT, calibration[:-1], pieces.y, calibration[-1] * score).log_mass
-        trials.append(
-            Candidate(loss, cost, float(gamma), calibration, ConformalScores.of(pieces, own))
-        )
-        best = min(trials, key=lambda trial: trial.loss)
-        if not all(solved) or (cost >= 10 and cost > 5 * best.cost):
-            break
-    return best
-
-
-def _calibrate(
-    score: np.ndarray, y: np.ndarray, weight: np.ndarray, n_classes: int
-) -> tuple[float, np.ndarray]:
-    """A proportional-odds fit to the score: its loss, and its cut points followed by its slope."""
-    rows = with_unseen_levels(score[:, None], y, weight, n_classes)
-    start = np.append(first_cuts(LOGIT, np.bincount(y, weight, n_classes)), 0)
-    precisions = np.append(np.full(n_classes - 1, 1e-3), 0.05)
-    mode = find_mode(partial(cumulative_sums, LOGIT, *rows), precisions, start)
-    if mode.point[-1] < 0:  # A score that ranks backwards is noise, whatever it seems to gain.
-        precisions[-1] = 1e12
-        mode = find_mode(partial(cumulative_sums, LOGIT, *rows), precisions, start)
-    return -mode.likelihood.value, mode.point

@@ -1,4 +1,4 @@
-"""A fitted ranking SVM. It is a point estimate, which stands in a posterior's place."""
+"""A ranking SVM's settings, and its fit: a point estimate, which stands in a posterior's place."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,9 +13,6 @@ from rung.core.points import spanning, squared_distances, synthetic_points
 from rung.core.posterior import Drawer, Posterior
 from rung.core.soundness import FINITE, POSITIVE, check_array, check_range, check_rising, require
 from rung.runtime.parallel import blocks
-
-# --------------------------------------------------------------------------------------------------
-# What can be said of a ranking SVM before it is fitted.
 
 METHODS = ("fixed_margin", "explicit", "implicit")
 # The values of C to try, and those of gamma times the total variance of the columns.
@@ -34,10 +31,6 @@ class SVMSettings:
     gamma: float | None
     n_folds: int
     n_jobs: int | None = None
-
-
-# --------------------------------------------------------------------------------------------------
-# A fitted ranking SVM. It is a point estimate, which stands in a posterior's place.
 
 
 def _kernel(a: np.ndarray, b: np.ndarray, gamma: float) -> np.ndarray:

@@ -32,14 +32,14 @@ class Dual(NamedTuple):
     score: np.ndarray  # (row,)
 
 
-class Cache(NamedTuple):
+class KernelCache(NamedTuple):
     """A fixed number of kernel rows, replaced in turn."""
 
     x: np.ndarray  # (column, row), scaled so that the kernel is exp(-distance^2).
     rows: np.ndarray  # (slot, row)
     slot_of: np.ndarray  # (row,), -1 if absent.
     owner: np.ndarray  # (slot,)
-    hand: np.ndarray  # (1,)
+    next_slot: np.ndarray  # (1,)
     distances: np.ndarray  # (row,)
 
 
@@ -51,7 +51,7 @@ class SolverMemory(NamedTuple):
 
 
 @compiled
-def optimise(dual: Dual, cache: Cache, work: SolverMemory, n_scans: int) -> bool:
+def optimise(dual: Dual, cache: KernelCache, work: SolverMemory, n_scans: int) -> bool:
     """True once optimal, and then `work.bounds` is up to date. Call again to go on."""
     for _ in range(n_scans):
         for v in range(len(dual.row)):
@@ -84,11 +84,13 @@ def _worst_threshold(dual: Dual, work: SolverMemory) -> int:
         for v in work.active[work.start[j] : work.start[j + 1]]:
             gradient = dual.score[dual.row[v]] - dual.side[v]
             if gradient < at_most and dual.value[v] < dual.high[v]:
-                at_most, chosen = gradient, v
+                at_most = gradient
+                chosen = v
             if gradient > at_least and dual.value[v] > dual.low[v]:
                 at_least = gradient
         least[j] = max(at_least, least[j - 1]) if dual.ordered and j else at_least
-        most[j], setter[j] = at_most, chosen
+        most[j] = at_most
+        setter[j] = chosen
     worst = -1
     worst_gap = TOLERANCE
     for j in range(n_thresholds - 1, -1, -1):
@@ -124,7 +126,7 @@ def _shrink(dual: Dual, work: SolverMemory) -> None:
 
 
 @inner
-def _step(dual: Dual, cache: Cache, work: SolverMemory, j: int) -> None:
+def _step(dual: Dual, cache: KernelCache, work: SolverMemory, j: int) -> None:
     """Raises threshold j's worst variable, and lowers the partner that gains most."""
     up = work.ends[0, j]
     slot = _slot(cache, dual.row[up], -1)
@@ -144,7 +146,8 @@ def _step(dual: Dual, cache: Cache, work: SolverMemory, j: int) -> None:
                     k = other
                     best = gap * gap / curvature
                     size = gap / curvature
-    up_room, down_room = dual.high[up] - dual.value[up], dual.value[down] - dual.low[down]
+    up_room = dual.high[up] - dual.value[up]
+    down_room = dual.value[down] - dual.low[down]
     size = min(size, min(up_room, down_room))
     for between in range(j, k):
         size = min(size, dual.multiplier[between])
@@ -158,18 +161,18 @@ def _step(dual: Dual, cache: Cache, work: SolverMemory, j: int) -> None:
 
 
 @inner
-def _slot(cache: Cache, row: int, in_use: int) -> int:
+def _slot(cache: KernelCache, row: int, in_use: int) -> int:
     """Where the kernel row is, after computing it if need be. Never takes the slot `in_use`."""
     if cache.slot_of[row] >= 0:
         return cache.slot_of[row]
-    slot = (cache.hand[0] + (cache.hand[0] == in_use)) % len(cache.owner)
-    cache.hand[0] = (slot + 1) % len(cache.owner)
+    slot = (cache.next_slot[0] + (cache.next_slot[0] == in_use)) % len(cache.owner)
+    cache.next_slot[0] = (slot + 1) % len(cache.owner)
     if cache.owner[slot] >= 0:
         cache.slot_of[cache.owner[slot]] = -1
-    cache.owner[slot], cache.slot_of[row] = row, slot
+    cache.owner[slot] = row
+    cache.slot_of[row] = slot
     distances = cache.distances
-    for i in range(len(distances)):
-        distances[i] = 0.0
+    distances[:] = 0.0
     for column in range(len(cache.x)):
         values = cache.x[column]
         own = cache.x[column, row]
