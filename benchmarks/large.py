@@ -1,8 +1,6 @@
 """The stacks on large tables. Times are by the clock, and everyone has every core."""
 
 import os
-import subprocess
-import sys
 import tempfile
 import time
 import warnings
@@ -12,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 import rung
-from benchmarks import datasets, memory, peers
+from benchmarks import datasets, memory, peers, runner
 from benchmarks.runner import Job, Result
 from benchmarks.scoring import scores
 from benchmarks.setup import Setup, show
@@ -21,12 +19,10 @@ STACKS = {"stack": rung.OrdinalStack, "unordered-stack": rung.StackClassifier}
 # Seconds, beside five times LightGBM's.
 BUDGETS = (10, 30)
 CUTS = ["Fair", "Good", "Very Good", "Premium", "Ideal"]
-FIT = ["fit", "train.csv", "--target", "cut", "--order", ",".join(CUTS)]
+FIT = f"fit train.csv --target cut --order '{','.join(CUTS)}'"
 # These compile all that the fit will need.
-WARM_UPS = (
-    ["--model", "mars", "--set", "n_warmup=2", "--set", "n_draws=8"],
-    ["--model", "mars", "--set", "n_warmup=2", "--set", "n_draws=8", "--weight", "few"],
-)
+_SHORT_MARS = "--model mars --set n_warmup=2 --set n_draws=8"
+WARM_UPS = (_SHORT_MARS, f"{_SHORT_MARS} --weight few")
 
 
 def budgets(setup: Setup) -> None:
@@ -80,9 +76,8 @@ def _compile() -> None:
 
 
 def command(setup: Setup) -> None:
-    """`rung fit --report` on diamonds. Set RUNG_OTHER to another checkout to run beside that."""
-    names = ["this", *(["other"] if "RUNG_OTHER" in os.environ else [])]
-    jobs = [Job("raw/diamonds", 0, name) for name in names]
+    """`rung fit --report` and `rung predict` on diamonds."""
+    jobs = [Job("raw/diamonds", 0, "stack")]
     results = setup.run(jobs, command_work, "command.jsonl", workers=1, fresh=True)
     show("Diamonds", results.set_index("model")[["seconds", "scoring_s", "log_loss", "error"]])
 
@@ -91,24 +86,22 @@ def command_work(data: Path, job: Job) -> Result:
     """A tenth of the rows are held out."""
     table = pd.read_csv(data / f"{job.set}.csv").sample(frac=1, random_state=0)
     test, train = table[: len(table) // 10], table[len(table) // 10 :]
-    other = {"PYTHONPATH": f"{os.environ.get('RUNG_OTHER')}/src"} if job.model == "other" else {}
     with tempfile.TemporaryDirectory() as folder:
 
-        def timed(*arguments: str) -> float:
+        def timed(line: str) -> float:
             start = time.perf_counter()
-            line, quiet = [sys.executable, "-m", "rung", *arguments], subprocess.DEVNULL
-            subprocess.run(line, cwd=folder, env=os.environ | other, stdout=quiet, check=True)
+            runner.command(line, folder)
             return time.perf_counter() - start
 
         train.assign(few=1 * (np.arange(len(train)) < 300)).to_csv(
             f"{folder}/train.csv", index=False
         )
         for arguments in WARM_UPS:
-            timed(*FIT, *arguments)
+            timed(f"{FIT} {arguments}")
         train.to_csv(f"{folder}/train.csv", index=False)
         test.to_csv(f"{folder}/test.csv", index=False)
-        result = {"seconds": timed(*FIT, "--report", "report.html")}
-        result["scoring_s"] = timed("predict", "train.rung", "test.csv", "--out", "p.csv")
+        result = {"seconds": timed(f"{FIT} --report report.html")}
+        result["scoring_s"] = timed("predict train.rung test.csv --out p.csv")
         p = pd.read_csv(f"{folder}/p.csv")[[f"p_{cut}" for cut in CUTS]].to_numpy()
     return result | scores(test["cut"].map(CUTS.index).to_numpy(), p)
 

@@ -18,6 +18,8 @@ from rung.inference.mixing import rhat_and_ess
 from rung.io.writing import to_csv
 
 N_ROUNDS = 5
+N_LEFT_OUT = 5000
+N_WRITTEN = 50_000
 # Our routine and the library's, and what turns the result of either into numbers to compare.
 Pair = tuple[Callable[[], Any], Callable[[], Any], Callable[[Any], np.ndarray]]
 
@@ -34,11 +36,11 @@ def _rhat(rng: np.random.Generator) -> Pair:
 
 
 def _importance(rng: np.random.Generator) -> Pair:
-    """Leave-one-out scores of 5,000 rows from 1,000 draws."""
-    p = expit(rng.normal(size=5000) + rng.normal(size=(1000, 5000)) / 2)
+    """Leave-one-out scores from 1,000 draws."""
+    p = expit(rng.normal(size=N_LEFT_OUT) + rng.normal(size=(1000, N_LEFT_OUT)) / 2)
 
     def ours() -> np.ndarray:
-        return by_importance(lambda part: p[:, part], np.ones(5000), len(p)).log_score
+        return by_importance(lambda part: p[:, part], np.ones(N_LEFT_OUT), len(p)).log_score
 
     def theirs() -> np.ndarray:
         log_p = np.log(p.T)
@@ -49,8 +51,8 @@ def _importance(rng: np.random.Generator) -> Pair:
 
 
 def _writer(rng: np.random.Generator) -> Pair:
-    """The output of `rung predict` for 50,000 rows and five levels."""
-    table = pd.DataFrame(rng.random((50_000, 16))).add_prefix("p_")
+    """The output of `rung predict` for five levels."""
+    table = pd.DataFrame(rng.random((N_WRITTEN, 16))).add_prefix("p_")
     table.insert(0, "prediction", rng.choice(["low", "mid", "high"], len(table)))
     return (
         lambda: to_csv(table),

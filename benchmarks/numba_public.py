@@ -10,11 +10,12 @@ from benchmarks import datasets, runner
 from benchmarks.runner import Job, Result
 
 WAYS = {"internals": "pass", "public": "numba.__version__ = '0.999.0'"}
+N_DRAWS = 400
 _FITS = """import json, time, numba, pandas
 {way}
 import rung
 table = pandas.read_pickle("table.pkl")
-model = rung.MARSClassifier(n_warmup=100, n_draws=400, random_state=0, n_jobs=1)
+model = rung.MARSClassifier(n_warmup={n_draws} // 4, n_draws={n_draws}, random_state=0, n_jobs=1)
 times = []
 for _ in range(4):
     start = time.process_time()
@@ -27,7 +28,8 @@ print(json.dumps({{"compile_s": times[0] - fit, "fit_s": fit}}))
 
 def work(data: Path, job: Job) -> Result:
     split = datasets.friedman()
-    command = [sys.executable, "-W", "ignore", "-c", _FITS.format(way=WAYS[job.model])]
+    program = _FITS.format(way=WAYS[job.model], n_draws=N_DRAWS)
+    command = [sys.executable, "-W", "ignore", "-c", program]
     with tempfile.TemporaryDirectory() as folder:
         split.x_train.assign(y=split.y_train).to_pickle(f"{folder}/table.pkl")
         env = runner.with_kernel_cache(folder)

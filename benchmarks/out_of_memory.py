@@ -16,7 +16,7 @@ from benchmarks import datasets, memory
 from benchmarks.runner import Job, Result
 
 N_WORKERS, WORKER_MB, N_INPUTS, PARTITION_ROWS = 2, 600, 20, 100_000
-_MODELS = {"linear": rung.OrdinalLinear(), "hme-balanced": rung.OrdinalHME(tree="balanced")}
+MODELS = {"linear": rung.OrdinalLinear(), "hme-balanced": rung.OrdinalHME(tree="balanced")}
 _PREDICT = """import atexit, rung.cli, benchmarks.memory as m
 atexit.register(lambda: print(m.megabytes()))
 rung.cli.main()"""
@@ -25,7 +25,7 @@ rung.cli.main()"""
 def jobs(quick: bool) -> list[Job]:
     """A set's name is its number of partitions. The largest is twice the workers' memory."""
     twice = -(-2 * N_WORKERS * WORKER_MB * 10**6 // (8 * PARTITION_ROWS * N_INPUTS))
-    fits = [Job(str(size), 0, name) for size in (4, twice)[: 2 - quick] for name in _MODELS]
+    fits = [Job(str(size), 0, name) for size in (4, twice)[: 2 - quick] for name in MODELS]
     return fits + [Job(str(size), 0, "rung predict") for size in (2, 30)[: 2 - quick]]
 
 
@@ -51,7 +51,7 @@ def _fit(folder: str, size: int, job: Job) -> Result:
     options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with Client(n_workers=N_WORKERS, memory_limit=f"{WORKER_MB} MB", **options) as client:
         frame, pids, start = dd.read_parquet(folder), client.run(os.getpid), time.perf_counter()
-        model = _MODELS[job.model].fit(frame.drop(columns="y"), frame["y"])
+        model = MODELS[job.model].fit(frame.drop(columns="y"), frame["y"])
         result = {
             "data_mb": size * PARTITION_ROWS * (N_INPUTS + 1) * 8 / 1e6,
             "seconds": time.perf_counter() - start,

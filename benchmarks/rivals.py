@@ -20,6 +20,7 @@ from benchmarks.scoring import scores
 COST, GAMMA = 10.0, 0.2
 # A log loss within this factor of ours counts as similar.
 SIMILAR = 1.05
+MOST_REPEATS = 9
 JOBS = [
     *(Job("stocks5", 0, name) for name in ("gp", "gpflow", "sklearn-gp")),
     *(
@@ -77,7 +78,7 @@ def _fit(data: Path, job: Job) -> Result:
     x_train, y_train, x_test, y_test = _arrays(data, job.set).values()
     model, times = _model(job.model), []
     model.fit(x_train[::7][:300], y_train[::7][:300])
-    while sum(times) < 3 and len(times) < 9:
+    while sum(times) < 3 and len(times) < MOST_REPEATS:
         start = time.process_time()
         model.fit(x_train, y_train)
         times.append(time.process_time() - start)

@@ -4,7 +4,9 @@ import json
 import multiprocessing
 import os
 import queue
+import shlex
 import signal
+import subprocess
 import sys
 import threading
 from collections.abc import Callable, Sequence
@@ -41,6 +43,12 @@ def limit_to_one_thread() -> None:
 def with_kernel_cache(folder: str) -> dict[str, str]:
     """The environment for a process that keeps its compiled kernels in `folder`."""
     return os.environ | {"NUMBA_CACHE_DIR": folder}
+
+
+def command(line: str, folder: str, env: dict[str, str] | None = None) -> None:
+    """Runs `rung` in a new process, with the arguments in `line`."""
+    arguments = [sys.executable, "-m", "rung", *shlex.split(line)]
+    subprocess.run(arguments, cwd=folder, env=env, check=True, capture_output=True)
 
 
 def run(

@@ -24,6 +24,9 @@ from benchmarks.scoring import scores
 
 SETS = ("nominal/pima", "friedman", "nominal/spambase")
 N_CHAINS = 4
+# The peers' options that set how long they run. bartz has its defaults.
+BARTZ_RUN: dict[str, int] = {}
+STOCHTREE_RUN = {"num_gfr": 10, "num_burnin": 100, "num_mcmc": 500}
 HOLMES_STEPS = (0.025, 0.05, 0.1, 0.2)
 HOLMES_LENGTHS = 100_000 * 2 ** np.arange(6)
 
@@ -39,7 +42,9 @@ def ours(x: np.ndarray, y: np.ndarray, seed: int, **options: Any) -> Any:
 def bartz(x: np.ndarray, y: np.ndarray, seed: int) -> Any:
     from bartz import Bart
 
-    model = Bart(x.T, y.astype("f4"), outcome_type="binary", printevery=None, seed=seed)
+    model = Bart(
+        x.T, y.astype("f4"), outcome_type="binary", printevery=None, seed=seed, **BARTZ_RUN
+    )
     model.varcount_mean.block_until_ready()
 
     def draws(new: np.ndarray) -> np.ndarray:
@@ -59,7 +64,7 @@ def stochtree(x: np.ndarray, y: np.ndarray, seed: int) -> Any:
         "random_seed": seed,
     }
     model = BARTModel()
-    model.sample(x, y, num_gfr=10, num_burnin=100, num_mcmc=500, general_params=general)
+    model.sample(x, y, general_params=general, **STOCHTREE_RUN)
     return lambda new: ndtr(model.predict(new, terms="y_hat").T).reshape(N_CHAINS, -1, len(new))
 
 

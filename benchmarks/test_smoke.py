@@ -3,6 +3,8 @@
 import json
 import os
 import re
+import shlex
+from contextlib import chdir
 from dataclasses import asdict
 from functools import partial
 
@@ -11,6 +13,7 @@ import pandas as pd
 import pytest
 from sklearn.base import clone
 
+import rung
 from benchmarks import (
     contestants,
     datasets,
@@ -20,10 +23,12 @@ from benchmarks import (
     mixing,
     monotone,
     numba_public,
+    out_of_memory,
     peers,
     privacy,
     reading,
     reasons,
+    rivals,
     runner,
     sets,
     speed,
@@ -35,8 +40,19 @@ from benchmarks import (
 from benchmarks.__main__ import SUITES
 from benchmarks.runner import Job
 from benchmarks.setup import Setup
+from rung.cli import main
 
 N_ROWS = 80
+# The tests check the models. Here they need only run, so these options override a suite's own.
+QUICKEST = {
+    rung.OrdinalStack: {"models": ["linear"]},
+    rung.StackClassifier: {"models": ["linear"]},
+    rung.OrdinalMARS: {"effort": 1e-4},
+    rung.MARSClassifier: {"effort": 1e-4},
+    rung.OrdinalHME: {"n_warmup": 8, "n_draws": 16},
+    rung.OrdinalRegression: {"effort": 0.1},
+    rung.OrdinalSVM: {"C": 1.0, "gamma": 0.1},
+}
 _results = {}
 
 
@@ -75,6 +91,15 @@ def data(tmp_path_factory):
     return folder
 
 
+def with_options(fit, options):
+    return lambda model, *given, **named: fit(model.set_params(**options), *given, **named)
+
+
+def command_in_this_process(line, folder, env=None):
+    with chdir(folder), pytest.raises(SystemExit, match="^0$"):
+        main(shlex.split(line))
+
+
 @pytest.fixture
 def small(monkeypatch):
     friedman = datasets.friedman
@@ -82,44 +107,50 @@ def small(monkeypatch):
     def few_rows(n_train=N_ROWS, n_test=N_ROWS, *more, **options):
         return friedman(min(n_train, N_ROWS), min(n_test, N_ROWS), *more, **options)
 
-    monkeypatch.setattr(datasets, "friedman", few_rows)
-    # Compiling afresh, and EBM's own settings, would each take minutes.
-    monkeypatch.setattr(runner, "with_kernel_cache", lambda folder: os.environ)
-    monkeypatch.delitem(numba_public.WAYS, "public")
     quick_ebm = partial(clone, peers.ebm().set_params(outer_bags=1, max_rounds=10))
-    monkeypatch.setattr(peers, "ebm", quick_ebm)
-    monkeypatch.setitem(peers.ORDERED, "ebm", quick_ebm)
-    for name, (_, *rest) in mixing.GENERATED.items():
-        monkeypatch.setitem(mixing.GENERATED, name, (N_ROWS, *rest))
-    monkeypatch.setattr(large, "BUDGETS", ())
-    monkeypatch.setattr(large, "WARM_UPS", ())
-    for name, kind in large.STACKS.items():
-        monkeypatch.setitem(large.STACKS, name, partial(kind, models=["linear"]))
-    monkeypatch.setattr(large, "FIT", [*large.FIT, "--model", "linear"])
-    monkeypatch.setattr(timing, "FITS", {N_ROWS: ("OrdinalLinear", "OrdinalHME")})
-    monkeypatch.setattr(timing, "FIT", f"{timing.FIT} --model linear")
-    monkeypatch.setattr(timing, "MOST_REPEATS", 1)
-    monkeypatch.setattr(monotone, "SIZES", (N_ROWS,))
-    monkeypatch.setattr(privacy, "N_TRIALS", 3)
-    monkeypatch.setattr(sets, "FEWEST_ROWS", 0)
-    monkeypatch.setattr(drift, "N_FITS", 1)
-    monkeypatch.setattr(drift, "CHANGE_ROWS", (300,))
-    monkeypatch.delitem(reasons.CLASSIFIERS, "mars")
-    for name, value in {"N_ROWS": 8, "N_INPUTS": 7, "N_CHECKED": 2, "N_ORDERS": 2}.items():
-        monkeypatch.setattr(reasons, name, value)
-    monkeypatch.setattr(speed, "HOLMES_LENGTHS", [1000])
-    monkeypatch.setattr(startup, "N_ROUNDS", 1)
-    monkeypatch.setattr(libraries, "N_ROUNDS", 1)
-    monkeypatch.setattr(reading, "N_ROUNDS", 1)
-    for name, value in {
-        "N_ROUNDS": 1,
-        "N_SWEEPS": 20,
-        "CROSSED_ROWS": (1500,),
-        "N_A_SIDE": 6,
-    }.items():
-        monkeypatch.setattr(studies, name, value)
-    monkeypatch.setattr(reading, "SHAPES", {"mixed": (N_ROWS, 5, reading.mixed)})
-    monkeypatch.setattr(reading, "STREAMED_ROWS", (N_ROWS,))
+    generated = {name: (N_ROWS, *rest) for name, (_, *rest) in mixing.GENERATED.items()}
+    replacements = {
+        datasets: {"friedman": few_rows},
+        drift: {"N_FITS": 1, "N_FILES": 1, "CHANGE_ROWS": (300,)},
+        large: {"BUDGETS": (), "WARM_UPS": (), "FIT": f"{large.FIT} --model linear"},
+        libraries: {"N_ROUNDS": 1, "N_LEFT_OUT": N_ROWS, "N_WRITTEN": N_ROWS},
+        mixing: {"GENERATED": generated},
+        monotone: {"SIZES": (N_ROWS,)},
+        numba_public: {"WAYS": {"internals": "pass"}, "N_DRAWS": 8},
+        out_of_memory: {"N_WORKERS": 1, "MODELS": {"linear": rung.OrdinalLinear()}},
+        peers: {"ebm": quick_ebm, "ORDERED": peers.ORDERED | {"ebm": quick_ebm}},
+        privacy: {"N_TRIALS": 3},
+        reading: {
+            "N_ROUNDS": 1,
+            "SHAPES": {"mixed": (N_ROWS, 5, reading.mixed)},
+            "STREAMED_ROWS": (N_ROWS,),
+        },
+        reasons: {"N_ROWS": 8, "N_INPUTS": 7, "N_CHECKED": 2, "N_ORDERS": 2},
+        rivals: {"MOST_REPEATS": 1},
+        # A new process takes seconds to start, and compiling afresh would take minutes.
+        runner: {"command": command_in_this_process, "with_kernel_cache": lambda _: os.environ},
+        sets: {"FEWEST_ROWS": 0},
+        speed: {
+            "HOLMES_STEPS": (0.1,),
+            "HOLMES_LENGTHS": [1000],
+            "BARTZ_RUN": {"num_trees": 5, "n_burn": 4, "n_save": 8},
+            "STOCHTREE_RUN": {"num_gfr": 4, "num_burnin": 4, "num_mcmc": 8},
+        },
+        startup: {"N_ROUNDS": 1, "JOBS": startup.JOBS[:1]},
+        studies: {"N_ROUNDS": 1, "N_SWEEPS": 20, "CROSSED_ROWS": (1500,), "N_A_SIDE": 6},
+        timing: {
+            "FITS": {N_ROWS: ("OrdinalStack", "OrdinalMARS")},
+            "MOST_REPEATS": 1,
+            "FIT": f"{timing.FIT} --model linear",
+        },
+    }
+    for module, values in replacements.items():
+        for name, value in values.items():
+            monkeypatch.setattr(module, name, value)
+    for kind, options in QUICKEST.items():
+        monkeypatch.setattr(kind, "fit", with_options(kind.fit, options))
+    # Nearly all of bartz's time here is JAX compiling it.
+    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 
 
 @pytest.mark.parametrize("name", SUITES)

@@ -4,8 +4,6 @@ A fit is the public `fit` from start to end, with its left-out scores. Compiling
 The suite prints the tables under "Times" in docs/benchmarks.md.
 """
 
-import subprocess
-import sys
 import tempfile
 import time
 import warnings
@@ -25,21 +23,26 @@ _LARGE = ("OrdinalStack", "StackClassifier", "OrdinalLinear")
 _OTHERS = ("OrdinalRegression", "OrdinalHME", "OrdinalMARS", "OrdinalGP", "OrdinalSVM")
 # The estimators that are fitted to each number of rows.
 FITS = {1000: _LARGE + _OTHERS, 100_000: _LARGE, 1_000_000: _LARGE}
-N_INPUTS, N_LEVELS, N_SCORED = 20, 5, 10_000
+N_INPUTS = 20
+N_LEVELS = 5
+N_SCORED = 10_000
 N_WARM_UP_ROWS = 150
 # A short job is repeated until it has taken this long, or this many times, and gives its median.
-REPEAT_SECONDS, MOST_REPEATS = 3, 5
+REPEAT_SECONDS = 3
+MOST_REPEATS = 5
 
 FIT = "fit train.csv --target y"
 
 
 def timing(setup: Setup) -> None:
-    """Whole default fits and commands, in under ten minutes. --quick fits only 1,000 rows."""
+    """Whole default fits and commands. --quick fits only 1,000 rows, and compiles nothing."""
     alone = {"store": "timing.jsonl", "workers": 1, "fresh": True}
     sizes = list(FITS)[: 1 if setup.quick else None]
     fits = setup.run([Job(str(n), 0, name) for n in sizes for name in FITS[n]], fit, **alone)
-    fits = fits.rename(columns={"set": "Rows", "model": "Model"}).set_index(["Rows", "Model"])
-    show("Whole fits", fits[["Fit, s", "Scoring, s", "Peak, MB", "Log loss"]])
+    fits["Rows"] = [f"{int(n):,}" for n in fits["set"]]
+    fits["Model"] = "`" + fits["model"] + "`"
+    figures = ["Fit, s", "Scoring, s", "Peak, MB", "Log loss"]
+    show("Whole fits", fits.set_index(["Rows", "Model"])[figures])
     jobs = [Job(str(sizes[0]), 0, "commands")]
     found = setup.run(jobs, commands, **alone).filter(like="rung")
     if not setup.quick:
@@ -67,9 +70,9 @@ def commands(data: Path, job: Job) -> Result:
         _write_tables(folder, int(job.set))
 
         def seconds(line: str) -> float:
-            return _median_seconds(_rung, line, folder)
+            return _median_seconds(runner.command, line, folder)
 
-        _rung(f"{FIT} --model linear --out linear.rung", folder)
+        runner.command(f"{FIT} --model linear --out linear.rung", folder)
         return {
             "`rung fit`": seconds(FIT),
             "`rung fit --report`": seconds(f"{FIT} --report report.html"),
@@ -83,7 +86,7 @@ def compiling(data: Path, job: Job) -> Result:
     with tempfile.TemporaryDirectory() as folder:
         _write_tables(folder, int(job.set))
         env = runner.with_kernel_cache(folder)
-        first, second = (_seconds(_rung, FIT, folder, env) for _ in range(2))
+        first, second = (_seconds(runner.command, FIT, folder, env) for _ in range(2))
     return {"Compiling": first - second}
 
 
@@ -102,11 +105,6 @@ def _write_tables(folder: str, n_rows: int) -> None:
     split = datasets.friedman(n_rows, 100, N_INPUTS, N_LEVELS)
     split.x_train.assign(y=split.y_train).to_csv(f"{folder}/train.csv", index=False)
     split.x_test.to_csv(f"{folder}/new.csv", index=False)
-
-
-def _rung(line: str, folder: str, env: dict[str, str] | None = None) -> None:
-    command = [sys.executable, "-m", "rung", *line.split()]
-    subprocess.run(command, cwd=folder, env=env, check=True, capture_output=True)
 
 
 def _seconds(function: Callable[..., object], *arguments: object) -> float:
