@@ -13,7 +13,7 @@ from sklearn.datasets import load_iris
 import rung
 from rung.fitted import as_fitted
 from rung.models.mars import state
-from rung.models.mars.chain import Chain
+from rung.models.mars.chain import MarsChain
 from tests.support import ORDER, SHORT, SHORT_RUNS, expecting, graded_table
 
 X, Y = load_iris(return_X_y=True)
@@ -97,14 +97,14 @@ def ctrl_c():
 
 @pytest.mark.parametrize(("n_warmup", "after"), [(20, 200), (10**8, 200), (10**8, 1)])
 def test_ctrl_c_keeps_the_draws_so_far(ctrl_c, monkeypatch, n_warmup, after):
-    advance, once = Chain.advance, threading.Lock()
+    advance, once = MarsChain.advance, threading.Lock()
 
     def interrupting(chain, until, stop):
         advance(chain, until, stop)
         if chain.sweeps >= after and once.acquire(blocking=False):
             _thread.interrupt_main()
 
-    monkeypatch.setattr(Chain, "advance", interrupting)
+    monkeypatch.setattr(MarsChain, "advance", interrupting)
     model = rung.MARSClassifier(n_warmup=n_warmup, n_draws=10**8, thin=1, max_seconds=600)
     with pytest.warns(rung.RungWarning, match="interrupted"):
         model.fit(X, Y)

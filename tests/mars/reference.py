@@ -7,6 +7,7 @@ from collections import Counter
 import numpy as np
 from scipy import special, stats
 
+from rung.core.links import LOGIT
 from rung.models.mars import state as s
 
 
@@ -38,17 +39,17 @@ def probabilities(problem, eta, cuts, noise):
         zeros = np.zeros((*eta.shape[:-1], problem.rows.reference))
         p = special.softmax(np.concatenate([zeros, eta], axis=-1), axis=-1)
     else:
-        cdf = special.expit if problem.rows.family == s.ORDINAL_LOGIT else special.ndtr
+        cdf = special.expit if problem.link == LOGIT else special.ndtr
         p = np.diff(cdf(cuts[..., None, :] - eta), prepend=0, append=1)
     return (1 - noise[..., None]) * p + noise[..., None] * problem.prior.noise_shares
 
 
 def scale_of(prior, rate):
-    return {s.NORMAL: rate**-0.5, s.LAPLACE: 1 / rate}[prior.law]
+    return {s.NORMAL: rate**-0.5, s.LAPLACE: 1 / rate}[prior.coef_prior]
 
 
 def standard_coefficients(prior, uniform):
-    return (stats.norm if prior.law == s.NORMAL else stats.laplace).ppf(uniform)
+    return (stats.norm if prior.coef_prior == s.NORMAL else stats.laplace).ppf(uniform)
 
 
 def noise_shares(prior, uniform):

@@ -15,8 +15,8 @@ CASE = next(iter(CASES))
 @pytest.mark.parametrize("step", [1e-3, 50.0])
 def test_estimating_the_work_changes_nothing(name, step):
     sampler = running_chain(CASE, name, sweeps=1)[1].sampler
-    for dials in sampler.dials():
-        dials["step"] = step
+    for tuning in sampler.tuning():
+        tuning["step"] = step
     before = {key: array.tobytes() for key, array in sampler.arrays().items()}
     assert sampler.work_per_sweep() > 0
     assert {key: array.tobytes() for key, array in sampler.arrays().items()} == before
@@ -31,8 +31,8 @@ def test_a_chain_that_grows_never_shows_an_empty_sampler(monkeypatch):
 
     monkeypatch.setattr(Sampler, "fill", watched)
     old = chain.sampler
-    old.jumps.number[:] = old.space.slots
+    old.moves.jumps.number[:] = old.slots
     chain.advance(chain.sweeps + 1, NO_STOP)
     assert shown == [old]
     assert chain.sampler is not old
-    assert np.all(chain.sampler.jumps.number > 0)
+    assert np.all(chain.sampler.moves.jumps.number > 0)

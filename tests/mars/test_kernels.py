@@ -10,14 +10,16 @@ from scipy import special, stats
 import rung
 from rung.core import vector_math
 from rung.core.data import merged
-from rung.models.mars import likelihood
-from rung.models.mars.chain import SAMPLERS, Chain
-from rung.models.mars.curvature import RIDGE
+from rung.models.mars import likelihood, priors
+from rung.models.mars.chain import SAMPLERS, MarsChain
 from rung.models.mars.posterior import MarsPosterior, pool
 from rung.models.mars.problem import build_problem
+from rung.models.mars.surrogate import RIDGE
 from rung.runtime.compiled import USES_INTERNALS
 from tests.mars import reference
 from tests.mars.test_proofs import CASES, NO_STOP, every_case, every_pair, mixed_inputs
+
+AS_KERNELS = {"pipeline_class": rung.runtime.linking.KernelCompiler} if USES_INTERNALS else {}
 
 
 def elementwise(function, values):
@@ -36,9 +38,9 @@ def test_vector_functions_are_accurate_to_single_precision():
 @pytest.mark.parametrize("mean", [0.5, 1e12])
 def test_inverse_gaussian_draws(mean):
     rng = np.random.default_rng(0)
-    draws = [likelihood.inverse_gaussian(rng, mean, 2.0) for _ in range(4000)]
-    law = stats.invgauss(mean / 2, scale=2) if mean < 1 else stats.levy(scale=2)
-    assert stats.kstest(draws, law.cdf).pvalue > 1e-3
+    draws = [priors.inverse_gaussian(rng, mean, 2.0) for _ in range(4000)]
+    expected = stats.invgauss(mean / 2, scale=2) if mean < 1 else stats.levy(scale=2)
+    assert stats.kstest(draws, expected.cdf).pvalue > 1e-3
 
 
 def running_chain(case, sampler="surrogate", sweeps=20):
@@ -47,27 +49,29 @@ def running_chain(case, sampler="surrogate", sweeps=20):
     x = mixed_inputs(rng, 1500)
     y = np.argsort(np.argsort(x[:, 0] + rng.normal(size=len(x)))) * n_classes // len(x)
     data = merged(x, y, rng.random(len(x)) + 0.5, np.array([0, 4, 0]), n_classes)
-    chain = Chain(rng, build_problem(data, settings), SAMPLERS[sampler])
+    chain = MarsChain(rng, build_problem(data, settings), SAMPLERS[sampler])
     chain.advance(sweeps, NO_STOP)
     return data, chain
 
 
-@numba.njit
-def whole_log_likelihood(rows, prior, setup, point, cuts, noise):
-    return likelihood.whole_log_likelihood(rows, prior, setup, point, cuts, noise)
+@numba.njit(**AS_KERNELS)
+def whole_log_likelihood(space, noise):
+    return likelihood.whole_log_likelihood(space, space.current, space.state.cuts, noise)
 
 
 @every_case
 def test_likelihood_and_its_slope(case):
     data, chain = running_chain(case)
-    problem, (state, point, _, setup), n = chain.problem, chain.sampler.space, len(data.y)
+    problem = chain.problem
+    point = chain.sampler.space.current
+    n = len(data.y)
     noise = np.array([0.02])
 
     def by_row(eta):
-        p = reference.probabilities(problem, eta, state.cuts, noise)
+        p = reference.probabilities(problem, eta, chain.state.cuts, noise)
         return data.weight * np.log(p[np.arange(n), data.y])
 
-    value = whole_log_likelihood(problem.rows, problem.prior, setup, point, state.cuts, noise[0])
+    value = whole_log_likelihood(chain.sampler.space, noise[0])
     eta = point.eta[:, :n].T.astype(float)
     assert value == pytest.approx(by_row(eta).sum(), abs=2e-3)
     for slope, step in zip(point.slope, 1e-5 * np.eye(problem.n_scores), strict=True):
@@ -81,7 +85,7 @@ def test_stored_draws_predict_what_the_chain_held(case, sampler):
     problem = chain.problem
     form = (problem.rows.family, data.n_classes, 1, problem.prior.noise_shares)
     posterior = MarsPosterior(problem.inputs, pool([chain.draws]), *form)
-    eta = chain.sampler.space.point.eta[:, : len(data.y)].T.astype(float)
+    eta = chain.sampler.space.current.eta[:, : len(data.y)].T.astype(float)
     expected = reference.probabilities(problem, eta, chain.state.cuts, chain.state.noise)
     np.testing.assert_allclose(posterior.draws(data.x)[0, -1], expected, rtol=1e-3, atol=1e-6)
 
@@ -91,15 +95,16 @@ def test_updates_keep_the_surrogate_exact(case):
     _, chain = running_chain(case)
     chain.end_warmup()
     chain.advance(25, NO_STOP)
-    k, guide, sketch = chain.state.size[-1], chain.sampler.guide, chain.sampler.sketch
-    assert sketch.row.shape[1] < len(chain.problem.rows.weight)
+    k = chain.state.size[-1]
+    quadratic, subsample, response = chain.sampler.moves.surrogate
+    assert subsample.row.shape[1] < len(chain.problem.rows.weight)
     columns = chain.state.columns[-1, :k].astype(float)
-    sampled = columns[:, sketch.row[-1]] * sketch.root[-1]
+    sampled = columns[:, subsample.row[-1]] * subsample.root[-1]
     gram = sampled @ sampled.T * np.where(np.eye(k), RIDGE, 1)
-    np.testing.assert_allclose(guide.gram[-1, :k, :k], gram, rtol=1e-4, atol=1e-3)
-    np.testing.assert_allclose(guide.pull[-1, :k], columns @ guide.response[-1], atol=1e-2)
-    curvature = guide.gram[-1, :k, :k] + np.diag(guide.precision[-1, :k])
-    np.testing.assert_allclose(guide.covariance[-1, :k, :k] @ curvature, np.eye(k), atol=1e-5)
+    np.testing.assert_allclose(quadratic.gram[-1, :k, :k], gram, rtol=1e-4, atol=1e-3)
+    np.testing.assert_allclose(quadratic.projection[-1, :k], columns @ response[-1], atol=1e-2)
+    curvature = quadratic.gram[-1, :k, :k] + np.diag(quadratic.precision[-1, :k])
+    np.testing.assert_allclose(quadratic.covariance[-1, :k, :k] @ curvature, np.eye(k), atol=1e-5)
 
 
 @pytest.mark.parametrize("sampler", SAMPLERS)
@@ -119,7 +124,6 @@ def test_loops_over_rows_use_vector_instructions(name):
     arguments = {"project": (rows, 8, 0, row, sums), "combine": (rows, sums, 8, 0, row)}.get(
         name, tuple(rows[:6])
     )
-    options = {"pipeline_class": rung.runtime.linking.KernelCompiler} if USES_INTERNALS else {}
-    kernel = numba.njit(error_model="numpy", **options)(lambda *given: function(*given))
+    kernel = numba.njit(error_model="numpy", **AS_KERNELS)(lambda *given: function(*given))
     kernel(*arguments)
     assert re.search(r"fmul .*<\d+ x float>", kernel.inspect_llvm(kernel.signatures[0]))

@@ -15,7 +15,7 @@ import pytest
 import rung
 from rung.core.data import Data, merged
 from rung.core.links import LOGIT, PROBIT
-from rung.models.mars.chain import SAMPLERS, Chain
+from rung.models.mars.chain import SAMPLERS, MarsChain
 from rung.models.mars.posterior import MarsPosterior, pool
 from rung.models.mars.problem import MarsSettings, build_problem
 from rung.models.mars.state import NORMAL
@@ -25,14 +25,14 @@ from tests.support import assert_same_means, mean_and_error
 NO_STOP = np.zeros(1, np.uint8)
 CASES = {
     "binary": (2, MarsSettings()),
-    "binary-normal": (2, MarsSettings(law=NORMAL)),
+    "binary-normal": (2, MarsSettings(coef_prior=NORMAL)),
     "per-class": (3, MarsSettings(shared_terms=False)),
     "shared": (3, MarsSettings(shared_terms=True)),
-    "logit": (3, MarsSettings(link=LOGIT, law=NORMAL)),
+    "logit": (3, MarsSettings(link=LOGIT, coef_prior=NORMAL)),
     "probit": (4, MarsSettings(link=PROBIT)),
     "holmes": (3, MarsSettings(holmes=True)),
     "monotone-binary": (2, MarsSettings()),
-    "monotone-logit": (3, MarsSettings(link=LOGIT, law=NORMAL)),
+    "monotone-logit": (3, MarsSettings(link=LOGIT, coef_prior=NORMAL)),
 }
 every_case = pytest.mark.parametrize("case", CASES)
 # Crossing needs a single coefficient for each term, and the surrogate cannot keep its sign.
@@ -85,7 +85,7 @@ def summary(p, facts):
 
 
 def warmed(problem, sampler, seed):
-    chain = Chain(np.random.default_rng(seed), problem, SAMPLERS[sampler])
+    chain = MarsChain(np.random.default_rng(seed), problem, SAMPLERS[sampler])
     chain.set_thinning(50)
     chain.advance(5000 if sampler == "holmes" else 200, NO_STOP)
     chain.end_warmup()
@@ -97,7 +97,7 @@ def sample(chain, n_draws):
     chain.set_thinning(thin)
     for half in filter(None, (n_draws // 2, n_draws - n_draws // 2)):
         if chain.sampler.name == "surrogate":  # Exact jumps and batches take turns.
-            share = chain.sampler.batch.dials["step"]
+            share = chain.sampler.moves.batch.tuning["step"]
             share[:] = np.where(share < 0.4, 0.5, 0)
         chain.advance(chain.sweeps + half * thin, NO_STOP)
 
@@ -131,7 +131,7 @@ def test_gewekes_joint_distribution(case, sampler):
     rows, n_classes, rng = problem.rows, CASES[case][0], np.random.default_rng(4)
     chain = warmed(problem, sampler, seed=5)
     for _ in range(5000):
-        eta = chain.sampler.space.point.eta[:, : len(x)].T.astype(float)
+        eta = chain.sampler.space.current.eta[:, : len(x)].T.astype(float)
         p = reference.probabilities(problem, eta, chain.state.cuts, chain.state.noise)
         counts = rng.multinomial(1, p)
         rows.weight[: len(x) * n_classes], rows.class_weight[:] = counts.T.ravel(), counts.sum(0)

@@ -11,8 +11,8 @@ import pytest
 from sklearn.base import clone
 
 import rung
-from rung.models.mars import sampling
-from rung.models.mars.chain import Chain
+from rung.models.mars import schedule
+from rung.models.mars.chain import MarsChain
 from rung.runtime import checkpoints
 from tests.support import ORDER, SHORT_RUNS, graded_table, make
 
@@ -76,10 +76,12 @@ def test_resumed_draws_are_those_of_an_unbroken_run(model, dying, tmp_path):
 def test_an_automatic_run_resumes_through_its_pilot_and_every_extension(
     dying, tmp_path, monkeypatch, without_sets
 ):
-    monkeypatch.setattr(sampling, "_FEWEST_PILOT_ROWS", 10)
-    sizes, move = [], Chain.on_more_rows
+    monkeypatch.setattr(schedule, "_FEWEST_PILOT_ROWS", 10)
+    sizes, move = [], MarsChain.on_more_rows
     monkeypatch.setattr(
-        Chain, "on_more_rows", lambda c, m: sizes.append(len(c.problem.rows.weight)) or move(c, m)
+        MarsChain,
+        "on_more_rows",
+        lambda c, m: sizes.append(len(c.problem.rows.weight)) or move(c, m),
     )
     model = rung.OrdinalMARS(order=ORDER, n_chains=2, effort=0.03, random_state=0)
     unbroken = clone(model).fit(X, Y)

@@ -3,7 +3,7 @@ import pytest
 
 import rung
 from rung.fitted import as_fitted
-from rung.models.mars.posterior import places_of
+from rung.models.mars.predict import places_of
 from rung.runtime import memory
 from tests.support import SHORT, SHORT_RUNS, graded_table
 
@@ -55,7 +55,7 @@ def test_a_container_limit_counts(monkeypatch, tmp_path):
 def test_prediction_computes_each_term_once():
     model = rung.MARSClassifier(random_state=0, **SHORT).fit(*graded_table())
     draws = as_fitted(model).posterior.stored
-    place, fresh = places_of(draws)
+    place, fresh = places_of(draws.term, draws.count)
     assert sorted(draws.term[fresh]) == list(range(len(draws.factors))) and not fresh.all()
     holder = np.full(place.max() + 1, -1)
     for entries in np.split(np.arange(len(place)), np.cumsum(draws.count.sum(axis=1))):

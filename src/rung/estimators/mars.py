@@ -45,7 +45,7 @@ class _MARS(BayesianClassifier):
             self._own_settings(),
             max_interaction=options.whole_or_auto("max_interaction", self.max_interaction, 1, 20),
             degrees=_degrees(self.degrees),
-            law={"laplace": LAPLACE, "normal": NORMAL}.get(coef_prior),
+            coef_prior={"laplace": LAPLACE, "normal": NORMAL}.get(coef_prior),
             max_terms=options.whole_or_auto("max_terms", self.max_terms, 1, 100_000),
             standardize=options.one_of("standardize", self.standardize, True, False),
         )

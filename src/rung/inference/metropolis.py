@@ -1,4 +1,8 @@
-"""The Metropolis decision, and the *dial* on which a move keeps its step size and its counts."""
+"""The Metropolis-Hastings acceptance step of compiled samplers.
+
+A move works out its proposal and the log of its acceptance ratio, and `accept_and_adapt` does the
+rest. Each move has a *tuning* record, which holds its step size and counts its attempts.
+"""
 
 import math
 from typing import Any
@@ -6,23 +10,35 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
+from rung.inference.hamiltonian import acceptance_probability, adapted_step
 from rung.runtime.compiled import inner
 
-RANDOM_WALK_TARGET = 0.44
-# `gain` is how fast the step adapts, and is 0 after warm-up.
-DIAL = np.dtype(
-    [("name", "S16"), ("step", "f8"), ("gain", "f8"), ("tried", "i8"), ("accepted", "i8")]
+TUNING = np.dtype(
+    [
+        ("name", "S16"),
+        ("step", "f8"),
+        ("target", "f8"),  # The acceptance rate at which the step size aims.
+        ("gain", "f8"),  # How fast the step size adapts. It is 0 after warm-up.
+        ("tried", "i8"),
+        ("accepted", "i8"),
+    ]
 )
+_LONGEST_STEP = 10.0
+
+inner(acceptance_probability)
+inner(adapted_step)
 
 
-def dials(*names: str, step: float = 0.1, gain: float = 1.2) -> np.ndarray:
-    """One for each name. Those of one name are reported together."""
-    return np.array([(name, step, gain, 0, 0) for name in names], DIAL)
+def new_tuning(
+    *names: str, step: float = 0.1, target: float = 0.44, gain: float = 1.2
+) -> np.ndarray:
+    """A record for each name. The default target is the best for a random walk of one number."""
+    return np.array([(name, step, target, gain, 0, 0) for name in names], TUNING)
 
 
-def acceptance_rates(dials: np.ndarray) -> dict[str, float]:
-    """Of each kind of move that was tried."""
-    used = dials[dials["tried"] > 0]
+def acceptance_rates(tuning: np.ndarray) -> dict[str, float]:
+    """The share of accepted attempts for each move that was tried. Records of one name add up."""
+    used = tuning[tuning["tried"] > 0]
     by_name = {name.decode(): used[used["name"] == name] for name in used["name"]}
     return {
         name: float(own["accepted"].sum() / own["tried"].sum()) for name, own in by_name.items()
@@ -30,25 +46,25 @@ def acceptance_rates(dials: np.ndarray) -> dict[str, float]:
 
 
 @inner
-def passes(rng: Generator, log_ratio: float) -> bool:
-    """True with probability min(1, exp(log_ratio)); never for NaN."""
+def is_accepted(rng: Generator, log_ratio: float) -> bool:
+    """True with probability min(1, exp(log_ratio)), and never for NaN."""
     return log_ratio >= 0 or rng.random() < math.exp(log_ratio)
 
 
 @inner
-def decide(rng: Generator, dial: Any, log_accept: float, target: float) -> bool:
-    """Accepts or not. In warm-up, moves the step size towards the `target` acceptance rate."""
-    accepted = passes(rng, log_accept)
-    chance = math.exp(min(log_accept, 0.0)) if log_accept == log_accept else 0.0
-    count(dial, accepted, chance - target)
+def accept_and_adapt(rng: Generator, tuning: Any, log_ratio: float) -> bool:
+    """Decides whether a proposal is accepted, and records the attempt."""
+    accepted = is_accepted(rng, log_ratio)
+    record_attempt(tuning, accepted, acceptance_probability(log_ratio))
     return accepted
 
 
 @inner
-def count(dial: Any, accepted: bool, surplus: float) -> None:
-    """Counts a try. In warm-up, a `surplus` of acceptance over its target lengthens the step."""
-    dial["tried"] += 1
-    dial["accepted"] += accepted
-    if dial["gain"]:
-        change = dial["gain"] * surplus / math.sqrt(dial["tried"] + 1)
-        dial["step"] = min(max(dial["step"] * math.exp(change), 1e-6), 10.0)
+def record_attempt(tuning: Any, accepted: bool, probability: float) -> None:
+    """In warm-up, a `probability` of acceptance above the target also lengthens the step."""
+    tuning["tried"] += 1
+    tuning["accepted"] += accepted
+    gain = tuning["gain"]
+    if gain:
+        surplus = probability - tuning["target"]
+        tuning["step"] = adapted_step(tuning["step"], surplus, gain, tuning["tried"], _LONGEST_STEP)

@@ -11,6 +11,7 @@ import numpy as np
 
 from rung.core import features, links
 from rung.core.diagnostics import Diagnostics
+from rung.core.links import LOGIT_CODE, PROBIT_CODE
 from rung.core.parts import MemberScore
 from rung.core.soundness import POSITIVE, check_array, check_range, require
 from rung.fitted import Fitted
@@ -66,7 +67,7 @@ _WRITTEN = Coded(
         "month-first": Written(dates="month-first"),
     }
 )
-_FAMILIES = Coded({0: state.SOFTMAX, 1: state.ORDINAL_LOGIT, 2: state.ORDINAL_PROBIT})
+_FAMILIES = Coded({0: state.SOFTMAX, 1: LOGIT_CODE, 2: PROBIT_CODE})
 # From 0 up, a feature's level is a category, and a factor's degree is a power. Only format 2 and
 # later write the level -3.
 _FEATURE_LEVELS = {-1: features.NUMBER, -2: features.MISSING, -3: features.STEP}

@@ -42,21 +42,27 @@ def compiled(function: Function) -> Function:
 
 
 def inner(function: Function) -> Function:
-    """A function that kernels call. Called from Python, it runs as plain Python."""
-    return _callable_from_kernels(function, _OPTIONS)
+    """A function that kernels call. Called from Python, it runs as plain Python.
+
+    Several files may pass it the same function.
+    """
+    _make_callable_from_kernels(function, inline=False)
+    return function
 
 
 def inlined(function: Function) -> Function:
     """As `inner`, but always merged into its caller, so that the caller's loop can vectorise."""
-    return _callable_from_kernels(function, _OPTIONS | {"forceinline": True})
+    _make_callable_from_kernels(function, inline=True)
+    return function
 
 
-def _callable_from_kernels(function: Function, options: dict[str, Any]) -> Function:
+@cache
+def _make_callable_from_kernels(function: Callable[..., Any], inline: bool) -> None:
+    options = _OPTIONS | {"forceinline": inline}
     if USES_INTERNALS:
         linking.make_callable_from_kernels(function, options)
     else:
         register_jitable(**options)(function)
-    return function
 
 
 @cache

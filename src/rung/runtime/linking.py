@@ -23,25 +23,38 @@ from numba.extending import lower_builtin
 # No kernel allocates, so reference counting can be off. On small tables it would cost more than
 # the arithmetic.
 _NO_REFERENCE_COUNTS: dict[str, Any] = {"_nrt": False}
+# Each array in a record becomes about eight arguments, so a function with more than this many takes
+# whole records, and does much work in a call. Inlining those only makes LLVM's passes slow.
+_MOST_ARGUMENTS_TO_INLINE = 250
 
 
-class _InnerLibrary(codegen.JITCodeLibrary):
+class _UnoptimisedLibrary(codegen.JITCodeLibrary):
+    """It skips the passes that Numba runs on each function as it is added."""
+
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self._codegen._data_layout
 
-    def _optimize_final_module(self) -> None:
-        pass
 
-    def _finalize_final_module(self) -> None:
+class _InnerLibrary(_UnoptimisedLibrary):
+    """An inner function alone. What it calls is only listed, for the kernel to link."""
+
+    def finalize(self) -> None:
         self._finalized = True
 
+    def with_callees(self) -> list[Any]:
+        """Each library comes after one that calls it, or the linker would drop it as unused."""
+        return list(dict.fromkeys([self, *self._linking_libraries]))
 
-class _KernelLibrary(codegen.JITCodeLibrary):
+
+class _KernelLibrary(_UnoptimisedLibrary):
     def _optimize_final_module(self) -> None:
         for function in self._final_module.functions:
             if function.linkage == binding.Linkage.linkonce_odr:
                 # Not "internal": the JIT would let later code bind to that by name.
                 function.linkage = binding.Linkage.private
+                is_large = len(list(function.arguments)) > _MOST_ARGUMENTS_TO_INLINE
+                if is_large and b"alwaysinline" not in b" ".join(function.attributes):
+                    function.add_function_attribute("noinline")
         passes, builder = self._codegen._module_pass_manager()
         passes.run(self._final_module, builder)
 
@@ -114,6 +127,6 @@ def make_callable_from_kernels(function: Callable[..., Any], options: Mapping[st
     @lower_builtin(function, types.VarArg(types.Any))
     def call(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         result = translate(tuple(signature.args))
-        context.add_linking_libs([result.library])
+        context.add_linking_libs(result.library.with_callees())
         # No kernel raises, so there is no status to check.
         return context.call_internal_no_propagate(builder, result.fndesc, signature, arguments)[1]

@@ -1,6 +1,8 @@
 """Dense linear algebra in plain loops, which compile fast and need no call into BLAS.
 
-Inner loops run from 0 over one-dimensional views: that is what lets them vectorise.
+Inner loops run from 0 over one-dimensional views: that is what lets them vectorise. Loops
+over rows take four columns at a time, which saves loads and stores. Arrays may be longer than the
+`size` or `k` entries that are in use.
 """
 
 import math
@@ -63,10 +65,12 @@ def combine(columns: np.ndarray, coef: np.ndarray, k: int, start: int, out: np.n
     for j in range(0, k - 3, 4):
         a = columns[j, start:]
         b = columns[j + 1, start:]
-        c, d = columns[j + 2, start:], columns[j + 3, start:]
+        c = columns[j + 2, start:]
+        d = columns[j + 3, start:]
         ca = np.float32(coef[j])
         cb = np.float32(coef[j + 1])
-        cc, cd = np.float32(coef[j + 2]), np.float32(coef[j + 3])
+        cc = np.float32(coef[j + 2])
+        cd = np.float32(coef[j + 3])
         for i in range(len(out)):
             out[i] += ca * a[i] + cb * b[i] + cc * c[i] + cd * d[i]
     for j in range(k - k % 4, k):
@@ -82,7 +86,8 @@ def project(columns: np.ndarray, k: int, start: int, values: np.ndarray, out: np
     for j in range(0, k - 3, 4):
         a = columns[j, start:]
         b = columns[j + 1, start:]
-        c, d = columns[j + 2, start:], columns[j + 3, start:]
+        c = columns[j + 2, start:]
+        d = columns[j + 3, start:]
         sa = sb = sc = sd = ZERO
         for i in range(len(values)):
             sa += a[i] * values[i]
@@ -158,10 +163,10 @@ def solve_upper(lower: np.ndarray, k: int, vector: np.ndarray) -> None:
 
 
 @inner
-def invert(lower: np.ndarray, k: int, spare: np.ndarray, out: np.ndarray) -> None:
-    """Overwrites `out` with the inverse of lower lower', and `spare` with lower's inverse'."""
+def invert(lower: np.ndarray, k: int, scratch: np.ndarray, out: np.ndarray) -> None:
+    """Overwrites `out` with the inverse of the matrix whose Cholesky factor is `lower`."""
     for j in range(k):
-        column = spare[j, j:]
+        column = scratch[j, j:]
         column[0] = 1 / lower[j, j]
         for i in range(j + 1, k):
             row = lower[i, j:]
@@ -170,9 +175,9 @@ def invert(lower: np.ndarray, k: int, spare: np.ndarray, out: np.ndarray) -> Non
                 total -= row[m] * column[m]
             column[i - j] = total / lower[i, i]
     for i in range(k):
-        mine = spare[i, i:]
+        mine = scratch[i, i:]
         for j in range(i + 1):
-            other = spare[j, i:]
+            other = scratch[j, i:]
             total = 0.0
             for m in range(k - i):
                 total += mine[m] * other[m]

@@ -1,71 +1,38 @@
-"""One chain: its warm-up and its draws."""
+"""One MARS chain: its choice of sampler, its starting point, its warm-up and its draws."""
 
 import json
 from dataclasses import asdict
 
 import numpy as np
-from scipy.special import logit, ndtri
 
-from rung.models.mars import state as s
 from rung.models.mars.crossing import CrossingSampler
 from rung.models.mars.holmes import HolmesSampler
 from rung.models.mars.posterior import Draws, concatenate
 from rung.models.mars.problem import Problem
 from rung.models.mars.sampler import Sampler, store_draw
+from rung.models.mars.state import (
+    ABOVE,
+    COUNTERS,
+    FACTOR,
+    STRAIGHT,
+    DrawArrays,
+    Segment,
+    State,
+    Workspace,
+)
 from rung.models.mars.surrogate import SurrogateSampler
-from rung.models.mars.terms import build_columns, restore_columns
-from rung.models.mars.workspace import Workspace, empty_record
+from rung.models.mars.terms import block_of, build_columns, restore_columns
 from rung.runtime.checkpoints import Arrays, generator_state, nested, restored_generator, under
-
-# --------------------------------------------------------------------------------------------------
-# Where a chain begins.
-
-_RATE = 10.0
-_NOISE = 1e-3
-
-
-def without_terms(problem: Problem, space: Workspace) -> None:
-    """Gives a new workspace the intercepts or cut points that match the class frequencies."""
-    rows, prior, state = problem.rows, problem.prior, space.state
-    state.rate[0] = _RATE
-    state.linear_precision[0] = prior.linear_shape / prior.linear_rate
-    state.noise[0] = _NOISE if prior.noise_weight else 0
-    sizes = (len(problem.inputs), problem.max_interaction, len(prior.degrees))
-    state.choices[:] = np.concatenate([np.arange(1, size + 1) / max(size, 1) for size in sizes])
-    shares = prior.noise_shares
-    if rows.family == s.SOFTMAX:
-        scores = np.log(shares) - (np.log(shares[0]) if rows.reference else np.log(shares).mean())
-        space.point.coef[:, 0] = scores[rows.reference :]
-    else:
-        quantile = logit if rows.family == s.ORDINAL_LOGIT else ndtri
-        state.cuts[:] = quantile(np.cumsum(shares)[:-1])
-    linear = state.factors[:, 1 : prior.n_fixed]
-    linear["degree"] = s.STRAIGHT
-    linear["kind"][:, :, 0], linear["input"][:, :, 0] = s.ABOVE, problem.linear
-    fill_in(problem, space)
-
-
-def fill_in(problem: Problem, space: Workspace) -> bool:
-    """Computes the columns and scores of a workspace's terms. False if the prior excludes one."""
-    state = space.state
-    allowed = build_columns(problem.rows, problem.prior, state)
-    for score, coef in enumerate(space.point.coef.astype(np.float32)):
-        block = score * problem.n_blocks // problem.n_scores
-        k = state.size[block]
-        fixed = coef[: problem.prior.n_fixed]
-        fixed[fixed * problem.prior.fixed_signs < 0] = 0
-        space.point.eta[score] = space.trial.eta[score] = coef[:k] @ state.columns[block, :k]
-    return allowed
-
-
-# --------------------------------------------------------------------------------------------------
-# Which sampler a fit uses.
 
 SAMPLERS: dict[str, type[Sampler]] = {
     kind.name: kind for kind in (CrossingSampler, SurrogateSampler, HolmesSampler)
 }
-# Paths take more leaps as rows grow in number, while the surrogate comes nearer to the truth.
+# With more rows, trajectories need more steps, while the surrogate comes nearer to the truth.
 _MOST_ROWS_FOR_CROSSING = 6000
+_FIRST_RATE = 10.0
+_FIRST_NOISE = 1e-3
+_MOST_DRAWS_A_SEGMENT = 256
+_SPARE_SLOTS = 8
 
 
 def choose_sampler(name: str, problem: Problem) -> type[Sampler]:
@@ -75,24 +42,18 @@ def choose_sampler(name: str, problem: Problem) -> type[Sampler]:
         return CrossingSampler
     size = max(problem.rows.class_weight.sum(), len(problem.rows.weight))
     shared = problem.n_blocks < problem.n_scores
-    # Where a limit leaves only strong terms, none comes near zero.
+    # Where a limit leaves only strong terms, no coefficient comes near enough to zero to cross it.
     limited = 0 < problem.prior.max_terms < (problem.usual_terms + 1) * problem.n_blocks
     suits = size <= _MOST_ROWS_FOR_CROSSING and not shared and not limited
     return CrossingSampler if suits else SurrogateSampler
 
 
-# --------------------------------------------------------------------------------------------------
-# One chain: its warm-up and its draws.
+class MarsChain:
+    """A chain for the driver of inference/chains.py.
 
-_MOST_DRAWS_A_CALL = 256
-_SPARE_SLOTS = 8
-
-
-class Chain:
-    """`step_size` is that of Holmes's sampler, or None to tune it.
-
-    The draws depend on the sweep counts at which `set_thinning` and `end_warmup` are called, but
-    not on how `advance` is called in between.
+    `step_size` is that of Holmes's sampler, or None to tune it. The chain starts where an `earlier`
+    sampler on fewer rows stands, if one is given. The draws depend on the sweep counts at which
+    `set_thinning` and `end_warmup` are called, but not on how `advance` is called in between.
     """
 
     def __init__(
@@ -103,52 +64,55 @@ class Chain:
         step_size: float | None = None,
         earlier: Sampler | None = None,
     ) -> None:
-        self.rng, self.problem = rng, problem
-        self.cursor = np.array([0, 0, 0, 0, 0, 1, 1])
-        self.warming, self.next_adaptation = True, 1
+        self.rng = rng
+        self.problem = problem
+        self.counters = np.zeros(1, COUNTERS)
+        self.set_thinning(1)
+        self.warming = True
+        self.next_adaptation = 1
         carried = None if earlier is None else _carried_over(earlier, problem)
         self.sampler = carried or kind(problem, problem.prior.n_fixed + _SPARE_SLOTS)
         if carried is None:
-            without_terms(problem, self.sampler.space)
+            _start_without_terms(problem, self.sampler.space)
         self.sampler.begin(rng, step_size)
-        self.parts = [Draws(*empty_record(problem, self.cursor, 0, 0)[1:])]
+        self.parts = [Draws(*self._empty_draws(0, 0))]
 
-    def on_more_rows(self, problem: Problem) -> "Chain":
+    def on_more_rows(self, problem: Problem) -> "MarsChain":
         """A chain that begins its warm-up where this one is."""
-        return Chain(self.rng, problem, type(self.sampler), earlier=self.sampler)
+        return MarsChain(self.rng, problem, type(self.sampler), earlier=self.sampler)
 
     def snapshot(self) -> Arrays:
         """Views of all that `restored` needs."""
         plain = [self.sampler.name, self.warming, self.next_adaptation]
         return {
             "rng": generator_state(self.rng),
-            "cursor": self.cursor,
+            "counters": self.counters,
             "plain": np.array(json.dumps(plain)),
             **nested("sampler", self.sampler.arrays()),
             **nested("draws", asdict(self.draws)),
         }
 
     @classmethod
-    def restored(cls, problem: Problem, snapshot: Arrays) -> "Chain":
+    def restored(cls, problem: Problem, snapshot: Arrays) -> "MarsChain":
         chain = cls.__new__(cls)
         name, chain.warming, chain.next_adaptation = json.loads(str(snapshot["plain"]))
         chain.problem = problem
         chain.rng = restored_generator(snapshot["rng"])
-        chain.cursor = snapshot["cursor"]
+        chain.counters = snapshot["counters"]
         chain.parts = [Draws(**under("draws", snapshot))]
         arrays = under("sampler", snapshot)
-        chain.sampler = SAMPLERS[name](problem, arrays["state.factors"].shape[1])
+        chain.sampler = SAMPLERS[name](problem, under("state", arrays)["factors"].shape[1])
         chain.sampler.fill(arrays)
         restore_columns(problem.rows.x, chain.state)
         return chain
 
     @property
-    def state(self) -> s.State:
+    def state(self) -> State:
         return self.sampler.space.state
 
     @property
     def sweeps(self) -> int:
-        return int(self.cursor[s.SWEEPS])
+        return int(self.counters["sweeps"][0])
 
     @property
     def draws(self) -> Draws:
@@ -158,7 +122,7 @@ class Chain:
     def advance(self, until: int, stop: np.ndarray) -> None:
         """Runs to `until` sweeps in all, or until `stop[0]` is set."""
         while True:
-            self._run(min(until, self.next_adaptation) if self.warming else until, stop)
+            self._run_segment(min(until, self.next_adaptation) if self.warming else until, stop)
             if self.warming and self.sweeps == self.next_adaptation:
                 self.sampler.adapt(self.rng)
                 self.next_adaptation += 1 + self.next_adaptation // 2
@@ -173,8 +137,8 @@ class Chain:
         self.keep(slice(0))
 
     def set_thinning(self, thin: int) -> None:
-        self.cursor[s.THIN] = thin
-        self.cursor[s.NEXT_DRAW] = self.sweeps + thin
+        self.counters["thin"] = thin
+        self.counters["next_draw"] = self.sweeps + thin
 
     def keep(self, which: slice) -> None:
         """Forgets all other draws, and the terms that only they held."""
@@ -185,47 +149,97 @@ class Chain:
         used[ids[live]] = True
         ids[live] = (np.cumsum(used) - 1)[ids[live]]
         self.parts = [draws.renumbered(used)]
-        self.cursor[s.FIRST_ID] = used.sum()
+        self.counters["earlier_terms"] = used.sum()
 
     def keep_only_present(self) -> None:
         """Makes the present state the only draw, for a run that stopped before it had any."""
         self.keep(slice(0))
-        self.set_thinning(0)
-        record = empty_record(self.problem, self.cursor, 1, int(self.state.size.sum()))
-        store_draw(self.problem.prior, self.state, self.sampler.space.point.coef, np.nan, record)
-        self._collect(record)
+        draws = self._empty_draws(1, self.state.size.sum())
+        store_draw(self.sampler.space, draws, self.counters[0], np.nan)
+        self._collect(draws)
 
-    def _run(self, until: int, stop: np.ndarray) -> None:
-        needed = self.state.size + self.sampler.growth()
-        if needed.max() >= self.sampler.space.slots:
+    def _run_segment(self, until: int, stop: np.ndarray) -> None:
+        growth = self.sampler.growth()
+        needed = self.state.size + growth
+        if needed.max() >= self.sampler.slots:
             old = self.sampler
             k = self.state.size.max()
             new = type(old)(self.problem, int(1.25 * needed.max()) + _SPARE_SLOTS)
             new.fill(old.arrays())
             new.space.state.columns[:, :k] = old.space.state.columns[:, :k]
             self.sampler = new  # Only now, since another thread reads it to show progress.
-        n_draws = min(_MOST_DRAWS_A_CALL, 1 + (until - self.sweeps) // self.cursor[s.THIN])
-        n_entries = int(n_draws * self.state.size.sum() + needed.sum())
-        record = empty_record(self.problem, self.cursor, n_draws, n_entries)
-        self.sampler.run(self.rng, record, until, stop)
-        self._collect(record)
+        n_draws = min(_MOST_DRAWS_A_SEGMENT, 1 + (until - self.sweeps) // self.counters["thin"][0])
+        draws = self._empty_draws(n_draws, n_draws * self.state.size.sum() + needed.sum())
+        segment = Segment(self.counters, draws, growth, until, stop)
+        self.sampler.kernel(self.rng, self.sampler.space, self.sampler.moves, segment)
+        self._collect(draws)
 
-    def _collect(self, record: s.DrawBuffer) -> None:
-        draws, entries, terms = self.cursor[[s.N_DRAWS, s.N_ENTRIES, s.N_NEW_TERMS]]
-        sizes = (terms, entries, entries, *[draws] * 5)
-        self.parts.append(Draws(*(a[:n].copy() for a, n in zip(record[1:], sizes, strict=True))))
-        self.cursor[s.FIRST_ID] += terms
-        self.cursor[[s.N_DRAWS, s.N_ENTRIES, s.N_NEW_TERMS]] = 0
+    def _empty_draws(self, n_draws: int, n_entries: int) -> DrawArrays:
+        problem = self.problem
+        return DrawArrays(
+            factors=np.empty((n_entries, problem.max_interaction), FACTOR),
+            term=np.empty(n_entries, np.int32),
+            coef=np.empty((n_entries, problem.n_scores // problem.n_blocks), np.float32),
+            n_entries=np.empty((n_draws, problem.n_blocks), np.int32),
+            intercept=np.empty((n_draws, problem.n_scores)),
+            cuts=np.empty((n_draws, problem.n_cuts)),
+            trace=np.empty((n_draws, 2)),
+            noise=np.empty(n_draws),
+        )
+
+    def _collect(self, draws: DrawArrays) -> None:
+        """Keeps the parts of the arrays that a segment has filled."""
+        counters = self.counters[0]
+        sizes = (counters["terms"], *[counters["entries"]] * 2, *[counters["draws"]] * 5)
+        self.parts.append(Draws(*(a[:n].copy() for a, n in zip(draws, sizes, strict=True))))
+        counters["earlier_terms"] += counters["terms"]
+        counters["terms"] = counters["entries"] = counters["draws"] = 0
+
+
+def _start_without_terms(problem: Problem, space: Workspace) -> None:
+    """Gives a new workspace the intercepts or cut points that match the class frequencies."""
+    prior = space.prior
+    state = space.state
+    state.rate[0] = _FIRST_RATE
+    state.linear_precision[0] = prior.linear_shape / prior.linear_rate
+    state.noise[0] = _FIRST_NOISE if prior.noise_weight else 0
+    sizes = (len(problem.inputs), problem.max_interaction, len(prior.degrees))
+    state.choices[:] = np.concatenate([np.arange(1, size + 1) / max(size, 1) for size in sizes])
+    if problem.link is None:
+        logs = np.log(prior.noise_shares)
+        space.current.coef[:, 0] = (
+            logs[1:] - logs[0] if space.rows.reference else logs - logs.mean()
+        )
+    else:
+        state.cuts[:] = problem.link.quantile(np.cumsum(prior.noise_shares)[:-1])
+    linear = state.factors[:, 1 : prior.n_fixed]
+    linear["degree"] = STRAIGHT
+    linear["kind"][:, :, 0] = ABOVE
+    linear["input"][:, :, 0] = problem.linear
+    _compute_scores(space)
 
 
 def _carried_over(old: Sampler, problem: Problem) -> Sampler | None:
-    """With the terms, coefficients and step sizes reached on fewer rows, if the prior allows."""
-    new = type(old)(problem, old.space.slots)
-    arrays = old.arrays()
-    new.fill({name: a for name, a in arrays.items() if name.startswith(("state.", "point.coef"))})
-    # The moves that change every score must shrink with the posterior.
+    """A sampler with the terms, coefficients and step sizes of `old`, if the prior allows them."""
+    new = type(old)(problem, old.slots)
+    new.fill(nested("state", under("state", old.arrays())))
+    new.space.current.coef[:] = old.space.current.coef
+    # The steps of the moves that change every score must shrink with the posterior.
     shrunk = np.sqrt(old.problem.rows.class_weight.sum() / problem.rows.class_weight.sum())
-    for mine, theirs in zip(new.dials(), old.dials(), strict=True):
+    for mine, theirs in zip(new.tuning(), old.tuning(), strict=True):
         shrinks = np.isin(mine["name"], (b"cut_points", b"stretch", b"crossing"))
         mine["step"] = theirs["step"] * np.where(shrinks, shrunk, 1)
-    return new if fill_in(problem, new.space) else None
+    return new if _compute_scores(new.space) else None
+
+
+def _compute_scores(space: Workspace) -> bool:
+    """Computes the terms' columns, and then the scores. False if the prior excludes a term."""
+    rows, prior, state, current, proposed, _ = space
+    allowed = build_columns(rows, prior, state)
+    for score, coef in enumerate(current.coef.astype(np.float32)):
+        block = block_of(state.size, current.coef, score)
+        k = state.size[block]
+        fixed = coef[: prior.n_fixed]
+        fixed[fixed * prior.fixed_signs < 0] = 0
+        current.eta[score] = proposed.eta[score] = coef[:k] @ state.columns[block, :k]
+    return allowed

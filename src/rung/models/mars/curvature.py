@@ -1,78 +1,81 @@
-"""The likelihood's curvature on a sample of the rows, and the Gaussian surrogate that it gives."""
+"""The likelihood's curvature in each row's score, and a subsample on which it is cheap to sum.
+
+Warm-up keeps running moments for every row, and draws the subsample from them. Afterwards both are
+frozen. They only shape proposals, so a poor estimate costs speed and nothing else.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
+from rung.core.links import LOGIT_CODE
 from rung.core.vector_math import ONE, ZERO, larger
-from rung.models.mars.algebra import dot, fill, multiply, project, row_dot
 from rung.models.mars.likelihood import log_likelihood
-from rung.models.mars.problem import ROW_MULTIPLE, Problem
-from rung.models.mars.state import ORDINAL_LOGIT, SOFTMAX, Point, Rows, Setup, State
-from rung.models.mars.workspace import aligned
+from rung.models.mars.problem import ROW_MULTIPLE
+from rung.models.mars.state import SOFTMAX, Workspace, aligned
 from rung.runtime.compiled import inner
 
-# --------------------------------------------------------------------------------------------------
-# A weighted sample of the rows, on which the curvature of the likelihood is cheap to estimate.
-# It is drawn from running means that warm-up keeps, and is frozen afterwards. It only guides
-# proposals, so a poor one costs speed and nothing else.
-
+# For ranks, the curvature is a finite difference of slopes over this step in the score.
 _SLOPE_STEP = np.float32(0.05)
-# How much of the running means outlives each drawing of the sketch.
+# The weight that the running moments keep whenever the subsample is drawn again.
 _MEMORY = 0.3
 
 
-class Means(NamedTuple):
-    """Running means for each (score, row)."""
+class RowMoments(NamedTuple):
+    """Running means over the warm-up. All but the last are (score, row)."""
 
-    curvature: np.ndarray
-    slope: np.ndarray
+    curvature: np.ndarray  # Minus the second derivative of the log likelihood in the score.
+    slope: np.ndarray  # Its first derivative.
     eta: np.ndarray
     variance: np.ndarray  # Of eta.
-    n_seen: np.ndarray  # (score,); negative once warm-up is over.
+    n_seen: np.ndarray  # (score,): the weight of the sweeps so far; negative after warm-up.
 
     @classmethod
-    def of(cls, problem: Problem) -> "Means":
-        shape = (problem.n_scores, len(problem.rows.weight))
-        curvature, slope, eta, variance = aligned(4, *shape)
-        return cls(curvature, slope, eta, variance, np.zeros(problem.n_scores))
+    def of(cls, space: Workspace) -> "RowMoments":
+        curvature, slope, eta, variance = aligned(4, *space.current.eta.shape)
+        return cls(curvature, slope, eta, variance, np.zeros(len(eta)))
 
-    def guess(self, problem: Problem, eta: np.ndarray) -> None:
+    def guess(self, space: Workspace) -> None:
         """Before any sweep, every row has the curvature that the class frequencies give."""
-        rows, shares = problem.rows, problem.prior.noise_shares
-        each = np.array([0.3 if rows.family == ORDINAL_LOGIT else 0.8])
+        rows = space.rows
+        shares = space.prior.noise_shares
+        each = np.array([0.3 if rows.family == LOGIT_CODE else 0.8])
         if rows.family == SOFTMAX:
             each = (shares * (1 - shares))[rows.reference :]
         self.curvature[:] = each[:, None] * rows.weight
-        self.eta[:] = eta
+        self.eta[:] = space.current.eta
         self.n_seen[:] = 1
 
 
-class Sketch(NamedTuple):
+class Subsample(NamedTuple):
+    """Weighted rows on which products of columns estimate their curvature-weighted full sums."""
+
     row: np.ndarray  # (score, sampled row)
     root: np.ndarray  # (score, sampled row): the root of its curvature over its chance.
-    columns: np.ndarray  # (score, slot, sampled row), times `root`.
+    columns: np.ndarray  # (score, slot, sampled row): the terms' values, times `root`.
 
     @classmethod
-    def of(cls, problem: Problem, slots: int, wanted: int) -> "Sketch":
-        size = min(-(-wanted // ROW_MULTIPLE) * ROW_MULTIPLE, len(problem.rows.weight))
-        row = np.zeros((problem.n_scores, size), np.uint32)
-        return cls(row, aligned(*row.shape), aligned(problem.n_scores, slots, size))
+    def of(cls, space: Workspace, wanted: int) -> "Subsample":
+        n_scores, slots = space.current.coef.shape
+        size = min(-(-wanted // ROW_MULTIPLE) * ROW_MULTIPLE, len(space.rows.weight))
+        row = np.zeros((n_scores, size), np.uint32)
+        return cls(row, aligned(n_scores, size), aligned(n_scores, slots, size))
 
-    def redraw(self, rng: np.random.Generator, means: Means) -> None:
+    def redraw(self, rng: np.random.Generator, moments: RowMoments) -> None:
         """Takes rows by their leverage, which is their curvature times their score's variance."""
-        for score, (row, root) in enumerate(zip(self.row, self.root, strict=True)):
-            curvature = means.curvature[score].astype(float)
-            variance = means.variance[score]
+        self.row[:] = 0
+        self.root[:] = 0
+        size = self.row.shape[1]
+        for score, variance in enumerate(moments.variance):
+            curvature = moments.curvature[score].astype(float)
             typical = curvature @ variance / (curvature.sum() + 1e-30)
-            chance = _chances(curvature * (variance + typical / 2 + 1e-9), len(row))
-            # Points at equal steps along the summed chances take each row with just that chance.
-            taken = np.flatnonzero(np.diff(np.floor(np.cumsum(chance) + rng.random()), prepend=0))
-            taken = taken[: len(row)]
-            row[:] = 0
-            root[:] = 0
-            row[: len(taken)], root[: len(taken)] = taken, np.sqrt(curvature[taken] / chance[taken])
-        means.n_seen[:] *= _MEMORY
+            chance = _chances(curvature * (variance + typical / 2 + 1e-9), size)
+            # Systematic sampling: equal steps along the summed chances.
+            passed = np.floor(np.cumsum(chance) + rng.random())
+            taken = np.flatnonzero(np.diff(passed, prepend=0))[:size]
+            self.row[score, : len(taken)] = taken
+            self.root[score, : len(taken)] = np.sqrt(curvature[taken] / chance[taken])
+        moments.n_seen[:] *= _MEMORY
 
 
 def _chances(importance: np.ndarray, size: int) -> np.ndarray:
@@ -85,100 +88,43 @@ def _chances(importance: np.ndarray, size: int) -> np.ndarray:
 
 
 @inner
-def gather(sketch: Sketch, score: int, slot: int, column: np.ndarray) -> None:
-    row = sketch.row[score]
-    root = sketch.root[score]
-    out = sketch.columns[score, slot]
+def sample_column(subsample: Subsample, score: int, slot: int, column: np.ndarray) -> None:
+    """Fills a slot of the subsample from the term's whole `column`."""
+    row = subsample.row[score]
+    root = subsample.root[score]
+    out = subsample.columns[score, slot]
     for i in range(len(out)):
         out[i] = root[i] * column[row[i]]
 
 
 @inner
-def add_to_means(
-    rows: Rows, setup: Setup, point: Point, trial: Point, means: Means, score: int
-) -> None:
-    """Does nothing after warm-up. The slopes of `point` must be fresh."""
-    if means.n_seen[score] < 0:
+def update_moments(space: Workspace, moments: RowMoments, score: int) -> None:
+    """In warm-up, takes in the current point, whose slopes must be up to date."""
+    if moments.n_seen[score] < 0:
         return
-    eta = point.eta[score]
-    slope = point.slope[score]
-    here = trial.slope[score]
+    rows, _, _, current, proposed, constants = space
+    eta = current.eta[score]
+    slope = current.slope[score]
+    curvature = proposed.slope[score]
     if rows.family == SOFTMAX:
         for i in range(len(eta)):
             miss = abs(slope[i])
-            here[i] = miss * (ONE - miss / larger(rows.weight[i], np.float32(1e-30)))
+            curvature[i] = miss * (ONE - miss / larger(rows.weight[i], np.float32(1e-30)))
     else:
         for i in range(len(eta)):
-            trial.eta[score, i] = eta[i] + _SLOPE_STEP
-        log_likelihood(rows, setup, trial, score, score + 1, 0, len(eta))
+            proposed.eta[score, i] = eta[i] + _SLOPE_STEP
+        log_likelihood(rows, constants, proposed, range(score, score + 1), 0, len(eta))
         for i in range(len(eta)):
-            here[i] = (slope[i] - here[i]) / _SLOPE_STEP
-    means.n_seen[score] += 1
-    gain = np.float32(1 / means.n_seen[score])
-    curvature, mean_slope = means.curvature[score], means.slope[score]
-    mean, variance = means.eta[score], means.variance[score]
+            curvature[i] = (slope[i] - curvature[i]) / _SLOPE_STEP
+    moments.n_seen[score] += 1
+    gain = np.float32(1 / moments.n_seen[score])
+    mean_curvature = moments.curvature[score]
+    mean_slope = moments.slope[score]
+    mean_eta = moments.eta[score]
+    variance = moments.variance[score]
     for i in range(len(eta)):
-        curvature[i] += gain * (larger(here[i], ZERO) - curvature[i])
+        mean_curvature[i] += gain * (larger(curvature[i], ZERO) - mean_curvature[i])
         mean_slope[i] += gain * (slope[i] - mean_slope[i])
-        deviation = eta[i] - mean[i]
-        mean[i] += gain * deviation
+        deviation = eta[i] - mean_eta[i]
+        mean_eta[i] += gain * deviation
         variance[i] = (ONE - gain) * (variance[i] + gain * deviation * deviation)
-
-
-# --------------------------------------------------------------------------------------------------
-# The Gaussian surrogate of the likelihood: `pull'coef - coef'gram coef / 2`, up to a constant.
-# It expands the log likelihood about each row's mean score in warm-up. The slope is summed over all
-# rows, and the curvature over the sketch.
-
-# Inflates the surrogate's diagonal, so that single precision cannot make it indefinite.
-RIDGE = 1 + 1e-5
-
-
-class Guide(NamedTuple):
-    response: np.ndarray  # (score, row): the slope, plus on the sketch the curvature times eta.
-    gram: np.ndarray  # (score, slot, slot): B'WB on the sketch.
-    pull: np.ndarray  # (score, slot): B' response.
-    precision: np.ndarray  # (score, slot), of each coefficient's normal prior.
-    covariance: np.ndarray  # (score, slot, slot): the inverse of gram + diag(precision).
-    factor: np.ndarray  # (score, slot, slot): the Cholesky factor of that sum.
-    spare: np.ndarray  # (score, slot, slot)
-
-    @classmethod
-    def of(cls, problem: Problem, slots: int) -> "Guide":
-        by_slot = (problem.n_scores, slots)
-        gram, covariance, factor, spare = np.zeros((4, *by_slot, slots))
-        response = aligned(problem.n_scores, len(problem.rows.weight))
-        return cls(response, gram, np.zeros(by_slot), np.zeros(by_slot), covariance, factor, spare)
-
-    def rebuild(self, state: State, means: Means, sketch: Sketch) -> None:
-        for score, (row, root) in enumerate(zip(sketch.row, sketch.root, strict=True)):
-            block = score * len(state.size) // len(self.gram)
-            k, response = state.size[block], self.response[score]
-            response[:] = means.slope[score]
-            np.add.at(response, row, root**2 * means.eta[score, row])
-            columns = state.columns[block, :k]
-            sampled = (columns[:, row] * root).astype(float)
-            self.gram[score, :k, :k] = sampled @ sampled.T * np.where(np.eye(k), RIDGE, 1)
-            self.pull[score, :k] = [np.sum(column * response, dtype=float) for column in columns]
-
-
-@inner
-def measure(guide: Guide, sketch: Sketch, score: int, slot: int, column: np.ndarray) -> None:
-    """Fills in the pull on the column in `slot`, and its row of the Gram matrix."""
-    products = guide.gram[score, slot]
-    sampled = sketch.columns[score]
-    gather(sketch, score, slot, column)
-    fill(products, 0.0, slot + 1)
-    project(sampled, slot + 1, 0, sampled[slot], products)
-    products[slot] *= RIDGE
-    guide.pull[score, slot] = row_dot(column, guide.response[score])
-
-
-@inner
-def surrogate(guide: Guide, score: int, k: int, coef: np.ndarray, gradient: np.ndarray) -> float:
-    """Its value at `coef`. Overwrites `gradient` with its own."""
-    pull = guide.pull[score]
-    multiply(guide.gram[score], coef, k, gradient)
-    for j in range(k):
-        gradient[j] = pull[j] - gradient[j]
-    return (dot(pull, coef, k) + dot(gradient, coef, k)) / 2

@@ -1,6 +1,7 @@
 """Holmes's sampler: terms from the prior, and a random walk on a few coefficients.
 
-It shares no move of terms or coefficients with the other samplers, and so is a check of them.
+It shares no move of terms or coefficients with the other samplers, and so is a check of them. A
+sweep is a single step: a birth, a death, a replacement, or an update of coefficients alone.
 """
 
 import math
@@ -9,75 +10,95 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from rung.inference.metropolis import decide, dials
+from rung.inference.metropolis import accept_and_adapt, new_tuning
 from rung.models.mars.algebra import combine, copy
-from rung.models.mars.likelihood import (
-    counts,
+from rung.models.mars.likelihood import whole_log_likelihood
+from rung.models.mars.priors import (
+    coef_penalty,
+    draw_coefficient,
     draw_sign,
-    draw_with_sign,
     fixed_precision,
-    log_density,
-    whole_log_likelihood,
+    is_active,
 )
 from rung.models.mars.problem import Problem
-from rung.models.mars.sampler import Sampler, end_sweep, has_room
+from rung.models.mars.sampler import Sampler, end_sweep, may_sweep
 from rung.models.mars.shared_moves import (
-    ScoreMoves,
+    SharedMoves,
     draw_choices,
     draw_linear_precision,
     draw_rate,
     move_cuts,
     move_noise,
 )
-from rung.models.mars.state import SWEEPS, DrawBuffer, Point, Prior, Rows, Setup, State
+from rung.models.mars.state import Point, Prior, Segment, State, Workspace
 from rung.models.mars.terms import (
     BIRTH,
     CHANGES,
     DEATH,
     REPLACE,
-    below,
+    TermChange,
+    apply_change,
+    block_of,
     draw_term,
     holds_its_sign,
-    move_term,
     scores_of,
     total_terms,
+    uniform_index,
 )
 from rung.runtime.compiled import compiled, inner
 
+# The kind of step that changes no term.
 _UPDATE = REPLACE + 1
+# A step also moves the coefficients of up to this many other slots.
 _OTHERS_MOVED = 10
+# The rate keeps its starting value until this step.
 _FIRST_RATE_STEP = 200
-_TARGET = 0.2
-_CHORES_EVERY = 25
+_SHARED_MOVES_EVERY = 25
 
 
-class Walk(NamedTuple):
-    dials: np.ndarray  # Of births, deaths, replacements and updates, which share one step size.
-    others: np.ndarray  # (slot,)
+class HolmesMoves(NamedTuple):
+    shared: SharedMoves
+    tuning: np.ndarray  # For each kind of step. The step size of the last serves them all.
+    others: np.ndarray  # (slot,): the slots, with those first whose coefficients a step moves.
+
+
+@compiled
+def _sweep(rng: Generator, space: Workspace, moves: HolmesMoves, segment: Segment) -> None:
+    _, prior, state, current, proposed, _ = space
+    log_likelihood = whole_log_likelihood(space, current, state.cuts, state.noise[0])
+    while may_sweep(state, segment):
+        n_steps = segment.counters[0]["sweeps"]
+        if n_steps % _SHARED_MOVES_EVERY == 0:
+            _recompute_scores(prior, state, current, proposed)
+            # These parameters are not in Holmes's own model.
+            draw_choices(rng, prior, state, moves.shared.dirichlet)
+            draw_linear_precision(rng, prior, state, current.coef)
+            move_cuts(rng, space, moves.shared.cut_tuning)
+            log_likelihood = move_noise(rng, space, moves.shared.noise_tuning)
+        log_likelihood = _step(rng, space, moves.tuning, moves.others, log_likelihood)
+        if n_steps >= _FIRST_RATE_STEP:
+            draw_rate(rng, prior, state, current.coef)
+        end_sweep(space, segment)
 
 
 class HolmesSampler(Sampler):
-    """A sweep is a single step."""
-
     name = "holmes"
     unit = 100
+    kernel = staticmethod(_sweep)
+    moves: HolmesMoves
 
     def __init__(self, problem: Problem, slots: int) -> None:
         super().__init__(problem, slots)
-        self.link = ScoreMoves.of(problem)
-        self.walk = Walk(dials(*CHANGES[:_UPDATE], "coefficients", gain=0.25), np.zeros(slots, int))
+        tuning = new_tuning(*CHANGES[:_UPDATE], "coefficients", target=0.2, gain=0.25)
+        self.moves = HolmesMoves(SharedMoves.of(self.space.state), tuning, np.zeros(slots, int))
 
     def begin(self, rng: Generator, step_size: float | None) -> None:
         if step_size:
-            self.walk.dials["step"] = step_size
-            self.walk.dials["gain"] = 0
+            self.moves.tuning["step"] = step_size
+            self.moves.tuning["gain"] = 0
 
     def adapt(self, rng: Generator) -> None:
         """Its step size is all that adapts, and does so at every step."""
-
-    def run(self, rng: Generator, record: DrawBuffer, until: int, stop: np.ndarray) -> None:
-        given = (rng, self.problem.rows, self.problem.prior, *self.space, self.link, self.tally)
-        _run(*given, self.walk, self.growth(), record, until, stop)
 
     def growth(self) -> np.ndarray:
         return np.ones(self.problem.n_blocks, int)
@@ -88,146 +109,103 @@ class HolmesSampler(Sampler):
         return 8000.0 + len(problem.rows.weight) * (12 * width + 10 * problem.n_scores)
 
 
-@compiled
-def _run(
-    rng: Generator,
-    rows: Rows,
-    prior: Prior,
-    state: State,
-    point: Point,
-    trial: Point,
-    setup: Setup,
-    link: ScoreMoves,
-    tally: np.ndarray,
-    walk: Walk,
-    growth: np.ndarray,
-    record: DrawBuffer,
-    until: int,
-    stop: np.ndarray,
-) -> None:
-    here = whole_log_likelihood(rows, prior, setup, point, state.cuts, state.noise[0])
-    while record.cursor[SWEEPS] < until and not stop[0] and has_room(state, growth, record):
-        count = record.cursor[SWEEPS]
-        if count % _CHORES_EVERY == 0:
-            _refresh_scores(prior, state, point, trial)
-            # These parameters are not in Holmes's own model.
-            draw_choices(rng, prior, state, tally)
-            draw_linear_precision(rng, prior, state, point.coef)
-            move_cuts(rng, rows, prior, state, point, setup, link)
-            here = move_noise(rng, rows, prior, state, point, setup, link)
-        here = _step(rng, rows, prior, state, point, trial, setup, walk, here)
-        if count >= _FIRST_RATE_STEP:
-            draw_rate(rng, prior, state, point.coef)
-        end_sweep(rows, prior, state, point, setup, record)
-
-
 @inner
-def _refresh_scores(prior: Prior, state: State, point: Point, trial: Point) -> None:
-    for score in range(len(point.coef)):
-        block = score * len(state.size) // len(point.coef)
-        eta = point.eta[score]
-        coef = point.coef[score]
-        counted = trial.coef[score]
+def _recompute_scores(prior: Prior, state: State, current: Point, proposed: Point) -> None:
+    """Steps only add to the scores, so rounding errors would otherwise build up in them."""
+    for score in range(len(current.coef)):
+        block = block_of(state.size, current.coef, score)
+        eta = current.eta[score]
+        coef = current.coef[score]
+        active = proposed.coef[score]
         for j in range(state.size[block]):
-            counted[j] = coef[j] * counts(prior, j, coef[j])
-        combine(state.columns[block], counted, state.size[block], 0, eta)
-        copy(eta, trial.eta[score], len(eta))
-
-
-@inner
-def _choose(rng: Generator, prior: Prior, count: np.ndarray) -> tuple[int, int, int]:
-    """The move, its block, and the slot of the term that leaves (0 for none)."""
-    n_terms = total_terms(count, prior.n_fixed)
-    move = below(rng, 4)
-    if move in (DEATH, REPLACE) and n_terms > 0:
-        block = 0
-        old = prior.n_fixed + below(rng, n_terms)
-        while old >= count[block]:
-            old -= count[block] - prior.n_fixed
-            block += 1
-        return move, block, old
-    births = move == BIRTH and n_terms < prior.max_terms
-    return BIRTH if births else _UPDATE, below(rng, len(count)), 0
+            active[j] = coef[j] * is_active(prior, j, coef[j])
+        combine(state.columns[block], active, state.size[block], 0, eta)
+        copy(eta, proposed.eta[score], len(eta))
 
 
 @inner
 def _step(
-    rng: Generator,
-    rows: Rows,
-    prior: Prior,
-    state: State,
-    point: Point,
-    trial: Point,
-    setup: Setup,
-    walk: Walk,
-    log_likelihood: float,
+    rng: Generator, space: Workspace, tuning: np.ndarray, others: np.ndarray, before: float
 ) -> float:
-    """One move. `trial.eta` equals `point.eta` before and after."""
-    move, block, old = _choose(rng, prior, state.size)
-    adds = move in (BIRTH, REPLACE)
-    k = state.size[block]
-    step = walk.dials[_UPDATE]["step"]
-    others = walk.others
-    first, last = scores_of(state.size, point.coef, block)
-    sign = draw_sign(rng, prior) if move == BIRTH else point.coef[first, old]
-    if adds and not draw_term(rng, rows, prior, state, block, k, sign):
-        return log_likelihood
-    log_prior_ratio = 0.0
-    if move in (BIRTH, DEATH):
-        fewer = total_terms(state.size, prior.n_fixed) - (move == DEATH)
-        log_prior_ratio = math.log((prior.count_base + prior.count_slope * fewer) / (fewer + 1))
-        log_prior_ratio *= 1 if move == BIRTH else -1
+    """Takes and returns the log likelihood. Before and after, both points have the same scores."""
+    _, prior, state, current, proposed, _ = space
+    change = _choose_change(rng, prior, state.size)
+    kind, block, k, old, adds = change
+    step = tuning[_UPDATE]["step"]
+    scores = scores_of(state.size, current.coef, block)
+    sign = draw_sign(rng, prior.monotone) if kind == BIRTH else current.coef[scores.start, old]
+    if adds and not draw_term(rng, space, block, k, sign):
+        return before
+    log_ratio = 0.0
+    if kind in (BIRTH, DEATH):
+        fewer = total_terms(state.size, prior.n_fixed) - (kind == DEATH)
+        log_ratio = math.log((prior.count_base + prior.count_slope * fewer) / (fewer + 1))
+        log_ratio *= 1 if kind == BIRTH else -1
 
     n_others = _pick_others(rng, k, old, others)
-    for score in range(first, last):
-        coef = point.coef[score]
-        moved = trial.coef[score]
-        eta = trial.eta[score]
+    for score in scores:
+        coef = current.coef[score]
+        moved = proposed.coef[score]
+        eta = proposed.eta[score]
         copy(coef, moved, k)
         for index in range(n_others):
             j = others[index]
             moved[j] += step * rng.standard_normal()
-            log_prior_ratio += _log_prior_ratio(prior, state, block, j, moved[j], coef[j])
-            change = moved[j] * counts(prior, j, moved[j]) - coef[j] * counts(prior, j, coef[j])
-            _add_column(change, state.columns[block, j], eta)
+            log_ratio += _log_prior_ratio(prior, state, block, j, moved[j], coef[j])
+            was = coef[j] * is_active(prior, j, coef[j])
+            _add_column(
+                moved[j] * is_active(prior, j, moved[j]) - was, state.columns[block, j], eta
+            )
         if old:
             _add_column(-coef[old], state.columns[block, old], eta)
-        if move == BIRTH:
-            moved[k] = draw_with_sign(rng, prior.law, state.rate[0], sign)
-        elif move == REPLACE:
+        if kind == BIRTH:
+            moved[k] = draw_coefficient(rng, prior.coef_prior, state.rate[0], sign)
+        elif kind == REPLACE:
             moved[k] = coef[old] + step * rng.standard_normal()
-            log_prior_ratio += _log_prior_ratio(prior, state, block, k, moved[k], coef[old])
+            log_ratio += _log_prior_ratio(prior, state, block, k, moved[k], coef[old])
             # The reverse move could not bring the old term back under the other sign.
             if moved[k] * coef[old] < 0 and holds_its_sign(prior, state.factors[block, old]):
-                log_prior_ratio = -np.inf
+                log_ratio = -np.inf
         if adds:
             _add_column(moved[k], state.columns[block, k], eta)
-    new_log_likelihood = whole_log_likelihood(rows, prior, setup, trial, state.cuts, state.noise[0])
+    after = whole_log_likelihood(space, proposed, state.cuts, state.noise[0])
 
-    # One step size serves all four moves, and their joint acceptance rate tunes it.
-    walk.dials[move]["step"] = step
-    log_accept = new_log_likelihood - log_likelihood + log_prior_ratio
-    accepted = decide(rng, walk.dials[move], log_accept, _TARGET)
-    walk.dials[_UPDATE]["step"] = walk.dials[move]["step"]
-    source, target = (trial, point) if accepted else (point, trial)
-    for score in range(first, last):
-        copy(source.eta[score], target.eta[score], len(rows.weight))
+    # One step size serves all four kinds, and their joint acceptance rate tunes it.
+    tuning[kind]["step"] = step
+    accepted = accept_and_adapt(rng, tuning[kind], after - before + log_ratio)
+    tuning[_UPDATE]["step"] = tuning[kind]["step"]
+    source, target = (proposed.eta, current.eta) if accepted else (current.eta, proposed.eta)
+    for score in scores:
+        copy(source[score], target[score], source.shape[1])
     if not accepted:
-        return log_likelihood
-    end = k + adds - 1
-    for score in range(first, last):
-        copy(trial.coef[score], point.coef[score], end + 1)
-        if old:
-            point.coef[score, old] = point.coef[score, end]
-    if old:
-        move_term(state, block, end, old)
-    state.size[block] = end if old else end + 1
-    return new_log_likelihood
+        return before
+    for score in scores:
+        copy(proposed.coef[score], current.coef[score], k + adds)
+    apply_change(state, current.coef, change)
+    return after
+
+
+@inner
+def _choose_change(rng: Generator, prior: Prior, sizes: np.ndarray) -> TermChange:
+    """One of the four kinds, with an update in place of any that is impossible."""
+    n_terms = total_terms(sizes, prior.n_fixed)
+    kind = uniform_index(rng, 4)
+    if kind in (DEATH, REPLACE) and n_terms > 0:
+        block = 0
+        old = prior.n_fixed + uniform_index(rng, n_terms)
+        while old >= sizes[block]:
+            old -= sizes[block] - prior.n_fixed
+            block += 1
+    else:
+        kind = BIRTH if kind == BIRTH and n_terms < prior.max_terms else _UPDATE
+        block = uniform_index(rng, len(sizes))
+        old = 0
+    return TermChange(kind, block, sizes[block], old, kind in (BIRTH, REPLACE))
 
 
 @inner
 def _pick_others(rng: Generator, k: int, old: int, slots: np.ndarray) -> int:
-    """Shuffles up to ten slots to the front of `slots`: fixed ones may be among them, `old` not."""
+    """Shuffles some slots to the front of `slots`, and says how many. `old` is not among them."""
     for j in range(k):
         slots[j] = j
     available = k
@@ -236,7 +214,7 @@ def _pick_others(rng: Generator, k: int, old: int, slots: np.ndarray) -> int:
         slots[old] = available
     n_picked = min(available, _OTHERS_MOVED)
     for index in range(n_picked):
-        other = index + below(rng, available - index)
+        other = index + uniform_index(rng, available - index)
         slots[index], slots[other] = slots[other], slots[index]
     return n_picked
 
@@ -245,11 +223,13 @@ def _pick_others(rng: Generator, k: int, old: int, slots: np.ndarray) -> int:
 def _log_prior_ratio(
     prior: Prior, state: State, block: int, slot: int, new: float, old: float
 ) -> float:
+    """That of a `new` coefficient in `slot` to the `old` one."""
     if slot < prior.n_fixed:
         return fixed_precision(prior, state, slot) * (old * old - new * new) / 2
     if new * old < 0 and holds_its_sign(prior, state.factors[block, slot]):
         return -np.inf
-    return log_density(prior.law, state.rate[0], new) - log_density(prior.law, state.rate[0], old)
+    fall = coef_penalty(prior.coef_prior, old) - coef_penalty(prior.coef_prior, new)
+    return state.rate[0] * fall
 
 
 @inner

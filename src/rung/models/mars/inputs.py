@@ -131,11 +131,13 @@ def _number(
     standardize: bool,
     robust: bool,
 ) -> Number:
-    values, weight = values[known], weight[known]
+    values = values[known]
+    weight = weight[known]
     median = weighted_quantiles(values, weight, np.array([0.5]))[0]
     fill = float(median) if known.all() else np.nan
     mean, spread = weighted_moments(values, weight)
-    centre, scale = (mean, spread or 1.0) if standardize else (0.0, 1.0)
+    centre = mean if standardize else 0.0
+    scale = (spread or 1.0) if standardize else 1.0
     scaled = values / scale - centre / scale
     bounds = np.array([-_LARGEST, _LARGEST])
     ranks = np.empty((2, 0))

@@ -32,13 +32,13 @@ class MarsModel(SamplingModel):
         return not self.settings.holmes and self.run.sampler != "surrogate"
 
     def fit(self, rng: np.random.Generator, data: Data) -> Fit:
-        from rung.models.mars.sampling import Sampling  # Only now, since it imports Numba.
+        from rung.models.mars.schedule import Schedule  # Only now, since it imports Numba.
 
         with one_blas_thread():
             problem = build_problem(data, self.settings)
-            sampling = Sampling(rng, problem, diagnostics.watched_rows(rng, data.x), self.run)
+            schedule = Schedule(rng, problem, diagnostics.watched_rows(rng, data.x), self.run)
             with deadline.within(self.run.max_seconds), progress.task("Sampling") as update:
-                fit = sampling.finish(update)
+                fit = schedule.finish(update)
         return SampledFit(fit.posterior, fit.diagnostics)
 
     def memory(self, data: Data) -> float:

@@ -1,31 +1,55 @@
-"""Kernels that turn stored draws into probabilities, for one tile of rows."""
+"""Kernels that turn stored draws into probabilities, for one tile of rows.
+
+Successive draws share most of their terms. So a term's column is computed once, when a draw first
+holds it, and keeps its place in memory until the last draw that holds it.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
+from rung.core.links import PROBIT_CODE
 from rung.core.vector_math import HALF, ONE, ZERO, exp_negative, larger, scaled_normal_tail
 from rung.models.mars.algebra import fill
-from rung.models.mars.state import ORDINAL_PROBIT, SOFTMAX
+from rung.models.mars.state import SOFTMAX, DrawArrays
 from rung.models.mars.terms import raw_column
 from rung.runtime.compiled import compiled, inner
 
-_LEAST = np.float32(1e-15)
+_LEAST_PROBABILITY = np.float32(1e-15)
+
+
+class Places(NamedTuple):
+    place: np.ndarray  # (entry,): where its column lies in `Tile.columns`.
+    fresh: np.ndarray  # (entry,): whether that column must first be computed.
+
+
+class Tile(NamedTuple):
+    x: np.ndarray  # (input, row)
+    columns: np.ndarray  # (place, row)
+    work: np.ndarray  # (class + 2, row): the scores, and scratch space.
+
+
+def places_of(term: np.ndarray, n_entries: np.ndarray) -> Places:
+    """The places for entries of these terms. `n_entries` is (draw, block)."""
+    n_terms = int(term.max(initial=0)) + 1
+    last = np.zeros(n_terms, int)
+    last[term] = np.arange(len(term))
+    places = Places(np.empty(len(term), np.uint32), np.empty(len(term), bool))
+    ends = np.cumsum(n_entries.sum(axis=1))
+    _assign_places(term, ends, last, np.full(n_terms, -1), np.arange(n_terms)[::-1].copy(), places)
+    return places
 
 
 @compiled
-def place_terms(
+def _assign_places(
     term: np.ndarray,
-    ends: np.ndarray,
-    last: np.ndarray,
-    where: np.ndarray,
-    free: np.ndarray,
-    place: np.ndarray,
-    fresh: np.ndarray,
+    ends: np.ndarray,  # (draw,): one past its last entry.
+    last: np.ndarray,  # (term,): its last entry.
+    where: np.ndarray,  # (term,): its place, which is -1 at first.
+    free: np.ndarray,  # A stack of the places that are not in use.
+    places: Places,
 ) -> None:
-    """Gives each entry a `place` among the columns, and marks as `fresh` the first of each term.
-
-    A term keeps its place until its `last` entry, and so is computed only once. `ends` are those
-    of the draws. `where` must be -1 for every term, and `free` list the places.
-    """
+    place, fresh = places
     n_free = len(free)
     start = 0
     for end in ends:
@@ -43,48 +67,37 @@ def place_terms(
 
 
 @compiled
-def replay(
-    x: np.ndarray,
-    factors: np.ndarray,
-    term: np.ndarray,
-    coef: np.ndarray,
-    count: np.ndarray,
-    intercept: np.ndarray,
-    cuts: np.ndarray,
-    trust: np.ndarray,
-    family: int,
-    place: np.ndarray,
-    fresh: np.ndarray,
-    columns: np.ndarray,
-    work: np.ndarray,
-    out: np.ndarray,
+def add_probabilities(
+    draws: DrawArrays, family: int, places: Places, tile: Tile, out: np.ndarray
 ) -> None:
     """Adds each draw's probabilities to `out`, which is (draw, class, row) or (1, class, row).
 
-    Each draw's are multiplied by its `trust`, the share of labels that are not noise.
-    `coef` is (score of the block, entry). `place` and `fresh` are from `place_terms`.
+    They are first multiplied by the draw's `trust`, the share of labels that are not noise.
     """
-    width = len(coef)
+    place, fresh = places
+    x, columns, work = tile
+    width = draws.coef.shape[1]
     n_classes = out.shape[1]
+    n_scores = draws.intercept.shape[1]
     entry = 0
-    n_scores = intercept.shape[1]
-    for draw in range(len(count)):
-        for block in range(count.shape[1]):
-            k = count[draw, block]
+    for draw in range(len(draws.n_entries)):
+        for block in range(draws.n_entries.shape[1]):
+            k = draws.n_entries[draw, block]
             for each in range(entry, entry + k):
                 if fresh[each]:
-                    raw_column(factors[term[each]], x, columns[place[each]])
+                    raw_column(draws.factors[draws.term[each]], x, columns[place[each]])
             for member in range(width):
                 score = block * width + member
                 eta = work[n_classes - n_scores + score]
-                fill(eta, np.float32(intercept[draw, score]), len(eta))
-                _add_columns(columns, place[entry:], coef[member, entry:], k, eta)
+                fill(eta, np.float32(draws.intercept[draw, score]), len(eta))
+                _add_columns(columns, place[entry:], draws.coef[entry:, member], k, eta)
             entry += k
         target = out[draw if len(out) > 1 else 0]
+        trust = np.float32(1 - draws.noise[draw])
         if family == SOFTMAX:
-            _add_softmax(work, n_scores, trust[draw], target)
+            _add_softmax(work, n_scores, trust, target)
         else:
-            _add_ordinal(work, cuts[draw], family == ORDINAL_PROBIT, trust[draw], target)
+            _add_ordinal(work, draws.cuts[draw], family == PROBIT_CODE, trust, target)
 
 
 @inner
@@ -94,7 +107,8 @@ def _add_columns(
     for j in range(0, k - 3, 4):
         a = columns[place[j]]
         b = columns[place[j + 1]]
-        c, d = columns[place[j + 2]], columns[place[j + 3]]
+        c = columns[place[j + 2]]
+        d = columns[place[j + 3]]
         ca = coef[j]
         cb = coef[j + 1]
         cc = coef[j + 2]
@@ -157,5 +171,6 @@ def _add_ordinal(
             whole, signed = (ONE, -tail[i]) if cut > eta[i] else (ZERO, tail[i])
             between = signed - tail_before[i]
             between += ONE if whole > whole_before[i] else ZERO
-            target[i] += trust * larger(between, _LEAST)
-            whole_before[i], tail_before[i] = whole, signed
+            target[i] += trust * larger(between, _LEAST_PROBABILITY)
+            whole_before[i] = whole
+            tail_before[i] = signed

@@ -7,20 +7,10 @@ import numpy as np
 
 from rung.core.cumulative import gap_power
 from rung.core.data import Data
-from rung.core.links import LOGIT, PROBIT, Link
+from rung.core.links import Link
 from rung.models.mars.inputs import Input, knot_table, learn_inputs, transform
-from rung.models.mars.state import (
-    LAPLACE,
-    NORMAL,
-    ORDINAL_LOGIT,
-    ORDINAL_PROBIT,
-    SOFTMAX,
-    STRAIGHT,
-    Prior,
-    Rows,
-)
+from rung.models.mars.state import LAPLACE, NORMAL, SOFTMAX, STRAIGHT, Prior, Rows
 
-FAMILIES: dict[Link | None, int] = {None: SOFTMAX, LOGIT: ORDINAL_LOGIT, PROBIT: ORDINAL_PROBIT}
 # Whole vector registers, four at a time, so that no loop over rows has a slow remainder.
 ROW_MULTIPLE = 32
 MAX_INTERACTION = 3
@@ -66,7 +56,7 @@ class MarsSettings:
     holmes: bool = False
     max_interaction: int | None = None
     degrees: tuple[int, ...] | None = None
-    law: int | None = None
+    coef_prior: int | None = None
     plain: bool = False
     shared_terms: bool = False
     max_terms: int | None = None
@@ -78,17 +68,18 @@ class Problem:
     """All that a chain is given: the transformed rows, the prior and the sizes of its arrays."""
 
     inputs: tuple[Input, ...]
+    link: Link | None
     rows: Rows
     prior: Prior
     n_scores: int
     n_blocks: int
     max_interaction: int
-    usual_terms: int  # In a block, by the prior.
+    usual_terms: int  # How many terms the prior expects in a block.
     linear: tuple[int, ...]  # The inputs of the linear part.
 
     @property
     def n_cuts(self) -> int:
-        return 0 if self.rows.family == SOFTMAX else len(self.rows.class_weight) - 1
+        return 0 if self.link is None else len(self.rows.class_weight) - 1
 
     def on_every(self, stride: int) -> "Problem":
         """With every `stride`-th row of each class. Their order within a class is random."""
@@ -97,7 +88,8 @@ class Problem:
         kept = np.concatenate(parts)
         kept = kept[rows.weight[kept] > 0]
         x = rows.x[:, np.pad(kept, (0, -len(kept) % ROW_MULTIPLE), "edge")]
-        y, weight = rows.label[kept].astype(int), rows.weight[kept].astype(float)
+        y = rows.label[kept].astype(int)
+        weight = rows.weight[kept].astype(float)
         few = Data(x.T, y, weight, self.prior.n_levels, len(rows.class_weight))
         return replace(self, rows=_rows(few, np.ascontiguousarray(x), rows.family, rows.reference))
 
@@ -107,7 +99,8 @@ def build_problem(data: Data, settings: MarsSettings) -> Problem:
     inputs = learn_inputs(data, settings.standardize, robust=not holmes)
     unordered = settings.link is None
     reference = int(unordered and (holmes or data.n_classes == 2))
-    rows = _rows(data, transform(inputs, data.x, ROW_MULTIPLE), FAMILIES[settings.link], reference)
+    family = SOFTMAX if settings.link is None else settings.link.code
+    rows = _rows(data, transform(inputs, data.x, ROW_MULTIPLE), family, reference)
     n_scores = data.n_classes - reference if unordered else 1
     n_blocks = 1 if settings.shared_terms else n_scores
     max_interaction = settings.max_interaction or (2 if holmes else MAX_INTERACTION)
@@ -128,7 +121,7 @@ def build_problem(data: Data, settings: MarsSettings) -> Problem:
         monotone=bool(directions.any()),
         degrees=np.array(degrees),
         concentration=np.zeros(n_choices),
-        law=LAPLACE if settings.law is None else settings.law,
+        coef_prior=LAPLACE if settings.coef_prior is None else settings.coef_prior,
         rate_shape=0.1,
         rate_rate=0.001,
         scale_penalty=0.0,
@@ -153,11 +146,13 @@ def build_problem(data: Data, settings: MarsSettings) -> Problem:
     if not holmes:
         prior = _default_prior(prior, settings, data, n_blocks, max_interaction)
     usual = int(min(expected_terms(data, len(inputs)), prior.max_terms // n_blocks))
-    return Problem(inputs, rows, prior, n_scores, n_blocks, max_interaction, usual, linear)
+    return Problem(
+        inputs, settings.link, rows, prior, n_scores, n_blocks, max_interaction, usual, linear
+    )
 
 
 def linear_inputs(n_levels: np.ndarray, n_rows: int, settings: MarsSettings) -> tuple[int, ...]:
-    """None where an option says which terms there may be or how many, or where it is too big."""
+    """The inputs of the linear part: all numbers, unless options shape the terms or it is big."""
     numbers = tuple(np.flatnonzero(n_levels == 0).tolist())
     shaped = settings.holmes or settings.degrees or settings.max_terms or not settings.standardize
     return (
@@ -187,10 +182,10 @@ def _default_prior(
     slope = expected / (expected + shape)
     n_terms = min(expected, settings.max_terms or expected)
     few = data.weight.sum() < _MANY_CASES
-    if settings.law is None:
+    if settings.coef_prior is None:
         # Heavy tails predict better from few cases. With many, they only make chains stick.
         # A monotone score needs them always, to be flat in some places and steep in others.
-        prior = prior._replace(law=LAPLACE if few or prior.monotone else NORMAL)
+        prior = prior._replace(coef_prior=LAPLACE if few or prior.monotone else NORMAL)
     if settings.plain:
         prior = prior._replace(rate_shape=2.0, rate_rate=0.5)
     else:
@@ -223,7 +218,7 @@ def _concentration(
 
 def _with_scale_prior(prior: Prior, n_terms: float, most_size: float) -> Prior:
     """Nearly flat in the log of the coefficients' total size, between its least and its most."""
-    variance, power = (1, 2) if prior.law == NORMAL else (2, 1)
+    variance, power = (1, 2) if prior.coef_prior == NORMAL else (2, 1)
     size_at_one = np.sqrt(variance * n_terms)
     return prior._replace(
         rate_shape=0.2 / power,

@@ -1,131 +1,53 @@
-"""What all samplers share: the contract with their chain, and storing a draw."""
+"""What the three samplers have in common: their memory, their contract, and storing a draw."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import numpy as np
+from numpy.random import Generator
 
-from rung.inference.metropolis import DIAL
-from rung.models.mars.curvature import Means
-from rung.models.mars.likelihood import counts, whole_log_likelihood
+from rung.inference.metropolis import TUNING
+from rung.models.mars.algebra import copy
+from rung.models.mars.likelihood import whole_log_likelihood
+from rung.models.mars.priors import is_active
 from rung.models.mars.problem import Problem
 from rung.models.mars.state import (
-    FIRST_ID,
-    N_DRAWS,
-    N_ENTRIES,
-    N_NEW_TERMS,
-    NEXT_DRAW,
-    SWEEPS,
-    THIN,
-    DrawBuffer,
+    FACTOR,
+    DrawArrays,
     Point,
-    Prior,
-    Rows,
-    Setup,
+    RowConstants,
+    Segment,
     State,
+    Workspace,
+    aligned,
 )
 from rung.models.mars.terms import scores_of
-from rung.models.mars.workspace import Workspace
-from rung.runtime.checkpoints import Arrays
+from rung.runtime.checkpoints import Arrays, nested
 from rung.runtime.compiled import inner
-
-# --------------------------------------------------------------------------------------------------
-# Storing the state as a draw.
-
-
-@inner
-def has_room(state: State, growth: np.ndarray, record: DrawBuffer) -> bool:
-    """Whether a sweep that adds `growth` terms to each block would fit, and then its draw."""
-    needed = 0
-    for block in range(len(state.size)):
-        if state.size[block] + growth[block] >= state.factors.shape[1]:
-            return False
-        needed += state.size[block] + growth[block]
-    cursor = record.cursor
-    return cursor[N_DRAWS] < len(record.n_entries) and cursor[N_ENTRIES] + needed <= len(
-        record.term
-    )
-
-
-@inner
-def end_sweep(
-    rows: Rows, prior: Prior, state: State, point: Point, setup: Setup, record: DrawBuffer
-) -> None:
-    """Counts a sweep, and stores a draw if one is due."""
-    cursor = record.cursor
-    cursor[SWEEPS] += 1
-    if cursor[SWEEPS] >= cursor[NEXT_DRAW]:
-        cursor[NEXT_DRAW] = cursor[SWEEPS] + cursor[THIN]
-        log_likelihood = whole_log_likelihood(rows, prior, setup, point, state.cuts, state.noise[0])
-        store_draw(prior, state, point.coef, log_likelihood, record)
-
-
-@inner
-def store_draw(
-    prior: Prior, state: State, coefs: np.ndarray, log_likelihood: float, record: DrawBuffer
-) -> None:
-    """Appends the state to `record`. A term is stored the first time that a draw holds it."""
-    cursor = record.cursor
-    draw = cursor[N_DRAWS]
-    cursor[N_DRAWS] += 1
-    record.trace[draw, 0] = log_likelihood
-    record.trace[draw, 1] = state.rate[0]
-    record.noise[draw] = state.noise[0]
-    for cut in range(len(state.cuts)):
-        record.cuts[draw, cut] = state.cuts[cut]
-    for score in range(len(coefs)):
-        record.intercept[draw, score] = coefs[score, 0]
-    for block in range(len(state.size)):
-        first, last = scores_of(state.size, coefs, block)
-        record.n_entries[draw, block] = state.size[block] - 1
-        for slot in range(1, state.size[block]):
-            if state.term_id[block, slot] < 0:
-                state.term_id[block, slot] = cursor[FIRST_ID] + cursor[N_NEW_TERMS]
-                for index in range(state.factors.shape[2]):
-                    record.factors[cursor[N_NEW_TERMS], index] = state.factors[block, slot, index]
-                cursor[N_NEW_TERMS] += 1
-            record.term[cursor[N_ENTRIES]] = state.term_id[block, slot]
-            for score in range(first, last):
-                coef = coefs[score, slot] * state.shift_scale[block, slot, 1]
-                coef *= counts(prior, slot, coef)
-                record.coef[cursor[N_ENTRIES], score - first] = coef
-                record.intercept[draw, score] -= coef * state.shift_scale[block, slot, 0]
-            cursor[N_ENTRIES] += 1
-
-
-# --------------------------------------------------------------------------------------------------
-# What a chain asks of its sampler.
 
 
 class Sampler(ABC):
-    """The memory of one chain, and the moves that are made in it.
-
-    A subclass's attributes are the records of its moves. Its kernel makes the moves in turn.
-    """
+    """The memory of one chain, with `slots` places for the terms of each block, and its moves."""
 
     name: ClassVar[str]
-    # How many of its sweeps do about as much as one of a guided sampler.
+    # How many of its sweeps do about as much as one of the crossing sampler.
     unit: ClassVar[int] = 1
+    # `kernel(rng, space, moves, segment)` makes the sweeps of a segment.
+    kernel: ClassVar[Any]
+    # A record of the moves' own arrays, perhaps nested. Snapshots find all the arrays in it.
+    moves: Any
 
     def __init__(self, problem: Problem, slots: int) -> None:
         self.problem = problem
-        self.space = Workspace.of(problem, slots)
-        self.tally = np.zeros(len(problem.prior.concentration))
+        self.space = _new_workspace(problem, slots)
+
+    @property
+    def slots(self) -> int:
+        return int(self.space.state.factors.shape[1])
 
     @abstractmethod
-    def begin(self, rng: np.random.Generator, step_size: float | None) -> None:
-        """Gets ready for the first sweep, once the workspace holds a starting point."""
-
-    @abstractmethod
-    def adapt(self, rng: np.random.Generator) -> None:
+    def adapt(self, rng: Generator) -> None:
         """Learns from the sweeps so far. It is called less and less often, and only in warm-up."""
-
-    @abstractmethod
-    def run(
-        self, rng: np.random.Generator, record: DrawBuffer, until: int, stop: np.ndarray
-    ) -> None:
-        """Sweeps until the count is `until`, room runs out, or another thread sets `stop[0]`."""
 
     @abstractmethod
     def growth(self) -> np.ndarray:
@@ -135,24 +57,21 @@ class Sampler(ABC):
     def work_per_sweep(self) -> float:
         """An estimate in multiply-adds. It changes nothing, since it is asked during a run."""
 
-    def freeze(self) -> None:
-        """Ends all adaptation, and starts the counts of moves again."""
-        for each in self.dials():
-            each["gain"] = each["tried"] = each["accepted"] = 0
+    @abstractmethod
+    def begin(self, rng: Generator, step_size: float | None) -> None:
+        """Gets ready for the first sweep, once the workspace holds a starting point."""
 
-    def dials(self) -> Iterator[np.ndarray]:
-        return (array for array in self.arrays().values() if array.dtype == DIAL)
+    def freeze(self) -> None:
+        """Ends all adaptation, and starts the counts of attempts again."""
+        for tuning in self.tuning():
+            tuning["gain"] = tuning["tried"] = tuning["accepted"] = 0
+
+    def tuning(self) -> list[np.ndarray]:
+        return [array for array in self.arrays().values() if array.dtype == TUNING]
 
     def arrays(self) -> Arrays:
-        """Views by name of all but the columns, which the terms give again."""
-        records: dict[str, Any] = self.space._asdict() | vars(self)
-        return {
-            f"{name}.{field}": array
-            for name, record in records.items()
-            if isinstance(record, tuple) and record is not self.space
-            for field, array in record._asdict().items()  # type: ignore[attr-defined]
-            if field != "columns"
-        }
+        """Views by name of all that changes in a run."""
+        return _arrays_in(self.space) | _arrays_in(self.moves)
 
     def fill(self, content: Arrays) -> None:
         """Copies in what `arrays` gave, perhaps with fewer slots."""
@@ -161,15 +80,113 @@ class Sampler(ABC):
             own[name][tuple(map(slice, source.shape))] = source
 
 
-class GuidedSampler(Sampler):
-    """Its moves are guided by the rows' `means`, which are learnt in warm-up."""
+class GradientSampler(Sampler):
+    """A sampler whose proposals use the gradient, and the `RowMoments` in `moves.moments`."""
 
-    means: Means
-
-    def begin(self, rng: np.random.Generator, step_size: float | None) -> None:
-        self.means.guess(self.problem, self.space.point.eta)
+    def begin(self, rng: Generator, step_size: float | None) -> None:
+        self.moves.moments.guess(self.space)
         self.adapt(rng)
 
     def freeze(self) -> None:
         super().freeze()
-        self.means.n_seen[:] = -1
+        self.moves.moments.n_seen[:] = -1
+
+
+def _new_workspace(problem: Problem, slots: int) -> Workspace:
+    """Slots that no term reaches are never touched, and so take no real memory."""
+    n_rows = len(problem.rows.weight)
+    by_term = (problem.n_blocks, slots)
+    state = State(
+        size=np.full(problem.n_blocks, problem.prior.n_fixed),
+        factors=np.zeros((*by_term, problem.max_interaction), FACTOR),
+        columns=aligned(*by_term, n_rows),
+        shift_scale=np.zeros((*by_term, 2)),
+        term_id=np.full(by_term, -1),
+        rate=np.zeros(1),
+        linear_precision=np.zeros(1),
+        noise=np.zeros(1),
+        cuts=np.zeros(problem.n_cuts),
+        choices=np.zeros(len(problem.prior.concentration)),
+    )
+    state.columns[:, 0] = 1
+
+    def point() -> Point:
+        coef, gradient = np.zeros((2, problem.n_scores, slots))
+        eta, slope = aligned(2, problem.n_scores, n_rows)
+        return Point(coef, eta, slope, gradient, np.zeros(1))
+
+    constants = RowConstants(*aligned(3, n_rows))
+    return Workspace(problem.rows, problem.prior, state, point(), point(), constants)
+
+
+def _arrays_in(record: Any) -> Arrays:
+    """All but the problem's own arrays, and the columns, which the terms give again."""
+    arrays: Arrays = {}
+    for name, value in record._asdict().items():
+        if isinstance(value, tuple) and name not in ("rows", "prior"):
+            arrays |= nested(name, _arrays_in(value))
+        elif isinstance(value, np.ndarray) and name != "columns":
+            arrays[name] = value
+    return arrays
+
+
+@inner
+def may_sweep(state: State, segment: Segment) -> bool:
+    """Whether another sweep is wanted, and there is room for its new terms and for its draw."""
+    counters = segment.counters[0]
+    if counters["sweeps"] >= segment.until or segment.stop[0]:
+        return False
+    n_entries = counters["entries"]
+    for block in range(len(state.size)):
+        size = state.size[block] + segment.growth[block]
+        if size >= state.factors.shape[1]:
+            return False
+        n_entries += size
+    return counters["draws"] < len(segment.draws.noise) and n_entries <= len(segment.draws.term)
+
+
+@inner
+def end_sweep(space: Workspace, segment: Segment) -> None:
+    """Counts a sweep, and stores a draw if one is due."""
+    counters = segment.counters[0]
+    counters["sweeps"] += 1
+    if counters["sweeps"] >= counters["next_draw"]:
+        counters["next_draw"] = counters["sweeps"] + counters["thin"]
+        state = space.state
+        log_likelihood = whole_log_likelihood(space, space.current, state.cuts, state.noise[0])
+        store_draw(space, segment.draws, counters, log_likelihood)
+
+
+@inner
+def store_draw(space: Workspace, draws: DrawArrays, counters: Any, log_likelihood: float) -> None:
+    """Appends the state to `draws`, with coefficients for the unscaled terms.
+
+    A term is stored the first time that a draw holds it.
+    """
+    prior = space.prior
+    state = space.state
+    coefs = space.current.coef
+    draw = counters["draws"]
+    counters["draws"] += 1
+    draws.trace[draw, 0] = log_likelihood
+    draws.trace[draw, 1] = state.rate[0]
+    draws.noise[draw] = state.noise[0]
+    copy(state.cuts, draws.cuts[draw], len(state.cuts))
+    for score in range(len(coefs)):
+        draws.intercept[draw, score] = coefs[score, 0]
+    for block in range(len(state.size)):
+        scores = scores_of(state.size, coefs, block)
+        draws.n_entries[draw, block] = state.size[block] - 1
+        for slot in range(1, state.size[block]):
+            if state.term_id[block, slot] < 0:
+                state.term_id[block, slot] = counters["earlier_terms"] + counters["terms"]
+                term = state.factors[block, slot]
+                copy(term, draws.factors[counters["terms"]], len(term))
+                counters["terms"] += 1
+            draws.term[counters["entries"]] = state.term_id[block, slot]
+            for score in scores:
+                coef = coefs[score, slot] * state.shift_scale[block, slot, 1]
+                coef *= is_active(prior, slot, coef)
+                draws.coef[counters["entries"], score - scores.start] = coef
+                draws.intercept[draw, score] -= coef * state.shift_scale[block, slot, 0]
+            counters["entries"] += 1

@@ -1,18 +1,24 @@
-"""The records that the kernels work on.
+"""The records of arrays that the MARS kernels work on.
 
-A *score* is one latent function. A *block* is a set of terms with the scores that they feed:
-one block per score, or a single block when terms are shared. A block's first slots are *fixed*:
-the intercept, and then any linear part. The slot after the last term holds the term being proposed.
+A *score* is one latent function of the inputs, and `eta` holds its values on the rows. A *block*
+is a set of terms with the scores that they feed. There is one block for each score, or a single
+block when the classes share their terms. Each term of a block has a *slot*. The first slots are
+*fixed*: the intercept, and then any linear part. The slot after the last term is free for a term
+that is being proposed.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-SOFTMAX, ORDINAL_LOGIT, ORDINAL_PROBIT = range(3)
+# The likelihood's *family* is this for unordered classes, and for ranks the code of their link.
+SOFTMAX = 0
+# The priors of a term's coefficient.
+NORMAL, LAPLACE = range(2)
 
-# ABOVE and BELOW are hinges or steps at `knot`. KNOWN is `knot` wherever there is a value.
-# LEVEL marks the category `knot`, and SUBSET the categories whose bits are set.
+# A term is a product of factors, which are of these kinds. ABOVE and BELOW are hinges or steps at
+# `knot`. KNOWN is `knot` wherever the input has a value. LEVEL marks the category numbered `knot`,
+# and SUBSET the categories whose bits are set in `subset`.
 UNUSED, ABOVE, BELOW, KNOWN, LEVEL, SUBSET = range(6)
 # A term of this "degree" takes its numeric inputs as they are, with no knot.
 STRAIGHT = -1
@@ -23,76 +29,85 @@ FACTOR = np.dtype(
     [
         ("subset", "<i8"),
         ("input", "<i4"),
-        ("position", "<i4"),
+        ("position", "<i4"),  # Of the knot, in `Prior.knots`.
         ("knot", "<f4"),
-        ("if_missing", "<f4"),
+        ("if_missing", "<f4"),  # The factor's value where the input is missing.
         ("kind", "<i4"),
         ("degree", "<i4"),
     ]
 )
-
-# The priors of a term's coefficient. See laws.py.
-NORMAL, LAPLACE = range(2)
+COUNTERS = np.dtype(
+    [
+        ("sweeps", "i8"),
+        ("thin", "i8"),  # The number of sweeps from one draw to the next.
+        ("next_draw", "i8"),  # The sweep after which it is due.
+        ("earlier_terms", "i8"),  # How many terms were stored before the present segment.
+        ("terms", "i8"),  # This and the next two count what the present segment has stored.
+        ("entries", "i8"),
+        ("draws", "i8"),
+    ]
+)
 
 
 class Rows(NamedTuple):
     """The data, sorted by class and padded with rows of weight 0."""
 
     x: np.ndarray  # (input, row)
-    weight: np.ndarray
-    share: np.ndarray  # The weights as fractions, by which terms are centred and scaled.
-    label: np.ndarray
-    class_start: np.ndarray
-    class_weight: np.ndarray
+    weight: np.ndarray  # (row,)
+    share: np.ndarray  # (row,): the weights as fractions, by which terms are centred and scaled.
+    label: np.ndarray  # (row,)
+    class_start: np.ndarray  # (class + 1,): the first row of each class, and then the end.
+    class_weight: np.ndarray  # (class,)
     family: int
     reference: int  # 1 if class 0 has the fixed score 0, else 0.
 
 
 class Prior(NamedTuple):
-    """See docs/mars.md. A concentration of 0 means equal, fixed probabilities."""
+    """The prior that docs/mars.md states."""
 
     knots: np.ndarray  # (input, position); every position is equally probable.
-    n_levels: np.ndarray
-    has_missing: np.ndarray
-    directions: np.ndarray  # Of each input: 1 or -1 if it may move the score only so, else 0.
+    n_levels: np.ndarray  # (input,); 0 for a number.
+    has_missing: np.ndarray  # (input,)
+    directions: np.ndarray  # (input,): 1 if it may only raise the score, -1 only lower it, else 0.
     monotone: bool  # Whether any input has a direction.
-    degrees: np.ndarray
-    concentration: np.ndarray  # Of each option in `State.choices`.
-    law: int
-    rate_shape: float
+    degrees: np.ndarray  # Those that a term may have.
+    concentration: np.ndarray  # Dirichlet weights for `State.choices`; 0 holds the choices equal.
+    coef_prior: int  # NORMAL or LAPLACE.
+    rate_shape: float  # This and the next are the parameters of the gamma prior on `State.rate`.
     rate_rate: float
-    scale_penalty: float  # The rate's gamma density is multiplied by exp(-scale_penalty scale^2).
-    n_fixed: int
+    scale_penalty: float  # That gamma density is multiplied by exp(-scale_penalty scale^2).
+    n_fixed: int  # The number of fixed slots in a block.
     fixed_signs: np.ndarray  # (fixed slot,). A coefficient of the opposite sign counts as 0.
-    linear_shape: float  # Of the gamma prior on the linear part's precision.
+    linear_shape: float  # This and the next are those of the gamma prior on `linear_precision`.
     linear_rate: float
     noise_weight: float  # The share of noisy labels is Beta(1, noise_weight), or 0 if that is 0.
-    noise_shares: np.ndarray  # The classes' probabilities for a noisy label.
-    count_base: float  # p(K + 1) / p(K) = (count_base + count_slope K) / (K + 1)
+    noise_shares: np.ndarray  # (class,): the probabilities of a noisy label.
+    count_base: float  # For K terms, p(K + 1) / p(K) = (count_base + count_slope K) / (K + 1).
     count_slope: float
-    max_terms: int
+    max_terms: int  # In all blocks together.
     intercept_precision: float
     cut_precision: float
-    gap_powers: np.ndarray  # For each class: the gap around it, to this power, is a prior factor.
-    strict_terms: bool  # A term's inputs are distinct, and its column is not constant.
-    centred: bool
+    gap_powers: np.ndarray  # (class,): the gap between its cut points enters to this power.
+    strict_terms: bool  # Whether a term's inputs must be distinct, and its column not constant.
+    centred: bool  # Whether a term's column has its mean taken off.
     scale_power: float  # A column is divided by (variance + scale_floor) ** scale_power.
     scale_floor: float
 
 
 class State(NamedTuple):
-    """The terms and the hyperparameters."""
+    """The terms, and all parameters but the coefficients."""
 
-    size: np.ndarray  # (block,), the fixed slots included.
+    size: np.ndarray  # (block,): the slots in use, the fixed ones included.
     factors: np.ndarray  # (block, slot, factor)
-    columns: np.ndarray  # (block, slot, row), centred and scaled.
-    shift_scale: np.ndarray  # (block, slot, 2)
-    term_id: np.ndarray  # (block, slot); -1 until a draw holds the term.
-    rate: np.ndarray  # (1,)
-    linear_precision: np.ndarray  # (1,)
-    noise: np.ndarray  # (1,)
-    cuts: np.ndarray
-    choices: np.ndarray  # Cumulative probabilities of inputs, then of sizes, then of degrees.
+    columns: np.ndarray  # (block, slot, row): the terms' values, centred and scaled.
+    shift_scale: np.ndarray  # (block, slot, 2): what was taken off each column, and its multiplier.
+    term_id: np.ndarray  # (block, slot): the number of the stored term; -1 until a draw holds it.
+    rate: np.ndarray  # (1,), of the prior on the terms' coefficients. See priors.py.
+    linear_precision: np.ndarray  # (1,), of the normal prior on the linear part.
+    noise: np.ndarray  # (1,): the share of noisy labels.
+    cuts: np.ndarray  # (cut,)
+    # Cumulative probabilities for a new term: of its inputs, then of its sizes, then of degrees.
+    choices: np.ndarray
 
 
 class Point(NamedTuple):
@@ -102,28 +117,54 @@ class Point(NamedTuple):
     eta: np.ndarray  # (score, row)
     slope: np.ndarray  # (score, row), of the log likelihood in eta.
     gradient: np.ndarray  # (score, slot), of the log likelihood in coef.
+    log_likelihood: np.ndarray  # (1,), up to what the block that is being moved cannot change.
 
 
-class Setup(NamedTuple):
-    """What the likelihood needs for each row beside its score. See likelihood.py."""
+class RowConstants(NamedTuple):
+    """(row,) arrays: what the likelihood needs beside the scores that are being moved."""
 
     lower: np.ndarray  # The cut point below a rank. Without ranks, 1 in the class and -1 outside.
     upper: np.ndarray  # The cut point above. Without ranks, the log-sum-exp of the other scores.
     floor: np.ndarray  # What label noise adds to the row's probability.
 
 
-class DrawBuffer(NamedTuple):
-    """Room for draws. Coefficients are stored for the raw terms, before centring and scaling."""
+class Workspace(NamedTuple):
+    """What every move of a chain works on. Chains share the rows and the prior."""
 
-    cursor: np.ndarray  # See the indices below.
-    factors: np.ndarray  # (new term, factor)
-    term: np.ndarray  # (entry,)
-    coef: np.ndarray  # (entry, score of the block)
-    n_entries: np.ndarray  # (draw, block), of entries.
-    intercept: np.ndarray  # (draw, score)
-    cuts: np.ndarray  # (draw, cut)
-    trace: np.ndarray  # (draw, 2): log likelihood and rate.
-    noise: np.ndarray  # (draw,)
+    rows: Rows
+    prior: Prior
+    state: State
+    current: Point
+    proposed: Point
+    constants: RowConstants
 
 
-N_DRAWS, N_ENTRIES, N_NEW_TERMS, FIRST_ID, SWEEPS, NEXT_DRAW, THIN = range(7)
+class DrawArrays(NamedTuple):
+    """The arrays of `posterior.Draws`, in the form that a kernel can take."""
+
+    factors: np.ndarray
+    term: np.ndarray
+    coef: np.ndarray
+    n_entries: np.ndarray
+    intercept: np.ndarray
+    cuts: np.ndarray
+    trace: np.ndarray
+    noise: np.ndarray
+
+
+class Segment(NamedTuple):
+    """The sweeps that one call of a sampler's kernel is asked to make."""
+
+    counters: np.ndarray  # (1,) of COUNTERS.
+    draws: DrawArrays  # Empty arrays for its draws. It ends early when they are full.
+    growth: np.ndarray  # (block,): the most terms that a sweep can add.
+    until: int  # The count of sweeps at which it ends.
+    stop: np.ndarray  # (1,), which another thread may set to end it at once.
+
+
+def aligned(*shape: int) -> np.ndarray:
+    """Single-precision zeros that start on a cache line, so that no vector load spans two."""
+    size = int(np.prod(shape))
+    memory = np.zeros(size + 16, np.float32)
+    start = -memory.ctypes.data % 64 // 4
+    return memory[start : start + size].reshape(shape)

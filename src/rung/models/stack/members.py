@@ -36,7 +36,9 @@ _UP_TO_ROWS = {"rules": 150, "ep": 400, "fewer points": 700}
 _MOST_LINEAR_PARAMETERS = 1000
 # Rows times classes. Beyond that, sampling a table that nearly separates can take minutes.
 _MOST_SAMPLED_LINEAR_CELLS = 3000
-_RULES = MarsSettings(LOGIT, degrees=(0,), max_terms=8, max_interaction=2, law=LAPLACE, plain=True)
+_RULES = MarsSettings(
+    LOGIT, degrees=(0,), max_terms=8, max_interaction=2, coef_prior=LAPLACE, plain=True
+)
 _CHEAPEST_FIRST = (
     *("forest", "linear", "hme", "hme-rbf", "kernel", "gp", "boosted"),
     *("rules", "hme-mars", "mars"),

@@ -1,4 +1,4 @@
-"""Running the chains until they agree, and turning their draws into a posterior."""
+"""How long the MARS chains warm up and sample, and the posterior that their draws give."""
 
 import json
 import math
@@ -13,41 +13,48 @@ from rung.core.model import Fit
 from rung.inference.chains import ResumableDriver, RunSettings
 from rung.inference.metropolis import acceptance_rates
 from rung.inference.mixing import rhat_and_ess
-from rung.models.mars.chain import Chain, choose_sampler
+from rung.models.mars.chain import MarsChain, choose_sampler
 from rung.models.mars.posterior import MOST_DRAWS, MarsPosterior, pool, with_unknown_categories
 from rung.models.mars.problem import Problem
 from rung.runtime import deadline, progress
 from rung.runtime.checkpoints import Checkpoint
 
 # Work is counted in multiply-adds, all chains together. A core does about 1e10 of them a second.
-WORK_LIMIT = 6e11
+_WORK_LIMIT = 6e11
 _WARMUP_SHARE = 0.3
-_FIRST_WARMUP, _FIRST_SWEEPS, _FEWEST_SWEEPS, _MOST_SWEEPS = 60, 300, 16, 20_000
+# Numbers of sweeps: before the chains are first compared in warm-up and after it, and the limits.
+_FIRST_WARMUP = 60
+_FIRST_SWEEPS = 300
+_FEWEST_SWEEPS = 16
+_MOST_SWEEPS = 20_000
 _GOAL_RHAT = 1.022
 _GOAL_ESS = 150
 # A run that would have to be at most this many times longer may go on to twice the limit.
 _WITHIN_REACH = 3
-# On a large table, chains first find their terms on a part of the rows. Each stride between those
-# rows has its number of sweeps.
+# On a large table, chains first find their terms in pilot runs on a part of the rows. These are
+# the strides between those rows, each with its number of sweeps.
 _PILOTS = {512: 160, 64: 120, 8: 120}
 _FEWEST_PILOT_ROWS = 4000
 
 
 @dataclass
-class Plan:
+class RunPlan:
     """Where a run stands. With the chains, it is all that a checkpoint holds."""
 
-    stride: int
-    until: int = 0
+    stride: int  # Between the rows that are in use. It is over 1 only in a pilot run.
+    until: int = 0  # The count of sweeps at which the next decision is made.
     warming: bool = True
     n_warmup: int = 0
     thin: int = 1
-    most: int = 0  # Sweeps after warm-up.
-    overtime: int = 0
+    most: int = 0  # The limit on the sweeps after warm-up.
+    overtime: int = 0  # That limit for a run that has nearly converged.
 
 
-class Sampling:
-    """Every decision rests on the chains' draws and work, never on the clock."""
+class Schedule:
+    """Runs the chains until they agree. Its decisions rest on draws and work, never on the clock.
+
+    `watched` holds the rows on which the chains' predictions are compared.
+    """
 
     def __init__(
         self, rng: np.random.Generator, problem: Problem, watched: np.ndarray, run: RunSettings
@@ -61,11 +68,11 @@ class Sampling:
         self.checkpoint = Checkpoint.of_run(rng)
         enough = len(problem.rows.weight) / _FEWEST_PILOT_ROWS
         piloted = run.n_warmup is None and run.sampler != "holmes"
-        self.plan = Plan(max((s for s in _PILOTS if piloted and s <= enough), default=1))
+        self.plan = RunPlan(max((s for s in _PILOTS if piloted and s <= enough), default=1))
         if saved := self.checkpoint.read():
-            self.plan = Plan(**json.loads(str(saved["plan"])))
+            self.plan = RunPlan(**json.loads(str(saved["plan"])))
         present = self._present_problem()
-        chains = [Chain(own, present, kind, run.step_size) for own in rng.spawn(run.n_chains)]
+        chains = [MarsChain(own, present, kind, run.step_size) for own in rng.spawn(run.n_chains)]
         self.driver = self._driver_of(chains)
         if not self.driver.is_on_cluster:
             # Compiling here, not in a worker thread, leaves Ctrl-C free to abort it.
@@ -89,11 +96,11 @@ class Sampling:
         self.driver.save()
         return self.checked or self._check()
 
-    def _driver_of(self, chains: list[Chain]) -> ResumableDriver[Chain]:
+    def _driver_of(self, chains: list[MarsChain]) -> ResumableDriver[MarsChain]:
         plan = self.plan
         return ResumableDriver(
             chains,
-            partial(Chain.restored, chains[0].problem),
+            partial(MarsChain.restored, chains[0].problem),
             self.checkpoint,
             self.run.n_jobs,
             stops_early=True,
@@ -108,11 +115,12 @@ class Sampling:
         cost = sum(chain.sampler.work_per_sweep() for chain in self.driver.chains)
         most = max(_MOST_SWEEPS * self.run.effort, 2 * _FIRST_SWEEPS) * self.unit
         return int(
-            max(min(WORK_LIMIT * self.run.effort / cost, most), 3 * _FEWEST_SWEEPS * self.unit)
+            max(min(_WORK_LIMIT * self.run.effort / cost, most), 3 * _FEWEST_SWEEPS * self.unit)
         )
 
     def _advance(self, update: progress.Update) -> None:
-        plan, run = self.plan, self.run
+        plan = self.plan
+        run = self.run
 
         def report(sweeps: int) -> None:
             fixed = run.n_draws and (run.n_warmup or plan.n_warmup or plan.until) + run.n_draws
@@ -135,7 +143,8 @@ class Sampling:
 
     def _extend_warmup(self) -> None:
         """Moves on to more rows, or lengthens the warm-up, or begins to keep draws."""
-        plan, sweeps = self.plan, self.driver.sweeps
+        plan = self.plan
+        sweeps = self.driver.sweeps
         if plan.stride > 1:
             plan.stride = max((s for s in _PILOTS if s < plan.stride), default=1)
             present = self._present_problem()
@@ -160,7 +169,8 @@ class Sampling:
         return bool(rhat_and_ess(traces[:, traces.shape[1] // 2 :])[0].max() < 1.25)
 
     def _begin_sampling(self) -> None:
-        plan, run = self.plan, self.run
+        plan = self.plan
+        run = self.run
         plan.warming = False
         plan.n_warmup = self.driver.sweeps
         for chain in self.driver.chains:
@@ -191,6 +201,7 @@ class Sampling:
         return True
 
     def _aim_at(self, length: int) -> None:
+        """Plans for `length` sweeps after warm-up, and thins the draws if they grow too many."""
         plan = self.plan
         length = min(length, plan.most)
         while self.run.thin is None and length > MOST_DRAWS * plan.thin:
@@ -217,7 +228,9 @@ class Sampling:
         return Fit(fit.posterior, verdict)
 
     def _check(self) -> Fit:
-        problem, chains, n_chains = self.problem, self.driver.chains, self.run.n_chains
+        problem = self.problem
+        chains = self.driver.chains
+        n_chains = len(chains)
         draws = with_unknown_categories(pool([chain.draws for chain in chains]), problem.inputs)
         n_classes = len(problem.rows.class_weight)
         form = (problem.rows.family, n_classes, n_chains, problem.prior.noise_shares)
@@ -228,10 +241,10 @@ class Sampling:
             "log_likelihood": draws.trace[:, 0].reshape(n_chains, -1),
             "n_terms": draws.count.sum(axis=1).reshape(n_chains, -1),
         }
-        dials = np.concatenate([each for chain in chains for each in chain.sampler.dials()])
+        tuning = np.concatenate([each for chain in chains for each in chain.sampler.tuning()])
         verdict = replace(
             diagnostics.sampled(traces, self._cure(), watched),
-            acceptance=acceptance_rates(dials),
+            acceptance=acceptance_rates(tuning),
             n_warmup=self.plan.n_warmup,
             n_sweeps=self.driver.sweeps - self.plan.n_warmup,
         )
@@ -247,5 +260,6 @@ class Sampling:
 
 def _shortfall(verdict: Diagnostics) -> float:
     """About how many times longer the run must be."""
-    rhat, ess = verdict.rhat["probability"], verdict.ess["probability"]
+    rhat = verdict.rhat["probability"]
+    ess = verdict.ess["probability"]
     return max((rhat - 1) / (_GOAL_RHAT - 1), _GOAL_ESS / max(ess, 1))
