@@ -122,14 +122,18 @@ class PlainSampler:
         for block, sd, pairs, z in zip(
             rows.group_terms, spreads[::2], spreads[1::2], normals, strict=True
         ):
-            matrix = np.tile(np.eye(sd.shape[1]), (n_chains, 1, 1))
-            for values, (a, b) in zip(pairs.T, combinations(range(sd.shape[1]), 2), strict=True):
-                matrix[:, a, b] = matrix[:, b, a] = values
-            valid &= (sd > 0).all(axis=1) & (np.linalg.eigvalsh(matrix)[:, 0] > 1e-12)
-            matrix[~valid] = np.eye(sd.shape[1])
-            prior += (problem.LKJ_SHAPE - 1) * np.log(np.linalg.det(matrix))
+            valid &= (sd > 0).all(axis=1)
             prior -= sd.sum(axis=1) / problem.GROUP_SD_MEAN
-            own = z @ np.linalg.cholesky(matrix).transpose(0, 2, 1) * sd[:, None]
+            if pairs.size:
+                matrix = np.tile(np.eye(sd.shape[1]), (n_chains, 1, 1))
+                places = combinations(range(sd.shape[1]), 2)
+                for values, (a, b) in zip(pairs.T, places, strict=True):
+                    matrix[:, a, b] = matrix[:, b, a] = values
+                valid &= np.linalg.eigvalsh(matrix)[:, 0] > 1e-12
+                matrix[~valid] = np.eye(sd.shape[1])
+                prior += (problem.LKJ_SHAPE - 1) * np.log(np.linalg.det(matrix))
+                z = z @ np.linalg.cholesky(matrix).transpose(0, 2, 1)
+            own = z * sd[:, None]
             score += np.sum(own[:, block.group] * block.loadings, axis=2)
         ends = cuts[:, :, None] + nominal.reshape(n_chains, self.n_cuts, -1) @ rows.nominal.T
         if rows.nominal.shape[1]:

@@ -119,7 +119,7 @@ def test_predictions_follow_the_formula_for_known_and_new_groups(rich, tmp_path)
 
 def test_nominal_effects_never_give_a_negative_probability():
     y = np.where((Y == 2) & (X["u0"] > 0), 3, Y)
-    model = fitted("arm", y=y, nominal="u0")
+    model = fitted("arm", y=y, nominal="u0", effort=0.3)
     draws = model.sample_proba(X[:4].assign(u0=[-7.5, 0, 3, 7.5]))
     assert draws.min() >= 0 and np.allclose(draws.sum(axis=-1), 1)
 

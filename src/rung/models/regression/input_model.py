@@ -20,7 +20,7 @@ from scipy.linalg import solve_triangular
 from scipy.special import log_softmax, ndtri
 
 from rung.core.vector_math import exp_negative, larger, log_positive
-from rung.inference import hamiltonian
+from rung.inference.hamiltonian import LEAPFROG, acceptance_probability, integrate
 from rung.inference.newton import Expansion, cholesky, find_mode
 from rung.models.regression.density import add_multiple, copy_to, dot
 from rung.models.regression.design import Variable
@@ -39,8 +39,8 @@ _MOST_SLOPES = 400
 _CASES_A_BLOCK = 256
 _MOST_STEPS = 8
 
-_integrate = inner(hamiltonian.integrate)
-_acceptance_probability = inner(hamiltonian.acceptance_probability)
+inner(integrate)
+inner(acceptance_probability)
 
 
 def columns_at(variables: Sequence[Variable], values: np.ndarray) -> np.ndarray:
@@ -221,9 +221,9 @@ def move(
     _evaluate(sampler, cases)
     energy = dot(momentum, momentum) / 2 - sampler.log_density[0]
     n_steps = min(int(np.pi / 2 / angle + 0.5), _MOST_STEPS)
-    _integrate((sampler, cases, momentum, angle), _kick, _drift, 1.0, n_steps, hamiltonian.LEAPFROG)
+    integrate((sampler, cases, momentum, angle), _kick, _drift, 1.0, n_steps, LEAPFROG)
     log_ratio = energy - (dot(momentum, momentum) / 2 - sampler.log_density[0])
-    probability = _acceptance_probability(log_ratio)
+    probability = acceptance_probability(log_ratio)
     if uniform < probability:
         copy_to(sampler.point, sampler.proposal)
     return float(probability)

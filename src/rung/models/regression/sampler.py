@@ -14,8 +14,8 @@ import numpy as np
 
 from rung.core.diagnostics import RHAT_LIMIT
 from rung.core.links import Link
-from rung.inference import hamiltonian
 from rung.inference.chains import Driver, RunSettings
+from rung.inference.hamiltonian import MCLACHLAN, acceptance_probability, adapted_step, integrate
 from rung.inference.mixing import rhat_and_ess
 from rung.models.regression.density import add_multiple, copy_to, dot, log_density
 from rung.models.regression.imputation import Imputation
@@ -50,9 +50,9 @@ _TARGET_ACCEPTANCE = 0.8
 # Missing values are drawn anew after so many trajectories.
 _DRAWS_AN_IMPUTATION = 2
 
-_integrate = inner(hamiltonian.integrate)
-_acceptance_probability = inner(hamiltonian.acceptance_probability)
-_adapted_step = inner(hamiltonian.adapted_step)
+inner(integrate)
+inner(acceptance_probability)
+inner(adapted_step)
 
 
 class RegressionDraws(NamedTuple):
@@ -287,15 +287,15 @@ def _draw(
         energy = dot(momentum, momentum) / 2 - here
         copy_to(system.proposal, system.position)
         copy_to(work.gradient, system.gradient)
-        _integrate((system, momentum), _kick, _drift, step, n_steps, hamiltonian.MCLACHLAN)
+        integrate((system, momentum), _kick, _drift, step, n_steps, MCLACHLAN)
         there = system.proposal_log_density[0]
-        probability = _acceptance_probability(energy - (dot(momentum, momentum) / 2 - there))
+        probability = acceptance_probability(energy - (dot(momentum, momentum) / 2 - there))
         if uniforms[draw, 2] < probability:
             here = there
             copy_to(system.position, system.proposal)
             copy_to(system.gradient, work.gradient)
         surplus = probability - _TARGET_ACCEPTANCE
-        system.step[0] = _adapted_step(system.step[0], surplus, gain, 0, 1.0)
+        system.step[0] = adapted_step(system.step[0], surplus, gain, 0, 1.0)
         accepted += probability
         copy_to(out[draw], system.position)
     return accepted

@@ -70,10 +70,12 @@ class FittedGates:
 
 @dataclass(frozen=True)
 class Candidates:
-    """The evidence for every gate that might be in the tree. `finish` fits those chosen."""
+    """A fit at every candidate node. `phi` is `data` in the `basis`, or None for a mere sample."""
 
-    log_evidence: Mapping[Node, float]
-    finish: Callable[[np.random.Generator, Sequence[Node]], FittedGates]
+    data: Data
+    basis: Basis
+    phi: np.ndarray | None
+    fits: Mapping[Node, LaplaceFit]
 
 
 class Gate(ABC):
@@ -98,13 +100,19 @@ class Gate(ABC):
     def candidates(
         self, rng: np.random.Generator, data: Data, nodes: Sequence[Node], run: RunSettings
     ) -> Candidates:
-        """Weighs a gate at each of `nodes`."""
+        """A Laplace fit at each of `nodes`, whose evidence chooses among the trees."""
 
     def candidates_of_partitions(
         self, rng: np.random.Generator, table: Partitioned, nodes: Sequence[Node]
     ) -> Candidates:
         """As `candidates`, for a gate that `fits_partitions`."""
         raise NotImplementedError
+
+    @abstractmethod
+    def finish(
+        self, rng: np.random.Generator, found: Candidates, nodes: Sequence[Node], run: RunSettings
+    ) -> FittedGates:
+        """Fits the gates at the `nodes` that were chosen."""
 
     @abstractmethod
     def memory(self, data: Data, n_gates: int, run: RunSettings) -> float:
@@ -140,20 +148,6 @@ def diagnosis_of_searches(converged: bool, what: str) -> Diagnosis:
 
 
 @dataclass(frozen=True)
-class LaplaceFits:
-    """A fit at every candidate node. `phi` is `data` in the `basis`, or None for a mere sample."""
-
-    data: Data
-    basis: Basis
-    phi: np.ndarray | None
-    fits: Mapping[Node, LaplaceFit]
-
-    @property
-    def log_evidence(self) -> dict[Node, float]:
-        return {node: fit.log_evidence for node, fit in self.fits.items()}
-
-
-@dataclass(frozen=True)
 class LaplaceGate(Gate):
     """Logistic regression on a basis that all gates share. `published` takes the paper's prior."""
 
@@ -184,18 +178,12 @@ class LaplaceGate(Gate):
     def candidates(
         self, rng: np.random.Generator, data: Data, nodes: Sequence[Node], run: RunSettings
     ) -> Candidates:
-        found = self.fit_all(rng, data, nodes, run.n_jobs)
-        return Candidates(found.log_evidence, partial(self._finish, found))
-
-    def fit_all(
-        self, rng: np.random.Generator, data: Data, nodes: Sequence[Node], n_jobs: int | None
-    ) -> LaplaceFits:
         basis = self.learn_basis(rng, data, learn_features(data, self._reach))
         phi = basis(data.x)
         size = phi.shape[1]
         work = partial(_fit_family, size, self.prior(size), sums_of=partial(_gate_sums, phi, data))
-        fitted = cluster.spread(work, _families(nodes), n_jobs, "Fitting gates")
-        return LaplaceFits(data, basis, phi, _joined(fitted))
+        fitted = cluster.spread(work, _families(nodes), run.n_jobs, "Fitting gates")
+        return Candidates(data, basis, phi, _joined(fitted))
 
     def candidates_of_partitions(
         self, rng: np.random.Generator, table: Partitioned, nodes: Sequence[Node]
@@ -208,8 +196,7 @@ class LaplaceGate(Gate):
             fitted = in_lockstep(
                 searches, lambda asked: summed(partial(_partition_sums, basis, asked))
             )
-        found = LaplaceFits(table.sample, basis, None, _joined(fitted))
-        return Candidates(found.log_evidence, partial(self._finish, found))
+        return Candidates(table.sample, basis, None, _joined(fitted))
 
     def memory(self, data: Data, n_gates: int, run: RunSettings) -> float:
         n_rows = len(data.y)
@@ -222,18 +209,15 @@ class LaplaceGate(Gate):
         """How many standard deviations beyond its training range a number still counts."""
         return UNBOUNDED if self.published else 1.0
 
-    def _finish(
-        self, found: LaplaceFits, rng: np.random.Generator, nodes: Sequence[Node]
+    def finish(
+        self, rng: np.random.Generator, found: Candidates, nodes: Sequence[Node], run: RunSettings
     ) -> FittedGates:
-        fits = {node: found.fits[node] for node in nodes}
-        gates = {
-            node: GaussianWeights(fit.mode.point, fit.root, int(rng.integers(2**32)))
-            for node, fit in fits.items()
-        }
-        converged = all(fit.converged for fit in fits.values())
+        fits = [found.fits[node] for node in nodes]
+        gates = [GaussianWeights(f.mode.point, f.root, int(rng.integers(2**32))) for f in fits]
+        converged = all(fit.converged for fit in fits)
         diagnose = diagnosis_of_searches(converged, "each gate's weights and prior")
         can_leave_out = found.phi is not None and self.can_leave_out(found.data)
-        return FittedGates(found.basis, list(gates.values()), (1, N_DRAWS), diagnose, can_leave_out)
+        return FittedGates(found.basis, gates, (1, N_DRAWS), diagnose, can_leave_out)
 
 
 class LinearGate(LaplaceGate):
@@ -250,9 +234,8 @@ class RadialGate(LaplaceGate):
     name = "RBF"
 
     def learn_basis(self, rng: np.random.Generator, data: Data, features: Features) -> Basis:
-        return learn_radial_basis(
-            rng, data, features, self._centres_per_rank(data.n_classes), self.published
-        )
+        per_rank = self._centres_per_rank(data.n_classes)
+        return learn_radial_basis(rng, data, features, per_rank, self.published)
 
     def width(self, data: Data) -> int:
         return 1 + self._centres_per_rank(data.n_classes) * data.n_classes
@@ -260,9 +243,8 @@ class RadialGate(LaplaceGate):
     def can_leave_out(self, data: Data) -> bool:
         # Each row has drawn a centre of its own rank towards it. Among many columns or few rows
         # that gives its label away, and only refitting takes it out.
-        return bool(
-            _CASES_TO_LEAVE_OUT * max(n_features(data) ** 2, self.width(data)) <= data.weight.sum()
-        )
+        size = max(n_features(data) ** 2, self.width(data))
+        return bool(_CASES_TO_LEAVE_OUT * size <= data.weight.sum())
 
     def memory(self, data: Data, n_gates: int, run: RunSettings) -> float:
         largest_rank = 8.0 * np.diff(data.class_start).max() * n_features(data)

@@ -49,13 +49,13 @@ class TreeModel(SamplingModel):
     def fit(self, rng: np.random.Generator, data: Data) -> Fit:
         with one_blas_thread():
             candidates = self.gate.candidates(rng, data, self._nodes(data.n_classes), self.run)
-            return self._fit_likely_trees(rng, data, candidates)
+            return self._fit_likely_trees(rng, candidates)
 
     def fit_partitions(self, rng: np.random.Generator, table: Partitioned) -> Fit:
         nodes = self._nodes(table.sample.n_classes)
         with one_blas_thread():
             candidates = self.gate.candidates_of_partitions(rng, table, nodes)
-            return self._fit_likely_trees(rng, table.sample, candidates)
+            return self._fit_likely_trees(rng, candidates)
 
     def memory(self, data: Data) -> float:
         return self.gate.memory(data, len(self._nodes(data.n_classes)), self.run)
@@ -65,12 +65,12 @@ class TreeModel(SamplingModel):
             return self.tree
         return shapes.balanced(n_ranks) if self.tree == "balanced" else shapes.candidates(n_ranks)
 
-    def _fit_likely_trees(
-        self, rng: np.random.Generator, data: Data, candidates: Candidates
-    ) -> Fit:
+    def _fit_likely_trees(self, rng: np.random.Generator, candidates: Candidates) -> Fit:
+        data = candidates.data
         best = self.tree == "best"
-        share, log_evidence = shapes.weigh(candidates.log_evidence, best, self.gate.least_share)
-        gates = self._fit_gates(rng, data, candidates, list(share))
+        of_gates = {node: fit.log_evidence for node, fit in candidates.fits.items()}
+        share, log_evidence = shapes.weigh(of_gates, best, self.gate.least_share)
+        gates = self._fit_gates(rng, candidates, list(share))
         holds = shapes.sample_trees(rng, share, gates.shape[0] * gates.shape[1])
         posterior = TreePosterior(
             gates.basis,
@@ -81,25 +81,23 @@ class TreeModel(SamplingModel):
             log_evidence,
         )
         verdict = replace(gates.diagnose(rng, posterior), notes=self._notes(data.n_classes))
-        if (
-            not gates.can_leave_out
-            or data.weight.sum() < _CASES_PER_RANK_TO_LEAVE_OUT * data.n_classes
-        ):
-            return Fit(posterior, verdict)
-        return _TreeFit(posterior, verdict, gates.fits)
+        has_enough = data.weight.sum() >= _CASES_PER_RANK_TO_LEAVE_OUT * data.n_classes
+        if gates.can_leave_out and has_enough:
+            return _TreeFit(posterior, verdict, gates.fits)
+        return Fit(posterior, verdict)
 
     def _fit_gates(
-        self, rng: np.random.Generator, data: Data, candidates: Candidates, nodes: list[Node]
+        self, rng: np.random.Generator, candidates: Candidates, nodes: list[Node]
     ) -> FittedGates:
         """A gate over very few cases ignores the inputs, since it would give their rows away."""
         blind = {}
         for node in nodes[1:] if self.gate.may_be_blind else ():
-            rows = sides_of(node, data)
+            rows = sides_of(node, candidates.data)
             if 0 < rows.cases.sum() < ROWS_A_MEAN:
                 counts = 1 + np.bincount(rows.y, rows.weight, 2)
                 blind[node] = BlindGate(counts, int(rng.integers(2**32)))
         others = [node for node in nodes if node not in blind]
-        found = candidates.finish(rng, others)
+        found = self.gate.finish(rng, candidates, others, self.run)
         gates = dict(zip(others, found.posteriors, strict=True)) | blind
         return replace(found, posteriors=[gates[node] for node in nodes])
 

@@ -25,7 +25,6 @@ from rung.models.tree.gates import (
     Diagnosis,
     FittedGates,
     Gate,
-    LaplaceFits,
     LaplaceGate,
     RadialGate,
     diagnosis_of_chains,
@@ -57,23 +56,17 @@ class RichGate(Gate):
     def candidates(
         self, rng: np.random.Generator, data: Data, nodes: Sequence[Node], run: RunSettings
     ) -> Candidates:
-        found = self.laplace.fit_all(rng, data, nodes, run.n_jobs)
-        return Candidates(found.log_evidence, partial(self._finish, found, run))
+        return self.laplace.candidates(rng, data, nodes, run)
 
     def memory(self, data: Data, n_gates: int, run: RunSettings) -> float:
         return self.laplace.memory(data, n_gates, run)
-
-    @abstractmethod
-    def _finish(
-        self, found: LaplaceFits, run: RunSettings, rng: np.random.Generator, nodes: Sequence[Node]
-    ) -> FittedGates: ...
 
 
 class SampledGate(RichGate):
     """The model of its `laplace` gate, with the weights and their prior precision sampled."""
 
-    def _finish(
-        self, found: LaplaceFits, run: RunSettings, rng: np.random.Generator, nodes: Sequence[Node]
+    def finish(
+        self, rng: np.random.Generator, found: Candidates, nodes: Sequence[Node], run: RunSettings
     ) -> FittedGates:
         phi = found.phi
         data = found.data
@@ -120,8 +113,8 @@ class ModelGate(RichGate):
         # Deeper gates have fewer rows, so all together take about as much as two of the root.
         return super().memory(data, n_gates, run) + min(self.gates_at_once(run), 2) * own
 
-    def _finish(
-        self, found: LaplaceFits, run: RunSettings, rng: np.random.Generator, nodes: Sequence[Node]
+    def finish(
+        self, rng: np.random.Generator, found: Candidates, nodes: Sequence[Node], run: RunSettings
     ) -> FittedGates:
         model = self.model(replace(run, effort=run.effort / len(nodes)))
         tasks = list(zip(nodes, rng.spawn(len(nodes)), strict=True))
