@@ -10,6 +10,8 @@ from scipy import special, stats
 from rung.core.links import LOGIT
 from rung.models.mars import state as s
 
+COUNTED_KINDS = (s.ABOVE, s.KNOWN, s.SUBSET)
+
 
 def factor_values(x, kind, knot, degree, if_missing=0.0, subset=0):
     if kind in (s.ABOVE, s.BELOW) and degree == s.STRAIGHT:
@@ -22,7 +24,7 @@ def factor_values(x, kind, knot, degree, if_missing=0.0, subset=0):
     elif kind == s.LEVEL:
         values = x == knot
     else:
-        values = [subset >> min(int(level), 47) & 1 for level in np.nan_to_num(x)]
+        values = subset >> np.fmin(x, 47).astype(int) & 1
     return np.where(np.isnan(x), if_missing, values).astype(float)
 
 
@@ -36,7 +38,7 @@ def scaled(problem, column):
 def probabilities(problem, eta, cuts, noise):
     """`eta` is (..., row, score), `cuts` is (..., cut) and `noise` is (..., 1)."""
     if problem.rows.family == s.SOFTMAX:
-        zeros = np.zeros((*eta.shape[:-1], problem.rows.reference))
+        zeros = np.zeros_like(eta[..., : problem.rows.reference])
         p = special.softmax(np.concatenate([zeros, eta], axis=-1), axis=-1)
     else:
         cdf = special.expit if problem.link == LOGIT else special.ndtr
@@ -49,7 +51,9 @@ def scale_of(prior, rate):
 
 
 def standard_coefficients(prior, uniform):
-    return (stats.norm if prior.coef_prior == s.NORMAL else stats.laplace).ppf(uniform)
+    if prior.coef_prior == s.NORMAL:
+        return special.ndtri(uniform)
+    return np.where(uniform > 0.5, -np.log(2 - 2 * uniform), np.log(2 * uniform))
 
 
 def noise_shares(prior, uniform):
@@ -78,17 +82,23 @@ def count_probabilities(prior):
     return weights / weights.sum()
 
 
-def n_cuts(problem):
-    return 0 if problem.rows.family == s.SOFTMAX else len(problem.rows.class_weight) - 1
+def _one_of(rng, options):
+    """`rng.choice`, without the checks that take most of its time."""
+    return options[rng.integers(len(options))]
+
+
+def _index_by(rng, weights, size=None):
+    cumulative = weights.cumsum()
+    return cumulative.searchsorted(rng.random(size) * cumulative[-1], "right")
 
 
 def _draw_factor(rng, problem, source, degree, sign):
     prior, x = problem.prior, problem.rows.x[source]
-    knot, n_levels = rng.choice(prior.knots[source]), prior.n_levels[source]
+    knot, n_levels = _one_of(rng, prior.knots[source]), prior.n_levels[source]
     if n_levels:
-        kind = rng.choice([s.LEVEL, s.SUBSET])
+        kind = _one_of(rng, [s.LEVEL, s.SUBSET])
         return kind, factor_values(x, kind, knot, degree, subset=rng.integers(1, 2**n_levels - 1))
-    kind, if_missing = rng.choice([s.ABOVE, s.BELOW]), 0
+    kind, if_missing = _one_of(rng, [s.ABOVE, s.BELOW]), 0
     if prior.directions[source]:
         kind = s.ABOVE if sign == prior.directions[source] else s.BELOW
     if prior.has_missing[source]:
@@ -100,54 +110,61 @@ def _draw_factor(rng, problem, source, degree, sign):
 
 def _draw_term(rng, problem, sign, inputs, sizes, degrees):
     while True:
-        size = 1 + rng.choice(len(sizes), p=sizes)
-        degree = rng.choice(problem.prior.degrees, p=degrees)
-        sources = rng.choice(len(inputs), size, replace=not problem.prior.strict_terms, p=inputs)
+        size = 1 + _index_by(rng, sizes)
+        degree = problem.prior.degrees[_index_by(rng, degrees)]
+        if problem.prior.strict_terms:
+            sources = rng.choice(len(inputs), size, replace=False, p=inputs)
+        else:
+            sources = _index_by(rng, inputs, size)
         kinds, values = zip(
             *(_draw_factor(rng, problem, v, degree, sign) for v in sources), strict=True
         )
         column = np.prod(values, axis=0)
         if not problem.prior.strict_terms or np.ptp(column[problem.rows.share > 0]) > 0:
-            return scaled(problem, column), [
-                size,
-                degree,
-                np.sum(sources == 0),
-                *kind_counts(kinds),
-            ]
+            facts = [size, degree, list(sources).count(0), *map(kinds.count, COUNTED_KINDS)]
+            return scaled(problem, column), facts
 
 
-def kind_counts(kinds):
-    return [np.sum(np.equal(kinds, kind), axis=-1) for kind in (s.ABOVE, s.KNOWN, s.SUBSET)]
-
-
-def draw_from_prior(rng, problem):
-    """The probabilities, (row, class), and the facts listed in `facts_of_draws`."""
+def draws_from_prior(rng, problem, n_draws):
+    """The probabilities, (draw, row, class), and the facts listed in `facts_of_draws`."""
     prior = problem.prior
+    n_scores = problem.n_scores
+    width = n_scores // problem.n_blocks
     groups = np.split(prior.concentration, np.cumsum([len(prior.knots), problem.max_interaction]))
-    choices = [rng.dirichlet(g) if g[0] else np.full(len(g), 1 / len(g)) for g in groups]
-    rate = rng.gamma(prior.rate_shape, 1 / prior.rate_rate)
-    while rng.random() > rate_weight(prior, rate):
-        rate = rng.gamma(prior.rate_shape, 1 / prior.rate_rate)
-    n_terms = rng.choice(prior.max_terms + 1, p=count_probabilities(prior))
-    intercept = rng.normal(0, prior.intercept_precision**-0.5, problem.n_scores)
-    eta = np.tile(intercept, (len(problem.rows.share), 1))
-    linear_sd = rng.gamma(prior.linear_shape, 1 / prior.linear_rate) ** -0.5
-    slopes = rng.normal(0, linear_sd, (len(problem.linear), problem.n_scores))
-    eta += linear_columns(problem).T @ counted(problem, slopes)
-    width, totals, in_first = problem.n_scores // problem.n_blocks, np.zeros(6), 0
-    for _ in range(n_terms):
-        sign = rng.choice([-1, 1]) if prior.monotone else 0
-        column, facts = _draw_term(rng, problem, sign, *choices)
-        block = rng.integers(problem.n_blocks)
-        coef = scale_of(prior, rate) * standard_coefficients(prior, rng.random(width))
-        coef = sign * abs(coef) if sign else coef
-        eta[:, block * width : (block + 1) * width] += np.outer(column, coef)
-        totals, in_first = totals + facts, in_first + (block == 0)
-    cuts = np.sort(rng.normal(0, prior.cut_precision**-0.5, (1000, n_cuts(problem))))
-    cuts = rng.choice(cuts, p=gap_weight(prior, cuts) / gap_weight(prior, cuts).sum())
-    noise = noise_shares(prior, rng.random(1))
-    facts = [n_terms, n_terms**2, in_first**2, np.log(rate), *noise, *totals, *cuts]
-    return probabilities(problem, eta, cuts, noise), np.array(facts)
+    rate = np.empty(0)
+    while len(rate) < n_draws:
+        tried = rng.gamma(prior.rate_shape, 1 / prior.rate_rate, n_draws)
+        rate = np.append(rate, tried[rng.random(n_draws) < rate_weight(prior, tried)])[:n_draws]
+    n_terms = _index_by(rng, count_probabilities(prior), n_draws)
+    intercept = rng.normal(0, prior.intercept_precision**-0.5, (n_draws, 1, n_scores))
+    linear_sd = rng.gamma(prior.linear_shape, 1 / prior.linear_rate, (n_draws, 1, 1)) ** -0.5
+    slopes = rng.normal(0, linear_sd, (n_draws, len(problem.linear), n_scores))
+    eta = intercept + linear_columns(problem).T @ counted(problem, slopes)
+    standard = standard_coefficients(prior, rng.random((n_draws, prior.max_terms, width)))
+    coefs = scale_of(prior, rate)[:, None, None] * standard
+    totals = np.zeros((n_draws, 6))
+    in_first = np.zeros(n_draws)
+    for draw in range(n_draws):
+        choices = [rng.dirichlet(g) if g[0] else np.full(len(g), 1 / len(g)) for g in groups]
+        for coef in coefs[draw, : n_terms[draw]]:
+            sign = _one_of(rng, [-1, 1]) if prior.monotone else 0
+            column, facts = _draw_term(rng, problem, sign, *choices)
+            block = rng.integers(problem.n_blocks)
+            coef = sign * abs(coef) if sign else coef
+            eta[draw, :, block * width : (block + 1) * width] += column[:, None] * coef
+            totals[draw] += facts
+            in_first[draw] += block == 0
+    cuts = _draw_cuts(rng, problem, n_draws)
+    noise = noise_shares(prior, rng.random((n_draws, 1)))
+    facts = np.column_stack([n_terms, n_terms**2, in_first**2, np.log(rate), noise, totals, cuts])
+    return probabilities(problem, eta, cuts, noise), facts
+
+
+def _draw_cuts(rng, problem, n_draws):
+    """Resamples sorted normal points by their weight, from 200 times as many as are wanted."""
+    size = (200 * n_draws, problem.n_cuts)
+    cuts = np.sort(rng.normal(0, problem.prior.cut_precision**-0.5, size))
+    return cuts[_index_by(rng, gap_weight(problem.prior, cuts), n_draws)]
 
 
 def gap_weight(prior, cuts):
@@ -161,16 +178,15 @@ def facts_of_draws(draws, n_linear):
     The first `n_linear` terms of each block are the linear part, and are left out.
     """
     count = draws.count - n_linear
-    free = np.concatenate([np.arange(size) >= n_linear for size in draws.count.ravel()])
+    sizes = draws.count.ravel()
+    free = np.arange(sizes.sum()) - np.repeat(sizes.cumsum() - sizes, sizes) >= n_linear
     used = draws.factors["kind"] != s.UNUSED
     first_input = (used & (draws.factors["input"] == 0)).sum(axis=1)
     traits = [used.sum(axis=1), draws.factors["degree"][:, 0], first_input]
+    traits += [(draws.factors["kind"] == kind).sum(axis=1) for kind in COUNTED_KINDS]
     n_terms = count.sum(axis=1)
     owner = np.repeat(np.arange(len(draws)), n_terms)
-    totals = [
-        np.bincount(owner, trait[draws.term[free]], len(draws))
-        for trait in traits + kind_counts(draws.factors["kind"])
-    ]
+    totals = [np.bincount(owner, trait[draws.term[free]], len(draws)) for trait in traits]
     counts = [n_terms, n_terms**2, count[:, 0] ** 2]
     return np.column_stack([*counts, np.log(draws.trace[:, 1]), draws.noise, *totals, draws.cuts])
 
@@ -184,7 +200,7 @@ def exact_posterior(problem, n_rows, seed):
     prior, rows = problem.prior, problem.rows
     width = problem.n_scores // problem.n_blocks
     linear = linear_columns(problem)[:, :n_rows]
-    sizes = [1, 1, 1, problem.n_scores, len(linear) * problem.n_scores, n_cuts(problem)]
+    sizes = [1, 1, 1, problem.n_scores, len(linear) * problem.n_scores, problem.n_cuts]
     grid = stats.qmc.Sobol(sum(sizes) + prior.max_terms * width, seed=seed).random(2048)
     rate, noise, precision, intercept, slopes, cuts, coef = np.split(grid, np.cumsum(sizes), axis=1)
     rate = stats.gamma.ppf(rate, prior.rate_shape) / prior.rate_rate
@@ -195,22 +211,21 @@ def exact_posterior(problem, n_rows, seed):
     cuts = np.sort(special.ndtri(cuts)) * prior.cut_precision**-0.5
     coef = scale_of(prior, rate) * standard_coefficients(prior, coef)
     mass, mean = np.zeros(prior.max_terms + 1), 0.0
+    without_terms = intercept[:, None] + linear.T @ counted(problem, slopes)
+    grid_weight = rate_weight(prior, rate[:, 0]) * gap_weight(prior, cuts)
+    # In Fortran order, NumPy's inner loops run along the grid, which is the only long axis.
+    without_terms, coef, cuts = map(np.asfortranarray, (without_terms, coef, cuts))
     for terms, prior_mass in _all_sets_of_terms(problem):
-        eta = intercept[:, None] + linear.T @ counted(problem, slopes)
+        eta = without_terms.copy("F")
         for j, (block, column, sign) in enumerate(terms):
             mine = coef[:, None, j * width : (j + 1) * width]
             mine = sign * abs(mine) if sign else mine
             eta[:, :, block * width : (block + 1) * width] += column[:n_rows, None] * mine
         p = probabilities(problem, eta, cuts, noise)
         right = p[:, np.arange(n_rows), rows.label[:n_rows].astype(int)]
-        weight = (
-            prior_mass
-            * rate_weight(prior, rate[:, 0])
-            * gap_weight(prior, cuts)
-            * np.prod(right ** rows.weight[:n_rows], axis=1)
-        )
+        weight = prior_mass * grid_weight * np.prod(right ** rows.weight[:n_rows], axis=1)
         mass[len(terms)] += weight.sum()
-        mean = mean + np.tensordot(weight, np.hstack([p, p**2]), 1)
+        mean = mean + np.vstack([(p.T @ weight).T, (p.T**2 @ weight).T])
     return np.concatenate([mass, mean.ravel()]) / mass.sum()
 
 

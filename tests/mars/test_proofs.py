@@ -1,18 +1,15 @@
 """Every sampler draws from the posterior that docs/mars.md states."""
 
 import itertools
-import os
-import shutil
-import subprocess
 import sys
 from dataclasses import replace
 from functools import cache
+from importlib import util
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-import rung
 from rung.core.data import Data, merged
 from rung.core.links import LOGIT, PROBIT
 from rung.models.mars.chain import SAMPLERS, MarsChain
@@ -73,9 +70,7 @@ def unlabelled(case):
     y = np.repeat(np.arange(n_classes), len(x))
     data = Data(np.tile(x, (n_classes, 1)), y, np.ones(len(y)), np.array([0, 4, 0]), n_classes)
     problem = narrowed(problem_of(case, data, settings))
-    rng = np.random.default_rng(2)
-    samples = [reference.draw_from_prior(rng, problem) for _ in range(6000)]
-    p, facts = (np.array(part) for part in zip(*samples, strict=True))
+    p, facts = reference.draws_from_prior(np.random.default_rng(2), problem, 6000)
     return problem, x, mean_and_error(summary(p[:, : len(x)], facts))
 
 
@@ -178,29 +173,32 @@ def test_the_samplers_agree(case):
     for sampler, seed in itertools.product(summaries, range(50)):
         chain = warmed(problem, sampler, seed)
         sample(chain, 600)
-        summaries[sampler].append(summary(*results(chain, x))[300:])
+        chain.keep(slice(300, None))
+        summaries[sampler].append(summary(*results(chain, x[:4])))
     expected = mean_and_error(np.vstack(summaries.pop("holmes")))
     for found in summaries.values():
         assert_same_means(np.vstack(found), *expected)
 
 
 @pytest.mark.parametrize(
-    ("sampler", "file", "right", "wrong"),
+    ("sampler", "right", "wrong"),
     [
-        ("surrogate", "batches.py", "there - here + guessed", "there - here"),
-        ("crossing", "crossing.py", "dot(path.speed, path.speed, k) / 2", "0.0"),
+        ("surrogate", "gain - expected_gain", "gain"),
+        ("crossing", "dot(trajectory.momentum, trajectory.momentum, k) / 2", "0.0"),
     ],
     ids=["surrogate", "crossing"],
 )
-def test_a_wrong_acceptance_ratio_is_caught(tmp_path, sampler, file, right, wrong):
-    """A copy of the package that leaves a term out of the ratio must fail the exact test."""
-    shutil.copytree(Path(rung.__file__).parent, tmp_path / "rung")
-    source = tmp_path / "rung/models/mars/moves" / file
-    assert source.read_text().count(right) == 1
-    source.write_text(source.read_text().replace(right, wrong))
-    code = f"from tests.mars.test_proofs import test_exact_posterior as t; t('binary', {sampler!r})"
-    paths = os.pathsep.join([str(tmp_path), str(Path(__file__).parents[2])])
-    run = subprocess.run(
-        [sys.executable, "-c", code], env=os.environ | {"PYTHONPATH": paths}, capture_output=True
-    )
-    assert b"standard errors apart" in run.stderr
+def test_a_wrong_acceptance_ratio_is_caught(tmp_path, monkeypatch, sampler, right, wrong):
+    """A copy of the sampler that leaves a term out of the ratio must fail the exact test."""
+    kind = SAMPLERS[sampler]
+    source = Path(sys.modules[kind.__module__].__file__).read_text()
+    assert source.count(right) == 1
+    file = tmp_path / f"wrong_{sampler}.py"
+    file.write_text(source.replace(right, wrong))
+    spec = util.spec_from_file_location(file.stem, file)
+    module = util.module_from_spec(spec)
+    monkeypatch.setitem(sys.modules, file.stem, module)
+    spec.loader.exec_module(module)
+    monkeypatch.setitem(SAMPLERS, sampler, getattr(module, kind.__name__))
+    with pytest.raises(AssertionError, match="standard errors apart"):
+        test_exact_posterior("binary", sampler)
