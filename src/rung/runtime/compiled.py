@@ -1,7 +1,8 @@
 """The Numba decorators.
 
 On the versions of Numba in `TESTED_VERSIONS` they use its internals, through `linking.py`. On any
-other they use only its public interface, which compiles and samples more slowly.
+other they use only its public interface, on which MARS takes twice as long to compile, and about a
+fifth longer to sample a small table.
 """
 
 import hashlib
@@ -25,8 +26,13 @@ USES_INTERNALS = numba.__version__.startswith(TESTED_VERSIONS)
 if USES_INTERNALS:
     from rung.runtime import linking
 
-# Full fastmath would make tests for NaN false.
-_OPTIONS: dict[str, Any] = {"fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
+_OPTIONS: dict[str, Any] = {
+    "fastmath": {"reassoc", "contract", "nsz"},  # All of it would make tests for NaN false.
+    "error_model": "numpy",
+    # No kernel allocates, so reference counting can be off, as `register_jitable` documents. On
+    # small tables it would cost more than the arithmetic.
+    "_nrt": False,
+}
 _PACKAGE = Path(__file__).parents[1]
 
 

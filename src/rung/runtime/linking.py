@@ -20,9 +20,6 @@ from numba.core.caching import FunctionCache
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin
 
-# No kernel allocates, so reference counting can be off. On small tables it would cost more than
-# the arithmetic.
-_NO_REFERENCE_COUNTS: dict[str, Any] = {"_nrt": False}
 # Each array in a record becomes about eight arguments, so a function with more than this many takes
 # whole records, and does much work in a call. Inlining those only makes LLVM's passes slow.
 _MOST_ARGUMENTS_TO_INLINE = 250
@@ -92,7 +89,7 @@ def kernel(function: Callable[..., Any], options: Mapping[str, Any]) -> Any:
         "no_cfunc_wrapper": True,
         "pipeline_class": KernelCompiler,
     }
-    dispatcher: Any = numba.njit(**entry, **options, **_NO_REFERENCE_COUNTS)(function)
+    dispatcher: Any = numba.njit(**entry, **options)(function)
     if dispatcher is not function:  # NUMBA_DISABLE_JIT gives the function back.
         with suppress(RuntimeError):  # No folder is writable.
             dispatcher._cache = _ForgivingCache(function)
@@ -106,9 +103,7 @@ def make_callable_from_kernels(function: Callable[..., Any], options: Mapping[st
     def translate(arguments: tuple[Any, ...]) -> Any:
         target = registry.cpu_target
         flags: Any = compiler.Flags()
-        cpu.CPUTargetOptions.parse_as_flags(
-            flags, {"nopython": True, **options, **_NO_REFERENCE_COUNTS}
-        )
+        cpu.CPUTargetOptions.parse_as_flags(flags, {"nopython": True, **options})
         flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
         typing, context = target.typing_context, target.target_context
         library = _InnerLibrary(context.codegen(), function.__name__)
