@@ -28,6 +28,7 @@ from rung.fitted import Explainable, Fitted
 from rung.fitting import options
 from rung.helptext import documented
 from rung.models.stack.posterior import StackPosterior
+from rung.runtime import parallel
 from rung.tables.frames import summary_like
 
 # Inputs that are swapped as one, by their places. The first stands for them all in a trend.
@@ -101,7 +102,12 @@ class Permutations:
     @cached_property
     def alone(self) -> np.ndarray:
         """The probability that each input moves by itself."""
-        return np.array([self.moved((index,))[0] for index in range(self.rows.shape[1])])
+        singles = [(index,) for index in range(self.rows.shape[1])]
+        return np.array(parallel.each(self.moved, singles, self.explainer.fitted.n_jobs))[:, 0]
+
+    def figures(self, groups: list[Group]) -> list[Estimate]:
+        """The `figure` of each, worked out side by side."""
+        return parallel.each(self.figure, groups, self.explainer.fitted.n_jobs)
 
     def swapped(self, group: Group, size: int = _N_ROWS) -> np.ndarray:
         """The first `size` rows, with the group's values taken from the donors."""
@@ -194,6 +200,8 @@ def groups_to_judge(permutations: Permutations) -> list[Group]:
     explains = association(permutations.explainer, top)
     strength, mutual = np.maximum(explains, explains.T), np.minimum(explains, explains.T)
     same = _clusters(top, top, mutual, SAME, "single")
+    lesser: list[Group] = [(index,) for index in ranked[_MOST_GROUPED:]]
+    permutations.figures(same + lesser)  # All are needed below, one at a time.
     groups: list[Group] = []
     for cluster in _clusters(top, top, strength, NEAR_COPY, "single"):
         parts = [part for part in same if part[0] in cluster]
@@ -214,7 +222,7 @@ def groups_to_judge(permutations: Permutations) -> list[Group]:
             parts = [group, max(rivals, key=lambda other: alike[other[0]])]
             if permutations.figure(both := _joined(permutations, parts)).clear:
                 groups = [*(other for other in groups if other not in parts), both]
-    return groups + [(index,) for index in ranked[_MOST_GROUPED:]]
+    return groups + lesser
 
 
 def _may_stand_for(
@@ -395,16 +403,18 @@ def interaction_table(
     def scores(group: Group) -> tuple[np.ndarray, np.ndarray]:
         return _scores(explainer.fitted, explainer.own_draws(permutations.swapped(group, size)))
 
-    neither = scores(())
-    alone = {group: scores(group) for group in top}
+    n_jobs = explainer.fitted.n_jobs
+    neither, *of_each = parallel.each(scores, [(), *top], n_jobs)
+    alone = dict(zip(top, of_each, strict=True))
     strength = association(explainer, [group[0] for group in top])
     pairs = [
         (top[a], top[b])
         for a, b in combinations(range(len(top)), 2)
         if max(strength[a, b], strength[b, a]) < NEAR_COPY
     ]
-    figures = []
-    for first, second in pairs:
+
+    def figure(pair: tuple[Group, Group]) -> Estimate:
+        first, second = pair
         both = scores(first + second)
         values, slopes = zip(neither, both, alone[first], alone[second], strict=True)
         excess = np.nan_to_num(values[0] + values[1] - values[2] - values[3])
@@ -412,7 +422,9 @@ def interaction_table(
         excess *= np.mean(slopes, axis=0) / excess.shape[2]
         sizes = ChangeSizes.of(excess, permutations.steps((first[0], second[0]), size))
         _, error = mean_and_error(np.abs(excess.mean(axis=0)).sum(axis=1), np.ones(size))
-        figures.append(permutations.judged(sizes.along.mean(), error, sizes, len(pairs)))
+        return permutations.judged(sizes.along.mean(), error, sizes, len(pairs))
+
+    figures = parallel.each(figure, pairs, n_jobs)
     table = (
         _frame(explainer.fitted, figures).drop(columns="error").rename(columns={"size": "strength"})
     )
