@@ -62,7 +62,7 @@ class Recipe:
         if unknown := self.options.keys() - inspect.signature(kind).parameters.keys():
             raise RungError(
                 f"{self.estimator} has no option {listed(sorted(map(str, unknown)))}. If a newer "
-                "Rung saved this model, upgrade Rung. If not, its file is damaged."
+                "Rung saved this model, upgrade Rung. If not, its file is damaged: copy it again."
             )
         return kind(**converted(self.options, Recipe, Recipe.unfitted))
 

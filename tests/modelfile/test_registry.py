@@ -1,3 +1,5 @@
+from dataclasses import dataclass
+
 import pytest
 
 import rung
@@ -17,26 +19,16 @@ def test_it_lists_every_public_estimator_and_each_name_gives_a_model():
 
 
 def test_a_new_option_needs_no_new_format_and_an_older_rung_says_so(tmp_path, monkeypatch):
+    @dataclass(kw_only=True, eq=False, repr=False)
     class OrdinalLinear(rung.OrdinalLinear):
         __module__ = "rung.later"
 
-        def __init__(
-            self,
-            order,
-            new=0,
-            weighting="auto",
-            costs=None,
-            random_state=0,
-            n_jobs=None,
-            progress=False,
-        ):
-            super().__init__(order=order)
-            self.new = new
+        new: int = 0
 
     x, y = graded_table()
     with monkeypatch.context() as later:
         later.setattr(rung, "OrdinalLinear", OrdinalLinear)
-        OrdinalLinear(ORDER, new=3).fit(x, y).save(tmp_path / "m.rung")
+        OrdinalLinear(order=ORDER, new=3).fit(x, y).save(tmp_path / "m.rung")
         assert rung.load(tmp_path / "m.rung").new == 3
     with pytest.raises(rung.RungError, match="no option 'new'. If a newer Rung saved this model"):
         rung.load(tmp_path / "m.rung")

@@ -36,7 +36,7 @@ Kind = TypeVar("Kind", bound=Posterior)
 
 
 class Classifier(ClassifierMixin, BaseEstimator):
-    """A subclass takes its options in `__init__`, and checks them in `_model`."""
+    """A subclass is a dataclass whose fields are its options. It checks them in `_model`."""
 
     # Under metadata routing, groups that are meant for a splitter must not be an error here.
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": False}

@@ -1,5 +1,7 @@
 """The ordinal Gaussian process as an estimator."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from rung.estimators.base import BayesianClassifier, Classifier
@@ -16,6 +18,7 @@ _INFERENCES: dict[str, Inference] = {"laplace": laplace, "ep": propagate}
 
 
 @documented
+@dataclass(kw_only=True, eq=False, repr=False)
 class OrdinalGP(BayesianClassifier):
     """Gaussian-process ordinal regression: a smooth score, cut into ranks.
 
@@ -59,28 +62,15 @@ class OrdinalGP(BayesianClassifier):
     debt
     """
 
-    def __init__(
-        self,
-        *,
-        order: Order = None,
-        inference: str = "laplace",
-        length_scale: str = "shared",
-        n_inducing: int | str = "auto",
-        weighting: str = "auto",
-        costs: Costs = None,
-        random_state: options.Seed = None,
-        n_jobs: int | None = None,
-        progress: bool | str = "auto",
-    ) -> None:
-        self.order = order
-        self.inference = inference
-        self.length_scale = length_scale
-        self.n_inducing = n_inducing
-        self.weighting = weighting
-        self.costs = costs
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.progress = progress
+    order: Order = None
+    inference: str = "laplace"
+    length_scale: str = "shared"
+    n_inducing: int | str = "auto"
+    weighting: str = "auto"
+    costs: Costs = None
+    random_state: options.Seed = None
+    n_jobs: int | None = None
+    progress: bool | str = "auto"
 
     def _model(self) -> GPModel:
         scales = options.one_of("length_scale", self.length_scale, "shared", "per_input")

@@ -1,5 +1,6 @@
 """The tree of gates as an estimator."""
 
+from dataclasses import dataclass
 from typing import Any, Self
 
 from rung.errors import RungError
@@ -25,6 +26,7 @@ _MEANINGLESS = {
 
 
 @documented
+@dataclass(kw_only=True, eq=False, repr=False)
 class OrdinalHME(BayesianClassifier):
     """Ordinal regression by a tree of Bayesian gates: a hierarchical mixture of experts.
 
@@ -77,42 +79,22 @@ class OrdinalHME(BayesianClassifier):
     (('low', 'mid'), 'high')
     """
 
-    def __init__(
-        self,
-        *,
-        order: Order = None,
-        gate: str = "linear",
-        tree: Any = "average",
-        inference: str = "auto",
-        prior: str = "auto",
-        n_chains: int = 4,
-        n_warmup: int | str = "auto",
-        n_draws: int | str = "auto",
-        thin: int | str = "auto",
-        effort: float = 1.0,
-        checkpoint: PathLike | None = None,
-        weighting: str = "auto",
-        costs: Costs = None,
-        random_state: options.Seed = None,
-        n_jobs: int | None = None,
-        progress: bool | str = "auto",
-    ) -> None:
-        self.order = order
-        self.gate = gate
-        self.tree = tree
-        self.inference = inference
-        self.prior = prior
-        self.n_chains = n_chains
-        self.n_warmup = n_warmup
-        self.n_draws = n_draws
-        self.thin = thin
-        self.effort = effort
-        self.checkpoint = checkpoint
-        self.weighting = weighting
-        self.costs = costs
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.progress = progress
+    order: Order = None
+    gate: str = "linear"
+    tree: Any = "average"
+    inference: str = "auto"
+    prior: str = "auto"
+    n_chains: int = 4
+    n_warmup: int | str = "auto"
+    n_draws: int | str = "auto"
+    thin: int | str = "auto"
+    effort: float = 1.0
+    checkpoint: PathLike | None = None
+    weighting: str = "auto"
+    costs: Costs = None
+    random_state: options.Seed = None
+    n_jobs: int | None = None
+    progress: bool | str = "auto"
 
     @classmethod
     def paquet(cls, gate: str = "linear", **others: Any) -> Self:

@@ -1,5 +1,6 @@
 """The linear models as estimators."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from rung.tables.monotone import Monotone
 
 
 @documented
+@dataclass(kw_only=True, eq=False, repr=False)
 class OrdinalLinear(BayesianClassifier):
     """Bayesian proportional odds: P(y <= r) = F(cut_r - a linear score).
 
@@ -54,28 +56,15 @@ class OrdinalLinear(BayesianClassifier):
     ['low', 'high']
     """
 
-    def __init__(
-        self,
-        *,
-        order: Order = None,
-        link: str = "logit",
-        prior_scale: float | str = "auto",
-        monotone: Monotone = None,
-        weighting: str = "auto",
-        costs: Costs = None,
-        random_state: options.Seed = None,
-        n_jobs: int | None = None,
-        progress: bool | str = "auto",
-    ) -> None:
-        self.order = order
-        self.link = link
-        self.prior_scale = prior_scale
-        self.monotone = monotone
-        self.weighting = weighting
-        self.costs = costs
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.progress = progress
+    order: Order = None
+    link: str = "logit"
+    prior_scale: float | str = "auto"
+    monotone: Monotone = None
+    weighting: str = "auto"
+    costs: Costs = None
+    random_state: options.Seed = None
+    n_jobs: int | None = None
+    progress: bool | str = "auto"
 
     @documented
     def odds_ratios(self, interval: float = 0.9) -> pd.DataFrame:
@@ -125,6 +114,7 @@ class OrdinalLinear(BayesianClassifier):
 
 
 @documented
+@dataclass(kw_only=True, eq=False, repr=False)
 class LinearClassifier(BayesianClassifier):
     """Bayesian multinomial regression: the log odds of any two classes are linear in the inputs.
 
@@ -154,24 +144,13 @@ class LinearClassifier(BayesianClassifier):
     ['low', 'high']
     """
 
-    def __init__(
-        self,
-        *,
-        prior_scale: float | str = "auto",
-        monotone: Monotone = None,
-        weighting: str = "auto",
-        costs: Costs = None,
-        random_state: options.Seed = None,
-        n_jobs: int | None = None,
-        progress: bool | str = "auto",
-    ) -> None:
-        self.prior_scale = prior_scale
-        self.monotone = monotone
-        self.weighting = weighting
-        self.costs = costs
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.progress = progress
+    prior_scale: float | str = "auto"
+    monotone: Monotone = None
+    weighting: str = "auto"
+    costs: Costs = None
+    random_state: options.Seed = None
+    n_jobs: int | None = None
+    progress: bool | str = "auto"
 
     @documented
     def odds_ratios(self, interval: float = 0.9, reference: Any = None) -> pd.DataFrame:

@@ -1,6 +1,6 @@
 """Bayesian MARS as estimators."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -77,6 +77,7 @@ def _degrees(degrees: Any) -> tuple[int, ...] | None:
 
 
 @documented
+@dataclass(kw_only=True, eq=False, repr=False)
 class MARSClassifier(_MARS):
     """Bayesian MARS for binary and unordered classes.
 
@@ -111,54 +112,28 @@ class MARSClassifier(_MARS):
     [False, True]
     """
 
-    def __init__(
-        self,
-        *,
-        max_interaction: int | str = "auto",
-        degrees: Any = "auto",
-        coef_prior: str = "auto",
-        shared_terms: bool = False,
-        max_terms: int | str = "auto",
-        standardize: bool = True,
-        prior: str = "auto",
-        sampler: str = "auto",
-        step_size: float | str = "auto",
-        n_chains: int = 4,
-        n_warmup: int | str = "auto",
-        n_draws: int | str = "auto",
-        thin: int | str = "auto",
-        effort: float = 1.0,
-        max_seconds: float | None = None,
-        checkpoint: PathLike | None = None,
-        monotone: Monotone = None,
-        weighting: str = "auto",
-        costs: Costs = None,
-        random_state: options.Seed = None,
-        n_jobs: int | None = None,
-        progress: bool | str = "auto",
-    ) -> None:
-        self.max_interaction = max_interaction
-        self.degrees = degrees
-        self.coef_prior = coef_prior
-        self.shared_terms = shared_terms
-        self.max_terms = max_terms
-        self.standardize = standardize
-        self.prior = prior
-        self.sampler = sampler
-        self.step_size = step_size
-        self.n_chains = n_chains
-        self.n_warmup = n_warmup
-        self.n_draws = n_draws
-        self.thin = thin
-        self.effort = effort
-        self.max_seconds = max_seconds
-        self.checkpoint = checkpoint
-        self.monotone = monotone
-        self.weighting = weighting
-        self.costs = costs
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.progress = progress
+    max_interaction: int | str = "auto"
+    degrees: Any = "auto"
+    coef_prior: str = "auto"
+    shared_terms: bool = False
+    max_terms: int | str = "auto"
+    standardize: bool = True
+    prior: str = "auto"
+    sampler: str = "auto"
+    step_size: float | str = "auto"
+    n_chains: int = 4
+    n_warmup: int | str = "auto"
+    n_draws: int | str = "auto"
+    thin: int | str = "auto"
+    effort: float = 1.0
+    max_seconds: float | None = None
+    checkpoint: PathLike | None = None
+    monotone: Monotone = None
+    weighting: str = "auto"
+    costs: Costs = None
+    random_state: options.Seed = None
+    n_jobs: int | None = None
+    progress: bool | str = "auto"
 
     @classmethod
     def holmes(cls, **others: Any) -> Self:
@@ -203,6 +178,7 @@ class MARSClassifier(_MARS):
 
 
 @documented
+@dataclass(kw_only=True, eq=False, repr=False)
 class OrdinalMARS(_MARS):
     """Bayesian MARS for ordered labels: one score, and a cut point between each two levels.
 
@@ -235,54 +211,28 @@ class OrdinalMARS(_MARS):
     ['low', 'high']
     """
 
-    def __init__(
-        self,
-        *,
-        order: Order = None,
-        link: str = "logit",
-        max_interaction: int | str = "auto",
-        degrees: Any = "auto",
-        coef_prior: str = "auto",
-        max_terms: int | str = "auto",
-        standardize: bool = True,
-        sampler: str = "auto",
-        step_size: float | str = "auto",
-        n_chains: int = 4,
-        n_warmup: int | str = "auto",
-        n_draws: int | str = "auto",
-        thin: int | str = "auto",
-        effort: float = 1.0,
-        max_seconds: float | None = None,
-        checkpoint: PathLike | None = None,
-        monotone: Monotone = None,
-        weighting: str = "auto",
-        costs: Costs = None,
-        random_state: options.Seed = None,
-        n_jobs: int | None = None,
-        progress: bool | str = "auto",
-    ) -> None:
-        self.order = order
-        self.link = link
-        self.max_interaction = max_interaction
-        self.degrees = degrees
-        self.coef_prior = coef_prior
-        self.max_terms = max_terms
-        self.standardize = standardize
-        self.sampler = sampler
-        self.step_size = step_size
-        self.n_chains = n_chains
-        self.n_warmup = n_warmup
-        self.n_draws = n_draws
-        self.thin = thin
-        self.effort = effort
-        self.max_seconds = max_seconds
-        self.checkpoint = checkpoint
-        self.monotone = monotone
-        self.weighting = weighting
-        self.costs = costs
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.progress = progress
+    order: Order = None
+    link: str = "logit"
+    max_interaction: int | str = "auto"
+    degrees: Any = "auto"
+    coef_prior: str = "auto"
+    max_terms: int | str = "auto"
+    standardize: bool = True
+    sampler: str = "auto"
+    step_size: float | str = "auto"
+    n_chains: int = 4
+    n_warmup: int | str = "auto"
+    n_draws: int | str = "auto"
+    thin: int | str = "auto"
+    effort: float = 1.0
+    max_seconds: float | None = None
+    checkpoint: PathLike | None = None
+    monotone: Monotone = None
+    weighting: str = "auto"
+    costs: Costs = None
+    random_state: options.Seed = None
+    n_jobs: int | None = None
+    progress: bool | str = "auto"
 
     def _own_settings(self) -> MarsSettings:
         return MarsSettings(LINKS[options.one_of("link", self.link, "logit", "probit")])

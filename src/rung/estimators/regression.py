@@ -1,5 +1,7 @@
 """The regression for studies as an estimator."""
 
+from dataclasses import KW_ONLY, dataclass
+
 import pandas as pd
 from sklearn.utils import Tags
 
@@ -17,6 +19,7 @@ from rung.tables.labels import Order
 
 
 @documented
+@dataclass(eq=False, repr=False)
 class OrdinalRegression(BayesianClassifier):
     """Ordinal regression for studies: formulas, group effects, and nominal and scale effects.
 
@@ -83,42 +86,23 @@ class OrdinalRegression(BayesianClassifier):
     ['good', 'poor']
     """
 
-    def __init__(
-        self,
-        formula: str | None = None,
-        *,
-        nominal: str | None = None,
-        scale: str | None = None,
-        link: str = "logit",
-        order: Order = None,
-        prior_scale: float | str = "auto",
-        n_chains: int = 4,
-        n_warmup: int | str = "auto",
-        n_draws: int | str = "auto",
-        thin: int | str = "auto",
-        effort: float = 1.0,
-        weighting: str = "auto",
-        costs: Costs = None,
-        random_state: options.Seed = None,
-        n_jobs: int | None = None,
-        progress: bool | str = "auto",
-    ) -> None:
-        self.formula = formula
-        self.nominal = nominal
-        self.scale = scale
-        self.link = link
-        self.order = order
-        self.prior_scale = prior_scale
-        self.n_chains = n_chains
-        self.n_warmup = n_warmup
-        self.n_draws = n_draws
-        self.thin = thin
-        self.effort = effort
-        self.weighting = weighting
-        self.costs = costs
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.progress = progress
+    formula: str | None = None
+    _: KW_ONLY
+    nominal: str | None = None
+    scale: str | None = None
+    link: str = "logit"
+    order: Order = None
+    prior_scale: float | str = "auto"
+    n_chains: int = 4
+    n_warmup: int | str = "auto"
+    n_draws: int | str = "auto"
+    thin: int | str = "auto"
+    effort: float = 1.0
+    weighting: str = "auto"
+    costs: Costs = None
+    random_state: options.Seed = None
+    n_jobs: int | None = None
+    progress: bool | str = "auto"
 
     @documented
     def summary(self, interval: float = 0.95) -> pd.DataFrame:

@@ -1,6 +1,6 @@
 """The stacks as estimators."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import pandas as pd
@@ -67,6 +67,7 @@ class _Stack(BayesianClassifier):
 
 
 @documented
+@dataclass(kw_only=True, eq=False, repr=False)
 class OrdinalStack(_Stack):
     """Several ordinal models, mixed with the weights that best predict left-out rows.
 
@@ -102,35 +103,21 @@ class OrdinalStack(_Stack):
     (['linear', 'gp'], ['low', 'high'])
     """
 
-    def __init__(
-        self,
-        *,
-        order: Order = None,
-        models: Any = "auto",
-        effort: float = 1.0,
-        max_seconds: float | None = None,
-        checkpoint: PathLike | None = None,
-        monotone: Monotone = None,
-        weighting: str = "auto",
-        costs: Costs = None,
-        random_state: options.Seed = None,
-        n_jobs: int | None = None,
-        progress: bool | str = "auto",
-    ) -> None:
-        self.order = order
-        self.models = models
-        self.effort = effort
-        self.max_seconds = max_seconds
-        self.checkpoint = checkpoint
-        self.monotone = monotone
-        self.weighting = weighting
-        self.costs = costs
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.progress = progress
+    order: Order = None
+    models: Any = "auto"
+    effort: float = 1.0
+    max_seconds: float | None = None
+    checkpoint: PathLike | None = None
+    monotone: Monotone = None
+    weighting: str = "auto"
+    costs: Costs = None
+    random_state: options.Seed = None
+    n_jobs: int | None = None
+    progress: bool | str = "auto"
 
 
 @documented
+@dataclass(kw_only=True, eq=False, repr=False)
 class StackClassifier(_Stack):
     """Several classifiers, mixed with the weights that best predict left-out rows.
 
@@ -165,27 +152,13 @@ class StackClassifier(_Stack):
     ([False, True], 1)
     """
 
-    def __init__(
-        self,
-        *,
-        models: Any = "auto",
-        effort: float = 1.0,
-        max_seconds: float | None = None,
-        checkpoint: PathLike | None = None,
-        monotone: Monotone = None,
-        weighting: str = "auto",
-        costs: Costs = None,
-        random_state: options.Seed = None,
-        n_jobs: int | None = None,
-        progress: bool | str = "auto",
-    ) -> None:
-        self.models = models
-        self.effort = effort
-        self.max_seconds = max_seconds
-        self.checkpoint = checkpoint
-        self.monotone = monotone
-        self.weighting = weighting
-        self.costs = costs
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.progress = progress
+    models: Any = "auto"
+    effort: float = 1.0
+    max_seconds: float | None = None
+    checkpoint: PathLike | None = None
+    monotone: Monotone = None
+    weighting: str = "auto"
+    costs: Costs = None
+    random_state: options.Seed = None
+    n_jobs: int | None = None
+    progress: bool | str = "auto"

@@ -1,5 +1,7 @@
 """The ranking SVM as an estimator."""
 
+from dataclasses import dataclass
+
 from rung.errors import RungError
 from rung.estimators.base import Classifier
 from rung.fitted import Fitted
@@ -12,6 +14,7 @@ from rung.tables.labels import Order
 
 
 @documented
+@dataclass(kw_only=True, eq=False, repr=False)
 class OrdinalSVM(Classifier):
     """A ranking support vector machine with a Gaussian kernel.
 
@@ -57,30 +60,16 @@ class OrdinalSVM(Classifier):
     ['low', 'high']
     """
 
-    def __init__(
-        self,
-        *,
-        order: Order = None,
-        method: str = "fixed_margin",
-        C: float | str = "auto",
-        gamma: float | str = "auto",
-        n_folds: int = 5,
-        weighting: str = "auto",
-        costs: Costs = None,
-        random_state: options.Seed = None,
-        n_jobs: int | None = None,
-        progress: bool | str = "auto",
-    ) -> None:
-        self.order = order
-        self.method = method
-        self.C = C
-        self.gamma = gamma
-        self.n_folds = n_folds
-        self.weighting = weighting
-        self.costs = costs
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.progress = progress
+    order: Order = None
+    method: str = "fixed_margin"
+    C: float | str = "auto"
+    gamma: float | str = "auto"
+    n_folds: int = 5
+    weighting: str = "auto"
+    costs: Costs = None
+    random_state: options.Seed = None
+    n_jobs: int | None = None
+    progress: bool | str = "auto"
 
     def _model(self) -> SVMModel:
         settings = SVMSettings(

@@ -248,7 +248,7 @@ class _RecipeCodec(Codec):
         if recipe.estimator not in ESTIMATORS:
             raise RungError(
                 f"This Rung has no model called {listed([recipe.estimator])}. If a newer Rung "
-                "saved it, upgrade Rung. If not, its file is damaged."
+                "saved it, upgrade Rung. If not, its file is damaged: copy it again."
             )
         n_jobs = recipe.options.get("n_jobs")
         require(isinstance(n_jobs, int | None), f"n_jobs in {where} should be a whole number")
