@@ -172,8 +172,8 @@ def test_the_samplers_agree(case):
     summaries = {sampler: [] for name, sampler in PAIRS if name == case}
     for sampler, seed in itertools.product(summaries, range(50)):
         chain = warmed(problem, sampler, seed)
-        sample(chain, 600)
-        chain.keep(slice(300, None))
+        sample(chain, 400)
+        chain.keep(slice(100, None))
         summaries[sampler].append(summary(*results(chain, x[:4])))
     expected = mean_and_error(np.vstack(summaries.pop("holmes")))
     for found in summaries.values():
