@@ -26,6 +26,7 @@ _MODELS = {
 }
 _DESIGNS = WORLDS | verdicts.TWINS | verdicts.HISTORIES
 _DESIGNS |= {"five ranks, 40 rows": World(40, (-1.4, -0.4, 0.4, 1.4))}
+_FOR_STACKS = ["80 rows", "300 rows", "40 groups", "300 categories"]
 _DEPENDENT = ["sampling weights, 400 rows", "40 groups of 10 rows"]
 
 
@@ -60,6 +61,16 @@ def truth(setup: Setup) -> None:
     bias = trials(["five ranks, 40 rows", "300 rows", *_DEPENDENT], kinds, share=0.25)
     figures = bias.groupby(["model", "set"], sort=False)["bias"].agg(["mean", "sem"])
     show("Left-out log loss on noise, less the true one", figures.sort_index())
+    own = [
+        trials(verdicts.SIGNALS, ["flattery linear"], share=0.2),
+        trials(_FOR_STACKS, ["flattery stack"], share=0.06),
+    ]
+    by_study = pd.concat(own).groupby(["model", "set"], sort=False)
+    show(
+        "A fit's own scores, less the true ones", by_study[["log_loss", "rps"]].agg(["mean", "sem"])
+    )
+    shares = ["from the fit", "better", "miscalibrated"]
+    show("Its verdicts, in % of trials", 100 * by_study[shares].mean(), 0)
     losses = trials(["600", "5000"], ["many_categories linear", "many_categories hme"], share=0.05)
     show("Many categories", losses.groupby(["model", "set"])[["pooled", "target encoding"]].mean())
     twins = trials(verdicts.TWINS, ["twins linear"], share=0.5)
@@ -77,7 +88,8 @@ def work(data: Path, job: Job) -> Result:
     rng = np.random.default_rng([job.partition, zlib.crc32(f"{claim} {job.set}".encode())])
     models = [kind(random_state=0, n_jobs=1, **given) for kind, given in map(_MODELS.get, names)]
     study = getattr(claims, claim, None) or getattr(verdicts, claim)
-    return study(*models, _DESIGNS.get(job.set) or int(job.set), rng)
+    designs = verdicts.SIGNALS if claim == "flattery" else _DESIGNS
+    return study(*models, designs.get(job.set) or int(job.set), rng)
 
 
 def _show_shares(title: str, results: pd.DataFrame, by: tuple[str, ...] = ("set",)) -> None:

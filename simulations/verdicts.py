@@ -92,12 +92,12 @@ HISTORIES |= {
 
 
 def noise(model: Any, world: World, rng: np.random.Generator) -> Figures:
-    """The report's verdict on labels that are noise, from new rows and from refits."""
+    """The report's verdict on labels that are noise, from new rows and from training rows."""
     study = world.study(rng, signal=0)
     labels = as_fitted(study.fit(model)).labels
     return {
         f"noise is better, {name}": float(bool(quality(_evidence(model, rows), labels).good))
-        for name, rows in (("new rows", world.study(rng, signal=0)), ("refits", study))
+        for name, rows in (("new rows", world.study(rng, signal=0)), ("training rows", study))
     }
 
 
@@ -137,7 +137,7 @@ def known_errors(world: World, rng: np.random.Generator) -> Figures:
 
 
 def right_model(model: Any, world: World, rng: np.random.Generator) -> Figures:
-    """The report's verdicts, from refits, on a model of the right form."""
+    """The report's verdicts, from its training rows, on a model of the right form."""
     study = world.study(rng)
     labels = as_fitted(study.fit(model)).labels
     evidence = _evidence(model, study)
