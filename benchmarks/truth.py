@@ -26,7 +26,7 @@ _MODELS = {
 }
 _DESIGNS = WORLDS | verdicts.TWINS | verdicts.HISTORIES
 _DESIGNS |= {"five ranks, 40 rows": World(40, (-1.4, -0.4, 0.4, 1.4))}
-_FOR_STACKS = ["80 rows", "300 rows", "40 groups", "300 categories"]
+_FOR_STACKS = ["80 rows", "300 rows", "40 groups"]
 _DEPENDENT = ["sampling weights, 400 rows", "40 groups of 10 rows"]
 
 

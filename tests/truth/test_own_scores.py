@@ -85,6 +85,9 @@ def test_none_serve_where_some_step_saw_the_rows_labels_or_inputs():
     x = x[["size"]]
     for model in (make_pipeline(StandardScaler(), make("linear", ORDER)), make("svm", ORDER)):
         assert own_scores(model.fit(x, y), x, y) is None
+    x, y = graded_table(900)
+    x = x[["size"]].assign(town=pd.Categorical(np.arange(900) % 150))
+    assert own_scores(make("linear", ORDER).fit(x, y), x, y) is None
 
 
 def test_the_stacks_weights_do_not_flatter_its_scores():

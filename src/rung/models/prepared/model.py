@@ -227,7 +227,9 @@ class _PreparedFit(Fit):
         return Loo(total / np.bincount(row, pieces.weight), reliable, loo.method, others)
 
     def held_out(self, data: Data) -> HeldOut:
-        return as_predicted_by(self.posterior, held_out_scores(self.model, self.inner, self.rows))
+        """A row's label is in other rows' pooled effects, so only refits judge a pooled model."""
+        inner = held_out_scores(self.model, self.inner, self.rows)
+        return HeldOut(inner.conformal) if self.pieces else as_predicted_by(self.posterior, inner)
 
 
 class _PartitionsFit(Fit):
