@@ -66,7 +66,7 @@ def fit(members, data, seconds):
 
 def test_a_member_that_overruns_is_left_out_and_named(clock):
     result = fit({"quick": Costly(1), "slow": Costly(500), "last": Costly(1)}, rows(1000), 10)
-    assert [each.name for each in result.posterior.standings] == ["quick", "last"]
+    assert [each.name for each in result.posterior.scores] == ["quick", "last"]
     assert result.diagnostics.notes == ("To keep to max_seconds, the stack left out slow.",)
     assert clock.seconds <= 10
 
@@ -74,13 +74,13 @@ def test_a_member_that_overruns_is_left_out_and_named(clock):
 @pytest.mark.parametrize("n_rows", [1000, 12_000])
 def test_one_member_overruns_where_none_could_finish(clock, n_rows):
     result = fit({"gp": Costly(500), "linear": Costly(500)}, rows(n_rows), 10)
-    assert [each.name for each in result.posterior.standings] == ["linear"]
+    assert [each.name for each in result.posterior.scores] == ["linear"]
     assert "left out gp" in result.diagnostics.notes[0]
 
 
 def test_a_member_that_can_stop_early_spares_a_slow_one_from_overrunning(clock):
     result = fit({"gp": Costly(500), "mars": Costly(1)}, rows(1000), 10)
-    assert [each.name for each in result.posterior.standings] == ["mars"] and clock.seconds <= 10
+    assert [each.name for each in result.posterior.scores] == ["mars"] and clock.seconds <= 10
 
 
 def test_on_a_large_table_the_best_member_of_the_trial_gets_the_time(clock):
@@ -89,7 +89,7 @@ def test_on_a_large_table_the_best_member_of_the_trial_gets_the_time(clock):
     assert clock.seconds <= 10 and 10_000 < members["good"].sizes[1] < 55_000
     assert members["poor"].sizes[-1] < members["good"].sizes[1]
     assert "good" in result.diagnostics.notes[0] and "fewer rows" in result.diagnostics.notes[0]
-    assert [each.weight for each in result.posterior.standings] == [0, 1]
+    assert [each.weight for each in result.posterior.scores] == [0, 1]
 
 
 def test_without_a_budget_a_trial_drops_members_whatever_the_clock(clock, monkeypatch):
@@ -98,7 +98,7 @@ def test_without_a_budget_a_trial_drops_members_whatever_the_clock(clock, monkey
     monkeypatch.setattr(model, "default_members", lambda *_: members)
     result = fit(None, rows(12_000), None)
     assert len(poor.sizes) == 1 and good.sizes[1] == pytest.approx(8000, abs=2)
-    assert not result.diagnostics.notes and "held-out" in result.posterior.standings[1].method
+    assert not result.diagnostics.notes and "held-out" in result.posterior.scores[1].method
     ample, x = fit(None, rows(12_000), 1e12), rows(9).x
     assert_array_equal(ample.posterior.proba(x), result.posterior.proba(x))
 

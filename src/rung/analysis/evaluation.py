@@ -18,7 +18,7 @@ from rung.validation.folds import Folds
 
 N_FOLDS = 5
 # The verdicts need no more held-out cases, groups, and cases without the commonest label.
-_ENOUGH = (2000, 100, 100)
+_ENOUGH = (2500, 100, 100)
 # Folds give only mean probabilities, which need far less sampling than intervals do.
 _FOLD_EFFORT = 0.2
 _FEWEST_NEW_CASES = 30

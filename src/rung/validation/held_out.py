@@ -64,7 +64,7 @@ def checked_loo(rng: np.random.Generator, data: Data, fit: Fit, model: Model) ->
 def by_importance_sampling(posterior: Posterior, data: Data) -> HeldOut:
     """Of all the rows if they are few, and otherwise of a sample of the cases.
 
-    It has no predictions if many scores are unreliable.
+    It has no predictions if it is of a sample, or many scores are unreliable.
     """
     return _of_sample(posterior, data)[0]
 
@@ -77,9 +77,8 @@ def _of_sample(posterior: Posterior, data: Data) -> tuple[HeldOut, bool]:
     n_units = min(found.conformal.n_units, effective_size(data.weight, data.clusters))
     conformal = replace(found.conformal, n_units=n_units)
     reliable = _is_reliable(loo, rows)
-    # A heavy row of a survey can come up several times, and would then pass for several cases.
-    judges = reliable and (rows is data or not data.sampling)
-    return replace(found, conformal=conformal) if judges else HeldOut(conformal), reliable
+    predictions = found.predictions if reliable and rows is data else None
+    return HeldOut(conformal, predictions), reliable
 
 
 def _own_loo(data: Data, fit: Fit) -> Loo:
