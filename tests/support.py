@@ -19,7 +19,7 @@ SHORT = {"n_chains": 2, "n_warmup": 30, "n_draws": 60}
 ESTIMATORS = {
     "hme-linear": (rung.OrdinalHME, {}),
     "hme-rbf": (rung.OrdinalHME, {"gate": "rbf"}),
-    "hme-mcmc": (rung.OrdinalHME, {"inference": "mcmc", **SHORT}),
+    "hme-mcmc": (rung.OrdinalHME, {"inference": "mcmc", "tree": "best", **SHORT}),
     "hme-gp": (rung.OrdinalHME, {"gate": "gp"}),
     "hme-mars": (rung.OrdinalHME, {"gate": "mars", **SHORT}),
     "gp": (rung.OrdinalGP, {}),

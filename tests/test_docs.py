@@ -30,6 +30,7 @@ def anchors(page):
 
 # A stack that has converged may say that one member has not. That depends on the draws, which
 # follow the machine's rounding. A fit that has itself not converged is still an error.
+@pytest.mark.slow
 @expecting("Taken alone")
 @pytest.mark.parametrize("page", [p for p in PAGES if any(examples(p))], ids=lambda p: p.name)
 def test_examples_run(page, tmp_path, monkeypatch):

@@ -16,6 +16,7 @@ X, Y = graded_table()
 pytestmark = SHORT_RUNS
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ESTIMATORS)
 def test_the_one_input_that_matters_is_named_first(name):
     rng = np.random.default_rng(0)
@@ -91,6 +92,7 @@ def test_polars_in_polars_out():
         assert isinstance(explain(model, x), pl.DataFrame)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", sorted(set(plots.__all__) - {"rank_maps"}))
 def test_plots_take_and_return_axes_and_keep_text_as_text(name):
     x, order = X.rename(columns={"size": r"$\oops{$"}), ["_low", r"$\mid{$", "high"]
@@ -125,6 +127,7 @@ def _tick_gaps(ax: Axes):
             yield from ends[1:, 0] - ends[:-1, 1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("label", ["{}", "Very much in agreement, {}"])
 def test_tick_labels_do_not_collide(label):
     rng = np.random.default_rng(0)

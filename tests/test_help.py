@@ -45,6 +45,8 @@ def test_help_is_whole(name):
 EXAMPLES = {inspect.getdoc(target): name for name, target in (NAMES | MODULES).items()}
 
 
+@pytest.mark.slow
+@pytest.mark.libraries
 @pytest.mark.parametrize("text", EXAMPLES, ids=EXAMPLES.values())
 def test_the_example_runs_and_gives_what_it_shows(text, tmp_path, monkeypatch):
     matplotlib.use("agg")

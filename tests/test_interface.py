@@ -33,6 +33,7 @@ def test_released_names_arguments_and_flags_remain():
         assert list(breaks(release["calls"], interface.calls())) == []
 
 
+@pytest.mark.slow
 def test_released_attributes_remain():
     present = interface.attributes()
     for release in RELEASES.values():

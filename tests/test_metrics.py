@@ -60,6 +60,7 @@ def by_hand(name, model, x, y, order, weight=None):
     return metric(y, model.predict(x), **given) * (1 if name == "quadratic_kappa" else -1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_scorers_work_with_rare_levels_and_other_models(name):
     ranks = 2 * rung.to_ranks(Y, ORDER)

@@ -68,6 +68,8 @@ def test_plots_and_terms():
     assert rung.plots.rank_maps(pipeline, X, ("size", "region"))[0].get_ylabel() == "region"
 
 
+@pytest.mark.slow
+@pytest.mark.libraries
 def test_the_report_knows_new_rows_from_training_rows(tmp_path):
     pipeline = coded().fit(X, Y)
     assert "5-fold cross-validation" in evidence(pipeline, X, Y).source
@@ -77,6 +79,8 @@ def test_the_report_knows_new_rows_from_training_rows(tmp_path):
     assert verdict[3].answer == "size, region." and "after ColumnTransformer" in page
 
 
+@pytest.mark.slow
+@pytest.mark.libraries
 def test_steps_that_learn_from_labels_are_fitted_again_in_each_fold():
     rng = np.random.default_rng(0)
     x, y = rng.normal(size=(100, 2000)), rng.integers(2, size=100)

@@ -17,6 +17,7 @@ NOISY = X.assign(size=X["size"] + np.random.default_rng(5).normal(size=len(X)) *
 pytestmark = SHORT_RUNS
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", [name for name in ESTIMATORS if name != "svm" and "stack" not in name]
 )
@@ -78,6 +79,7 @@ def test_mixing_weights_recover_a_mixture_and_shrink_on_few_rows():
     assert shrunk == pytest.approx(w[height.argmax()], abs=1e-3) and shrunk < 0.8
 
 
+@pytest.mark.slow
 def test_the_stack_favours_the_member_that_fits():
     rng = np.random.default_rng(0)
     x = rng.uniform(-1, 1, (300, 2))
@@ -88,6 +90,7 @@ def test_the_stack_favours_the_member_that_fits():
     assert stack.members_.set_index("name")["log_loss"].idxmax() in ("linear", "hme")
 
 
+@pytest.mark.slow
 def test_compare_on_a_sorted_file_with_a_rare_level():
     order, y = [*ORDER, "top"], Y.where(Y.index != X["size"].idxmax(), "top")
     rows = np.argsort(rung.to_ranks(y, order), kind="stable")

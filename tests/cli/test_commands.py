@@ -23,6 +23,7 @@ def test_fit_then_predict_equals_the_library(rung_command):
     pd.testing.assert_frame_equal(table, expected, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_text_target_without_order_is_unordered(rung_command):
     line = "fit grades.csv --target grade --set n_draws=50 --set degrees=0,1"
     assert "Add --model mars" in rung_command(line).err
@@ -70,6 +71,7 @@ def test_mistakes_exit_with_one_message(rung_command, line, message):
     assert message in result.err.splitlines()[-1] and result.err.count("Error") == 1
 
 
+@pytest.mark.slow
 def test_demo(rung_command):
     result = rung_command("demo")
     assert "111 new cases" in Path("rung-demo.html").read_text()
@@ -102,6 +104,7 @@ def test_labels_with_signs_and_a_list_of_prices(rung_command):
     assert rung.load("t.rung").costs == {"top": 9}
 
 
+@pytest.mark.slow
 def test_predict_with_a_linear_model_loads_no_library_that_it_does_not_need(rung_command):
     rung_command(f"{FIT} --model linear")
     command = [sys.executable, "-X", "importtime", "-m", "rung", "predict", "m.rung", "grades.csv"]

@@ -27,6 +27,8 @@ def table(rung_command):
     return pd.read_csv("grades.csv")
 
 
+@pytest.mark.slow
+@pytest.mark.libraries
 @pytest.mark.parametrize(
     ("name", "read"),
     [
@@ -115,6 +117,8 @@ def test_no_input_or_read_only_file_is_overwritten(rung_command, line, message):
     assert before == {path: path.read_bytes() for path in Path().iterdir()}
 
 
+@pytest.mark.slow
+@pytest.mark.libraries
 @pytest.mark.parametrize("name", ["p.csv", "p.csv.gz", "p.parquet", "p.xlsx"])
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 def test_a_full_disk_is_named_and_the_old_file_stays(table, rung_command, name):

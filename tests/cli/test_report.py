@@ -21,6 +21,8 @@ HOSTILE = ["=cmd|'/c calc'!A1", "<script>document.title='hacked'</script>", "[re
 pytestmark = SHORT_RUNS
 
 
+@pytest.mark.slow
+@pytest.mark.libraries
 @pytest.mark.parametrize("name", ESTIMATORS)
 def test_every_model_gets_a_report(name, tmp_path):
     model = make(name, ORDER, costs={"high": 2}).fit(X, Y)
@@ -56,6 +58,7 @@ def test_chance_matches_in_a_table_of_categories_are_not_training_rows():
     assert "training rows" in evidence(model, x[columns], y).source
 
 
+@pytest.mark.slow
 def test_a_miscalibrated_model_is_called_so(tmp_path):
     x, y = graded_table(2000, seed=1)
     model = make("linear", ORDER).fit(*graded_table(2000))
@@ -66,6 +69,7 @@ def test_a_miscalibrated_model_is_called_so(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_fit_report_and_predict_know_the_training_rows(rung_command):
     assert rung_command(f"{FIT} --report fit.html").status == 0
     assert rung_command("report m.rung grades.csv --out again.html").status == 0
@@ -97,6 +101,7 @@ def test_predict_streams_and_carries_identifiers(rung_command, monkeypatch):
         assert "line 152" in failed.err and not failed.out and not Path("p.csv").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "line", ["predict m.rung grades.csv", "report m.rung grades.csv --out r.html --group region"]
 )
@@ -128,6 +133,7 @@ def test_users_text_stays_text(hostile, rung_command):
     assert set(table["id"]) == {"'@SUM(A1)"} and "'" + HOSTILE[0] in set(table["prediction"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("width", [1280, 360])
 def test_the_page_in_a_browser(hostile, tmp_path, width):
     browser = next(

@@ -74,6 +74,7 @@ def test_unordered_sets_and_reasons_name_their_labels(rung_command):
         assert re.search(f": (towards|away from) {row.prediction} by", row.reason_1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fit", "two", "towards", "label", "sign"),
     [
@@ -159,6 +160,7 @@ def test_predict_warns_of_drift_alone(rung_command):
         assert ("'size': PSI" in rung_command("predict m.rung new.csv").err) == warned
 
 
+@pytest.mark.slow
 def test_time_is_no_input_and_is_remembered(rung_command):
     days = pd.date_range("2024-01-01", periods=len(X)).strftime("%d/%m/%Y")
     x = X.drop(columns="flag")

@@ -79,6 +79,7 @@ def test_half_of_many_categories_vanishing_is_seen_after_saving(n_shops, group_s
     assert not fresh["drifted"] and fresh["psi"] < 0.25
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fewest", [1, 3])
 @pytest.mark.parametrize(("n_bins", "n_then", "n_now"), [(40, 5000, 2000), (400, 600, 150)])
 def test_what_chance_gives_is_that_of_simulated_samples(n_bins, n_then, n_now, fewest):
@@ -140,6 +141,7 @@ def test_counts_are_repeats_and_sampling_weights_are_not():
     assert moved(survey, X).empty and moved(survey, X, 1000 * counts).empty
 
 
+@pytest.mark.slow
 @expecting("Column", "The rows do not")
 @pytest.mark.parametrize(("n_rows", "group_size"), [(40, 1), (400, 1), (400, 10)])
 def test_fresh_samples_are_seldom_marked(n_rows, group_size):
@@ -175,6 +177,7 @@ def test_any_numbers_fall_into_bins_in_their_order(values):
     assert ((codes == MISSING) == np.isnan(x[:, 0])).all()
 
 
+@pytest.mark.slow
 def test_a_report_has_the_section_only_for_new_rows(model, tmp_path):
     x, y = graded_table(200, seed=2)
     page = tmp_path / "r.html"

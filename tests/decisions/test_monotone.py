@@ -54,6 +54,7 @@ def worst_step(model, x):
     return worst
 
 
+@pytest.mark.slow
 @SHORT_RUNS
 @CONTRADICTED
 @pytest.mark.parametrize("name", MODELS)
@@ -89,6 +90,7 @@ def test_directions_survive_all_that_is_done_around_a_model(case):
     assert worst_step(model, x) < 1e-12
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_rows", [25, 1500], ids=["exact", "normal"])
 def test_the_linear_posterior_is_the_free_one_cut_off_at_zero(n_rows):
     """The reference weighs points on a grid by the likelihood, written out here."""
@@ -129,6 +131,7 @@ def test_a_plain_contradiction_is_named():
         rung.OrdinalLinear(order=ORDER, monotone={"size": -1, "noise": 1}).fit(x, y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["flat", "confounded", "groups", "survey", "u-shape"])
 def test_contradictions_are_found_only_where_they_are(kind):
     rng, n_found = np.random.default_rng(2), 0

@@ -31,6 +31,8 @@ def numbers(n_inputs):
     return x, 1 + np.digitize(score + rng.logistic(size=150), [-1, 1])
 
 
+@pytest.mark.slow
+@pytest.mark.libraries
 @pytest.mark.parametrize("name", ESTIMATORS)
 def test_every_model_agrees_with_shaps_exact_explainer(name):
     x, y = numbers(4)
@@ -43,6 +45,7 @@ def test_every_model_agrees_with_shaps_exact_explainer(name):
     assert np.allclose(table.sum(axis=1), np.sum(model.predict_proba(x[:3]) * worth, axis=1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model",
     [

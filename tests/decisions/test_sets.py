@@ -36,6 +36,7 @@ def covered(model, x, y, coverage=0.9):
     return (model.predict_set(x, coverage) & (model.classes_ == y[:, None])).any(axis=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ESTIMATORS)
 def test_every_model_has_sets_that_cover_and_are_saved(name, tmp_path):
     rng = np.random.default_rng(0)
@@ -52,6 +53,7 @@ def test_every_model_has_sets_that_cover_and_are_saved(name, tmp_path):
         assert (np.abs(np.diff(1 * sets, prepend=0, append=0)).sum(axis=1) == 2).all()
 
 
+@pytest.mark.slow
 @expecting("The weights were")
 @pytest.mark.parametrize("case", ["plain", "small", "wide", "groups", "survey"])
 def test_sets_of_a_wrong_model_cover_in_the_mean(case):

@@ -52,6 +52,7 @@ def years(dead, seed=0, signal=0.0):
     return x, 1 * (score + rng.logistic(size=1800) > 0), year
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("dead", "answer", "good"),
     [

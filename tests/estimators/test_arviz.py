@@ -17,6 +17,8 @@ X, Y = graded_table()
 pytestmark = SHORT_RUNS
 
 
+@pytest.mark.slow
+@pytest.mark.libraries
 @pytest.mark.parametrize("name", [name for name in ESTIMATORS if name != "svm"])
 def test_loo_and_plot_trace(name):
     model = make(name, ORDER).fit(X, Y)

@@ -68,6 +68,7 @@ def metropolis(z, y, prior_scale, n_chains=40, n_steps=6000):
     return np.split(np.concatenate(kept), [n_cuts], axis=1)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Column 'x.' gives the target away")
 @pytest.mark.parametrize("table", ["iris", "separable", "few rows", "noisy"])
 def test_probabilities_and_intervals_are_those_of_the_exact_posterior(table):

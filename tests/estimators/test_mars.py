@@ -21,6 +21,7 @@ BRIEF = {"n_warmup": 2000, "n_draws": 10_000, "random_state": 0}
 pytestmark = SHORT_RUNS
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sampler", ["auto", "surrogate", "holmes"])
 @pytest.mark.parametrize(
     "options",
@@ -136,6 +137,7 @@ def test_by_default_it_samples_until_the_chains_agree():
     assert arviz_stats.ess(one.to_arviz(x[:2]))["probability"].shape == (2, 3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_draws", [10, 200])
 def test_the_verdict_says_how_far_another_seed_moves_predictions(n_draws):
     x, y = graded_table(600)

@@ -56,6 +56,7 @@ def test_a_small_table_gets_the_exact_posterior():
     assert_allclose(model.predict_proba(x), np.tensordot(weight, np.exp(log_p), 1), atol=0.03)
 
 
+@pytest.mark.slow
 @expecting("The weights")
 @pytest.mark.parametrize("survey", [False, True])
 def test_intervals_cover_the_true_odds_ratios(survey, without_sets, monkeypatch):

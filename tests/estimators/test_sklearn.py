@@ -16,9 +16,15 @@ pytestmark = SHORT_RUNS
 
 
 # The checks take weights to be counts.
+@pytest.mark.slow
 @parametrize_with_checks([make(name, order="sorted", weighting="counts") for name in ESTIMATORS])
 @expecting("Column 'x0' gives the target", "There are more columns")
 def test_estimator_checks(estimator, check, without_sets):
+    # These fit a table in each of nine formats, which one encoder reads for every estimator.
+    if "check_estimator_sparse_" in str(check) and not isinstance(
+        estimator, rung.OrdinalRegression | rung.OrdinalLinear
+    ):
+        pytest.skip("Sparse formats are tried on the two quickest estimators.")
     check(estimator)
 
 

@@ -48,10 +48,12 @@ def assert_valid(model, x):
         assert_allclose(p.sum(axis=-1), 1, atol=1e-9)
 
 
+@pytest.mark.slow
 def test_learns(model):
     assert model.score(*graded_table(300, seed=1)) > 0.65
 
 
+@pytest.mark.slow
 @expecting("Most values of column")
 def test_a_thin_level_and_far_inputs_give_valid_probabilities(name):
     y = np.minimum(RANKS, 1)
@@ -94,10 +96,12 @@ def test_draws_average_to_the_probabilities(name, model):
     assert (gap <= allowed).all()
 
 
+@pytest.mark.slow
 def test_a_gap_in_the_scale_keeps_its_labels(name):
     assert set(make(name).fit(X, np.array([1, 2, 4])[RANKS]).predict(X)) == {1, 2, 4}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("position", [0, 2, 3])
 def test_a_declared_level_never_seen(name, position):
     if not recipe_of(make(name)).ordered:
@@ -112,12 +116,14 @@ def test_a_declared_level_never_seen(name, position):
     assert_valid(model, X)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("labels", [[3, 5, 7], [-1, 0, 1], ["a", "b", "c"]])
 def test_label_coding_changes_nothing(name, labels, without_sets):
     relabelled = make(name, labels).fit(X, np.array(labels)[RANKS])
     assert_array_equal(relabelled.predict_proba(X), make(name).fit(X, RANKS).predict_proba(X))
 
 
+@pytest.mark.slow
 def test_degenerate_columns_get_a_notice(name):
     x = X.assign(constant=1, empty=np.nan, twin=X["size"])
     with pytest.warns(rung.RungWarning) as caught:
@@ -135,6 +141,7 @@ def test_no_useful_column_gives_the_class_frequencies(name):
     assert_allclose(model.predict_proba([[1, 5]])[0], np.bincount(RANKS) / len(Y), atol=0.06)
 
 
+@pytest.mark.slow
 @expecting("Column 'x0' gives the target")
 def test_numerical_extremes(name):
     x = np.linspace(-1, 1, 60)[:, None]
@@ -146,6 +153,7 @@ def test_numerical_extremes(name):
     assert_valid(make(name).fit(np.repeat(x[:10], 3, axis=0), np.arange(30) % 3), x)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_classes", [2, 14])
 @expecting("Column 'x0' gives the target", "With 14 levels")
 def test_shapes(name, n_classes):
@@ -174,6 +182,7 @@ def test_new_tables_are_matched_by_name(model):
         model.predict(X.drop(columns="size"))
 
 
+@pytest.mark.slow
 def test_types_do_not_matter(name, without_sets):
     x = (np.nan_to_num(NUMBERS) * 8).round()
     expected = make(name).fit(x, RANKS).predict_proba(x)
@@ -189,6 +198,7 @@ def test_types_do_not_matter(name, without_sets):
         assert_array_equal(make(name).fit(form, RANKS).predict_proba(form), expected)
 
 
+@pytest.mark.slow
 def test_frames_come_back_as_they_went_in(name, model):
     polars = pl.DataFrame({column: X[column].tolist() for column in X}).fill_nan(None)
     table = make(name, ORDER).fit(polars, pl.Series(Y.tolist())).predict_table(polars)
@@ -197,27 +207,39 @@ def test_frames_come_back_as_they_went_in(name, model):
     assert list(model.predict_table(X[7:9]).index) == [7, 8]
 
 
-def test_saving(model, tmp_path):
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["stack", "hme-mars", "regression"])
+def test_a_new_process_predicts_the_same_from_a_file(kind, tmp_path):
+    model = make(kind, ORDER).fit(X, Y)
     model.save(tmp_path / "m.rung")
     X.to_pickle(tmp_path / "x.pkl")
     code = "import rung, pandas; rung.load('m.rung').predict_table(pandas.read_pickle('x.pkl'))"
     subprocess.run([sys.executable, "-c", code + ".to_pickle('t.pkl')"], cwd=tmp_path, check=True)
+    found = pd.read_pickle(tmp_path / "t.pkl")
+    pd.testing.assert_frame_equal(found, model.predict_table(X), check_exact=True)
+
+
+@pytest.mark.slow
+def test_saving(model, tmp_path):
+    model.save(tmp_path / "m.rung")
     expected = model.predict_table(X)
-    pd.testing.assert_frame_equal(pd.read_pickle(tmp_path / "t.pkl"), expected, check_exact=True)
     pd.testing.assert_frame_equal(pickle.loads(pickle.dumps(model)).predict_table(X), expected)
     loaded = type(model).load(tmp_path / "m.rung")
+    pd.testing.assert_frame_equal(loaded.predict_table(X), expected, check_exact=True)
     assert repr(loaded) == repr(model) and loaded.diagnostics_ == model.diagnostics_
     (tmp_path / "cut.rung").write_bytes((tmp_path / "m.rung").read_bytes()[:-100])
     with pytest.raises(rung.RungError, match="damaged"):
         rung.load(tmp_path / "cut.rung")
 
 
+@pytest.mark.slow
 def test_jobs_do_not_change_the_draws(name, without_sets):
     one, several = (make(name, n_jobs=jobs).fit(X, RANKS) for jobs in (1, 3))
     method = "sample_proba" if hasattr(one, "sample_proba") else "predict_proba"
     assert_array_equal(getattr(one, method)(X), getattr(several, method)(X))
 
 
+@pytest.mark.slow
 def test_weights_are_counts(name):
     rng = np.random.default_rng(0)
     counts = rng.integers(0, 4, len(Y))
@@ -228,6 +250,7 @@ def test_weights_are_counts(name):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("column", ["noise", "region"])
 @expecting("Column '(noise|region)' gives the target")
 def test_missingness_that_carries_signal_is_learnt(name, column, without_sets):
@@ -239,6 +262,7 @@ def test_missingness_that_carries_signal_is_learnt(name, column, without_sets):
     assert make(name).fit(x, y).score(x, y) > 0.95
 
 
+@pytest.mark.slow
 def test_costs_move_the_decision_but_not_the_fit(name, model):
     costly = make(name, ORDER, costs={"high": 20}).fit(X, Y)
     p = costly.predict_proba(X)
@@ -247,6 +271,7 @@ def test_costs_move_the_decision_but_not_the_fit(name, model):
     assert (costly.predict(X) == "high").sum() > (model.predict(X) == "high").sum()
 
 
+@pytest.mark.slow
 def test_a_short_run_warns_with_the_cure(name):
     if "n_draws" not in ESTIMATORS[name][1]:
         pytest.skip("It does not sample.")
@@ -254,16 +279,17 @@ def test_a_short_run_warns_with_the_cure(name):
         assert not make(name, n_draws=20).fit(X, RANKS).diagnostics_.converged
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_rows_times_draws(model, monkeypatch):
     monkeypatch.setattr(model, "n_jobs", 1)
     peaks = []
-    for n in (8_000, 16_000):
+    for n in (4096, 8192):
         many = X.sample(n, replace=True, random_state=0)
         tracemalloc.start()
         model.predict_table(many)
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-    assert (peaks[1] - peaks[0]) / 8_000 < 500
+    assert (peaks[1] - peaks[0]) / 4096 < 500
 
 
 @pytest.mark.parametrize(

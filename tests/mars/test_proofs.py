@@ -110,6 +110,7 @@ def with_own_weights(problem, scale):
     return replace(problem, rows=rows)
 
 
+@pytest.mark.slow
 @every_pair
 def test_without_data_the_chain_returns_the_prior(case, sampler):
     problem, x, expected = unlabelled(case)
@@ -118,6 +119,7 @@ def test_without_data_the_chain_returns_the_prior(case, sampler):
     assert_same_means(summary(*results(chain, x)), *expected)
 
 
+@pytest.mark.slow
 @every_pair
 def test_gewekes_joint_distribution(case, sampler):
     """Drawing labels from the state, and the state given them, must leave the prior alone."""
@@ -148,6 +150,8 @@ def enumerable(case):
     return problem, data.x, mean_and_error(grids, len(grids))
 
 
+@pytest.mark.slow
+@pytest.mark.libraries
 @pytest.mark.parametrize(("case", "sampler"), [pair for pair in PAIRS if pair[0] != "holmes"])
 def test_exact_posterior(case, sampler):
     problem, x, expected = enumerable(case)
@@ -158,6 +162,7 @@ def test_exact_posterior(case, sampler):
     assert_same_means(np.hstack([facts[:, :1] == np.arange(3), p, p**2]), *expected)
 
 
+@pytest.mark.slow
 @every_case
 def test_the_samplers_agree(case):
     n_classes, settings = CASES[case]
@@ -180,6 +185,7 @@ def test_the_samplers_agree(case):
         assert_same_means(np.vstack(found), *expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("sampler", "right", "wrong"),
     [

@@ -37,18 +37,18 @@ def test_every_format_has_its_fixtures():
     assert {path.parent.name for path in FILES} == {f"format-{v}" for v in modelfile.FORMATS}
 
 
+@pytest.mark.slow
+@pytest.mark.libraries
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
-def test_every_released_file_predicts_as_it_did(path):
+def test_every_released_file_predicts_as_it_did_even_when_saved_again(path, tmp_path):
     expected = pd.read_csv(path.with_suffix(".csv"))
-    table = rung.load(path).predict_table(rows_for(path))
-    pd.testing.assert_frame_equal(table, expected, atol=1e-5)
-
-
-@pytest.mark.parametrize("path", sorted({*FILES} - {*PRESENT}), ids=lambda path: path.stem)
-def test_an_older_file_saved_in_the_present_format_predicts_as_it_did(path, tmp_path):
-    rung.load(path).save(tmp_path / "again.rung", keep_rows=True)
-    table = rung.load(tmp_path / "again.rung").predict_table(rows_for(path))
-    pd.testing.assert_frame_equal(table, pd.read_csv(path.with_suffix(".csv")), atol=1e-5)
+    rows = rows_for(path)
+    model = rung.load(path)
+    pd.testing.assert_frame_equal(model.predict_table(rows), expected, atol=1e-5)
+    if path not in PRESENT:
+        model.save(tmp_path / "again.rung", keep_rows=True)
+        again = rung.load(tmp_path / "again.rung")
+        pd.testing.assert_frame_equal(again.predict_table(rows), expected, atol=1e-5)
 
 
 def content_of(path):
@@ -70,6 +70,7 @@ def content_of(path):
     return filled(members[HEADER]["content"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", PRESENT, ids=lambda path: path.stem)
 def test_saving_a_released_file_again_changes_nothing_in_it(path, tmp_path):
     rung.load(path).save(tmp_path / "again.rung", keep_rows=True)
@@ -100,6 +101,7 @@ def refused_or_sound(path, rows):
     return False
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", EDITED, ids=lambda path: path.stem)
 def test_an_edited_file_is_refused_or_gives_probabilities(path, tmp_path):
     rows = rows_for(path)

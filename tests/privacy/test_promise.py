@@ -29,6 +29,7 @@ DEFAULTS = {"models": "auto", "effort": 1e-4}
 MODELS = [(name, {}) for name in ESTIMATORS] + [("stack", DEFAULTS), ("stack-unordered", DEFAULTS)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "options"), MODELS)
 def test_no_marked_row_is_in_any_array_or_string(name, options, tmp_path, monkeypatch):
     monkeypatch.setattr("rung.models.stack.mixture._LIGHT", 0)  # So that every member is searched.
@@ -60,6 +61,7 @@ def test_the_search_finds_rows_that_are_kept_and_save_asks_before_keeping_them(t
     np.testing.assert_array_equal(rung.load(path).predict_proba(X), model.predict_proba(X))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["gp", "svm", "hme-gp"])
 def test_a_kernel_moves_off_the_rows_only_within_a_hundredth(name, monkeypatch):
     moved = make(name, ORDER).fit(X, Y)
@@ -191,6 +193,7 @@ def page_text(path):
     return page + "".join(base64.b64decode(each).decode() for each in pictures)
 
 
+@pytest.mark.slow
 def test_neither_the_file_nor_the_report_has_cases_or_folders(rung_command, tmp_path):
     (folder := tmp_path / "secret-ward").mkdir()
     lines = X.assign(grade=Y).to_csv(index=False).splitlines()

@@ -26,6 +26,8 @@ def settled(rung_command, line, way, marks):
     return result
 
 
+@pytest.mark.slow
+@pytest.mark.libraries
 @pytest.mark.parametrize("seed", range(N_TRIALS))
 def test_any_way_to_any_other(seed, rung_command, monkeypatch):
     chance, rng = random.Random(seed), np.random.default_rng(seed)

@@ -251,6 +251,8 @@ CELLS += [
 CELLS += ["Total", "a", "True", "inf", "1,5", "0.1234567890123456789", "\0"]
 
 
+@pytest.mark.slow
+@pytest.mark.libraries
 @expecting("table.csv")
 @settings(max_examples=200)
 @given(st.lists(st.sampled_from(CELLS), min_size=1, max_size=4), st.sampled_from(",;"))

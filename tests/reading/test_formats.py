@@ -90,6 +90,8 @@ def test_a_hidden_sheet_is_read_only_if_it_is_named(read, tmp_path):
     )
 
 
+@pytest.mark.slow
+@pytest.mark.libraries
 @pytest.mark.parametrize("n_items", [1, 30, 70])
 def test_the_sheet_of_cases_is_found_behind_a_codebook_and_remembered(rung_command, read, n_items):
     names = ["y", *(f"q{item}" for item in range(n_items))]

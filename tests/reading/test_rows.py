@@ -25,6 +25,8 @@ def scored_lines(rung_command, fitted_on):
     return score
 
 
+@pytest.mark.slow
+@pytest.mark.libraries
 @pytest.mark.parametrize(
     "row",
     [

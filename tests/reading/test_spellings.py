@@ -48,6 +48,8 @@ def test_categories_in_frames_and_files(trained, scored, read, tmp_path):
         np.testing.assert_array_equal(model.predict_proba(table), model.predict_proba(x))
 
 
+@pytest.mark.slow
+@pytest.mark.libraries
 @pytest.mark.parametrize(("trained", "scored"), PAIRS)
 def test_labels_contrasts_and_missing_marks(trained, scored, read):
     x, model = pd.DataFrame({"x": Y}), rung.OrdinalLinear(order=trained, random_state=0)

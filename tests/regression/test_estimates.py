@@ -65,6 +65,7 @@ def rich():
     return rich_study(1)
 
 
+@pytest.mark.slow
 def test_every_kind_of_parameter_is_found_in_its_own_units(rich):
     model = rich[0]
     truth = {
@@ -83,6 +84,7 @@ def test_every_kind_of_parameter_is_found_in_its_own_units(rich):
     assert_near(table, truth, 3)
 
 
+@pytest.mark.slow
 def test_the_intervals_of_groups_cover_their_effects(rich):
     shares = []
     for model, _, own in (rich, rich_study(2, effort=0.25), rich_study(3, effort=0.25)):

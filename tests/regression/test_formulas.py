@@ -161,6 +161,7 @@ WELL_FORMED = st.recursive(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=300)
 @given(
     st.lists(st.sampled_from(PIECES), max_size=9).map("".join) | WELL_FORMED | st.text(max_size=6)

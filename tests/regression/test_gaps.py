@@ -80,6 +80,7 @@ def exact_and_sampled(of_groups):
     return moments(np.concatenate(trials.in_plain_terms(posterior))), exact
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_candidates", [5, 2], ids=["every value", "drawn values"])
 @pytest.mark.parametrize("of_groups", [False, True], ids=["of rows", "of groups"])
 def test_with_gaps_it_returns_the_exact_posterior(of_groups, n_candidates, monkeypatch):
@@ -125,6 +126,7 @@ def test_any_numbers_get_few_values_in_their_order(numbers):
     assert np.isfinite(model.features).all() and model.features.shape[1] >= 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["skewed", "category", "spline", "three inputs"])
 def test_a_confounder_with_gaps_is_adjusted_for(kind, without_sets):
     """An indicator of being missing is over six of these SDs off."""
@@ -166,6 +168,7 @@ def test_rows_with_gaps_are_predicted_from_their_other_inputs(confounded, tmp_pa
     np.testing.assert_allclose(again[-2:], model.predict_proba(rows), rtol=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["skewed", "spline", "three inputs"])
 def test_a_few_condensed_completions_stand_for_them_all(kind, without_sets):
     study = effects.confounded(kind, np.random.default_rng(5), 300)
@@ -177,6 +180,7 @@ def test_a_few_condensed_completions_stand_for_them_all(kind, without_sets):
     assert np.abs(posterior.proba(x) - exact).mean() < 0.001
 
 
+@pytest.mark.slow
 def test_the_report_of_a_predictive_model_quotes_a_regression(confounded, tmp_path):
     x, y = confounded
     model = rung.OrdinalLinear().fit(x, y)

@@ -140,6 +140,7 @@ def test_a_wrong_acceptance_ratio_is_caught(exact_moments, monkeypatch):
         assert_same_means(tiny_moments(), exact_moments)
 
 
+@pytest.mark.slow
 def test_the_truth_has_a_uniform_rank_among_the_draws():
     """Simulation-based calibration. Leaving out tables of one label does not bias it."""
     rng, ranks, given = np.random.default_rng(4), [], tiny_rows(np.zeros(9, int))
@@ -155,6 +156,7 @@ def test_the_truth_has_a_uniform_rank_among_the_draws():
     assert_same_means(moments(np.array(ranks) - 0.5), np.repeat([0, 1 / 12], 6))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [

@@ -71,6 +71,7 @@ def departing(n_rows=2000):
     return x.drop(columns="patient").assign(twin=x["arm"] + rng.normal(size=n_rows) / 2), y
 
 
+@pytest.mark.slow
 def test_proportional_odds_singles_out_the_input_and_the_report_says_so(tmp_path):
     x, y = departing()
     table = rung.proportional_odds(x, y)
@@ -85,6 +86,7 @@ def test_proportional_odds_singles_out_the_input_and_the_report_says_so(tmp_path
         rung.proportional_odds(x, y > 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["60 patients, 4 visits", "a rare label", "a survey of 300"])
 def test_simulations_of_proportional_odds_raise_few_false_alarms(name):
     rng = np.random.default_rng(2)
@@ -92,6 +94,7 @@ def test_simulations_of_proportional_odds_raise_few_false_alarms(name):
     assert found["any input fails"] <= 1 and found["treatment's p under 0.05"] <= 6
 
 
+@pytest.mark.slow
 def test_simulations_of_trials_cover_the_effect(without_sets):
     rng = np.random.default_rng(3)
     studies = [trials.coverage(trials.Trial(), rng, effort=0.3) for _ in range(70)]
@@ -121,6 +124,7 @@ def test_with_groups_a_report_takes_its_effects_from_their_intercepts(tmp_path):
     assert float(re.search(r": (\S+) levels", found[4].answer)[1]) == pytest.approx(rise, abs=0.05)
 
 
+@pytest.mark.slow
 def test_a_study_on_the_command_line(rung_command):
     table = X.assign(arm=np.take(["placebo", "drug"], X["arm"]), pain=Y, notes="x")
     table = table.assign(patient=[f"{n:03}" for n in X["patient"]], **{"dose mg": X.index % 2 / 2})
@@ -161,6 +165,7 @@ def test_a_mistake_in_a_study_exits_with_its_cure(flags, message, rung_command):
     assert done.status == 2 and message in done.err
 
 
+@pytest.mark.slow
 @expecting("Column 'patient' looks like")
 def test_the_column_of_the_groups_is_never_a_slope(tmp_path):
     path, site = tmp_path / "page.html", (X["patient"] % 3).map("s{}".format).rename("site")

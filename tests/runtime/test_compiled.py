@@ -44,6 +44,8 @@ def run(package, first="", **variables):
     return done.stdout.strip(), "Compiling" in done.stderr
 
 
+@pytest.mark.slow
+@pytest.mark.libraries
 @both_ways
 def test_the_cache_is_used_until_a_callee_changes(package, first):
     assert run(package, first) == ("1", True)
@@ -57,6 +59,7 @@ def test_an_untested_numba_never_reaches_the_internals(package):
     assert run(package, UNTESTED) == ("1", True)
 
 
+@pytest.mark.slow
 @needs_internals
 def test_a_damaged_cache_is_rebuilt(package):
     run(package)

@@ -52,6 +52,7 @@ def fit_until_done(model):
     raise AssertionError("no progress")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model",
     [
@@ -73,6 +74,7 @@ def test_resumed_draws_are_those_of_an_unbroken_run(model, dying, tmp_path):
     assert resumed.diagnostics_ == unbroken.diagnostics_
 
 
+@pytest.mark.slow
 def test_an_automatic_run_resumes_through_its_pilot_and_every_extension(
     dying, tmp_path, monkeypatch, without_sets
 ):
@@ -134,6 +136,7 @@ def test_a_checkpoint_that_cannot_be_written_does_not_end_the_fit(
     np.testing.assert_array_equal(model.sample_proba(X), make("mars").fit(X, Y).sample_proba(X))
 
 
+@pytest.mark.slow
 def test_the_same_command_resumes_after_a_real_kill(tmp_path):
     X.assign(grade=Y).to_csv(tmp_path / "t.csv", index=False)
     eager = (

@@ -19,6 +19,8 @@ X, Y = graded_table()
 pytestmark = SHORT_RUNS
 
 
+@pytest.mark.slow
+@pytest.mark.libraries
 @pytest.mark.parametrize(
     ("name", "n_tasks"),
     [
@@ -57,6 +59,8 @@ def test_a_worker_lost_among_the_chains(losing_a_worker, monkeypatch):
     np.testing.assert_array_equal(draws, model.fit(X, Y).sample_proba(X))
 
 
+@pytest.mark.slow
+@pytest.mark.libraries
 def test_max_seconds_stops_chains_on_a_cluster(client):
     model = rung.MARSClassifier(n_warmup=10**8, max_seconds=0.3)
     with (

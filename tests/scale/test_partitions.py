@@ -35,6 +35,8 @@ def lazy():
         yield dd.from_pandas(FRAME, npartitions=6)
 
 
+@pytest.mark.slow
+@pytest.mark.libraries
 @pytest.mark.parametrize(
     "model",
     [
@@ -65,6 +67,8 @@ def test_the_sums_are_of_every_row_and_not_of_the_sample(lazy, monkeypatch):
         )
 
 
+@pytest.mark.slow
+@pytest.mark.libraries
 def test_a_worker_lost_between_partitions(losing_a_worker, tmp_path):
     dd.from_pandas(FRAME, npartitions=6).to_parquet(tmp_path)
     model, lazy = rung.OrdinalHME(order=ORDER, tree="balanced"), dd.read_parquet(tmp_path)
@@ -77,6 +81,8 @@ def test_a_worker_lost_between_partitions(losing_a_worker, tmp_path):
     )
 
 
+@pytest.mark.slow
+@pytest.mark.libraries
 @pytest.mark.parametrize("name", ESTIMATORS)
 def test_any_model_scores_partition_by_partition(name, lazy):
     model, some = make(name, ORDER).fit(X[:100], Y[:100]), FRAME[FRAME["count"] > 0]

@@ -99,6 +99,7 @@ def test_left_out_scores_are_those_of_new_rows(name):
     assert np.median(draws.std(axis=(0, 1)).max(axis=1)) > 0.03
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 def test_a_groups_labels_do_not_leak_into_its_scores(name):
     rng = np.random.default_rng(0)
@@ -132,6 +133,8 @@ def test_the_low_rank_kernel_on_every_row_is_the_exact_one():
         assert_allclose(found, gram[folds.held[fold] > 0] @ exact, atol=1e-6)
 
 
+@pytest.mark.slow
+@pytest.mark.libraries
 @settings(max_examples=8)
 @given(
     st.integers(2, 25),

@@ -104,6 +104,8 @@ def test_each_type_is_of_its_kind_whatever_holds_it():
     assert of_kind["date"] == {"date", "stamp", "zoned"}
 
 
+@pytest.mark.slow
+@pytest.mark.libraries
 @settings(max_examples=8)
 @given(
     st.lists(st.sampled_from(list(KINDS)), min_size=1, max_size=3, unique=True),

@@ -19,6 +19,7 @@ BANDS = ["tiny", "small", "medium", "large", "huge"]
 pytestmark = SHORT_RUNS
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ESTIMATORS)
 def test_extreme_values_are_named_and_erase_no_column(name):
     clean = log_loss(TRUTH, make(name, ORDER).fit(X, Y).predict_proba(NEW))

@@ -20,6 +20,7 @@ def rise(table):
     return table.set_index("quantity").loc["expected_rank"]
 
 
+@pytest.mark.slow
 @expecting("Not converged")
 @pytest.mark.parametrize(
     "model",
@@ -62,6 +63,7 @@ def test_a_rare_label_does_not_shrink_a_strong_effect(link, noise):
     assert found / peak == pytest.approx(1, abs=0.08)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [rung.OrdinalLinear, rung.LinearClassifier])
 @pytest.mark.parametrize("sampled", [False, True])
 def test_useless_inputs_do_not_shrink_an_odds_ratio(kind, sampled, tmp_path):
@@ -76,6 +78,7 @@ def test_useless_inputs_do_not_shrink_an_odds_ratio(kind, sampled, tmp_path):
     assert (useless["coefficient"] / useless["sd"]).std() == pytest.approx(1, abs=0.3)
 
 
+@pytest.mark.slow
 def test_a_linear_models_report_quotes_an_unshrunk_contrast(tmp_path):
     rng = np.random.default_rng(0)
     x = pd.DataFrame(rng.normal(size=(300, 20))).add_prefix("u").assign(arm=np.arange(300) % 2)

@@ -107,6 +107,7 @@ def test_the_stacks_weights_do_not_flatter_its_scores():
     assert abs(np.mean(stated) - 0.5) < 3 * error < np.mean(tuned) - 0.5
 
 
+@pytest.mark.slow
 def test_approximate_scores_raise_no_false_alarm_about_calibration():
     """With many categories, leaving a row out moves its middle rank more than its inputs do."""
     design = verdicts.SIGNALS["100 categories"]

@@ -22,12 +22,14 @@ def trials(claim, n_trials, *arguments):
     return pd.DataFrame([claim(*arguments, rng) for _ in range(n_trials)])
 
 
+@pytest.mark.slow
 def test_noise_is_seldom_called_better():
     model = rung.OrdinalHME(tree="balanced", random_state=0, n_jobs=1)
     found = pd.concat([trials(verdicts.noise, 12, model, WORLDS[w]) for w in [*SMALL, GROUPED]])
     assert (found.mean() <= 0.05).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("world", WORLDS)
 def test_the_calibration_verdict_is_seldom_wrong(world):
     shares = trials(verdicts.known_errors, 40, WORLDS[world]).mean()
@@ -46,6 +48,7 @@ def test_a_right_model_is_better_and_not_miscalibrated():
     assert pd.concat([plain, grouped])["fitted is miscalibrated"].mean() <= 0.1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("world", LARGE, ids=["plain", "weighted"])
 def test_bands_cover(world, without_sets):
     # The bands of one trial are worth about three independent intervals.
@@ -55,12 +58,14 @@ def test_bands_cover(world, without_sets):
     assert shares.mean() <= 0.97
 
 
+@pytest.mark.slow
 def test_useless_inputs_are_not_clear(without_sets):
     model = rung.OrdinalLinear(random_state=0)
     found = pd.concat([trials(claims.useless_inputs, 25, model, world) for world in LARGE])
     assert found["a useless input is clear"].mean() <= 0.1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [rung.OrdinalGP(), rung.OrdinalHME(gate="rbf", tree="balanced")])
 def test_left_out_scores_of_few_noisy_rows_are_not_optimistic(model, without_sets):
     world = World(40, (-1.4, -0.4, 0.4, 1.4))

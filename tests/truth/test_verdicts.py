@@ -100,6 +100,7 @@ def test_odds_ratios_have_readable_steps_and_say_if_they_are_shrunk(tmp_path):
         assert_allclose([float(ratio) for _, ratio in shown], expected, atol=0.006)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("weights", ["", "sampling"])
 def test_effects_average_all_rows_whatever_the_order_of_columns(weights):
     x, y, weight, *_ = World(20_000, weights=weights).study(np.random.default_rng(0))
@@ -123,6 +124,7 @@ def test_importance_is_as_unsure_as_the_posterior():
     assert many["input"][many["clear"]].tolist() == ["a", "b", "c"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("link", ["logit", "probit", "cloglog"])
 def test_a_linear_model_has_no_interaction_to_draw(link):
     x, y = graded_table()
@@ -132,6 +134,7 @@ def test_a_linear_model_has_no_interaction_to_draw(link):
     assert not ax.patches and "No pair" in ax.texts[0].get_text()
 
 
+@pytest.mark.slow
 @expecting("Columns that repeat")
 @pytest.mark.parametrize("design", ["three copies", "a copy in bands"])
 def test_copies_hide_neither_an_input_nor_its_effect(design):
@@ -144,6 +147,7 @@ def test_copies_hide_neither_an_input_nor_its_effect(design):
     assert found[effect] == pytest.approx(plain[effect], rel=0.15)
 
 
+@pytest.mark.slow
 def test_twins_are_named_together_and_every_input_has_a_figure(tmp_path):
     x, y, *_ = World(600).study(np.random.default_rng(0))
     x["price"] = (0.17 * x["a"]).round(2)

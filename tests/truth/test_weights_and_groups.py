@@ -20,6 +20,7 @@ FIT = "fit w.csv --target grade --order low,mid,high --model linear --out m.rung
 pytestmark = SHORT_RUNS
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ESTIMATORS)
 def test_the_scale_of_sampling_weights_changes_nothing(name):
     small, large = (make(name, ORDER).fit(X, Y, scale * SURVEY) for scale in (1e-3, 7e5))
@@ -59,6 +60,7 @@ def test_population_weights_are_doubted_and_give_no_column_away():
     make("linear", ORDER).fit(cells[["region"]], cells["grade"], [90, 40, 20, 30, 50, 80])
 
 
+@pytest.mark.slow
 def test_a_memory_of_rows_earns_nothing_from_weights_or_groups():
     rng = np.random.default_rng(0)
     x, y = rng.normal(size=(150, 4)), rng.integers(3, size=150)
@@ -90,6 +92,7 @@ def test_groups_that_are_routed_to_a_splitter_are_no_error():
     assert scores.min() > 0.6
 
 
+@pytest.mark.slow
 def test_the_commands_take_weights_groups_and_an_interval(rung_command):
     person = np.arange(len(Y)) // 3
     X.assign(grade=Y, w=np.ceil(900 * SURVEY), person=person).to_csv("w.csv", index=False)

@@ -12,12 +12,12 @@ from typer import Option
 
 from rung.cli import flags
 from rung.cli.flags import as_list, as_lists, text_flag
-from rung.io.conventions import ReadOptions
 from rung.registry import short_names
 from rung.version import __version__
 
 if TYPE_CHECKING:
     from rung.cli.cases import Request
+    from rung.io.conventions import ReadOptions
 
 app = typer.Typer(
     add_completion=False,
@@ -30,7 +30,9 @@ app = typer.Typer(
 _FORMULAS = ("formula", "nominal", "scale")
 
 
-def _reading(context: typer.Context) -> ReadOptions:
+def _reading(context: typer.Context) -> "ReadOptions":
+    from rung.io.conventions import ReadOptions
+
     given = context.params
     single = ("sheet", "header_row", "skip_rows", "separator", "encoding", "decimal", "dates")
     return ReadOptions(

@@ -130,8 +130,10 @@ class _TreeFit(Fit):
         rights = []
         for node, gate in zip(nodes, tree.gates, strict=True):
             # A gate has seen only the rows under it. A share of its draws does for the others.
-            rights.append(gate.portion(0, _PORTIONS).right(phi))
             start, split, stop = data.class_start[list(node)]
+            rights.append(np.empty(len(phi)))
+            if len(unseen := np.r_[:start, stop : len(phi)]):
+                rights[-1][unseen] = gate.portion(0, _PORTIONS).right(phi[unseen])
             if start == stop:
                 continue
             if isinstance(gate, GaussianWeights | SampledWeights):
