@@ -1,6 +1,7 @@
 """Tick labels that do not collide, whatever their length and the size of the axes."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -103,6 +104,7 @@ def _length(axis: Axis) -> float:
     return float(72 * (box.width if axis is axis.axes.xaxis else box.height) / axis.axes.figure.dpi)
 
 
+@lru_cache(maxsize=1000)
 def _width(name: str, font: FontProperties) -> float:
     """In points, with the gap to the next label."""
     width, _, _ = text_to_path.get_text_width_height_descent(name, font, False)

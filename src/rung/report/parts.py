@@ -13,7 +13,9 @@ import numpy as np
 import pandas as pd
 from markupsafe import Markup
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from rung.tables.spellings import printable
 
@@ -56,12 +58,19 @@ def picture(
         "svg.hashsalt": "rung",
         "text.usetex": False,
         "text.parse_math": True,
+        "figure.autolayout": False,
+        "figure.constrained_layout.use": False,
     }
     with matplotlib.rc_context(style), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently|constrained_layout")
-        figure = Figure(size, layout="constrained")
-        out = io.BytesIO()
+        layout = ConstrainedLayoutEngine()
+        figure = Figure(size, dpi=72, layout=layout)
+        FigureCanvasSVG(figure)
         draw(figure.add_subplot())
+        # If saving did the layout, it would draw the whole figure twice.
+        layout.execute(figure)
+        figure.set_layout_engine(None)
+        out = io.BytesIO()
         figure.savefig(
             out, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Type", "Format"])
         )
