@@ -90,6 +90,13 @@ def test_none_serve_where_some_step_saw_the_rows_labels_or_inputs():
     assert own_scores(make("linear", ORDER).fit(x, y), x, y) is None
 
 
+@pytest.mark.parametrize(("cuts", "source"), [((0,), "the fit itself"), ((4.2,), "the folds")])
+def test_a_large_stacks_own_part_serves_if_it_settles_the_verdicts(cuts, source):
+    study = World(20_000, cuts).study(np.random.default_rng(0))
+    model = study.fit(make("stack", models=["linear"]))
+    assert source in evidence(model, study.x, study.y).source
+
+
 def test_the_stacks_weights_do_not_flatter_its_scores():
     """Members give noise, so weights that suit some rows can gain nothing on others."""
     rng = np.random.default_rng(0)

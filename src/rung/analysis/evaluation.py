@@ -31,6 +31,7 @@ class Evaluation:
 
     If they are the model's own, and not those of refits, `new` marks their rows. Cases that
     have times have `periods`. They are `unchecked` if all of them may be training rows.
+    It `is_scant` if refits would hold out more cases, and the verdicts could use those.
     """
 
     cases: Predictions
@@ -39,6 +40,7 @@ class Evaluation:
     new: np.ndarray | None = None
     periods: Periods | None = None
     unchecked: bool = False
+    is_scant: bool = False
 
     @cached_property
     def log_losses(self) -> tuple[np.ndarray, np.ndarray]:
@@ -68,8 +70,6 @@ def from_the_fit(fitted: Fitted, rows: Data) -> Evaluation | None:
     scored = Data(no_inputs, cases.y, cases.weight, np.empty(0), n_classes, cases.sampling)
     scored = replace(scored, group=None if rows.group is None else cases.group)
     is_whole = np.isclose(cases.weight.sum(), rows.weight.sum())
-    if not is_whole and _share_needed(scored) > 1:
-        return None
     # A baseline without just one case would never pick that case's label among equally common ones.
     folds = Folds.deal(np.random.default_rng(0), scored, N_FOLDS)
     baseline = replace(cases, proba=folds.by_row(folds.baseline()))
@@ -79,7 +79,7 @@ def from_the_fit(fitted: Fitted, rows: Data) -> Evaluation | None:
         f"{cases.n_cases:,.0f}{some} cases that the fit itself held out{in_groups}, since this "
         "table holds training rows"
     )
-    return Evaluation(cases, baseline, source)
+    return Evaluation(cases, baseline, source, is_scant=not is_whole and _share_needed(scored) > 1)
 
 
 def held_out(fitted: Fitted, X: Any, given: GivenRows, time: Any = None) -> Evaluation:

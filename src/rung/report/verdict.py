@@ -23,11 +23,13 @@ def evaluate(fitted: Fitted, X: Any, given: GivenRows, time: Any = None) -> Eval
     Leaving a case out lowers the probability of its own label, and the fit's own scores only
     approximate by how much. Where probabilities hardly differ, that alone can rank the cases
     backwards, and make a sound model look useless or miscalibrated. So bad news is left to refits.
+    So is a question that stays open only because the fit held out too small a part of the table.
     """
     own = from_the_fit(fitted, given.data) if time is None else None
     if own is not None:
         answers = (quality(own, fitted.labels), calibration(own.cases, fitted.labels))
-        if all(finding.good is not False for finding in answers):
+        accepted = (True,) if own.is_scant else (True, None)
+        if all(finding.good in accepted for finding in answers):
             return own
     return held_out(fitted, X, given, time)
 
