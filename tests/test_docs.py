@@ -40,7 +40,7 @@ def test_examples_run(page, tmp_path, monkeypatch):
     for language, code in examples(page):
         if language == "python":
             exec(code, names)
-        else:
+        elif not code.startswith("rung demo"):  # That has a test of its own.
             with pytest.raises(SystemExit, match="^0$"):
                 main(shlex.split(code, comments=True)[1:])
 

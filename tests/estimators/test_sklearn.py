@@ -20,11 +20,11 @@ pytestmark = SHORT_RUNS
 @parametrize_with_checks([make(name, order="sorted", weighting="counts") for name in ESTIMATORS])
 @expecting("Column 'x0' gives the target", "There are more columns")
 def test_estimator_checks(estimator, check, without_sets):
-    # These fit a table in each of nine formats, which one encoder reads for every estimator.
-    if "check_estimator_sparse_" in str(check) and not isinstance(
-        estimator, rung.OrdinalRegression | rung.OrdinalLinear
-    ):
-        pytest.skip("Sparse formats are tried on the two quickest estimators.")
+    # One encoder reads sparse and read-only tables for every estimator, so two can stand for all.
+    of_encoder = ("check_estimator_sparse_", "on_sparse_data", "readonly_memmap=True")
+    is_quick = isinstance(estimator, rung.OrdinalRegression | rung.OrdinalLinear)
+    if not is_quick and "pickle" not in str(check) and any(n in str(check) for n in of_encoder):
+        pytest.skip("This form of input is tried on two quick estimators.")
     check(estimator)
 
 

@@ -283,13 +283,13 @@ def test_a_short_run_warns_with_the_cure(name):
 def test_memory_does_not_grow_with_rows_times_draws(model, monkeypatch):
     monkeypatch.setattr(model, "n_jobs", 1)
     peaks = []
-    for n in (4096, 8192):
+    for n in (6000, 9000):
         many = X.sample(n, replace=True, random_state=0)
         tracemalloc.start()
         model.predict_table(many)
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-    assert (peaks[1] - peaks[0]) / 4096 < 500
+    assert (peaks[1] - peaks[0]) / 3000 < 500
 
 
 @pytest.mark.parametrize(

@@ -102,7 +102,7 @@ def test_the_commands_take_weights_groups_and_an_interval(rung_command):
     assert "taken as sampling weights: 150 cases" in fit.out and "Warning" not in fit.err
     assert rung_command("report m.rung w.csv --out again.html --interval 0.8").status == 0
     for page in (Path("r.html").read_text(), Path("again.html").read_text()):
-        assert "150 cases that the fit itself held out" in page and "in whole groups" in page
+        assert "Measured on 150 cases" in page and "in whole groups" in page
         assert "with 80% credible intervals" in page and "take rows as independent" in page
         assert "a lesser one may be chance" in page
     assert "flatter" in rung_command("predict m.rung w.csv").err
