@@ -73,6 +73,7 @@ def test_left_out_scores_of_few_noisy_rows_are_not_optimistic(model, without_set
     assert bias.mean() > -0.03
 
 
+@pytest.mark.slow  # And its peer needs a newer scikit-learn than `make oldest` has.
 @pytest.mark.parametrize("n_levels", [600, 5000])
 def test_pooling_is_as_good_as_target_encoding(n_levels):
     losses = trials(claims.many_categories, 1, rung.OrdinalLinear(), n_levels).mean()
