@@ -21,6 +21,9 @@ from rung.runtime.parallel import blocks
 from rung.tables.schema import Schema
 from rung.tables.spellings import as_text
 
+# Papers quote this width, whatever that of a report's other intervals.
+INTERVAL = 0.95
+
 # --------------------------------------------------------------------------------------------------
 # A linear model's coefficients under the user's column names.
 

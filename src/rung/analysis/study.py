@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rung.analysis.coefficients import regression_of
+from rung.analysis.coefficients import INTERVAL, regression_of
 from rung.analysis.contrasts import contrast_table, warn_of_gaps
 from rung.analysis.explainer import Explainer, LabelledTable
 from rung.core.data import Data
@@ -23,8 +23,6 @@ from rung.tables.frames import as_series
 from rung.tables.schema import Column, Schema
 from rung.tables.training import GivenRows
 
-# Papers quote this width, whatever that of a report's other intervals.
-INTERVAL = 0.95
 _GROUPS = "the groups"
 _GAPS = "the missing values"
 _LARGE = "large effects"

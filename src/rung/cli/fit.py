@@ -10,7 +10,7 @@ import numpy as np
 import typer
 from sklearn.base import clone
 
-from rung.analysis.coefficients import regression_of, summary_table
+from rung.analysis.coefficients import INTERVAL, regression_of, summary_table
 from rung.cli.arguments import (
     check_output,
     check_share,
@@ -123,7 +123,7 @@ def run(
 
 def _show_summary(fitted: Fitted) -> None:
     show("\nOn the link's scale, with 95% intervals. A positive effect raises the level.")
-    table = summary_table(fitted, 0.95)
+    table = summary_table(fitted, INTERVAL)
     if "nominal" in table["kind"].to_numpy():
         show("Nominal effects are added to the cut points, so a positive one lowers it.")
     figures = ["estimate", "sd", "low", "high"]

@@ -17,6 +17,7 @@ from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
+from rung.errors import joined
 from rung.tables.spellings import printable
 
 TOO_FEW = "Too few cases to tell."
@@ -83,7 +84,7 @@ def in_a_row(names: Sequence[str], most: int = 4) -> str:
     """As in "a, b and c", cut short if they are many."""
     if len(names) > most:
         names = [*names[: most - 1], f"{len(names) - most + 1:,} more"]
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+    return joined(names)
 
 
 def readable(figures: np.ndarray, as_odds: bool) -> list[str]:

@@ -9,12 +9,13 @@ import pandas as pd
 from markupsafe import Markup
 
 from rung.analysis.coefficients import (
+    INTERVAL,
     PosteriorSummary,
     included_terms,
     named_parameters,
     regression_of,
 )
-from rung.analysis.study import INTERVAL, Effects, Study
+from rung.analysis.study import Effects, Study
 from rung.models.regression.posterior import Parameter, RegressionPosterior
 from rung.models.regression.problem import GROUP_SD_MEAN, LKJ_SHAPE, SCALE_SD
 from rung.plots import drawing

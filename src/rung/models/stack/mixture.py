@@ -11,6 +11,7 @@ from rung.core.data import Data, mean_and_error
 from rung.core.diagnostics import Diagnostics
 from rung.core.model import Fit, HeldOut
 from rung.core.parts import MemberScore
+from rung.errors import joined
 from rung.inference.importance import Loo
 from rung.models.committees.committee import Committee
 from rung.models.stack.members import Member, MemberFit, MemberFits
@@ -162,11 +163,11 @@ def _diagnostics(
     hurried = any(results.fits[name].cut_short for name in unsettled)
     if failed := [name for name in searched if name in unsettled]:
         text = (
-            f"Not converged: the search stopped before it had settled for {_joined(failed)}. "
+            f"Not converged: the search stopped before it had settled for {joined(failed)}. "
             "Check the scores on held-out rows, or give other models."
         )
     elif searched:
-        text = f"Converged: the search settled for {_joined(searched)}."
+        text = f"Converged: the search settled for {joined(searched)}."
     else:
         text = "Converged: no member with weight has a search or chains that could fail."
     verdict = Diagnostics(not failed, text)
@@ -176,16 +177,16 @@ def _diagnostics(
         cure = "Raise max_seconds." if hurried else longer
         verdict = diagnostics.sampled({"probability": watched}, cure)
         if not failed:
-            text = f"{verdict.verdict} The chains are those of {_joined(sampled)}."
-            text += f" The search settled for {_joined(searched)}." if searched else ""
+            text = f"{verdict.verdict} The chains are those of {joined(sampled)}."
+            text += f" The search settled for {joined(searched)}." if searched else ""
     if committees:
-        text += f" The spread of {_joined(committees)} is that between folds, not a posterior."
+        text += f" The spread of {joined(committees)} is that between folds, not a posterior."
     converged = verdict.converged and not failed
     if unsettled and converged:
         more = "max_seconds" if hurried else "effort"
         text = text.replace("Converged:", "Converged as a whole, but not in every member:", 1)
         notes.append(
-            f"Taken alone, {_joined(unsettled)} had not converged; raising {more} would help."
+            f"Taken alone, {joined(unsettled)} had not converged; raising {more} would help."
         )
     return replace(verdict, converged=converged, verdict=text, notes=tuple(notes))
 
@@ -197,9 +198,5 @@ def _lost_to_the_budget(results: MemberFits) -> Iterator[str]:
         "stopped {} early": [name for name, member in fits.items() if member.cut_short],
         "fitted {} to fewer rows": [name for name, member in fits.items() if member.fewer_rows],
     }
-    if parts := [words.format(_joined(names)) for words, names in losses.items() if names]:
+    if parts := [words.format(joined(names)) for words, names in losses.items() if names]:
         yield f"To keep to max_seconds, the stack {'; '.join(parts)}."
-
-
-def _joined(names: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
