@@ -5,9 +5,6 @@ change is measured along the posterior mean's, which makes it negative where the
 That direction comes from the same data, which favours an input with many parameters. So to be
 clear, the mean change must also be larger than the draws' departures from it, or have a trend with
 the input's value, which is a direction that the data did not choose.
-
-A stack's members also differ over the shape of an effect, which is no sign that it has none. So an
-input is clear too if members with enough of the weight each find it so.
 """
 
 from functools import cached_property
@@ -22,12 +19,10 @@ from scipy.special import ndtr, ndtri
 
 from rung.analysis.association import ALIKE, NEAR_COPY, RELATED, SAME, association
 from rung.analysis.explainer import Explainer, bounds
-from rung.analysis.pipelines import AfterSteps
 from rung.core.data import mean_and_error
 from rung.fitted import Explainable, Fitted
 from rung.fitting import options
 from rung.helptext import documented
-from rung.models.stack.posterior import StackPosterior
 from rung.runtime import parallel
 from rung.tables.frames import summary_like
 
@@ -44,9 +39,6 @@ _NEGLIGIBLE = 0.005
 _NEGLIGIBLE_SHARE = 0.02
 # The chance that anything in a table is called clear when nothing matters.
 _FALSE_ALARMS = 0.05
-# The share of a stack's weight that is enough, from members that each have so many draws.
-_ENOUGH_WEIGHT = 0.25
-_FEWEST_DRAWS = 30
 
 
 class ChangeSizes(NamedTuple):
@@ -134,17 +126,8 @@ class Permutations:
             size = self.n_for_draws if leads else self._n_for_lesser
             after = self.explainer.own_draws(self.swapped(group, size))
             changes = (after - self._draws_before[:, :size]) / 2
-            steps = self.steps(group[:1], size)
-
-            def by(draws: np.ndarray) -> Estimate:
-                return self.judged(mean, error, ChangeSizes.of(draws, steps), len(self.alone))
-
-            figure = by(changes)
-            if not figure.clear:
-                members = _members_draws(self.explainer, len(changes))
-                weight = sum(own.mean() for own in members if by(changes[own]).clear)
-                figure = figure._replace(clear=bool(weight >= _ENOUGH_WEIGHT))
-            self._figures[group] = figure
+            sizes = ChangeSizes.of(changes, self.steps(group[:1], size))
+            self._figures[group] = self.judged(mean, error, sizes, len(self.alone))
         return self._figures[group]
 
     def judged(self, size: float, error: float, sizes: ChangeSizes, n_tests: int) -> Estimate:
@@ -167,16 +150,6 @@ class Permutations:
     @cached_property
     def _draws_before(self) -> np.ndarray:
         return self.explainer.own_draws(self.rows[: self.n_for_draws])
-
-
-def _members_draws(explainer: Explainer, n_draws: int) -> list[np.ndarray]:
-    """For a stack, which of the explainer's draws come from each member that has enough of them."""
-    posterior = explainer.fitted.posterior
-    stack = (posterior.posterior if isinstance(posterior, AfterSteps) else posterior).unwrapped()
-    if not isinstance(stack, StackPosterior):
-        return []
-    source = stack.source.ravel()[np.arange(n_draws) * stack.source.size // n_draws]
-    return [source == member for member in np.flatnonzero(np.bincount(source) >= _FEWEST_DRAWS)]
 
 
 # --------------------------------------------------------------------------------------------------

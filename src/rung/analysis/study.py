@@ -1,7 +1,8 @@
-"""The regression whose effects a report quotes: the model itself, or one for groups and gaps."""
+"""The regression whose effects a report quotes: the model itself, or one for what that ignores."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from rung.inference.chains import RunSettings
 from rung.models.regression.problem import EFFECT_SD, lies_within
 from rung.registry import Recipe
 from rung.tables.frames import as_series
-from rung.tables.schema import Column, Schema
+from rung.tables.schema import Schema
 from rung.tables.training import GivenRows
 
 _GROUPS = "the groups"
@@ -57,7 +58,7 @@ def effects_of(table: LabelledTable, contrast: Any) -> Effects:
     fitted = table.fitted
     explainer = table.explainer
     given = table.given
-    grouped = given.data.group is not None
+    ignores_groups = _ignores_groups(fitted, given.data)
     troubles: tuple[str, ...] = ()
     if contrast is not None:
         if isinstance(contrast, Mapping) and len(contrast) != 1:
@@ -78,8 +79,7 @@ def effects_of(table: LabelledTable, contrast: Any) -> Effects:
             f"fitted. {error}"
         )
         warn(trouble)
-        return Effects(None, None, (trouble,), grouped)
-    ignores_groups = grouped and (study is None or bool(study.allows_for))
+        return Effects(None, None, (trouble,), ignores_groups)
     if study is not None and fitted.recipe.options.get("monotone"):
         troubles = (
             f"The effects and any contrast come from a regression that allows for {need}. "
@@ -95,13 +95,20 @@ def effects_of(table: LabelledTable, contrast: Any) -> Effects:
     return Effects(study, (name, figures, shrunk), troubles, ignores_groups)
 
 
+def _ignores_groups(fitted: Fitted, rows: Data) -> bool:
+    """Whether the rows come in groups, and the model was fitted as if they did not."""
+    if rows.group is None or fitted.origin.groups_are_modelled:
+        return False
+    if (posterior := regression_of(fitted)) is None:
+        return True
+    clustered = fitted.origin.weighting == "sampling" and fitted.origin.n_groups
+    return not clustered and not allows_for_groups(posterior.terms, rows)
+
+
 def _need_of_a_regression(fitted: Fitted, rows: Data) -> str:
     """What the rows have that a regression allows for, and the model does not."""
-    grouped = rows.group is not None
-    posterior = regression_of(fitted)
-    if posterior is not None:
-        clustered = fitted.origin.weighting == "sampling" and fitted.origin.n_groups
-        grouped = grouped and not clustered and not allows_for_groups(posterior.terms, rows)
+    grouped = _ignores_groups(fitted, rows)
+    if regression_of(fitted) is not None:
         return _GROUPS * grouped
     if not fitted.labels.ordered and rows.n_classes > 2:
         return ""
@@ -139,18 +146,15 @@ def _study_of(fitted: Fitted, given: GivenRows, groups: Any, need: str) -> Study
             return Study(Explainer(replace(fitted, steps=None), rows.x, rows.weight), own.texts)
         model = own
     texts = model.texts
-    if _GROUPS in need:
-        name = getattr(groups, "name", None)
-        name = name.replace("`", "'") if isinstance(name, str) and name else "group"
-        kept = np.ones(rows.x.shape[1], bool)
-        if posterior is None:
-            kept = ~_names_of_groups(schema, rows, as_series(groups, "groups")[given.kept])
-        schema, rows, name = _with_group_column(schema, rows, kept, name)
-        quoted = name if name.isidentifier() and name.isascii() else f"`{name}`"
-        texts = texts._replace(formula=f"{texts.formula or '.'} + (1 | {quoted})")
-    fit = replace(model, texts=texts, schema=schema).fit(np.random.default_rng(0), rows.merged())
+    if posterior is None and rows.group is not None:
+        kept = ~_names_of_groups(schema, rows, as_series(groups, "groups")[given.kept])
+        schema = Schema(tuple(compress(schema.columns, kept)), named=True)
+        rows = replace(rows, x=rows.x[:, kept], n_levels=schema.n_levels, n_bands={})
+    fit = replace(model, schema=schema).fit(np.random.default_rng(0), rows.merged())
     origin = replace(fitted.origin, class_weight=rows.class_weight, n_rows=len(rows.y))
     origin = replace(origin, weighting=given.weighting)
+    if rows.group is not None:
+        origin = origin.in_groups(groups, len(np.unique(rows.group)))
     recipe = Recipe("OrdinalRegression", {})
     refit = Fitted(recipe, schema, fitted.labels, origin, fit.posterior, fit.diagnostics)
     return Study(Explainer(refit, rows.x, rows.weight), texts, need)
@@ -165,16 +169,3 @@ def _names_of_groups(schema: Schema, rows: Data, groups: pd.Series) -> np.ndarra
         codes = np.unique(rows.x[:, source], return_inverse=True)[1]
         found[source] = lies_within(codes, rows.group) and lies_within(rows.group, codes)
     return found
-
-
-def _with_group_column(
-    schema: Schema, rows: Data, kept: np.ndarray, name: str
-) -> tuple[Schema, Data, str]:
-    """The inputs that are `kept`, and then the groups, under a name that none of those has."""
-    assert rows.group is not None
-    columns = [column for column, keep in zip(schema.columns, kept, strict=True) if keep]
-    while name in (column.name for column in columns):
-        name += "_"
-    schema = Schema((*columns, Column(name, "number", grouping=True)), named=True)
-    x = np.column_stack([rows.x[:, kept], rows.group])
-    return schema, replace(rows, x=x, n_levels=schema.n_levels, n_bands={}), name

@@ -2,15 +2,26 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
+from rung.core.data import Data
 from rung.core.soundness import check_array, check_shape, require
 from rung.inference.mixing import rhat_and_ess
 
-# Stricter than the customary 1.05, since new rows can mix worse than the rows we watch.
-RHAT_LIMIT = 1.03
-ESS_LIMIT = 100
+# Chains have converged if another seed would move a probability by at most the first figure. Where
+# the posterior is wide, that rises to this share of its standard deviation, up to the second.
+_TOLERATED = (0.03, 0.05)
+_TOLERATED_SHARE = 1 / 3
+# A sampler aims lower, in the same way.
+_GOAL = (0.008, 0.025)
+_GOAL_SHARE = 0.3
+# The ends of an interval rest on few of the draws, and may move this many times as far.
+_ENDS_FACTOR = 2.0
+_FEWEST_DRAWS = 16
+_MOST_WATCHED = 256
+_MOST_WATCHED_CELLS = 2048
 
 
 @dataclass(frozen=True)
@@ -20,7 +31,8 @@ class Diagnostics:
     Attributes
     ----------
     converged : bool
-        Whether the chains agree or, for a model that does not sample, its search settled.
+        Whether another seed would give nearly the same probabilities and intervals or, for a
+        model that does not sample, whether its search settled.
     verdict : str
         The same in words, with the cure if there is one.
     notes : tuple of str
@@ -78,72 +90,105 @@ def optimised(converged: bool, what: str, notes: tuple[str, ...] = ()) -> Diagno
     return Diagnostics(False, verdict, notes)
 
 
-def probability_mixing(draws: np.ndarray) -> tuple[float, float]:
-    """R-hat and effective sample size of (chain, draw, row), at the worst twentieth of rows."""
-    rhat, ess = rhat_and_ess(draws)
-    return float(np.quantile(rhat, 0.95, method="higher")), float(np.quantile(ess, 0.05))
+class SeedGap(NamedTuple):
+    """How far a run with another seed would move a row's probability that moves most.
 
-
-def seed_gap(draws: np.ndarray) -> tuple[float, float]:
-    """How far a run with another seed would move a typical row, and the worst twentieth of rows.
-
-    `draws` is (chain, draw, row, class), of independent chains. Two chains then differ by the root
-    of their number times as much as two whole runs do, however slowly they mix. A row moves as far
-    as its class that moves most.
+    That is for a `typical` row, and for the `worst` hundredth of rows. `ends` is the same for the
+    likeliest label's 90% interval, in the worst twentieth. `spread` is the posterior's standard
+    deviation in the widest twentieth.
     """
-    means = draws.mean(axis=1)
-    first, second = np.triu_indices(len(means), 1)
-    gaps = np.abs(means[first] - means[second]).max(axis=2) / np.sqrt(len(means))
-    return float(np.median(gaps)), float(np.quantile(gaps, 0.95))
+
+    typical: float
+    worst: float
+    ends: float
+    spread: float
+
+    @classmethod
+    def of(cls, draws: np.ndarray) -> "SeedGap":
+        """From (chain, draw, row, class), by setting half of the draws against the other half.
+
+        Independent chains then differ by the root of 2 times as much as two whole runs, however
+        slowly they mix. Earlier draws are set against later ones too, which shows any drift.
+        """
+        n_chains, n_draws = draws.shape[:2]
+        if n_draws < _FEWEST_DRAWS:
+            return cls(1.0, 1.0, 1.0, 0.0)
+        pieces = draws[:, n_draws % 2 :].reshape(2 * n_chains, n_draws // 2, *draws.shape[2:])
+        means = pieces.mean(axis=1)
+        own = likeliest(pieces).astype(np.float32).transpose(2, 0, 1)
+        chain, later = np.divmod(np.arange(2 * n_chains), 2)
+        halves = [(chain + turn) % n_chains < n_chains // 2 for turn in range(n_chains // 2)]
+        halves += [chain % 2 == 0] * (n_chains > 2) + [later == 1]
+
+        def ends(half: np.ndarray) -> np.ndarray:
+            ordered = np.sort(own[:, half].reshape(len(own), -1), axis=1)
+            return ordered[:, [ordered.shape[1] // 20, -1 - ordered.shape[1] // 20]]
+
+        of_means = [np.abs(means[h].mean(axis=0) - means[~h].mean(axis=0)) for h in halves]
+        of_ends = [np.abs(ends(h) - ends(~h)) for h in halves]
+        typical, worst = np.quantile(np.max(of_means, axis=2), [0.5, 0.99]) / np.sqrt(2)
+        moved = np.quantile(np.max(of_ends, axis=2), 0.95) / np.sqrt(2)
+        spread = np.quantile(own.std(axis=(1, 2)), 0.95)
+        return cls(float(typical), float(worst), float(moved), float(spread))
+
+    @property
+    def excess(self) -> float:
+        """Its size over that at which chains have converged."""
+        return self._over(np.clip(_TOLERATED_SHARE * self.spread, *_TOLERATED))
+
+    @property
+    def shortfall(self) -> float:
+        """Its size over that at which a sampler stops."""
+        return self._over(np.clip(_GOAL_SHARE * self.spread, *_GOAL))
+
+    def _over(self, limit: float) -> float:
+        return float(max(self.worst, self.ends / _ENDS_FACTOR) / limit)
+
+    def in_words(self) -> str:
+        if self.worst == 1:
+            return "there are too few draws to tell how far another seed would move them"
+        typical, worst, ends = (_in_points(gap) for gap in self[:3])
+        return (
+            f"another seed would move a typical prediction by {typical} points of probability, "
+            f"the worst hundredth by {worst}, and the ends of the least steady intervals by {ends}"
+        )
 
 
-def _cost_in_words(draws: np.ndarray) -> str:
-    typical, worst = (100 * gap for gap in seed_gap(draws))
-    return (
-        f"Another seed would move a typical prediction by {_rounded(typical)} points of "
-        f"probability, and the worst twentieth by {_rounded(worst)}."
-    )
-
-
-def _rounded(points: float) -> str:
-    return "under 0.1" if points < 0.05 else f"about {points:.{int(points < 2.95)}f}"
+def _in_points(gap: float) -> str:
+    return "under 0.1" if gap < 5e-4 else f"about {100 * gap:.{int(gap < 0.0995)}f}"
 
 
 def sampled(
-    traces: Mapping[str, np.ndarray], cure: str, draws: np.ndarray | None = None
+    draws: np.ndarray, cure: str, traces: Mapping[str, np.ndarray] | None = None
 ) -> Diagnostics:
-    """The verdict on chains. It rests on the probabilities, which are what the user takes away.
+    """The verdict on chains, from their (chain, draw, row, class) `draws` for `watched_rows`.
 
-    Where the chains are all that a seed changes, give the `draws` that `seed_gap` takes.
+    It rests on what the user takes away. R-hat is only recorded, as for any other `traces`.
     """
-    worst, fewest = probability_mixing(traces["probability"])
-    rhat = {"probability": worst}
-    ess = {"probability": fewest}
+    traces = {"probability": likeliest(draws)[:, :, : _MOST_WATCHED // 4], **(traces or {})}
+    rhat = {}
+    ess = {}
     for name, trace in traces.items():
-        if name != "probability":
-            rhat[name], ess[name] = (float(each[0]) for each in rhat_and_ess(trace[:, :, None]))
-    converged = worst <= RHAT_LIMIT and fewest >= ESS_LIMIT
-    figures = f"R-hat {worst:.3f} and {fewest:,.0f} effective draws for the worst rows"
-    cost = _cost_in_words(draws) if draws is not None and len(draws) > 1 else ""
-    if converged:
-        who = "chains" if len(traces["probability"]) > 1 else "two halves of the chain"
-        verdict = f"Converged: the {who} agree on the predicted probabilities ({figures}). {cost}"
-    else:
-        cost = cost or "Another seed may give other probabilities and intervals."
-        verdict = (
-            f"Not converged: the predicted probabilities have {figures}; at most {RHAT_LIMIT} and "
-            f"at least {ESS_LIMIT} are needed. {cost} {cure}"
-        )
-    return Diagnostics(converged, verdict.strip(), rhat=rhat, ess=ess, traces=traces)
+        of_each = rhat_and_ess(np.atleast_3d(trace))
+        rhat[name] = float(np.quantile(of_each[0], 0.95, method="higher"))
+        ess[name] = float(np.quantile(of_each[1], 0.05))
+    gap = SeedGap.of(draws)
+    if gap.excess <= 1:
+        return Diagnostics(True, f"Converged: {gap.in_words()}.", (), rhat, ess, traces=traces)
+    verdict = f"Not converged: the predicted probabilities are not steady; {gap.in_words()}. {cure}"
+    return Diagnostics(False, verdict, (), rhat, ess, traces=traces)
 
 
-def watched_rows(rng: np.random.Generator, x: np.ndarray, n_rows: int = 96) -> np.ndarray:
-    """Stand-ins for new rows: training rows with a tenth of their cells taken from others.
+def watched_rows(rng: np.random.Generator, data: Data, size: int | None = None) -> np.ndarray:
+    """Stand-ins for new rows: training rows with a fifth of their cells taken from others.
 
     Training rows themselves are pinned by their labels, and would flatter the chains.
     """
-    rows, others = (x[rng.integers(len(x), size=n_rows)] for _ in range(2))
-    return np.where(rng.random(rows.shape) < 0.1, others, rows)
+    size = size or min(
+        max(_MOST_WATCHED_CELLS // data.n_classes, _MOST_WATCHED // 8), _MOST_WATCHED
+    )
+    rows, others = (data.x[rng.integers(len(data.y), size=size)] for _ in range(2))
+    return np.where(rng.random(rows.shape) < 0.2, others, rows)
 
 
 def likeliest(draws: np.ndarray) -> np.ndarray:

@@ -22,6 +22,8 @@ from rung.runtime import progress
 from rung.runtime.parallel import one_blas_thread
 
 _USUAL_PASSES = 10
+# A fit that is only scored may be as rough as one that has this share of a mixture.
+_ROUGH_SHARE = 0.3
 
 
 @dataclass(frozen=True)
@@ -135,6 +137,16 @@ class Model(ABC):
         """As `with_effort`, for a fit that need give only mean probabilities, and no verdict."""
         return self.with_effort(factor)
 
+    def piloted(self) -> Self:
+        """A copy whose fit is only good enough to score it by. This one, if that is no quicker."""
+        return self
+
+    def fit_after_pilot(
+        self, rng: np.random.Generator, data: Data, pilot: Fit, share: float
+    ) -> Fit:
+        """As `fit`, for that `share` of a mixture. It may go on from the fit of `piloted`."""
+        return self.fit(rng, data)
+
     def keeping_fewer_draws(self) -> Self:
         """A copy that thins its draws by itself, where it had been told how many to keep."""
         return self
@@ -153,7 +165,8 @@ class SamplingModel(Model):
         return replace(self, run=replace(self.run, effort=self.run.effort * factor))
 
     def quicker(self, factor: float) -> Self:
-        return replace(self, run=replace(self.run, n_chains=1)).with_effort(factor)
+        run = replace(self.run, n_chains=1, share=_ROUGH_SHARE * self.run.share)
+        return replace(self, run=run).with_effort(factor)
 
     def keeping_fewer_draws(self) -> Self:
         return replace(self, run=replace(self.run, thin=None))

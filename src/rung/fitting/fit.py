@@ -42,7 +42,7 @@ _LEAST_SECONDS = 1.0
 # These options may change between two tries at one fit, since no draw depends on them.
 _INCIDENTAL = ("checkpoint", "costs", "max_seconds", "n_jobs", "progress")
 # Raise this whenever a sampler changes what it saves, so that older checkpoints are not resumed.
-_CHECKPOINT_LAYOUT = 5
+_CHECKPOINT_LAYOUT = 6
 
 
 class Encoded(NamedTuple):

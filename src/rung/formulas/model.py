@@ -8,6 +8,7 @@ import pandas as pd
 
 from rung.core.data import Data, row_hashes, weighted_quantiles
 from rung.core.features import MOST_CATEGORIES
+from rung.core.groups import Groups
 from rung.core.links import Link
 from rung.core.model import Fit, HeldOut, SamplingModel
 from rung.core.posterior import sampled_loo
@@ -16,7 +17,7 @@ from rung.formulas.designs import MOST_COLUMNS, DesignBuilder, learn_variable
 from rung.formulas.terms import FormulaFactor, Formulas, Term, Texts, Varying, distinct
 from rung.inference.importance import Loo
 from rung.models.prepared.model import as_predicted_by, sharing_with_unseen_levels
-from rung.models.regression.posterior import Grouping, RegressionTerms
+from rung.models.regression.posterior import Grouping, RegressionPosterior, RegressionTerms
 from rung.models.regression.problem import lies_within
 from rung.runtime.parallel import one_blas_thread
 from rung.tables.frames import Table, factorized
@@ -61,6 +62,8 @@ def asked_by(*formulas: Formulas) -> FormulaColumns:
 # --------------------------------------------------------------------------------------------------
 # A regression given by formulas, as a `Model`. Each fit learns its own levels and knots.
 
+# The name of the groups that come with the rows, and not from a formula.
+GIVEN_GROUPS = "groups"
 _MOST_VARYING = 10
 _ENOUGH_GROUPS = 10
 _MOST_PARAMETERS = 1000
@@ -86,7 +89,13 @@ class FormulaModel(SamplingModel):
             gaps = imputed_inputs(self.formulas, self.schema, data)
             terms, notices = learn_terms(self.formulas, self.schema, _filled_at_random(data, gaps))
             gaps = [source for source in gaps if source in terms.sources]
-            fit = fit_regression(rng, data, terms, self.link, self.prior_scale, self.run, gaps)
+            rows = data
+            if Groups.of(data) and not data.sampling and not allows_for_groups(terms, data):
+                rows, terms = _with_intercepts(data, terms)
+            fit = fit_regression(rng, rows, terms, self.link, self.prior_scale, self.run, gaps)
+        posterior = fit.posterior
+        assert isinstance(posterior, RegressionPosterior)
+        posterior = posterior.forgetting(data.x.shape[1])
         if gaps:
             notices.append(
                 f"Some cases lack a value of {_with_counts(gaps, self.schema, data)}. They are "
@@ -94,14 +103,14 @@ class FormulaModel(SamplingModel):
                 "value is missing depends only on the outcome and on known inputs in the formula."
             )
         verdict = replace(fit.diagnostics, notes=(*notices, *fit.diagnostics.notes))
-        return _RegressionFit(sharing_with_unseen_levels(fit.posterior, data), verdict, terms)
+        return _RegressionFit(sharing_with_unseen_levels(posterior, data), verdict, posterior.terms)
 
     def memory(self, data: Data) -> float:
         formulas = self.formulas
         levels = dict(zip(self.schema.names, np.maximum(self.schema.n_levels, 1), strict=True))
         terms = (*formulas.effects, *formulas.nominal, *formulas.scale)
         width = sum(np.prod([1.0 * f.size * levels[f.column] for f in term]) for term in terms)
-        n_varying = sum(len(each.terms) for each in formulas.varying)
+        n_varying = sum(len(each.terms) for each in formulas.varying) + (data.group is not None)
         copies = 8 if data.sampling and n_varying else 1
         a_row = 8 * min(width, MOST_COLUMNS) + 200 * n_varying + 16 * self.run.n_chains + 100
         # Each chain has its own completed table.
@@ -154,12 +163,20 @@ def learn_terms(
         )
     groupings = sorted(_groupings(formulas.varying, schema, designer), key=lambda g: len(g.keys))
     terms = RegressionTerms(effects, nominal, scale, tuple(groupings), tuple(designer.ties))
-    if data.group is not None and not data.sampling and not allows_for_groups(terms, data):
-        notices.append(
-            "The groups given are held out together, but the formula has no effect for them, so "
-            "its intervals take their rows as independent. Add one, as in (1 | patient)."
-        )
     return terms, list(dict.fromkeys([*notices, *gaps, *designer.notices]))
+
+
+def _with_intercepts(data: Data, terms: RegressionTerms) -> tuple[Data, RegressionTerms]:
+    """The groups that came with the rows, as one more input that has an intercept for each."""
+    assert data.group is not None
+    design = DesignBuilder({}, data).varying(((),), beside_intercept=True)
+    keys = np.unique(data.group)[:, None].astype(float)
+    groupings = (*terms.groupings, Grouping(GIVEN_GROUPS, (data.x.shape[1],), keys, design))
+    x = np.column_stack([data.x, data.group])
+    return (
+        replace(data, x=x, n_levels=np.append(data.n_levels, 0)),
+        replace(terms, groupings=tuple(sorted(groupings, key=lambda each: len(each.keys)))),
+    )
 
 
 def imputed_inputs(formulas: Formulas, schema: Schema, data: Data) -> list[int]:
@@ -214,10 +231,10 @@ def allows_for_groups(terms: RegressionTerms, data: Data) -> bool:
 
 def sampling_groups(terms: RegressionTerms, x: np.ndarray) -> np.ndarray | None:
     """Each row's group in the coarsest grouping that has enough of them to hold some out."""
-    if not terms.groupings:
+    if not (named := [each for each in terms.groupings if each.sources]):
         return None
-    enough = [each for each in terms.groupings if len(each.keys) >= _ENOUGH_GROUPS]
-    values = x[:, (enough or terms.groupings[-1:])[0].sources]
+    enough = [each for each in named if len(each.keys) >= _ENOUGH_GROUPS]
+    values = x[:, (enough or named[-1:])[0].sources]
     known = ~np.isnan(values).any(axis=1)
     group = len(x) + np.arange(len(x))
     group[known] = np.unique(row_hashes(values[known]), return_inverse=True)[1]

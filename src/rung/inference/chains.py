@@ -20,7 +20,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextvars import copy_context
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Generic, Protocol, TypeVar
 
@@ -42,7 +42,9 @@ Report = Callable[[int], None]
 class RunSettings:
     """How long chains run, and on how many threads.
 
-    A length of None is chosen by the stopping rule, whose limit of work `effort` multiplies.
+    A length of None is chosen by the stopping rule, whose limit of work `effort` multiplies. The
+    rule allows for the run's `share` of a mixture: its errors count for only that much. A `pilot`
+    ends with its warm-up, and keeps the later draws of that.
     """
 
     sampler: str = "auto"
@@ -54,6 +56,12 @@ class RunSettings:
     effort: float = 1.0
     max_seconds: float | None = None
     n_jobs: int | None = None
+    share: float = 1.0
+    pilot: bool = False
+
+    def piloted(self) -> "RunSettings":
+        """A run whose length was given has no pilot."""
+        return replace(self, pilot=self.n_warmup is None and self.n_draws is None)
 
 
 class Chain(Protocol):
@@ -210,9 +218,9 @@ class ResumableDriver(Driver[AnyResumableChain]):
 
     def save(self) -> None:
         """Call it at the end too, since a fit of several runs may be killed during a later one."""
-        self._checkpoint.write(self._snapshot)
+        self._checkpoint.write(self.snapshot)
 
-    def _snapshot(self) -> Arrays:
+    def snapshot(self) -> Arrays:
         arrays = self._schedule()
         for i, chain in enumerate(self.chains):
             arrays |= nested(i, chain.snapshot())

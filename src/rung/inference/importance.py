@@ -31,6 +31,20 @@ class Loo(NamedTuple):
     method: str
     others: np.ndarray | None = None
 
+    def or_else(self, other: "Loo") -> "Loo":
+        """With the scores of `other` where these are not reliable."""
+        if not self.reliable.any():
+            return other
+        others = other.others
+        if self.others is not None and others is not None:
+            others = np.where(self.reliable[:, None], self.others, others)
+        return Loo(
+            np.where(self.reliable, self.log_score, other.log_score),
+            self.reliable | other.reliable,
+            other.method if self.method in other.method else f"{self.method} and {other.method}",
+            others,
+        )
+
     def proba(self, y: np.ndarray) -> np.ndarray:
         """(row, class), for rows whose labels are `y`."""
         own = np.minimum(np.exp(self.log_score), 1)[:, None]

@@ -21,6 +21,7 @@ from rung.modelfile import (
     format_8,
     format_9,
     format_10,
+    format_11,
 )
 from rung.modelfile.codecs import Codec
 from rung.runtime.files import PathLike
@@ -38,6 +39,7 @@ FORMATS: Mapping[int, Codec] = {
     8: format_8.CONTENT,
     9: format_9.CONTENT,
     10: format_10.CONTENT,
+    11: format_11.CONTENT,
 }
 
 

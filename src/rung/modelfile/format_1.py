@@ -13,6 +13,7 @@ from rung.core import features, links
 from rung.core.diagnostics import Diagnostics
 from rung.core.links import LOGIT_CODE, PROBIT_CODE
 from rung.core.parts import MemberScore
+from rung.core.posterior import Posterior
 from rung.core.soundness import POSITIVE, check_array, check_range, require
 from rung.fitted import Fitted
 from rung.modelfile.archive import Archive, Arrays
@@ -164,7 +165,16 @@ _LEVELS = Array(
 )
 _FACTORS = Array(FACTOR, 2, to_stored=stored_factors, from_stored=read_factors)
 
+
 # Records
+def _stack(
+    scores: tuple[MemberScore, ...], members: tuple[Posterior, ...], source: np.ndarray
+) -> StackPosterior:
+    """Until format 11, each draw came wholly from one member, its `source`."""
+    check_range("the member of a draw", source, 0, len(members) - 1)
+    return StackPosterior(scores, members, 1.0 * (source[..., None] == np.arange(len(members))))
+
+
 # fmt: off
 
 COLUMN = Record("Column", Column, {
@@ -247,7 +257,7 @@ _STANDING = Record("Standing", MemberScore, {
     "name": TEXT, "weight": NUMBER, "log_loss": NUMBER, "log_loss_se": NUMBER, "method": TEXT,
     "converged": TRUTH,
 })
-STACK: Record = Record("StackPosterior", StackPosterior, {
+STACK: Record = Record("StackPosterior", _stack, {
     "standings": TupleOf(_STANDING), "members": TupleOf(_POSTERIOR), "source": Array("i8", 2),
 }, renamed={"standings": "scores"})
 

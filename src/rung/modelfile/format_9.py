@@ -85,27 +85,28 @@ _TREES = TupleOf(_PackedTrees("Trees", Trees, {
 }))
 BOOSTED = format_6.BOOSTED.with_fields({"trees": _TREES})
 FOREST = format_6.FOREST.with_fields({"trees": _TREES, **_AT_ROWS})
-MARS = format_5.MARS.with_fields({"stored": format_5.DRAWS.with_fields({
+DRAWS = format_5.DRAWS.with_fields({
     "factors": _PackedFactors(), "coef": Array(np.float32, 2, to_stored=_halved),
-})})
+})
+MARS = format_5.MARS.with_fields({"stored": DRAWS})
 _BASES = (*format_1.BASES, format_1.RADIAL.with_fields(_AT_ROWS))
 
 # Of two records with one name, the later counts.
-_INNER: OneOf = OneOf(lambda: (
+INNER: OneOf = OneOf(lambda: (
     *earlier.INNER.records(), *_KERNELS, BOOSTED, FOREST, MARS, TREE, STACK, POOLED,
-    earlier.UNSEEN.with_fields({"inner": _INNER}),
+    earlier.UNSEEN.with_fields({"inner": INNER}),
 ))
-_GATES = (
-    *format_1.GATES, format_1.MODEL_GATE.with_fields({"model": _INNER}),
+GATES = (
+    *format_1.GATES, format_1.MODEL_GATE.with_fields({"model": INNER}),
     Record("BlindGate", BlindGate, {"sides": format_1.VECTOR, "seed": COUNT}),
 )
 TREE: Record = format_5.TREE.with_fields({
-    "basis": OneOf(lambda: _BASES), "gates": TupleOf(OneOf(lambda: _GATES)),
+    "basis": OneOf(lambda: _BASES), "gates": TupleOf(OneOf(lambda: GATES)),
 })
-STACK: Record = earlier.STACK.with_fields({"members": TupleOf(_INNER)})
-POOLED: Record = earlier.POOLED.with_fields({"inner": _INNER})
+STACK: Record = earlier.STACK.with_fields({"members": TupleOf(INNER)})
+POOLED: Record = earlier.POOLED.with_fields({"inner": INNER})
 POSTERIOR: OneOf = OneOf(lambda: (
-    *_INNER.records(), format_7.MONOTONE_POOLED.with_fields({"inner": _INNER}), earlier.REGRESSION,
+    *INNER.records(), format_7.MONOTONE_POOLED.with_fields({"inner": INNER}), earlier.REGRESSION,
     UNSEEN,
 ))
 UNSEEN: Record = earlier.UNSEEN.with_fields({"inner": POSTERIOR})

@@ -16,8 +16,10 @@ from rung.analysis.coefficients import (
     regression_of,
 )
 from rung.analysis.study import Effects, Study
+from rung.core.groups import GROUP_SD_MEAN
+from rung.formulas.model import GIVEN_GROUPS
 from rung.models.regression.posterior import Parameter, RegressionPosterior
-from rung.models.regression.problem import GROUP_SD_MEAN, LKJ_SHAPE, SCALE_SD
+from rung.models.regression.problem import LKJ_SHAPE, SCALE_SD
 from rung.plots import drawing
 from rung.report.parts import Finding, PageTable, Picture, picture, readable, render
 from rung.tables.spellings import as_text
@@ -310,8 +312,10 @@ def _methods(study: Study, contrast: str | None) -> str:
     sampling = origin.weighting == "sampling"
     levels = " < ".join(map(as_text, fitted.labels.values))
     cases = f"{origin.n_rows if sampling else origin.n_cases:,.0f} observations"
-    if sizes := {each.name: len(each.keys) for each in terms.groupings}:
-        cases += ", in " + " and ".join(f"{n:,} groups of {name}" for name, n in sizes.items())
+    if sizes := {each.name: len(each.keys) or origin.n_groups for each in terms.groupings}:
+        cases += ", in " + " and ".join(
+            f"{n:,} groups" + f" of {name}" * (name != GIVEN_GROUPS) for name, n in sizes.items()
+        )
     sentences = [
         f"We analysed {origin.target or 'the outcome'} ({levels}) with a Bayesian "
         f"{_MODELS[posterior.link.name]} model (McCullagh, 1980), fitted to {cases}.",
@@ -365,6 +369,9 @@ def _terms(study: Study) -> str:
     if implied := sorted(texts.read(names, whole=False).implied, key=names.index):
         more = f" and {len(implied) - _MOST_NAMED:,} more" * (len(implied) > _MOST_NAMED)
         parts.append(f"where the dot stands for {', '.join(implied[:_MOST_NAMED])}{more}")
+    posterior = regression_of(study.explainer.fitted)
+    if posterior is not None and not all(each.sources for each in posterior.terms.groupings):
+        parts.append("with an intercept for each group")
     if texts.nominal:
         parts.append(f"with separate effects at each cut point for “{texts.nominal}”")
     if texts.scale:

@@ -69,8 +69,6 @@ def _convergence(fitted: Fitted, study: Study | None) -> Finding:
     if study is not None and not (refit := study.explainer.fitted.diagnostics).converged:
         detail = f"{detail} The regression behind the effects: {refit.verdict}"
         return Finding(question, "The model did, but not the fit of its effects.", detail, False)
-    if any(each.weight and not each.converged for each in fitted.posterior.describe_members()):
-        return Finding(question, "As a whole, but not in every member.", detail, None)
     return Finding(question, "Yes.", detail, True)
 
 

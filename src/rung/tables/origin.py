@@ -194,7 +194,8 @@ class Origin:
     set by the command line.
 
     `class_weight` is in the units of the fit, so for sampling weights it adds up to the effective
-    size. `n_rows` and `n_groups` are 0 where they are not known.
+    size. `n_rows` and `n_groups` are 0 where they are not known. Unless `groups_are_modelled`,
+    as in files of formats 1 to 10, any groups served only to hold rows out.
     """
 
     target: str | None
@@ -211,6 +212,7 @@ class Origin:
     written: Mapping[str, Written] = field(default_factory=dict)
     time: str | None = None
     hashes: RowHashes | None = None
+    groups_are_modelled: bool = False
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle gets no hashes either."""
@@ -250,7 +252,7 @@ class Origin:
         return replace(self, repeats=_repeats(unweighted.weight))
 
     def in_groups(self, groups: Any, n_groups: int) -> "Origin":
-        return replace(self, group=_name_of(groups), n_groups=n_groups)
+        return replace(self, group=_name_of(groups), n_groups=n_groups, groups_are_modelled=True)
 
     def check(self, n_classes: int) -> None:
         check_array("the labels' numbers of cases", self.class_weight, (n_classes,), 0)

@@ -32,6 +32,10 @@ from rung.tables.weights import (
 )
 
 Result = TypeVar("Result")
+_GROUPS_IGNORED = (
+    "A fit to a Dask DataFrame takes the rows of a group as independent, so its intervals can be "
+    "too narrow. To allow for the groups, collect the rows first with X.compute()."
+)
 _JOINED_AT_ONCE = 8
 
 _SAMPLE_CELLS = 2_000_000
@@ -247,6 +251,7 @@ def scan(x: Any, y: Any, weight: Any, groups: Any, order: Order, weighting: Weig
         *unseen_levels(labels),
         *unanswered_labels(labels, getattr(y, "name", None)),
         *_unpooled(schema),
+        *[_GROUPS_IGNORED] * (groups is not None),
         *extreme_values(schema, ranged.x, limits),
         *suspects(schema, contents.unweighted),
     )

@@ -13,7 +13,7 @@ from rung.validation.folds import Folds
 
 N_FOLDS = 5
 # Of fewer cases, a fit without a fifth is clearly worse than the whole, so there are more folds.
-FEW_CASES = 75
+_FEW_CASES = 75
 # Refits give only mean probabilities, which need far less sampling than intervals do.
 REFIT_EFFORT = 0.1
 # While no more of the weight than this is unreliable, the mean score is not worth five refits.
@@ -33,7 +33,7 @@ def held_out_scores(model: Model, fit: Fit, data: Data) -> HeldOut:
         sampled, reliable = _of_sample(fit.posterior, data)
         if reliable:
             return sampled
-    elif _is_reliable(loo := _own_loo(data, fit), data):
+    elif _is_reliable(loo := own_loo(data, fit), data):
         return HeldOut.of(data, loo)
     rng = np.random.default_rng(0)
     folds = Folds.deal(rng, data, N_FOLDS, stratified=False)
@@ -45,20 +45,21 @@ def held_out_scores(model: Model, fit: Fit, data: Data) -> HeldOut:
     return HeldOut.of(data.reweighted(held), loo)
 
 
+def common_folds(data: Data, usual: int = N_FOLDS) -> Folds:
+    """They depend on the table alone, so that chance does not favour one of a stack's members."""
+    n_folds = usual if data.cases.sum() >= _FEW_CASES else 2 * N_FOLDS
+    return Folds.deal(np.random.default_rng(0), data, n_folds, stratified=False)
+
+
 def checked_loo(rng: np.random.Generator, data: Data, fit: Fit, model: Model) -> Loo:
     """Every row's score. If many of the fit's own are unreliable, refits replace those."""
-    own = _own_loo(data, fit)
+    own = own_loo(data, fit)
     if _is_reliable(own, data):
         return own
-    n_folds = N_FOLDS if data.cases.sum() >= FEW_CASES else 2 * N_FOLDS
-    folds = Folds.deal(rng, data, n_folds, stratified=False)
-    method = f"{own.method} and {folds.method}" if own.reliable.any() else folds.method
+    folds = common_folds(data)
     needed = folds.held[:, ~own.reliable].any(axis=1)
     log_score, proba = _refitted(rng, model, replace(folds, held=folds.held[needed]))
-    log_score[own.reliable] = own.log_score[own.reliable]
-    if own.others is not None:
-        proba[own.reliable] = own.others[own.reliable]
-    return Loo(log_score, np.ones(len(data.y), dtype=bool), method, proba)
+    return own.or_else(Loo(log_score, np.ones(len(data.y), dtype=bool), folds.method, proba))
 
 
 def by_importance_sampling(posterior: Posterior, data: Data) -> HeldOut:
@@ -81,7 +82,7 @@ def _of_sample(posterior: Posterior, data: Data) -> tuple[HeldOut, bool]:
     return HeldOut(conformal, predictions), reliable
 
 
-def _own_loo(data: Data, fit: Fit) -> Loo:
+def own_loo(data: Data, fit: Fit) -> Loo:
     """None of it is reliable where a row's score would rest on the rest of its group."""
     if (data.group is None or fit.leaves_groups_out) and (loo := fit.leave_one_out(data)):
         return loo

@@ -68,7 +68,7 @@ class BoostedModel(Model):
 
     def fit(self, rng: np.random.Generator, data: Data) -> Fit:
         features = learn_features(data)
-        folds = committee_folds(rng, data)
+        folds = committee_folds(data)
         phi = features(data.x).astype(np.float32)
         n_folds = len(folds)
         base = np.log([folds.class_shares(fold) for fold in range(n_folds)])

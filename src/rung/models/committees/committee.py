@@ -13,7 +13,7 @@ from rung.core.model import Fit
 from rung.core.posterior import Drawer, Posterior, with_mean
 from rung.inference.importance import Loo
 from rung.validation.folds import Folds
-from rung.validation.held_out import FEW_CASES
+from rung.validation.held_out import N_FOLDS, common_folds
 
 N_DRAWS = 1000
 # Of so many rows, a third is spare, and so three folds do.
@@ -94,10 +94,9 @@ class CommitteeFit(Fit):
         return loo._replace(others=np.einsum("fr,frc->rc", self.folds.held, by_fold))
 
 
-def committee_folds(rng: np.random.Generator, data: Data) -> Folds:
+def committee_folds(data: Data) -> Folds:
     """A committee has one fit for each of these."""
-    n_folds = 10 if data.cases.sum() < FEW_CASES else 5 if len(data.y) < _MANY_ROWS else 3
-    return Folds.deal(rng, data, n_folds, stratified=False)
+    return common_folds(data, N_FOLDS if len(data.y) < _MANY_ROWS else 3)
 
 
 def label_scores(folds: Folds, fold: int, logits: np.ndarray) -> np.ndarray:

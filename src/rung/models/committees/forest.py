@@ -88,7 +88,7 @@ class ForestModel(Model):
 
     def fit(self, rng: np.random.Generator, data: Data) -> Fit:
         features = learn_features(data)
-        folds = committee_folds(rng, data)
+        folds = committee_folds(data)
         phi = features(data.x).astype(np.float32)
         n_folds = len(folds)
         rounds = []

@@ -110,8 +110,8 @@ class KernelModel(Model):
             if (few := subsample(rng, data, _MOST_SEARCH_ROWS)) is not data:
                 few_phi = features(few.x)
                 points = _points(rng, few_phi, few)
-                settings = [_best(committee_folds(rng, few), few_phi, points, settings).setting]
-            folds = committee_folds(rng, data)
+                settings = [_best(committee_folds(few), few_phi, points, settings).setting]
+            folds = committee_folds(data)
             points = _points(rng, phi, data)
             (smooth, width, _), base, weights, log_score = _best(folds, phi, points, settings)
         seed = int(rng.integers(2**32))

@@ -8,8 +8,10 @@ import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.linalg.blas import dsyrk, dtrmm
 from scipy.linalg.lapack import dpotrf, dpotri, dpotrs, dtrtri
+from scipy.sparse import csr_array
 
 from rung.core.cumulative import Interval, by_cut, interval
+from rung.core.groups import Groups
 from rung.core.links import PROBIT
 from rung.core.points import pivoted_cholesky
 from rung.inference.importance import cavity
@@ -23,7 +25,8 @@ from rung.runtime import deadline
 # - `weights(b)` is K^-1 S b, and `times(a)` is K a, so that the two together give S b.
 # - `variance()` is the diagonal of S, and `log_determinant` is log |I + W K|.
 # - `gradient(a, u)` is the slope of tr((a a' + a u' + u a' - (K + W^-1)^-1) dK) / 2 in the log
-#   amplitude and in the log precision of each column. Both evidences take that form.
+#   amplitude and in the log precision of each column, and then in the log SD of any intercepts.
+#   Both evidences take that form.
 
 JITTER = 1e-8
 
@@ -109,7 +112,7 @@ class LowRank:
             rows = slice(start, start + 4096)
             scaled = self.phi[rows] * np.sqrt(precision[rows])[:, None]
             matrix = dsyrk(1.0, scaled.T, 1.0, matrix, lower=True, overwrite_c=True)
-        self.factor = cholesky(matrix)
+        self.factor = cholesky(matrix - self._taken_by_groups())
         self.log_determinant = float(2 * np.log(np.diag(self.factor)).sum())
 
     def times(self, a: np.ndarray) -> np.ndarray:
@@ -126,14 +129,14 @@ class LowRank:
         inverse = dtrtri(self.factor, lower=True)[0]
         out = np.empty(len(self.phi))
         for start in range(0, len(out), 4096):
-            spread = dtrmm(1.0, inverse, self.phi[start : start + 4096].T, lower=True)
+            spread = dtrmm(1.0, inverse, self._free_phi(slice(start, start + 4096)).T, lower=True)
             out[start : start + 4096] = np.einsum("ij,ij->j", spread, spread)
         return np.maximum(out, 1e-12)
 
     def gradient(self, a: np.ndarray, u: np.ndarray) -> np.ndarray:
         along_a, along_u = a @ self.phi, u @ self.phi
         covariance = dpotrs(self.factor, np.eye(len(self.factor)), lower=True)[0]
-        cross = self.phi @ (covariance @ self.whiten.T)
+        cross = self._free_phi(slice(None)) @ (covariance @ self.whiten.T)
         cross *= -self.precision[:, None]
         cross += np.column_stack([a + u, a]) @ (np.array([along_a, along_u]) @ self.whiten.T)
         cross *= kernel(self.x, self.inducing, self.amplitude)
@@ -144,6 +147,62 @@ class LowRank:
 
     def low_rank(self) -> "LowRank":
         return self
+
+    def _taken_by_groups(self) -> np.ndarray | float:
+        """What intercepts take from the precision of the weights of phi."""
+        return 0.0
+
+    def _free_phi(self, rows: slice) -> np.ndarray:
+        """How the weights move those rows' scores, once any intercepts have made up for them."""
+        return self.phi[rows]
+
+
+class GroupedLowRank(LowRank):
+    """K also has each group's intercept, whose variance is `sd` squared over the group's weight."""
+
+    def __init__(
+        self, x: np.ndarray, amplitude: float, inducing: np.ndarray, groups: Groups, sd: float
+    ) -> None:
+        super().__init__(x, amplitude, inducing)
+        self.group = groups.group
+        self.prior = sd**2 / groups.weight
+        self.by_group = csr_array((np.ones(len(x)), (groups.group, np.arange(len(x)))))
+
+    def condition(self, precision: np.ndarray) -> None:
+        information = self.by_group @ precision
+        # Given the weights: each intercept's variance, and its fall for a rise of each weight.
+        self.unsure = self.prior / (1 + self.prior * information)
+        self.follows = self.unsure[:, None] * ((self.by_group * precision) @ self.phi)
+        super().condition(precision)
+        self.log_determinant += float(np.log1p(self.prior * information).sum())
+
+    def times(self, a: np.ndarray) -> np.ndarray:
+        return super().times(a) + (self.prior * (self.by_group @ a))[self.group]
+
+    def mean(self, b: np.ndarray) -> np.ndarray:
+        return dpotrs(self.factor, b @ self.phi - (self.by_group @ b) @ self.follows, lower=True)[0]
+
+    def weights(self, b: np.ndarray) -> np.ndarray:
+        mean = self.mean(b)
+        intercepts = self.unsure * (self.by_group @ b) - self.follows @ mean
+        return b - self.precision * (self.phi @ mean + intercepts[self.group])
+
+    def variance(self) -> np.ndarray:
+        return super().variance() + self.unsure[self.group]
+
+    def gradient(self, a: np.ndarray, u: np.ndarray) -> np.ndarray:
+        along_a, along_u = self.by_group @ a, self.by_group @ u
+        through_weights = solve_triangular(self.factor, self.follows.T, lower=True)
+        kept = (self.unsure + np.sum(through_weights**2, axis=0)) / self.prior
+        by_sd = np.sum(self.prior * along_a * (along_a + 2 * along_u) + kept - 1)
+        return np.append(super().gradient(a, u), by_sd)
+
+    def _taken_by_groups(self) -> np.ndarray:
+        scaled = self.follows / np.sqrt(self.unsure)[:, None]
+        return scaled.T @ scaled
+
+    def _free_phi(self, rows: slice) -> np.ndarray:
+        return self.phi[rows] - self.follows[self.group[rows]]
 
 
 Solver = Exact | LowRank

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.linalg import solve_triangular
 from scipy.linalg.lapack import dtrtri
 from scipy.optimize import minimize
 from scipy.special import ndtr, ndtri, softmax
@@ -13,11 +14,20 @@ from rung.core.cumulative import interval, level_proba
 from rung.core.data import Data, subsample
 from rung.core.diagnostics import optimised
 from rung.core.features import learn_features, n_features
+from rung.core.groups import Groups
 from rung.core.links import PROBIT
 from rung.core.model import Fit, Model
 from rung.core.points import synthetic_points
 from rung.inference.importance import MOST_LEVERAGE, Loo, cavity
-from rung.models.gp.inference import Exact, LowRank, MarginalLikelihood, Sites, Solver, laplace
+from rung.models.gp.inference import (
+    Exact,
+    GroupedLowRank,
+    LowRank,
+    MarginalLikelihood,
+    Sites,
+    Solver,
+    laplace,
+)
 from rung.models.gp.posterior import (
     ROWS_A_DIRECTION,
     GPPosterior,
@@ -26,6 +36,7 @@ from rung.models.gp.posterior import (
 )
 from rung.runtime import progress
 from rung.runtime.parallel import one_blas_thread
+from rung.validation.held_out import common_folds
 
 # --------------------------------------------------------------------------------------------------
 # Learning the amplitude, length scales and cut points from the evidence, under weak priors.
@@ -34,6 +45,7 @@ from rung.runtime.parallel import one_blas_thread
 _LOG_AMPLITUDE = (0.5, 0.8)
 _LOG_PRECISION = (-1.0, 1.2)
 _INPUT_SPREAD = 1.3
+_LOG_GROUP_SD = (-0.9, 1.0)
 # Each level's share under the prior counts this many rows, so an unseen one keeps a little.
 _PSEUDO_COUNT = 0.5
 _MAX_STEPS = 150
@@ -51,19 +63,30 @@ class Hyper(NamedTuple):
     amplitude: float
     scale: np.ndarray
     cuts: np.ndarray
+    group_sd: float = 0.0
 
-    def solver(self, x: np.ndarray, inducing: np.ndarray | None) -> Solver:
+    @property
+    def noise(self) -> float:
+        """That of a row of a new group."""
+        return float(np.hypot(1, self.group_sd))
+
+    def solver(
+        self, x: np.ndarray, inducing: np.ndarray | None, groups: Groups | None = None
+    ) -> Solver:
+        """`groups` need inducing points."""
         if inducing is None:
             return Exact(x * self.scale, self.amplitude)
-        return LowRank(x * self.scale, self.amplitude, inducing * self.scale)
+        parts = x * self.scale, self.amplitude, inducing * self.scale
+        return GroupedLowRank(*parts, groups, self.group_sd) if groups else LowRank(*parts)
 
 
 class Search:
     """The log posterior of the hyperparameters, as a function of one unconstrained vector.
 
     The vector holds the log amplitude, the log precision, each input's departure from that (if
-    `groups` gives each column's input), and the log of each level's share under the prior. Cut
-    points made from shares keep their order, and follow the amplitude without being told to.
+    `sources` gives each column's input), the log SD of any `groups`, and the log of each level's
+    share under the prior. Cut points made from shares keep their order, and follow the amplitude
+    without being told to.
     """
 
     def __init__(
@@ -73,50 +96,54 @@ class Search:
         weight: np.ndarray,
         n_classes: int,
         inducing: np.ndarray | None,
-        groups: np.ndarray | None,
+        sources: np.ndarray | None,
+        groups: Groups | None = None,
     ) -> None:
         self.x = x
         self.y = y
         self.weight = weight
         self.inducing = inducing
+        self.sources = sources
         self.groups = groups
-        self.n_own = 0 if groups is None else int(groups.max(initial=-1)) + 1
+        self.n_own = 0 if sources is None else int(sources.max(initial=-1)) + 1
         self.total_variance = max(float(np.average(x**2, axis=0, weights=weight).sum()), 1e-9)
-        self.means = np.array([_LOG_AMPLITUDE[0], _LOG_PRECISION[0], *np.zeros(self.n_own)])
-        self.spreads = np.array(
-            [_LOG_AMPLITUDE[1], _LOG_PRECISION[1], *[_INPUT_SPREAD] * self.n_own]
-        )
+        priors = [_LOG_AMPLITUDE, _LOG_PRECISION, *[(0, _INPUT_SPREAD)] * self.n_own]
+        self.means, self.spreads = np.transpose(priors + [_LOG_GROUP_SD] * bool(groups))
+        of_sd = [2 / np.sqrt(4 + len(groups.weight))] if groups else []
         counts = np.bincount(y, weight, n_classes) + _PSEUDO_COUNT
         self.point = np.concatenate([self.means, np.log(counts / counts.sum())])
         # Dividing by rough standard errors evens out the scales, which halves the search's steps.
         self.units = np.concatenate(
-            [[0.3, 0.5], np.ones(self.n_own), np.minimum(2 / counts**0.5, 1)]
+            [[0.3, 0.5], np.ones(self.n_own), of_sd, np.minimum(2 / counts**0.5, 1)]
         )
         self.sites: Sites | None = None
 
     def unpack(self, point: np.ndarray) -> Hyper:
         amplitude = np.exp(point[0])
         log_precision = np.full(self.x.shape[1], point[1])
-        if self.groups is not None:
-            log_precision += point[2:][self.groups]
+        if self.sources is not None:
+            log_precision += point[2:][self.sources]
         scale = np.sqrt(np.exp(log_precision) / self.total_variance)
         shares = softmax(point[len(self.means) :]) + 1e-13
         below = np.cumsum(shares)[:-1] / shares.sum()
-        return Hyper(float(amplitude), scale, np.hypot(1, amplitude) * ndtri(below))
+        sd = float(np.exp(point[len(self.means) - 1])) if self.groups else 0.0
+        return Hyper(
+            float(amplitude), scale, np.hypot(np.hypot(1, sd), amplitude) * ndtri(below), sd
+        )
 
     def log_posterior(self, point: np.ndarray, infer: Inference) -> tuple[float, np.ndarray]:
         """The log posterior and its gradient."""
         hyper = self.unpack(point)
-        solver = hyper.solver(self.x, self.inducing)
+        solver = hyper.solver(self.x, self.inducing, self.groups)
         evidence = infer(solver, self.y, self.weight, hyper.cuts, self.sites)
         self.sites = evidence.sites
-        by_kernel = evidence.kernel_slope()
-        total = np.hypot(1, hyper.amplitude)
-        by_amplitude = (
-            by_kernel[0] + evidence.cut_slope @ hyper.cuts * (hyper.amplitude / total) ** 2
-        )
+        by_kernel, by_sd = np.split(evidence.kernel_slope(), [1 + self.x.shape[1]])
+        total = np.hypot(hyper.noise, hyper.amplitude)
+        by_stretch = evidence.cut_slope @ hyper.cuts / total**2
+        by_amplitude = by_kernel[0] + by_stretch * hyper.amplitude**2
+        by_sd += by_stretch * hyper.group_sd**2
         by_input: Any = (
-            [] if self.groups is None else np.bincount(self.groups, by_kernel[1:], self.n_own)
+            [] if self.sources is None else np.bincount(self.sources, by_kernel[1:], self.n_own)
         )
         z = hyper.cuts / total
         shares = softmax(point[len(self.means) :])
@@ -126,7 +153,8 @@ class Search:
         log_prior = _PSEUDO_COUNT * np.log(shares).sum() - away @ away / 2
         gradient = np.concatenate(
             [
-                np.array([by_amplitude, by_kernel[1:].sum(), *by_input]) - away / self.spreads,
+                np.array([by_amplitude, by_kernel[1:].sum(), *by_input, *by_sd])
+                - away / self.spreads,
                 by_share + _PSEUDO_COUNT * (1 - len(shares) * shares),
             ]
         )
@@ -180,6 +208,22 @@ def with_hyperparameters_fixed(solver: LowRank, data: Data, cuts: np.ndarray, si
     return Loo(log_score, reliable, "analytic", others)
 
 
+def with_groups_left_out(solver: LowRank, data: Data, hyper: Hyper, sites: Sites) -> Loo:
+    """Each fold is predicted from the sites of the others. These `sites` are for whole rows."""
+    folds = common_folds(data)
+    mean, variance = np.empty((2, len(data.y)))
+    for held in folds.held > 0:
+        solver.condition(~held * sites.precision)
+        phi = solver.phi[held]
+        mean[held] = phi @ solver.mean(~held * sites.shift)
+        learnt = phi**2 - solve_triangular(solver.factor, phi.T, lower=True).T ** 2
+        variance[held] = np.maximum(solver.amplitude**2 - learnt.sum(axis=1), 0)
+    spread = np.sqrt(hyper.noise**2 + variance)
+    log_score = interval(PROBIT, hyper.cuts, data.y, mean, spread).log_mass
+    others = level_proba(PROBIT.cdf((hyper.cuts - mean[:, None]) / spread[:, None]))
+    return Loo(log_score, np.ones(len(mean), bool), f"{folds.method}, analytic", others)
+
+
 def with_hyperparameters_left_out(loo: Loo, search: Search, infer: Inference, data: Data) -> Loo:
     """Also takes each case out of the hyperparameters, which `search` has learnt from `data`.
 
@@ -218,6 +262,11 @@ class _GPFit(Fit):
     fixed: Loo
     search: Search | None
     inference: Inference
+    grouped: bool = False
+
+    @property
+    def leaves_groups_out(self) -> bool:
+        return self.grouped
 
     def leave_one_out(self, data: Data) -> Loo:
         if self.search is None:
@@ -243,7 +292,8 @@ _ROWS_TO_IGNORE_A_HYPERPARAMETER = 200
 class GPModel(Model):
     """With `per_input`, each input has its own length scale. `n_inducing` of None is by size.
 
-    Inducing points are made up. If it `may_be_exact`, no more rows than points are used themselves.
+    Inducing points are made up. If it `may_be_exact`, no more rows than points are used themselves,
+    unless they come in groups.
     """
 
     inference: Inference = laplace
@@ -257,65 +307,77 @@ class GPModel(Model):
 
     def memory(self, data: Data) -> float:
         n_rows = len(data.y)
-        rank = self._rank(n_rows)
+        rank, _ = self._rank(data)
         search = 5 * min(n_rows, _MOST_SEARCH_ROWS) * rank + 8 * rank**2
         return 8.0 * (n_rows * (rank + 2 * n_features(data) + 35) + search)
 
-    def _rank(self, n_rows: int) -> int:
-        """How many points span the covariance."""
-        most = n_rows if self.may_be_exact else 2 * n_rows
-        return min(most, self.n_inducing or (N_INDUCING if n_rows > MOST_EXACT_ROWS else n_rows))
+    def _rank(self, data: Data) -> tuple[int, bool]:
+        """How many points span the covariance, and whether they are the rows."""
+        n_rows = len(data.y)
+        may_be_exact = self.may_be_exact and data.group is None
+        usual = n_rows if may_be_exact and n_rows <= MOST_EXACT_ROWS else N_INDUCING
+        rank = min(n_rows if may_be_exact else 2 * n_rows, self.n_inducing or usual)
+        return rank, may_be_exact and rank == n_rows
 
     def _fit(self, rng: np.random.Generator, data: Data, update: progress.Update) -> Fit:
         features = learn_features(data)
         few = subsample(rng, data, _MOST_SEARCH_ROWS)
         x = features(few.x)
-        rank = self._rank(len(x))
-        inducing = (
-            synthetic_points(rng, x, few.group, rank)
-            if rank < len(x) or not self.may_be_exact
-            else None
-        )
-        groups = features.source if self.per_input else None
-        search = Search(x, few.y, few.weight, data.n_classes, inducing, groups)
+        rank, is_exact = self._rank(few)
+        inducing = None if is_exact else synthetic_points(rng, x, few.group, rank)
+        sources = features.source if self.per_input else None
+        groups = Groups.of(few)
+        weight = groups.row_weight if groups else few.weight
+        search = Search(x, few.y, weight, data.n_classes, inducing, sources, groups)
 
         # Laplace's method comes first, as a quick start for any other.
         for stage, method in enumerate(dict.fromkeys([laplace, self.inference])):
             converged = search.climb(method)
             update(0.4 * (stage + 1))
         hyper = search.unpack(search.point)
-        solver = hyper.solver(x if few is data else features(data.x), inducing)
+        groups = groups and Groups.of(data)
+        weight = groups.row_weight if groups else data.weight
+        solver = hyper.solver(x if few is data else features(data.x), inducing, groups)
         start = search.sites if few is data else None
-        evidence = self.inference(solver, data.y, data.weight, hyper.cuts, start)
+        evidence = self.inference(solver, data.y, weight, hyper.cuts, start)
 
         basis = solver.low_rank()
-        basis.condition(data.weight * evidence.sites.precision)
+        sites = Sites(*(weight * each for each in evidence.sites))
+        basis.condition(sites.precision)
         root = dtrtri(basis.factor, lower=True)[0].T
         if inducing is not None and ROWS_A_DIRECTION * rank > len(data.y):
             root = blurred_root(np.eye(rank) - root @ root.T, len(data.y))
+        # A new group's intercept only adds to the noise, in whose units the posterior is.
         posterior = GPPosterior(
             features,
             hyper.scale,
-            hyper.amplitude,
-            hyper.cuts,
+            hyper.amplitude / hyper.noise,
+            hyper.cuts / hyper.noise,
             basis.inducing,
-            basis.whiten,
-            basis.mean(data.weight * evidence.sites.shift),
+            basis.whiten * hyper.noise,
+            basis.mean(sites.shift),
             root,
             evidence.value,
             int(rng.integers(2**32)),
             at_rows=inducing is None,
         )
         notes = []
-        if inducing is not None and self.n_inducing is None:
-            notes.append(
-                f"The table is large, so {len(inducing)} inducing points stand for its rows."
-            )
+        if len(data.y) > MOST_EXACT_ROWS and self.n_inducing is None:
+            notes.append(f"The table is large, so {rank} inducing points stand for its rows.")
         if data.n_classes > 2:
-            score = basis.times(basis.weights(data.weight * evidence.sites.shift))
+            score = basis.phi @ posterior.mean / hyper.noise
             posterior = UnsureCutsPosterior.of(posterior, data, score)
         converged = converged and evidence.converged
         verdict = optimised(converged, "the length scale, noise and cut points", tuple(notes))
+        if groups:
+            return _GPFit(
+                posterior,
+                verdict,
+                with_groups_left_out(basis, data, hyper, sites),
+                None,
+                self.inference,
+                True,
+            )
         fixed = with_hyperparameters_fixed(basis, data, hyper.cuts, evidence.sites)
         n_cases = data.weight.sum()
         influences = few is data and len(search.point) * _ROWS_TO_IGNORE_A_HYPERPARAMETER >= n_cases

@@ -93,12 +93,14 @@ class Approximation(NamedTuple, Generic[AnyEstimate]):
     mode: Mode
     estimate: AnyEstimate
     verdict: Diagnostics
+    log_evidence: float
 
 
 @dataclass(frozen=True)
 class LinearFit(Fit, Generic[AnyEstimate]):
     """`unwidened` is the posterior without any allowance for sampling weights."""
 
+    posterior: AnyEstimate
     unwidened: AnyEstimate
 
     def leave_one_out(self, data: Data) -> Loo:
@@ -121,7 +123,9 @@ def approximate(
     normal = kind(features=features, mean=fit.mode.point, root=fit.root, prior_scale=scale)
     precisions = prior.precisions(fit.alpha, len(fit.root))
     verdict = optimised(fit.converged, f"the slopes and {normal.constants}")
-    return Approximation(sums, precisions, prior_scale is None, fit.mode, normal, verdict)
+    return Approximation(
+        sums, precisions, prior_scale is None, fit.mode, normal, verdict, fit.log_evidence
+    )
 
 
 def refine(

@@ -15,11 +15,13 @@ from rung.core import cumulative
 from rung.core.cumulative import between, cumulative_sums, gap_power, with_unseen_levels
 from rung.core.data import Data
 from rung.core.features import Features, features_of, learn_features, n_features
+from rung.core.groups import Groups
 from rung.core.links import LOGIT, Link
 from rung.core.model import Fit, Model, Partitioned, shown_passes
 from rung.inference.importance import MOST_LEVERAGE, Loo
 from rung.inference.newton import Expansion, pass_bytes
-from rung.models.linear.fit import Approximation, LinearDensity, LinearFit, approximate, refine
+from rung.models.linear.fit import Approximation, LinearFit, approximate, refine
+from rung.models.linear.groups import Averager, RowMeans, ShiftedDensity, fit_with_intercepts
 from rung.models.linear.posterior import LinearPosterior
 from rung.runtime.parallel import blocks, one_blas_thread
 
@@ -47,6 +49,11 @@ class LinearModel(Model):
             laplace = self._approximate(rng, data, features, sums)
             n_cuts = data.n_classes - 1
             density = _CumulativeDensity(*rows, laplace.precisions, n_cuts, link=self.link)
+            if groups := Groups.of(data):
+                again = partial(self._approximate, rng, data, features)
+                return fit_with_intercepts(
+                    laplace, again, density, groups, data.directions, data.sampling
+                )
             meat = _meat(laplace.estimate, data) if data.sampling else None
             found = refine(laplace, density, data.directions, meat, may_sample=True)
         return _CumulativeFit(found.posterior, found.diagnostics, found.unwidened)
@@ -102,7 +109,7 @@ class _CumulativeFit(LinearFit[LinearPosterior]):
 
 
 @dataclass(frozen=True)
-class _CumulativeDensity(LinearDensity):
+class _CumulativeDensity(ShiftedDensity):
     """A point is the cut points and then the slopes. The prior has a `gap_power` too."""
 
     link: Link = LOGIT
@@ -129,6 +136,34 @@ class _CumulativeDensity(LinearDensity):
             gradient[:, :n_cuts] += upper @ by_rank[:, :-1] - lower @ by_rank[:, 1:]
             gradient[:, n_cuts:] += ((lower - upper) * weight) @ phi
         return value, gradient
+
+    def shifted(
+        self, rows: np.ndarray, point: np.ndarray, shift: np.ndarray
+    ) -> tuple[np.ndarray, Averager]:
+        phi, y = self.phi[rows], self.y[rows]
+        score = phi @ point[self.n_cuts :] + shift[..., 0]
+        at = cumulative.interval(self.link, point[: self.n_cuts], y, score)
+
+        def average(share: np.ndarray, group_weight: np.ndarray) -> RowMeans:
+            def mean(values: np.ndarray) -> np.ndarray:
+                return np.einsum("nr,nr->r", share, values)[:, None]
+
+            # How the upper and the lower end depend on the parameters, and the curvature in those.
+            high, low = _end_directions(phi, y, self.n_cuts)
+            upper = mean(at.at_upper * (at.at_upper - at.upper_bend))
+            lower = mean(at.at_lower * (at.at_lower + at.lower_bend))
+            both = -mean(at.at_upper * at.at_lower)
+            by_high, by_low = upper * high + both * low, both * high + lower * low
+            up, down = mean(at.at_upper), mean(at.at_lower)
+            return RowMeans(
+                down - up,
+                np.maximum(upper + lower + 2 * both, 0)[:, None],
+                up * high - down * low,
+                [-by_high - by_low],
+                (high.T * group_weight) @ by_high + (low.T * group_weight) @ by_low,
+            )
+
+        return at.log_mass, average
 
     def omitted_gradient(self, point: np.ndarray) -> np.ndarray:
         return np.asarray(self._gap_prior(point[None])[1][0])
@@ -160,17 +195,19 @@ class _RowEnds(NamedTuple):
     leverage: np.ndarray  # (row, 2, 2)
 
 
+def _end_directions(phi: np.ndarray, y: np.ndarray, n_cuts: int) -> list[np.ndarray]:
+    """(row, parameter) for the upper end, and for the lower one."""
+    return [np.hstack([end[:, None] == np.arange(n_cuts), -phi]) for end in (y, y - 1)]
+
+
 def _row_ends(normal: LinearPosterior, data: Data) -> Iterator[_RowEnds]:
     n_cuts = normal.n_cuts
     units = data.unit
-    cuts = np.arange(n_cuts)
     for part in blocks(len(data.y), 4 * len(normal.mean)):
         phi = normal.features(data.x[part])
         y = data.y[part]
         rows = cumulative.interval(normal.link, normal.mean[:n_cuts], y, phi @ normal.mean[n_cuts:])
-        directions = np.stack(
-            [np.hstack([end[:, None] == cuts, -phi]) for end in (y, y - 1)], axis=1
-        )
+        directions = np.stack(_end_directions(phi, y, n_cuts), axis=1)
         loadings = directions @ normal.root
         covariance = loadings @ loadings.transpose(0, 2, 1)
         slope = np.column_stack([rows.at_upper, -rows.at_lower])[:, :, None]

@@ -4,21 +4,24 @@ Only differences between the classes' scores matter, so the parameters are (feat
 axis fewer than there are classes. The constant is the first feature. `fit.py` does the fitting.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, partial
 
 import numpy as np
 from scipy.linalg import helmert
+from scipy.special import log_softmax
 
 from rung.core.data import Data
 from rung.core.features import learn_features, n_features
+from rung.core.groups import Groups, averaged_cdf, normal_nodes
 from rung.core.links import LOGIT
 from rung.core.model import Fit, Model
 from rung.core.parts import Coefficients, Pair
-from rung.core.posterior import Drawer, portion_of
+from rung.core.posterior import Drawer
 from rung.inference.importance import MOST_LEVERAGE
 from rung.inference.newton import Expansion
-from rung.models.linear.fit import LinearDensity, approximate, refine
+from rung.models.linear.fit import approximate, refine
+from rung.models.linear.groups import Averager, RowMeans, ShiftedDensity, fit_with_intercepts
 from rung.models.linear.posterior import N_DRAWS, LinearEstimate
 from rung.runtime import deadline
 from rung.runtime.parallel import blocks, one_blas_thread
@@ -51,12 +54,23 @@ class MultinomialModel(Model):
             sums = partial(_softmax_sums, *rows)
             intercepts = 2 * _axes(data.n_classes) @ np.log(data.class_weight + 0.5)
             start = (intercepts, np.zeros(len(features) * len(intercepts)))
-            laplace = approximate(MultinomialPosterior, features, sums, start, self.prior_scale)
+            again = partial(
+                approximate,
+                MultinomialPosterior,
+                features,
+                start=start,
+                prior_scale=self.prior_scale,
+            )
+            laplace = again(sums)
             density = _SoftmaxDensity(*rows, laplace.precisions, n_scores=len(intercepts))
-            normal = laplace.estimate
-            meat = _meat(*rows, normal.mean, normal.root) if data.sampling else None
             # Two classes have one axis, which points from the second to the first.
             directions = {source: -way for source, way in data.directions.items()}
+            if groups := Groups.of(data):
+                return fit_with_intercepts(
+                    laplace, again, density, groups, directions, data.sampling
+                )
+            normal = laplace.estimate
+            meat = _meat(*rows, normal.mean, normal.root) if data.sampling else None
             return refine(laplace, density, directions, meat, self.may_sample)
 
 
@@ -76,21 +90,22 @@ class MultinomialPosterior(LinearEstimate):
         points = self._points(_DRAWS_FOR_MEAN)
         out = np.empty((len(x), self.n_classes))
         for part in blocks(len(x), len(points) * self.n_classes, cells=2**18):
-            out[part] = np.exp(_log_proba(phi[part], points)).mean(axis=0).T
+            out[part] = self._proba(phi[part], points).mean(axis=0).T
         return out
 
     def drawer(self) -> Drawer:
         points = self._points(N_DRAWS)
 
         def draws(x: np.ndarray) -> np.ndarray:
-            log_p = _log_proba(self.features(x, constant=True), points)
-            return np.exp(log_p).transpose(0, 2, 1)[None]
+            return self._proba(self.features(x, constant=True), points).transpose(0, 2, 1)[None]
 
         return draws
 
     def portion(self, index: int, n_portions: int) -> "MultinomialPosterior":
-        points = self._points(_DRAWS_FOR_MEAN)
-        return replace(self, sampled=points[portion_of(len(points), index, n_portions)])
+        return self._with_draws(self._points(_DRAWS_FOR_MEAN), index, n_portions)
+
+    def points(self) -> np.ndarray:
+        return self._points(N_DRAWS)
 
     def check(self, n_levels: np.ndarray, n_classes: int) -> None:
         self._check(n_levels, n_classes, n_classes - 1)
@@ -105,6 +120,20 @@ class MultinomialPosterior(LinearEstimate):
             return by_feature[:, 1:], -by_feature[:, :1]
 
         return self._coefficients(LOGIT, between, draws)
+
+    def _proba(self, phi: np.ndarray, points: np.ndarray) -> np.ndarray:
+        """(draw, class, row), for rows of a new group if there are groups."""
+        log_p = _log_proba(phi, points)
+        if not len(self.group_sd):
+            return np.exp(log_p)
+        if self.n_classes == 2:
+            return averaged_cdf(LOGIT, log_p - log_p[:, ::-1], self.group_sd[:, None, None])
+        p = np.exp(np.maximum(log_p, -300))
+        nodes = normal_nodes(self.n_classes - 1) @ _axes(self.n_classes)
+        for draw, sd in enumerate(self.group_sd):
+            odds = np.exp(np.clip(sd * nodes[draw % len(nodes)], -100, 100))
+            p[draw] *= odds.T @ (1 / (odds @ p[draw])) / len(odds)
+        return p
 
     def _points(self, n_normal: int) -> np.ndarray:
         """(draw, parameter): all that were sampled, or else the first `n_normal` normal ones."""
@@ -139,32 +168,28 @@ def _softmax_sums(
     phi: np.ndarray, y: np.ndarray, weight: np.ndarray, point: np.ndarray
 ) -> Expansion:
     """The log likelihood around `point`."""
-    width = phi.shape[1]
-    to_axes = _axes(len(point) // width + 1)
-    n_classes = to_axes.shape[1]
-    value = 0.0
-    gradient = np.zeros((width, n_classes - 1))
-    within = np.zeros((n_classes, width, width))
-    between = np.zeros((len(point), len(point)))
-    for part in blocks(len(y), len(point), cells=2**20):
+    to_axes = _axes(len(point) // phi.shape[1] + 1)
+    total = Expansion(0.0, np.zeros(len(point)), np.zeros((len(point), len(point))))
+    for part in blocks(len(y), 1, max(2**20 // len(point), len(point))):
         deadline.check()
-        rows = phi[part]
-        own = y[part]
-        w = weight[part]
+        rows, own, w = phi[part], y[part], weight[part]
         log_p = _log_proba(rows, point[None])[0].T
         p = np.exp(log_p)
-        mean = p @ to_axes.T
-        value += w @ log_p[np.arange(len(own)), own]
-        gradient += rows.T @ (w[:, None] * (to_axes.T[own] - mean))
-        # The curvature is the covariance of the axes under p: their mean square, less this.
-        spread = _outer(rows * np.sqrt(w)[:, None], mean)
-        between += spread.T @ spread
-        for label in range(n_classes):
-            scaled = rows * np.sqrt(w * p[:, label])[:, None]
-            within[label] += scaled.T @ scaled
+        value = float(w @ log_p[np.arange(len(own)), own])
+        gradient = rows.T @ (w[:, None] * (to_axes.T[own] - p @ to_axes.T))
+        total = total.plus(Expansion(value, gradient.ravel(), _curvature(rows, p, w)))
+    return total
+
+
+def _curvature(phi: np.ndarray, p: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """It rests on the covariance of the axes under (row, class) `p`: a mean square less a square."""
+    to_axes = _axes(p.shape[1])
+    spread = _outer(phi * np.sqrt(weight)[:, None], p @ to_axes.T)
+    between = spread.T @ spread
+    scaled = (phi * np.sqrt(weight * each)[:, None] for each in p.T)
+    within = np.array([each.T @ each for each in scaled])
     squares = np.tensordot(within, to_axes.T[:, :, None] * to_axes.T[:, None], (0, 0))
-    curvature = squares.transpose(0, 2, 1, 3).reshape(between.shape) - between
-    return Expansion(float(value), gradient.ravel(), curvature)
+    return squares.transpose(0, 2, 1, 3).reshape(between.shape) - between
 
 
 def _meat(
@@ -196,7 +221,33 @@ def _outer(phi: np.ndarray, by_axis: np.ndarray) -> np.ndarray:
     return (phi[:, :, None] * by_axis[:, None]).reshape(len(phi), -1)
 
 
-class _SoftmaxDensity(LinearDensity):
+class _SoftmaxDensity(ShiftedDensity):
+    def shifted(
+        self, rows: np.ndarray, point: np.ndarray, shift: np.ndarray
+    ) -> tuple[np.ndarray, Averager]:
+        phi, y = self.phi[rows], self.y[rows]
+        to_axes = _axes(self.n_scores + 1)
+        scores = (phi @ point.reshape(phi.shape[1], -1) + shift).reshape(-1, self.n_scores)
+        log_p = log_softmax(to_axes.T @ scores.T, axis=0).reshape(-1, *shift.shape[:2])
+        p = np.exp(log_p)
+
+        def average(share: np.ndarray, group_weight: np.ndarray) -> RowMeans:
+            weight = share.sum(axis=0)
+            mean = np.einsum("nr,cnr->rc", share, p) / weight[:, None]
+            slope = weight[:, None] * (to_axes.T[y] - mean @ to_axes.T)
+            # The curvature is taken at the mean probabilities, but scaled to its mean size.
+            size = np.einsum("nr,cnr->r", share, p * (1 - p))
+            weight = size / np.maximum(np.sum(mean * (1 - mean), axis=1), 1e-300)
+            departures = to_axes.T - (mean @ to_axes.T)[:, None]
+            information = (
+                departures.transpose(0, 2, 1) * (weight * mean.T).T[:, None]
+            ) @ departures
+            cross = (_outer(phi, each) for each in information.transpose(1, 0, 2))
+            curvature = _curvature(phi, mean, weight * group_weight)
+            return RowMeans(slope, information, _outer(phi, slope), cross, curvature)
+
+        return log_p[y, :, np.arange(len(y))].T, average
+
     def probabilities(self, point: np.ndarray) -> np.ndarray:
         return np.exp(_log_proba(self.phi, point[None]))
 

@@ -4,14 +4,16 @@ Under a normal posterior, a mean probability is a one-dimensional integral, done
 Where that would be inexact, or the posterior was sampled, it is the mean over the draws.
 """
 
+from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 
 from rung.core.cumulative import gap_spread, in_order, level_proba, surest_cut
 from rung.core.features import Features
+from rung.core.groups import MOST_GROUP_SD, averaged_cdf
 from rung.core.links import Link
 from rung.core.parts import Coefficients, Pair
 from rung.core.posterior import Drawer, Posterior, portion_of
@@ -32,6 +34,7 @@ class LinearEstimate(Posterior):
 
     That is the Laplace approximation. Where it is too far off, `sampled` has (draw, parameter)
     from the exact posterior, and those give all probabilities. A `prior_scale` of 0 is not known.
+    With groups, there are always such draws, and each has the `group_sd` of the intercepts.
     """
 
     constants: ClassVar[str]
@@ -42,10 +45,20 @@ class LinearEstimate(Posterior):
     prior_scale: float = 0.0
     sampled: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
     unshrunk: Unshrunk | None = None
+    group_sd: np.ndarray = field(default_factory=lambda: np.empty(0))
 
     @property
     def shape(self) -> tuple[int, int]:
         return 1, N_DRAWS
+
+    @abstractmethod
+    def points(self) -> np.ndarray:
+        """(draw, parameter): those behind its draws of probabilities."""
+
+    def _with_draws(self, draws: np.ndarray, index: int, n_portions: int) -> Self:
+        """With a portion of those `draws` alone."""
+        some = portion_of(len(draws) or 1, index, n_portions)
+        return replace(self, sampled=draws[some], group_sd=self.group_sd[some])
 
     def _check(self, n_levels: np.ndarray, n_classes: int, n_scores: int) -> None:
         self.features.check(n_levels)
@@ -57,6 +70,9 @@ class LinearEstimate(Posterior):
             self.unshrunk.check(self.features, n_scores)
         if len(self.sampled):
             check_array("the draws", self.sampled, (N_DRAWS, size))
+        if len(self.group_sd):
+            shape = (len(self.sampled),)
+            check_array("the spread between groups", self.group_sd, shape, 0, MOST_GROUP_SD)
 
     def _coefficients(
         self, link: Link, direction: np.ndarray, draws: Callable[[], tuple[np.ndarray, np.ndarray]]
@@ -108,7 +124,10 @@ class LinearPosterior(LinearEstimate):
         return level_proba(below)
 
     def portion(self, index: int, n_portions: int) -> "LinearPosterior":
-        return replace(self, sampled=self.sampled[portion_of(N_DRAWS, index, n_portions)])
+        return self._with_draws(self.sampled, index, n_portions)
+
+    def points(self) -> np.ndarray:
+        return np.hstack(self._drawn_parameters()[::-1])
 
     def latent_link(self) -> Link:
         return self.link
@@ -118,7 +137,7 @@ class LinearPosterior(LinearEstimate):
 
         def draws(x: np.ndarray) -> np.ndarray:
             score = slopes @ self.features(x).T
-            return level_proba(self.link.cdf(cuts[:, None] - score[:, :, None]))[None]
+            return level_proba(self._cdf((cuts[:, None] - score[:, :, None]).T).T)[None]
 
         return draws
 
@@ -141,8 +160,12 @@ class LinearPosterior(LinearEstimate):
         for part in blocks(len(phi), len(cuts), cells=2**16):
             score = phi[part] @ slopes.T
             for index, cut in enumerate(cuts.T):
-                below[part, index] = self.link.cdf(cut - score).mean(axis=1)
+                below[part, index] = self._cdf(cut - score).mean(axis=1)
         return below
+
+    def _cdf(self, z: np.ndarray) -> np.ndarray:
+        """For a row of a new group, if there are groups. The last axis is of the draws."""
+        return averaged_cdf(self.link, z, self.group_sd) if len(self.group_sd) else self.link.cdf(z)
 
     def _gaps(self) -> tuple[np.ndarray, np.ndarray]:
         """The mean and standard deviation of the gap between each two cut points."""

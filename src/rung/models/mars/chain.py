@@ -16,6 +16,7 @@ from rung.models.mars.state import (
     FACTOR,
     STRAIGHT,
     DrawArrays,
+    Library,
     Segment,
     State,
     Workspace,
@@ -31,6 +32,7 @@ SAMPLERS: dict[str, type[Sampler]] = {
 _MOST_ROWS_FOR_CROSSING = 6000
 _FIRST_RATE = 10.0
 _FIRST_NOISE = 1e-3
+_FIRST_GROUP_SD = 1.0
 _MOST_DRAWS_A_SEGMENT = 256
 _SPARE_SLOTS = 8
 
@@ -41,10 +43,11 @@ def choose_sampler(name: str, problem: Problem) -> type[Sampler]:
     if problem.prior.monotone:  # The surrogate's Gaussian moves would change coefficients' signs.
         return CrossingSampler
     size = max(problem.rows.class_weight.sum(), len(problem.rows.weight))
-    shared = problem.n_blocks < problem.n_scores
+    # Several scores have many weak terms between them, which is where crossing gains.
+    several = problem.n_blocks == problem.n_scores > 1
     # Where a limit leaves only strong terms, no coefficient comes near enough to zero to cross it.
     limited = 0 < problem.prior.max_terms < (problem.usual_terms + 1) * problem.n_blocks
-    suits = size <= _MOST_ROWS_FOR_CROSSING and not shared and not limited
+    suits = size <= _MOST_ROWS_FOR_CROSSING and several and not limited
     return CrossingSampler if suits else SurrogateSampler
 
 
@@ -53,7 +56,7 @@ class MarsChain:
 
     `step_size` is that of Holmes's sampler, or None to tune it. The chain starts where an `earlier`
     sampler on fewer rows stands, if one is given. The draws depend on the sweep counts at which
-    `set_thinning` and `end_warmup` are called, but not on how `advance` is called in between.
+    `set_thinning`, `stock` and `end_warmup` are called, but not on how `advance` is called between.
     """
 
     def __init__(
@@ -103,7 +106,7 @@ class MarsChain:
         arrays = under("sampler", snapshot)
         chain.sampler = SAMPLERS[name](problem, under("state", arrays)["factors"].shape[1])
         chain.sampler.fill(arrays)
-        restore_columns(problem.rows.x, chain.state)
+        restore_columns(problem.rows, chain.state)
         return chain
 
     @property
@@ -128,6 +131,11 @@ class MarsChain:
                 self.next_adaptation += 1 + self.next_adaptation // 2
             if self.sweeps >= until or stop[0]:
                 return
+
+    def stock(self, library: Library) -> None:
+        """Proposes terms from `library` from now on."""
+        for own, given in zip(self.state.library, library, strict=True):
+            own[:] = given
 
     def end_warmup(self) -> None:
         """Freezes all that adapts, and forgets the draws so far."""
@@ -185,12 +193,13 @@ class MarsChain:
             cuts=np.empty((n_draws, problem.n_cuts)),
             trace=np.empty((n_draws, 2)),
             noise=np.empty(n_draws),
+            group_sd=np.empty(n_draws),
         )
 
     def _collect(self, draws: DrawArrays) -> None:
         """Keeps the parts of the arrays that a segment has filled."""
         counters = self.counters[0]
-        sizes = (counters["terms"], *[counters["entries"]] * 2, *[counters["draws"]] * 5)
+        sizes = (counters["terms"], *[counters["entries"]] * 2, *[counters["draws"]] * 6)
         self.parts.append(Draws(*(a[:n].copy() for a, n in zip(draws, sizes, strict=True))))
         counters["earlier_terms"] += counters["terms"]
         counters["terms"] = counters["entries"] = counters["draws"] = 0
@@ -203,6 +212,7 @@ def _start_without_terms(problem: Problem, space: Workspace) -> None:
     state.rate[0] = _FIRST_RATE
     state.linear_precision[0] = prior.linear_shape / prior.linear_rate
     state.noise[0] = _FIRST_NOISE if prior.noise_weight else 0
+    space.constants.group_sd[0] = _FIRST_GROUP_SD if space.rows.n_groups else 0
     sizes = (len(problem.inputs), problem.max_interaction, len(prior.degrees))
     state.choices[:] = np.concatenate([np.arange(1, size + 1) / max(size, 1) for size in sizes])
     if problem.link is None:
@@ -222,7 +232,10 @@ def _start_without_terms(problem: Problem, space: Workspace) -> None:
 def _carried_over(old: Sampler, problem: Problem) -> Sampler | None:
     """A sampler with the terms, coefficients and step sizes of `old`, if the prior allows them."""
     new = type(old)(problem, old.slots)
-    new.fill(nested("state", under("state", old.arrays())))
+    state = under("state", old.arrays())
+    del state["mean_share"]  # The groups' intercepts start again from 0.
+    new.fill(nested("state", state))
+    new.space.constants.group_sd[:] = old.space.constants.group_sd
     new.space.current.coef[:] = old.space.current.coef
     # The steps of the moves that change every score must shrink with the posterior.
     shrunk = np.sqrt(old.problem.rows.class_weight.sum() / problem.rows.class_weight.sum())

@@ -90,7 +90,7 @@ class LocalMoves(NamedTuple):
     tuning: np.ndarray  # For each of the `CHANGES`.
     kinds: np.ndarray  # Their cumulative probabilities.
     number: np.ndarray  # (block,): how many follow each trajectory.
-    row_share: np.ndarray  # (block, row): each row's share of the curvature.
+    row_share: np.ndarray  # (block, row): regresses on the intercept's column, by curvature.
     term_chances: np.ndarray  # (slot,): the cumulative probabilities of altering each term.
 
 
@@ -169,10 +169,15 @@ class CrossingSampler(GradientSampler):
             term_chances=np.zeros(slots),
         )
         self.moves = CrossingMoves(
-            SharedMoves.of(state), RowMoments.of(self.space), trajectory, local, problem.usual_terms
+            SharedMoves.of(self.space),
+            RowMoments.of(self.space),
+            trajectory,
+            local,
+            problem.usual_terms,
         )
 
     def adapt(self, rng: Generator) -> None:
+        super().adapt(rng)
         _, moments, trajectory, local, _ = self.moves
         prior = self.space.prior
         state = self.space.state
@@ -186,7 +191,7 @@ class CrossingSampler(GradientSampler):
             whole = fixed * np.sqrt(curvature, dtype=float)
             precision_root = np.linalg.cholesky(whole @ whole.T + ridge)
             trajectory.covariance_root[block] = np.linalg.inv(precision_root)
-            local.row_share[block] = curvature / (curvature.sum() + 1e-3)
+            local.row_share[block] = curvature * fixed[0] / (curvature @ fixed[0] ** 2 + 1e-3)
         n_terms = np.maximum(state.size, self.problem.usual_terms)
         local.number[:] = _FEWEST_LOCAL_MOVES + self._n_steps() * n_terms // _COST_PER_LOCAL_MOVE
 
@@ -411,6 +416,7 @@ def _propose_score(
     for i in range(len(after)):
         after[i] = entering * new_column[i] - leaving * old_column[i]
     shift = row_dot(after, share[block])
+    constant = columns[0]
     for i in range(len(after)):
-        after[i] += before[i] - np.float32(shift)
+        after[i] += before[i] - np.float32(shift) * constant[i]
     return shift

@@ -10,6 +10,7 @@ import numpy as np
 
 from rung.core.links import LOGIT_CODE
 from rung.core.vector_math import ONE, ZERO, larger
+from rung.models.mars.algebra import copy
 from rung.models.mars.likelihood import log_likelihood
 from rung.models.mars.problem import ROW_MULTIPLE
 from rung.models.mars.state import SOFTMAX, Workspace, aligned
@@ -26,7 +27,7 @@ class RowMoments(NamedTuple):
 
     curvature: np.ndarray  # Minus the second derivative of the log likelihood in the score.
     slope: np.ndarray  # Its first derivative.
-    eta: np.ndarray
+    eta: np.ndarray  # Without its offset.
     variance: np.ndarray  # Of eta.
     n_seen: np.ndarray  # (score,): the weight of the sweeps so far; negative after warm-up.
 
@@ -43,7 +44,7 @@ class RowMoments(NamedTuple):
         if rows.family == SOFTMAX:
             each = (shares * (1 - shares))[rows.reference :]
         self.curvature[:] = each[:, None] * rows.weight
-        self.eta[:] = space.current.eta
+        self.eta[:] = space.current.eta  # Any offset is still 0.
         self.n_seen[:] = 1
 
 
@@ -122,9 +123,13 @@ def update_moments(space: Workspace, moments: RowMoments, score: int) -> None:
     mean_slope = moments.slope[score]
     mean_eta = moments.eta[score]
     variance = moments.variance[score]
+    combined = proposed.eta[score]
+    copy(eta, combined, len(eta))
+    for i in range(constants.offset.shape[1]):
+        combined[i] -= constants.offset[score, i]
     for i in range(len(eta)):
         mean_curvature[i] += gain * (larger(curvature[i], ZERO) - mean_curvature[i])
         mean_slope[i] += gain * (slope[i] - mean_slope[i])
-        deviation = eta[i] - mean_eta[i]
+        deviation = combined[i] - mean_eta[i]
         mean_eta[i] += gain * deviation
         variance[i] = (ONE - gain) * (variance[i] + gain * deviation * deviation)

@@ -12,7 +12,8 @@ from numpy.random import Generator
 
 from rung.inference.metropolis import accept_and_adapt, new_tuning
 from rung.models.mars.algebra import combine, copy
-from rung.models.mars.likelihood import whole_log_likelihood
+from rung.models.mars.groups import move_groups
+from rung.models.mars.likelihood import add_offset, whole_log_likelihood
 from rung.models.mars.priors import (
     coef_penalty,
     draw_coefficient,
@@ -30,7 +31,7 @@ from rung.models.mars.shared_moves import (
     move_cuts,
     move_noise,
 )
-from rung.models.mars.state import Point, Prior, Segment, State, Workspace
+from rung.models.mars.state import Prior, Segment, State, Workspace
 from rung.models.mars.terms import (
     BIRTH,
     CHANGES,
@@ -64,13 +65,14 @@ class HolmesMoves(NamedTuple):
 
 @compiled
 def _sweep(rng: Generator, space: Workspace, moves: HolmesMoves, segment: Segment) -> None:
-    _, prior, state, current, proposed, _ = space
+    _, prior, state, current, _, _ = space
     log_likelihood = whole_log_likelihood(space, current, state.cuts, state.noise[0])
     while may_sweep(state, segment):
         n_steps = segment.counters[0]["sweeps"]
         if n_steps % _SHARED_MOVES_EVERY == 0:
-            _recompute_scores(prior, state, current, proposed)
             # These parameters are not in Holmes's own model.
+            move_groups(rng, space, moves.shared.groups)
+            _recompute_scores(space)
             draw_choices(rng, prior, state, moves.shared.dirichlet)
             draw_linear_precision(rng, prior, state, current.coef)
             move_cuts(rng, space, moves.shared.cut_tuning)
@@ -90,7 +92,7 @@ class HolmesSampler(Sampler):
     def __init__(self, problem: Problem, slots: int) -> None:
         super().__init__(problem, slots)
         tuning = new_tuning(*CHANGES[:_UPDATE], "coefficients", target=0.2, gain=0.25)
-        self.moves = HolmesMoves(SharedMoves.of(self.space.state), tuning, np.zeros(slots, int))
+        self.moves = HolmesMoves(SharedMoves.of(self.space), tuning, np.zeros(slots, int))
 
     def begin(self, rng: Generator, step_size: float | None) -> None:
         if step_size:
@@ -110,8 +112,9 @@ class HolmesSampler(Sampler):
 
 
 @inner
-def _recompute_scores(prior: Prior, state: State, current: Point, proposed: Point) -> None:
+def _recompute_scores(space: Workspace) -> None:
     """Steps only add to the scores, so rounding errors would otherwise build up in them."""
+    _, prior, state, current, proposed, constants = space
     for score in range(len(current.coef)):
         block = block_of(state.size, current.coef, score)
         eta = current.eta[score]
@@ -120,6 +123,7 @@ def _recompute_scores(prior: Prior, state: State, current: Point, proposed: Poin
         for j in range(state.size[block]):
             active[j] = coef[j] * is_active(prior, j, coef[j])
         combine(state.columns[block], active, state.size[block], 0, eta)
+        add_offset(constants, score, 0, eta)
         copy(eta, proposed.eta[score], len(eta))
 
 

@@ -41,22 +41,46 @@ def log_likelihood(
 ) -> float:
     """That of rows `start` to `stop`, as the given `scores` vary. Overwrites their slopes."""
     total = 0.0
-    for a in range(start, stop, CHUNK):
-        b = min(a + CHUNK, stop)
+    labelled = min(stop, rows.class_start[-1])
+    for a in range(start, labelled, CHUNK):
+        b = min(a + CHUNK, labelled)
         weight = rows.weight[a:b]
         floor = constants.floor[a:b]
         lower = constants.lower[a:b]
         upper = constants.upper[a:b]
         eta = point.eta[scores.start, a:b]
         slope = point.slope[scores.start, a:b]
+        out = constants.by_row[a:b]
         if scores.stop - scores.start > 1:
             total += _softmax(rows, constants, point, a, b)
         elif rows.family == SOFTMAX:
-            total += _binary(weight, lower, upper, floor, eta, slope)
+            total += _binary(weight, lower, upper, floor, eta, slope, out)
         elif rows.family == LOGIT_CODE:
-            total += _ordinal_logit(weight, lower, upper, floor, eta, slope)
+            total += _ordinal_logit(weight, lower, upper, floor, eta, slope, out)
         else:
-            total += _ordinal_probit(weight, lower, upper, floor, eta, slope)
+            total += _ordinal_probit(weight, lower, upper, floor, eta, slope, out)
+    if stop > labelled:
+        total += _of_groups(rows, constants, point, scores, max(start, labelled), stop)
+    return total
+
+
+@inner
+def _of_groups(
+    rows: Rows, constants: RowConstants, point: Point, scores: range, start: int, stop: int
+) -> float:
+    """The normal prior of the intercepts, which are the scores of the groups' own rows."""
+    precision = np.float32(constants.group_sd[0] ** -2)
+    weight = rows.weight[start:stop]
+    out = constants.by_row[start:stop]
+    fill(out, 0.0, len(out))
+    total = 0.0
+    for score in scores:
+        eta = point.eta[score, start:stop]
+        slope = point.slope[score, start:stop]
+        for i in range(len(weight)):
+            slope[i] = -weight[i] * precision * eta[i]
+            out[i] += HALF * slope[i] * eta[i]
+            total += HALF * slope[i] * eta[i]
     return total
 
 
@@ -94,10 +118,19 @@ def evaluate(
         stop = min(start + CHUNK, n_rows)
         for score in scores:
             combine(columns, point.coef[score], k, start, point.eta[score, start:stop])
+            add_offset(constants, score, start, point.eta[score, start:stop])
         total += log_likelihood(rows, constants, point, scores, start, stop)
         for score in scores:
             project(columns, k, start, point.slope[score, start:stop], point.gradient[score])
     point.log_likelihood[0] = total
+
+
+@inner
+def add_offset(constants: RowConstants, score: int, start: int, eta: Array) -> None:
+    """Completes the scores `eta` of the rows from `start`, which hold only their columns' part."""
+    offset = constants.offset[score, start : start + len(eta)]
+    for i in range(len(offset)):
+        eta[i] += offset[i]
 
 
 @inner
@@ -144,8 +177,10 @@ def set_up_block(space: Workspace, block: int) -> None:
     set_up_classes(rows, constants, space.prior.noise_shares, state.cuts, state.noise[0], labels)
     if len(state.size) == 1:
         return
-    sign, others, floor = constants
-    own = current.slope[block]
+    sign = constants.lower[: rows.class_start[-1]]
+    others = constants.upper[: len(sign)]
+    floor = constants.floor
+    own = current.slope[block, : rows.class_start[-1]]
     code = np.float32(block + rows.reference)
     _log_sum_exp(current.eta, rows.reference, block, 0, others, sign)
     _own_score(rows, current.eta, 0, own)
@@ -165,7 +200,7 @@ def _gap_factor(family: int, cuts: Array, label: int) -> float:
 
 @inner
 def _binary(
-    weight: Array, sign: Array, offset: Array, floor: Array, eta: Array, slope: Array
+    weight: Array, sign: Array, offset: Array, floor: Array, eta: Array, slope: Array, out: Array
 ) -> float:
     """One class against all others, whose scores have the log-sum-exp `offset`."""
     total = ZERO
@@ -174,14 +209,15 @@ def _binary(
         tail = exp_negative(-abs(margin))
         larger_side = ONE / (ONE + tail)
         mass = (ONE if margin > ZERO else tail) * larger_side + floor[i]
-        total += weight[i] * log_positive(mass)
+        out[i] = part = weight[i] * log_positive(mass)
+        total += part
         slope[i] = weight[i] * sign[i] * tail * larger_side * larger_side / mass
     return float(total)
 
 
 @inner
 def _ordinal_logit(
-    weight: Array, lower: Array, upper: Array, floor: Array, eta: Array, slope: Array
+    weight: Array, lower: Array, upper: Array, floor: Array, eta: Array, slope: Array, out: Array
 ) -> float:
     """F(u) - F(l) = F(u) F(-l) (1 - exp(l - u)). The last factor is left to `constant_term`."""
     total = ZERO
@@ -192,7 +228,8 @@ def _ordinal_logit(
         b = exp_negative(-abs(below))
         both = ONE / ((ONE + a) * (ONE + b))
         p = (ONE if above > ZERO else a) * (ONE if below > ZERO else b) * both
-        total += weight[i] * log_positive(p + floor[i])
+        out[i] = part = weight[i] * log_positive(p + floor[i])
+        total += part
         up = (a if above > ZERO else ONE) * (ONE + b)
         down = (b if below > ZERO else ONE) * (ONE + a)
         slope[i] = weight[i] * (up - down) * both * p / (p + floor[i])
@@ -201,7 +238,7 @@ def _ordinal_logit(
 
 @inner
 def _ordinal_probit(
-    weight: Array, lower: Array, upper: Array, floor: Array, eta: Array, slope: Array
+    weight: Array, lower: Array, upper: Array, floor: Array, eta: Array, slope: Array, out: Array
 ) -> float:
     total = ZERO
     for i in range(len(weight)):
@@ -214,7 +251,8 @@ def _ordinal_probit(
         near_tail = at_near * scaled_normal_tail(abs(near))
         p = (near_tail if near < ZERO else ONE - near_tail) - at_far * scaled_normal_tail(far)
         mass = larger(p, ZERO) + floor[i]
-        total += weight[i] * log_positive(mass)
+        out[i] = part = weight[i] * log_positive(mass)
+        total += part
         push = (
             weight[i] * _NORMAL_PEAK * (at_near - at_far) / larger(mass, np.float32(1e-7) * at_near)
         )
@@ -229,6 +267,7 @@ def _softmax(rows: Rows, constants: RowConstants, point: Point, start: int, stop
     label = rows.label[start:]
     floor = constants.floor[start:]
     norm = constants.upper[start:stop]
+    out = constants.by_row[start:stop]
     # In the end, this is each row's weight times the probability that its label is not noise.
     trust = constants.lower[start:stop]
     _log_sum_exp(point.eta, rows.reference, -1, start, norm, trust)
@@ -236,7 +275,8 @@ def _softmax(rows: Rows, constants: RowConstants, point: Point, start: int, stop
     total = ZERO
     for i in range(len(weight)):
         p = exp_negative(trust[i] - norm[i])
-        total += weight[i] * log_positive(p + floor[i])
+        out[i] = part = weight[i] * log_positive(p + floor[i])
+        total += part
         trust[i] = weight[i] * p / (p + floor[i])
     for score in range(len(point.eta)):
         eta = point.eta[score, start:]

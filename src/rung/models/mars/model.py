@@ -1,12 +1,14 @@
 """Fitting a MARS model, and the memory that takes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from rung.core import diagnostics
 from rung.core.data import Data
 from rung.core.model import Fit, SampledFit, SamplingModel
+from rung.inference.chains import RunSettings
 from rung.models.mars.posterior import MOST_DRAWS
 from rung.models.mars.problem import (
     MAX_INTERACTION,
@@ -18,7 +20,15 @@ from rung.models.mars.problem import (
 )
 from rung.models.mars.state import FACTOR
 from rung.runtime import deadline, progress
+from rung.runtime.checkpoints import Arrays
 from rung.runtime.parallel import one_blas_thread
+
+
+@dataclass(frozen=True)
+class _PilotFit(SampledFit):
+    """`chains` is where the warm-up stands."""
+
+    chains: Arrays
 
 
 @dataclass(frozen=True)
@@ -32,13 +42,29 @@ class MarsModel(SamplingModel):
         return not self.settings.holmes and self.run.sampler != "surrogate"
 
     def fit(self, rng: np.random.Generator, data: Data) -> Fit:
+        return self._fit(rng, data, self.run, None)
+
+    def piloted(self) -> Self:
+        return replace(self, run=self.run.piloted())
+
+    def fit_after_pilot(
+        self, rng: np.random.Generator, data: Data, pilot: Fit, share: float
+    ) -> Fit:
+        assert isinstance(pilot, _PilotFit)
+        return self._fit(rng, data, replace(self.run, share=share), pilot.chains)
+
+    def _fit(
+        self, rng: np.random.Generator, data: Data, run: RunSettings, start: Arrays | None
+    ) -> Fit:
         from rung.models.mars.schedule import Schedule  # Only now, since it imports Numba.
 
         with one_blas_thread():
             problem = build_problem(data, self.settings)
-            schedule = Schedule(rng, problem, diagnostics.watched_rows(rng, data.x), self.run)
+            schedule = Schedule(rng, problem, diagnostics.watched_rows(rng, data), run, start)
             with deadline.within(self.run.max_seconds), progress.task("Sampling") as update:
                 fit = schedule.finish(update)
+        if self.run.pilot:
+            return _PilotFit(fit.posterior, fit.diagnostics, schedule.driver.snapshot())
         return SampledFit(fit.posterior, fit.diagnostics)
 
     def memory(self, data: Data) -> float:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rung.core.groups import MOST_GROUP_SD, normal_nodes
 from rung.core.links import LOGIT, PROBIT, Link
 from rung.core.parts import Factor, MarsTerms, TermKind
 from rung.core.posterior import Drawer, Posterior, portion_of
@@ -46,6 +47,8 @@ class Draws:
     trace: np.ndarray  # (draw, 2): log likelihood and rate.
     # (draw,): the share of noisy labels. Files of formats 1 to 4 leave it empty.
     noise: np.ndarray = field(default_factory=lambda: np.empty(0))
+    # (draw,): that of the groups' intercepts, or 0. Files of formats 1 to 10 leave it empty.
+    group_sd: np.ndarray = field(default_factory=lambda: np.empty(0))
 
     def __len__(self) -> int:
         return len(self.count)
@@ -55,8 +58,8 @@ class Draws:
         kept = np.zeros(len(self), dtype=bool)
         kept[which] = True
         entries = np.repeat(kept, self.count.sum(axis=1))
-        per_draw = (self.count, self.intercept, self.cuts, self.trace, self.noise)
-        taken = (array[kept] for array in per_draw)
+        per_draw = (self.count, self.intercept, self.cuts, self.trace, self.noise, self.group_sd)
+        taken = (array[kept[: len(array)]] for array in per_draw)
         return Draws(self.factors, self.term[entries], self.coef[entries], *taken)
 
     def used_terms(self) -> np.ndarray:
@@ -135,6 +138,8 @@ class MarsPosterior(Posterior):
         check_array("the intercepts", d.intercept, (n_draws, n_scores))
         check_rising("the cut points", d.cuts, (n_draws, 0 if unordered else n_classes - 1))
         check_shape("the trace", d.trace, (n_draws, 2))
+        if len(d.group_sd):
+            check_array("the spread between groups", d.group_sd, (n_draws,), 0, MOST_GROUP_SD)
         if len(d.noise) or len(self.noise_shares):
             check_array("the shares of noisy labels", d.noise, (n_draws,), 0, 1)
             check_array("the classes of noisy labels", self.noise_shares, (n_classes,), 1e-300, 1)
@@ -161,10 +166,13 @@ class MarsPosterior(Posterior):
         from rung.models.mars import predict  # Only now, since it imports Numba.
 
         d = self.stored
-        noise = d.noise if len(d.noise) else np.zeros(len(d))
+        noise, group_sd = (a if len(a) else np.zeros(len(d)) for a in (d.noise, d.group_sd))
         shares = self.noise_shares if len(d.noise) else np.zeros(self.n_classes)
         of_noise = np.outer(noise.reshape(n_out, -1).sum(axis=1), shares)[:, :, None]
-        draws = DrawArrays(d.factors, d.term, d.coef, d.count, d.intercept, d.cuts, d.trace, noise)
+        draws = DrawArrays(
+            d.factors, d.term, d.coef, d.count, d.intercept, d.cuts, d.trace, noise, group_sd
+        )
+        nodes = normal_nodes(d.intercept.shape[1] if group_sd.any() else 1)
         places = predict.places_of(d.term, d.count)
         n_places = int(places.place.max(initial=0)) + 1
 
@@ -175,10 +183,10 @@ class MarsPosterior(Posterior):
                 inputs = np.ascontiguousarray(values[:, part.start : part.start + _TILE_ROWS])
                 size = inputs.shape[1]
                 tile = predict.Tile(
-                    inputs, aligned(n_places, size), aligned(self.n_classes + 2, size)
+                    inputs, aligned(n_places, size), aligned(2 * self.n_classes + 2, size)
                 )
                 sums = np.repeat(of_noise, size, axis=2)
-                predict.add_probabilities(draws, self.family, places, tile, sums)
+                predict.add_probabilities(draws, self.family, places, nodes, tile, sums)
                 sums = sums[:, :, : part.stop - part.start]
                 sums /= sums.sum(axis=1, keepdims=True)
                 out[:, part] = sums.transpose(0, 2, 1)

@@ -4,6 +4,7 @@ Successive draws share most of their terms. So a term's column is computed once,
 holds it, and keeps its place in memory until the last draw that holds it.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -13,9 +14,13 @@ from rung.core.vector_math import HALF, ONE, ZERO, exp_negative, larger, scaled_
 from rung.models.mars.algebra import fill
 from rung.models.mars.state import SOFTMAX, DrawArrays
 from rung.models.mars.terms import raw_column
-from rung.runtime.compiled import compiled, inner
+from rung.runtime.compiled import compiled, inlined, inner
 
 _LEAST_PROBABILITY = np.float32(1e-15)
+# The logistic distribution is within 0.0002 of a mixture of normal ones, with these standard
+# deviations and shares (after Monahan and Stefanski, 1992). An intercept only widens each of them.
+_NORMAL_SDS = (1.1568, 1.7791, 2.6176, 3.7161)
+_NORMAL_SHARES = (0.31448, 0.51403, 0.16183, 0.00966)
 
 
 class Places(NamedTuple):
@@ -26,7 +31,7 @@ class Places(NamedTuple):
 class Tile(NamedTuple):
     x: np.ndarray  # (input, row)
     columns: np.ndarray  # (place, row)
-    work: np.ndarray  # (class + 2, row): the scores, and scratch space.
+    work: np.ndarray  # (2 class + 2, row): the scores, and scratch space.
 
 
 def places_of(term: np.ndarray, n_entries: np.ndarray) -> Places:
@@ -68,11 +73,12 @@ def _assign_places(
 
 @compiled
 def add_probabilities(
-    draws: DrawArrays, family: int, places: Places, tile: Tile, out: np.ndarray
+    draws: DrawArrays, family: int, places: Places, nodes: np.ndarray, tile: Tile, out: np.ndarray
 ) -> None:
     """Adds each draw's probabilities to `out`, which is (draw, class, row) or (1, class, row).
 
     They are first multiplied by the draw's `trust`, the share of labels that are not noise.
+    Several scores are averaged over their groups' intercepts on the `normal_nodes`.
     """
     place, fresh = places
     x, columns, work = tile
@@ -94,10 +100,21 @@ def add_probabilities(
             entry += k
         target = out[draw if len(out) > 1 else 0]
         trust = np.float32(1 - draws.noise[draw])
-        if family == SOFTMAX:
-            _add_softmax(work, n_scores, trust, target)
+        cuts = draws.cuts[draw]
+        sd = draws.group_sd[draw]
+        if family == SOFTMAX and (n_scores > 1 or not sd):
+            _exponentiate(work, n_classes, n_scores)
+            if sd:
+                _average_over_intercepts(work, n_classes, sd, nodes[draw % len(nodes)])
+            _add_shares(work, trust, target)
+        elif family == PROBIT_CODE:
+            _add_ordinal(work, cuts, math.sqrt(1 + sd * sd), trust, target)
+        elif sd:
+            for part in range(len(_NORMAL_SDS)):
+                spread = math.sqrt(_NORMAL_SDS[part] ** 2 + sd * sd)
+                _add_ordinal(work, cuts, spread, np.float32(_NORMAL_SHARES[part] * trust), target)
         else:
-            _add_ordinal(work, draws.cuts[draw], family == PROBIT_CODE, trust, target)
+            _add_ordinal(work, cuts, 0.0, trust, target)
 
 
 @inner
@@ -123,14 +140,13 @@ def _add_columns(
 
 
 @inner
-def _add_softmax(work: np.ndarray, n_scores: int, trust: np.float32, out: np.ndarray) -> None:
-    n_classes, size = out.shape
+def _exponentiate(work: np.ndarray, n_classes: int, n_scores: int) -> None:
+    """Turns the scores into numbers that are in proportion to the probabilities."""
     top = work[n_classes]
-    total = work[n_classes + 1]
+    size = len(top)
     if n_scores < n_classes:
         fill(work[0], 0.0, size)
     fill(top, -np.inf, size)
-    fill(total, 0.0, size)
     for c in range(n_classes):
         for i in range(size):
             top[i] = larger(top[i], work[c, i])
@@ -138,7 +154,52 @@ def _add_softmax(work: np.ndarray, n_scores: int, trust: np.float32, out: np.nda
         values = work[c]
         for i in range(size):
             values[i] = exp_negative(values[i] - top[i])
-            total[i] += values[i]
+
+
+@inner
+def _average_over_intercepts(
+    work: np.ndarray, n_classes: int, sd: float, nodes: np.ndarray
+) -> None:
+    """Keeps those numbers in proportion to the probabilities, for (node, score) intercepts."""
+    total = work[n_classes]
+    sums = work[n_classes + 2 :]
+    size = len(total)
+    first = n_classes - nodes.shape[1]
+    for c in range(n_classes):
+        fill(sums[c], 0.0, size)
+    for node in range(len(nodes)):
+        fill(total, 0.0, size)
+        for c in range(n_classes):
+            factor = _factor(sd, nodes[node], c - first)
+            values = work[c]
+            for i in range(size):
+                total[i] += factor * values[i]
+        for i in range(size):
+            total[i] = ONE / total[i]
+        for c in range(n_classes):
+            factor = _factor(sd, nodes[node], c - first)
+            own = sums[c]
+            for i in range(size):
+                own[i] += factor * total[i]
+    for c in range(n_classes):
+        for i in range(size):
+            work[c, i] *= sums[c, i]
+
+
+@inlined
+def _factor(sd: float, node: np.ndarray, score: int) -> np.float32:
+    """What an intercept multiplies a class's odds by. A reference class has none."""
+    return np.float32(math.exp(min(max(sd * node[score], -30), 30)) if score >= 0 else 1.0)
+
+
+@inner
+def _add_shares(work: np.ndarray, trust: np.float32, out: np.ndarray) -> None:
+    n_classes, size = out.shape
+    total = work[n_classes]
+    fill(total, 0.0, size)
+    for c in range(n_classes):
+        for i in range(size):
+            total[i] += work[c, i]
     for c in range(n_classes):
         for i in range(size):
             out[c, i] += trust * work[c, i] / total[i]
@@ -146,9 +207,12 @@ def _add_softmax(work: np.ndarray, n_scores: int, trust: np.float32, out: np.nda
 
 @inner
 def _add_ordinal(
-    work: np.ndarray, cuts: np.ndarray, probit: bool, trust: np.float32, out: np.ndarray
+    work: np.ndarray, cuts: np.ndarray, normal_sd: float, trust: np.float32, out: np.ndarray
 ) -> None:
-    """Each cumulative probability is split into 0 or 1 and a small tail, so neither end rounds."""
+    """The noise is logistic if `normal_sd` is 0. Two classes without `cuts` are cut at 0.
+
+    Each cumulative probability is split into 0 or 1 and a small tail, so that neither end rounds.
+    """
     n_classes, size = out.shape
     eta = work[n_classes - 1]
     tail = work[0]
@@ -157,10 +221,11 @@ def _add_ordinal(
     fill(whole_before, 0.0, size)
     fill(tail_before, 0.0, size)
     for rank in range(n_classes):
-        cut = np.float32(cuts[rank] if rank < len(cuts) else 1e18)
-        if probit:
+        cut = np.float32(1e18 if rank == n_classes - 1 else cuts[rank] if len(cuts) else 0.0)
+        if normal_sd:
+            scale = np.float32(1 / normal_sd)
             for i in range(size):
-                z = cut - eta[i]
+                z = scale * (cut - eta[i])
                 tail[i] = exp_negative(-HALF * z * z) * scaled_normal_tail(abs(z))
         else:
             for i in range(size):

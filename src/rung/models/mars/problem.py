@@ -7,6 +7,7 @@ import numpy as np
 
 from rung.core.cumulative import gap_power
 from rung.core.data import Data
+from rung.core.groups import Groups
 from rung.core.links import Link
 from rung.models.mars.inputs import Input, knot_table, learn_inputs, transform
 from rung.models.mars.state import LAPLACE, NORMAL, SOFTMAX, STRAIGHT, Prior, Rows
@@ -20,27 +21,21 @@ _DEGREE_WEIGHTS = {STRAIGHT: 2.0, 0: 3.0, 1: 5.0}
 _INPUT_WEIGHT = 5.0
 _LEAST_INPUT_WEIGHT = 0.5
 # The probabilities drift ever more slowly as terms outnumber these weights, so the weights grow
-# with the expected terms. Those of the inputs start late, since small tables gain most by them.
-_TERMS_PER_FORM_WEIGHT = 35
-_FIRM_INPUTS_FROM = 70
+# with the expected terms.
+_TERMS_PER_FORM_WEIGHT = 12
 _INPUT_WEIGHT_PER_TERM = 0.7
-# A large table rejects terms in useless inputs, so firm weights would leave it few and strong ones.
-_LARGE_TABLE = 10_000
-_INPUT_WEIGHT_PER_TERM_IF_LARGE = 0.2
-_TERMS_FACTOR = 3.5
-_COUNT_SHAPE = 50
-# The root of the summed squares of a score's coefficients seldom lies outside these. Many cases can
-# push through the ceiling, so theirs is lower.
+_TERMS_FACTOR = 0.6
+_COUNT_SHAPE = 2
+_FEWEST_EXPECTED = 8
+# The root of the summed squares of a score's coefficients seldom lies outside these.
 _LEAST_SIZE = 0.1
-_MOST_SIZE_OF_FEW = 8.0
-_MOST_SIZE_OF_MANY = 4.0
+_MOST_SIZE = 8.0
 # Rows times columns, beyond which memory bounds the expected terms and rules out a linear part.
 _USUAL_CELLS = 5e6
 _MOST_LINEAR_INPUTS = 100
 _LINEAR_SHAPE = 1.0
 _LINEAR_VARIANCE = 0.5
 _NOISE_WEIGHT = 300.0
-_MANY_CASES = 2000
 _FEWEST_IF_MONOTONE = 0.45
 
 
@@ -49,7 +44,6 @@ class MarsSettings:
     """The form of the model and its prior. Without a `link`, the classes are unordered.
 
     Any other None is filled in from the default prior, or with `holmes` from Holmes's program.
-    A `plain` model has no label noise, and no penalty on large coefficients.
     """
 
     link: Link | None = None
@@ -57,7 +51,6 @@ class MarsSettings:
     max_interaction: int | None = None
     degrees: tuple[int, ...] | None = None
     coef_prior: int | None = None
-    plain: bool = False
     shared_terms: bool = False
     max_terms: int | None = None
     standardize: bool = True
@@ -91,11 +84,17 @@ class Problem:
         y = rows.label[kept].astype(int)
         weight = rows.weight[kept].astype(float)
         few = Data(x.T, y, weight, self.prior.n_levels, len(rows.class_weight))
-        return replace(self, rows=_rows(few, np.ascontiguousarray(x), rows.family, rows.reference))
+        few_rows = _rows(few, np.ascontiguousarray(x), rows.family, rows.reference)
+        if rows.n_groups:
+            of_groups = rows.weight[rows.class_start[-1] :][: rows.n_groups]
+            few_rows = _with_group_rows(few_rows, rows.group[kept], of_groups)
+        return replace(self, rows=few_rows)
 
 
 def build_problem(data: Data, settings: MarsSettings) -> Problem:
     holmes = settings.holmes
+    if groups := Groups.of(data):
+        data = replace(data, weight=groups.row_weight)
     inputs = learn_inputs(data, settings.standardize, robust=not holmes)
     unordered = settings.link is None
     reference = int(unordered and (holmes or data.n_classes == 2))
@@ -145,6 +144,8 @@ def build_problem(data: Data, settings: MarsSettings) -> Problem:
     )
     if not holmes:
         prior = _default_prior(prior, settings, data, n_blocks, max_interaction)
+    if groups:
+        rows = _with_group_rows(rows, groups.group, groups.weight)
     usual = int(min(expected_terms(data, len(inputs)), prior.max_terms // n_blocks))
     return Problem(
         inputs, settings.link, rows, prior, n_scores, n_blocks, max_interaction, usual, linear
@@ -161,11 +162,11 @@ def linear_inputs(n_levels: np.ndarray, n_rows: int, settings: MarsSettings) -> 
 
 
 def expected_terms(data: Data, n_inputs: int) -> float:
-    """The prior mean for one score. Many small terms mix best, but their columns take memory."""
+    """The prior mean for one score. The prior is wide, so the rows can ask for several times it."""
     wanted = _TERMS_FACTOR * (min(data.weight.sum(), 10_000) * min(n_inputs, 100)) ** (1 / 3)
     # Monotone terms add up and never cancel, so many of them would leave the score one shape.
     wanted *= max(1 - len(data.directions) / max(n_inputs, 1), _FEWEST_IF_MONOTONE)
-    return float(np.clip(wanted, 12, max(40, _USUAL_CELLS / len(data.y))))
+    return float(np.clip(wanted, _FEWEST_EXPECTED, max(40, _USUAL_CELLS / len(data.y))))
 
 
 def most_terms(data: Data) -> int:
@@ -181,22 +182,13 @@ def _default_prior(
     shape = _COUNT_SHAPE * n_blocks
     slope = expected / (expected + shape)
     n_terms = min(expected, settings.max_terms or expected)
-    few = data.weight.sum() < _MANY_CASES
-    if settings.coef_prior is None:
-        # Heavy tails predict better from few cases. With many, they only make chains stick.
-        # A monotone score needs them always, to be flat in some places and steep in others.
-        prior = prior._replace(coef_prior=LAPLACE if few or prior.monotone else NORMAL)
-    if settings.plain:
-        prior = prior._replace(rate_shape=2.0, rate_rate=0.5)
-    else:
-        most = _MOST_SIZE_OF_FEW if few else _MOST_SIZE_OF_MANY
-        prior = _with_scale_prior(prior, n_terms / n_blocks, most)
-        prior = prior._replace(noise_weight=_NOISE_WEIGHT)
+    prior = _with_scale_prior(prior, n_terms / n_blocks)
     return prior._replace(
-        concentration=_concentration(prior, max_interaction, n_terms, data.weight.sum()),
+        concentration=_concentration(prior, max_interaction, n_terms),
         count_base=float(shape * slope),
         count_slope=float(slope),
         max_terms=(settings.max_terms or most_terms(data) * n_blocks) if n_inputs else 0,
+        noise_weight=_NOISE_WEIGHT,
         intercept_precision=0.01,
         strict_terms=False,
         scale_power=0.25 * settings.standardize,
@@ -204,26 +196,23 @@ def _default_prior(
     )
 
 
-def _concentration(
-    prior: Prior, max_interaction: int, n_terms: float, n_cases: float
-) -> np.ndarray:
+def _concentration(prior: Prior, max_interaction: int, n_terms: float) -> np.ndarray:
     n_inputs = len(prior.knots)
-    per_term = _INPUT_WEIGHT_PER_TERM if n_cases < _LARGE_TABLE else _INPUT_WEIGHT_PER_TERM_IF_LARGE
-    of_inputs = max(_INPUT_WEIGHT, per_term * (n_terms - _FIRM_INPUTS_FROM))
+    of_inputs = max(_INPUT_WEIGHT, _INPUT_WEIGHT_PER_TERM * n_terms)
     inputs = np.full(n_inputs, max(_LEAST_INPUT_WEIGHT, of_inputs / max(n_inputs, 1)))
     sizes = (*_SIZE_WEIGHTS, *[1.0] * max_interaction)[:max_interaction]
     degrees = [_DEGREE_WEIGHTS.get(degree, 2.0) for degree in prior.degrees]
     return np.append(inputs, max(1, n_terms / _TERMS_PER_FORM_WEIGHT) * np.append(sizes, degrees))
 
 
-def _with_scale_prior(prior: Prior, n_terms: float, most_size: float) -> Prior:
+def _with_scale_prior(prior: Prior, n_terms: float) -> Prior:
     """Nearly flat in the log of the coefficients' total size, between its least and its most."""
     variance, power = (1, 2) if prior.coef_prior == NORMAL else (2, 1)
     size_at_one = np.sqrt(variance * n_terms)
     return prior._replace(
         rate_shape=0.2 / power,
         rate_rate=float((_LEAST_SIZE / size_at_one) ** power),
-        scale_penalty=float((size_at_one / most_size) ** 2 / 2),
+        scale_penalty=float((size_at_one / _MOST_SIZE) ** 2 / 2),
     )
 
 
@@ -234,4 +223,23 @@ def _rows(data: Data, x: np.ndarray, family: int, reference: int) -> Rows:
     class_start = np.append(data.class_start[:-1], x.shape[1])
     weight = padded(data.weight)
     share = padded(data.weight / data.weight.sum())
-    return Rows(x, weight, share, padded(data.y), class_start, data.class_weight, family, reference)
+    by_row = (x, weight, share, padded(data.y))
+    no_groups = (np.zeros(0, np.uint32), 0)
+    return Rows(*by_row, class_start, data.class_weight, family, reference, *no_groups)
+
+
+def _with_group_rows(rows: Rows, group: np.ndarray, weight: np.ndarray) -> Rows:
+    """`group` is that of each labelled row, and `weight` that of each group."""
+    n_groups = len(weight)
+    n_more = n_groups + -n_groups % ROW_MULTIPLE
+    of_rows = np.zeros(len(rows.weight) + n_more, np.uint32)
+    of_rows[: len(group)] = group
+    of_rows[-n_more:][:n_groups] = np.arange(n_groups)
+    return rows._replace(
+        x=np.pad(rows.x, ((0, 0), (0, n_more)), "edge"),
+        weight=np.append(rows.weight, np.pad(weight, (0, n_more - n_groups))).astype(np.float32),
+        share=np.pad(rows.share, (0, n_more)),
+        label=np.pad(rows.label, (0, n_more)),
+        group=of_rows,
+        n_groups=n_groups,
+    )

@@ -8,12 +8,14 @@ from numpy.random import Generator
 
 from rung.inference.metropolis import TUNING
 from rung.models.mars.algebra import copy
+from rung.models.mars.groups import recentre
 from rung.models.mars.likelihood import whole_log_likelihood
 from rung.models.mars.priors import is_active
 from rung.models.mars.problem import Problem
 from rung.models.mars.state import (
     FACTOR,
     DrawArrays,
+    Library,
     Point,
     RowConstants,
     Segment,
@@ -87,6 +89,9 @@ class GradientSampler(Sampler):
         self.moves.moments.guess(self.space)
         self.adapt(rng)
 
+    def adapt(self, rng: Generator) -> None:
+        recentre(self.space, self.moves.moments, self.moves.shared.groups)
+
     def freeze(self) -> None:
         super().freeze()
         self.moves.moments.n_seen[:] = -1
@@ -96,6 +101,7 @@ def _new_workspace(problem: Problem, slots: int) -> Workspace:
     """Slots that no term reaches are never touched, and so take no real memory."""
     n_rows = len(problem.rows.weight)
     by_term = (problem.n_blocks, slots)
+    grouped = bool(problem.rows.n_groups)
     state = State(
         size=np.full(problem.n_blocks, problem.prior.n_fixed),
         factors=np.zeros((*by_term, problem.max_interaction), FACTOR),
@@ -107,15 +113,19 @@ def _new_workspace(problem: Problem, slots: int) -> Workspace:
         noise=np.zeros(1),
         cuts=np.zeros(problem.n_cuts),
         choices=np.zeros(len(problem.prior.concentration)),
+        mean_share=aligned(problem.n_blocks, grouped * problem.rows.class_start[-1]),
+        library=Library.empty(problem.n_blocks, problem.max_interaction),
     )
-    state.columns[:, 0] = 1
 
     def point() -> Point:
         coef, gradient = np.zeros((2, problem.n_scores, slots))
         eta, slope = aligned(2, problem.n_scores, n_rows)
         return Point(coef, eta, slope, gradient, np.zeros(1))
 
-    constants = RowConstants(*aligned(3, n_rows))
+    lower, upper, floor, by_row = aligned(4, n_rows)
+    constants = RowConstants(
+        lower, upper, floor, by_row, aligned(problem.n_scores, grouped * n_rows), np.zeros(1)
+    )
     return Workspace(problem.rows, problem.prior, state, point(), point(), constants)
 
 
@@ -154,6 +164,8 @@ def end_sweep(space: Workspace, segment: Segment) -> None:
         counters["next_draw"] = counters["sweeps"] + counters["thin"]
         state = space.state
         log_likelihood = whole_log_likelihood(space, space.current, state.cuts, state.noise[0])
+        for row in range(space.rows.class_start[-1], len(space.rows.weight)):
+            log_likelihood -= space.constants.by_row[row]  # These rows hold a prior.
         store_draw(space, segment.draws, counters, log_likelihood)
 
 
@@ -171,6 +183,7 @@ def store_draw(space: Workspace, draws: DrawArrays, counters: Any, log_likelihoo
     draws.trace[draw, 0] = log_likelihood
     draws.trace[draw, 1] = state.rate[0]
     draws.noise[draw] = state.noise[0]
+    draws.group_sd[draw] = space.constants.group_sd[0]
     copy(state.cuts, draws.cuts[draw], len(state.cuts))
     for score in range(len(coefs)):
         draws.intercept[draw, score] = coefs[score, 0]

@@ -1,4 +1,4 @@
-"""The moves that all samplers make: of the hyperparameters, cut points, label noise and scale.
+"""The moves that all samplers make: of the hyperparameters, cut points, label noise, scale and groups.
 
 None of them visits a term's column. They leave the slopes and the row constants out of date.
 """
@@ -9,8 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
+from rung.core.groups import GROUP_SD_MEAN
 from rung.inference.metropolis import accept_and_adapt, is_accepted, new_tuning
 from rung.models.mars.algebra import copy, dot
+from rung.models.mars.groups import GroupMoves, move_groups
 from rung.models.mars.likelihood import (
     constant_term,
     log_likelihood,
@@ -34,15 +36,18 @@ class SharedMoves(NamedTuple):
     stretch_tuning: np.ndarray  # (1,)
     stretched_cuts: np.ndarray  # (cut,)
     dirichlet: np.ndarray  # The weights of the posterior of `State.choices`.
+    groups: GroupMoves
 
     @classmethod
-    def of(cls, state: State) -> "SharedMoves":
+    def of(cls, space: Workspace) -> "SharedMoves":
+        state = space.state
         return cls(
             new_tuning(*["cut_points"] * len(state.cuts)),
             new_tuning("noise", step=1.5),
             new_tuning("stretch"),
             np.zeros_like(state.cuts),
             np.zeros_like(state.choices),
+            GroupMoves.of(space),
         )
 
 
@@ -53,6 +58,7 @@ def make_shared_moves(rng: Generator, space: Workspace, moves: SharedMoves) -> N
     state = space.state
     coef = space.current.coef
     draw_choices(rng, prior, state, moves.dirichlet)
+    move_groups(rng, space, moves.groups)
     for _ in range(min(len(state.cuts), _MOST_CUT_STEPS)):
         move_cuts(rng, space, moves.cut_tuning)
     _stretch(rng, space, moves, move_noise(rng, space, moves.noise_tuning))
@@ -174,12 +180,12 @@ def move_noise(rng: Generator, space: Workspace, tuning: np.ndarray) -> float:
 
 @inner
 def _stretch(rng: Generator, space: Workspace, moves: SharedMoves, before: float) -> None:
-    """Multiplies the coefficients, their priors' scales and the cut points by one factor.
+    """Multiplies all coefficients and intercepts, their scales and the cut points by one factor.
 
     Given the coefficients the scales are nearly fixed, so Gibbs steps alone would crawl where
     classes nearly separate. `before` is the whole log likelihood.
     """
-    _, prior, state, current, proposed, _ = space
+    rows, prior, state, current, proposed, constants = space
     n_rows = current.eta.shape[1]
     log_factor = moves.stretch_tuning[0]["step"] * rng.standard_normal()
     factor = math.exp(log_factor)
@@ -204,13 +210,20 @@ def _stretch(rng: Generator, space: Workspace, moves: SharedMoves, before: float
         for i in range(n_rows):
             stretched[i] = np.float32(factor) * eta[i]
     log_ratio += (1 - factor * factor) * squares / 2
+    group_sd = constants.group_sd[0]
+    constants.group_sd[0] = factor * group_sd
+    if rows.n_groups:
+        log_ratio += log_factor + (1 - factor) * group_sd / GROUP_SD_MEAN
     after = whole_log_likelihood(space, proposed, moves.stretched_cuts, state.noise[0])
     if not accept_and_adapt(rng, moves.stretch_tuning[0], after - before + log_ratio):
+        constants.group_sd[0] = group_sd
         return
     state.rate[0] = new_rate
     state.linear_precision[0] = new_linear
     copy(moves.stretched_cuts, cuts, len(cuts))
     for score in range(len(current.coef)):
         copy(proposed.eta[score], current.eta[score], n_rows)
+        for i in range(constants.offset.shape[1]):
+            constants.offset[score, i] *= np.float32(factor)
         for j in range(state.size[block_of(state.size, current.coef, score)]):
             current.coef[score, j] *= factor

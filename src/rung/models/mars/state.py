@@ -23,6 +23,8 @@ UNUSED, ABOVE, BELOW, KNOWN, LEVEL, SUBSET = range(6)
 # A term of this "degree" takes its numeric inputs as they are, with no knot.
 STRAIGHT = -1
 MAX_DEGREE = 5
+# The share of the factors on a number with gaps that only test whether it is missing.
+MISSINGNESS_SHARE = 0.2
 # Categories are numbered by falling frequency; the rarest share the last bit.
 SUBSET_BITS = 48
 FACTOR = np.dtype(
@@ -36,6 +38,7 @@ FACTOR = np.dtype(
         ("degree", "<i4"),
     ]
 )
+_LIBRARY_ENTRIES = 512
 COUNTERS = np.dtype(
     [
         ("sweeps", "i8"),
@@ -50,7 +53,10 @@ COUNTERS = np.dtype(
 
 
 class Rows(NamedTuple):
-    """The data, sorted by class and padded with rows of weight 0."""
+    """The data, sorted by class and padded with rows of weight 0.
+
+    After the last class comes a row for each of any groups, as groups.py explains.
+    """
 
     x: np.ndarray  # (input, row)
     weight: np.ndarray  # (row,)
@@ -60,6 +66,8 @@ class Rows(NamedTuple):
     class_weight: np.ndarray  # (class,)
     family: int
     reference: int  # 1 if class 0 has the fixed score 0, else 0.
+    group: np.ndarray  # (row,), or empty. Padding is in group 0.
+    n_groups: int
 
 
 class Prior(NamedTuple):
@@ -94,6 +102,23 @@ class Prior(NamedTuple):
     scale_floor: float
 
 
+class Library(NamedTuple):
+    """Terms to propose, as library.py explains."""
+
+    factors: np.ndarray  # (block, entry, factor)
+    windows: (
+        np.ndarray
+    )  # (block, entry, factor, 2): a knot's first position, and one past its last.
+    keys: np.ndarray  # (block, entry), by which those that may hold a term are quickly found.
+    is_stocked: np.ndarray  # (1,)
+
+    @classmethod
+    def empty(cls, n_blocks: int, n_factors: int) -> "Library":
+        shape = (n_blocks, _LIBRARY_ENTRIES, n_factors)
+        windows, keys = np.zeros((*shape, 2), int), np.zeros(shape[:2], int)
+        return cls(np.zeros(shape, FACTOR), windows, keys, np.zeros(1, bool))
+
+
 class State(NamedTuple):
     """The terms, and all parameters but the coefficients."""
 
@@ -108,6 +133,9 @@ class State(NamedTuple):
     cuts: np.ndarray  # (cut,)
     # Cumulative probabilities for a new term: of its inputs, then of its sizes, then of degrees.
     choices: np.ndarray
+    # (block, labelled row): its weight in what each column has taken off in its group, or empty.
+    mean_share: np.ndarray
+    library: Library
 
 
 class Point(NamedTuple):
@@ -121,11 +149,14 @@ class Point(NamedTuple):
 
 
 class RowConstants(NamedTuple):
-    """(row,) arrays: what the likelihood needs beside the scores that are being moved."""
+    """What the likelihood needs beside the coefficients that are being moved, mostly by row."""
 
     lower: np.ndarray  # The cut point below a rank. Without ranks, 1 in the class and -1 outside.
     upper: np.ndarray  # The cut point above. Without ranks, the log-sum-exp of the other scores.
     floor: np.ndarray  # What label noise adds to the row's probability.
+    by_row: np.ndarray  # Where the likelihood leaves each row's part of its log.
+    offset: np.ndarray  # (score, row): what a score has beside its columns. Empty without groups.
+    group_sd: np.ndarray  # (1,), of the groups' intercepts. It is 0 without groups.
 
 
 class Workspace(NamedTuple):
@@ -150,6 +181,7 @@ class DrawArrays(NamedTuple):
     cuts: np.ndarray
     trace: np.ndarray
     noise: np.ndarray
+    group_sd: np.ndarray
 
 
 class Segment(NamedTuple):

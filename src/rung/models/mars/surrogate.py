@@ -38,6 +38,7 @@ from rung.models.mars.algebra import (
 )
 from rung.models.mars.curvature import RowMoments, Subsample, sample_column, update_moments
 from rung.models.mars.likelihood import (
+    add_offset,
     copy_point,
     evaluate,
     log_likelihood,
@@ -262,10 +263,11 @@ class SurrogateSampler(GradientSampler):
             quadratic=_new_quadratic(width, slots),
         )
         self.moves = SurrogateMoves(
-            SharedMoves.of(space.state), RowMoments.of(space), surrogate, coefficients, jumps, batch
+            SharedMoves.of(space), RowMoments.of(space), surrogate, coefficients, jumps, batch
         )
 
     def adapt(self, rng: Generator) -> None:
+        super().adapt(rng)
         state = self.space.state
         moments = self.moves.moments
         quadratic, subsample, responses = self.moves.surrogate
@@ -370,7 +372,7 @@ def _rescale(
     That is, their standardised distance from the surrogate posterior's mean stays the same. It
     leaves the Cholesky factors up to date.
     """
-    _, prior, state, current, proposed, _ = space
+    _, prior, state, current, proposed, constants = space
     tuning = moves.rescale_tuning[0]
     n_fixed = prior.n_fixed
     log_scale = tuning["step"] * rng.standard_normal()
@@ -402,6 +404,7 @@ def _rescale(
             new_square = moved[j] ** 2 * (boost if j >= n_fixed else 1.0)
             log_ratio += precision[j] * (coef[j] ** 2 - new_square) / 2
         combine(state.columns[block], moved, k, 0, proposed.eta[score])
+        add_offset(constants, score, 0, proposed.eta[score])
     log_ratio += whole_log_likelihood(space, proposed, state.cuts, state.noise[0])
     log_ratio -= whole_log_likelihood(space, current, state.cuts, state.noise[0])
     if not accept_and_adapt(rng, tuning, log_ratio):
@@ -750,6 +753,7 @@ def _close_batch(
         for start in range(0, n_rows, 4 * CHUNK):
             part = proposed.eta[score, start : start + 4 * CHUNK]
             combine(state.columns[block], current.coef[score], k, start, part)
+            add_offset(constants, score, start, part)
     after = log_likelihood(rows, constants, proposed, scores, 0, n_rows)
     gain = after - current.log_likelihood[0]
     if accept_and_adapt(rng, batch.tuning[block], gain - expected_gain):

@@ -14,11 +14,18 @@ from numpy.random import Generator
 from rung.core.vector_math import ONE, ZERO, larger
 from rung.inference.metropolis import new_tuning
 from rung.models.mars.algebra import copy, fill, row_dot
+from rung.models.mars.library import (
+    LIBRARY_SHARE,
+    choice_probability,
+    draw_from_library,
+    proposal_over_prior,
+)
 from rung.models.mars.state import (
     ABOVE,
     BELOW,
     KNOWN,
     LEVEL,
+    MISSINGNESS_SHARE,
     STRAIGHT,
     SUBSET,
     SUBSET_BITS,
@@ -33,11 +40,11 @@ from rung.runtime.compiled import compiled, inlined, inner
 # The kinds of change. Those after REPLACE alter one factor of a term.
 CHANGES = ("birth", "death", "replace", "nudge", "redraw_factor", "add_factor", "drop_factor")
 BIRTH, DEATH, REPLACE, NUDGE, REDRAW, ADD_FACTOR, DROP_FACTOR = range(len(CHANGES))
-# The share of the factors on a number with gaps that only test whether it is missing.
-_MISSINGNESS_SHARE = 0.2
 _MAX_REDRAWS = 1000
 # A nudge moves a knot by at most this share of all positions.
 _LONGEST_NUDGE = 0.7
+# Its reach is spread evenly over so much of its log, since steps and hinges need very different ones.
+_NUDGE_RANGE = 5.0
 
 
 class TermChange(NamedTuple):
@@ -151,6 +158,7 @@ def _build_column(rows: Rows, prior: Prior, state: State, block: int, slot: int)
     shift = mean if prior.centred else ZERO
     scale = np.float32((variance + prior.scale_floor) ** -prior.scale_power)
     _standardise(column, shift, scale)
+    _centre_on_groups(rows, state.mean_share[block], column)
     state.shift_scale[block, slot, 0] = shift
     state.shift_scale[block, slot, 1] = scale
     state.term_id[block, slot] = -1
@@ -162,20 +170,42 @@ def build_columns(rows: Rows, prior: Prior, state: State) -> bool:
     """Computes the column of every term. False if the prior excludes any."""
     allowed = True
     for block in range(len(state.size)):
+        _build_constant(rows, state, block)
         for slot in range(1, state.size[block]):
             allowed &= _build_column(rows, prior, state, block, slot)
     return allowed
 
 
 @compiled
-def restore_columns(x: np.ndarray, state: State) -> None:
+def restore_columns(rows: Rows, state: State) -> None:
     """Computes every column again, to the last bit, by its stored shift and scale."""
     for block in range(len(state.size)):
+        _build_constant(rows, state, block)
         for slot in range(1, state.size[block]):
             column = state.columns[block, slot]
             both = state.shift_scale[block, slot]
-            raw_column(state.factors[block, slot], x, column)
+            raw_column(state.factors[block, slot], rows.x, column)
             _standardise(column, np.float32(both[0]), np.float32(both[1]))
+            _centre_on_groups(rows, state.mean_share[block], column)
+
+
+@inner
+def _build_constant(rows: Rows, state: State, block: int) -> None:
+    column = state.columns[block, 0]
+    fill(column, 1.0, len(column))
+    _centre_on_groups(rows, state.mean_share[block], column)
+
+
+@inner
+def _centre_on_groups(rows: Rows, mean_share: np.ndarray, column: np.ndarray) -> None:
+    """Takes each group's share of its mean off its rows, and off 0 in its own row."""
+    group = rows.group
+    of_groups = column[rows.class_start[-1] :]
+    fill(of_groups, 0.0, len(of_groups))
+    for i in range(len(mean_share)):
+        of_groups[group[i]] -= mean_share[i] * column[i]
+    for i in range(len(mean_share)):
+        column[i] += of_groups[group[i]]
 
 
 @inner
@@ -256,7 +286,7 @@ def _draw_shape(rng: Generator, prior: Prior, factor: Any) -> None:
     factor["kind"] = ABOVE if heads else BELOW
     if prior.has_missing[source]:
         factor["if_missing"] = uniform_index(rng, 2)
-        if rng.random() < _MISSINGNESS_SHARE:
+        if rng.random() < MISSINGNESS_SHARE:
             factor["kind"] = KNOWN
             factor["knot"] = 1 - factor["if_missing"]
 
@@ -310,15 +340,26 @@ def propose_change(
     n_terms = total_terms(state.size, prior.n_fixed)
     if kind == BIRTH and n_terms >= prior.max_terms:
         return -np.inf
-    if adds and not draw_term(rng, space, block, slot, sign):
-        return -np.inf
+    log_ratio = 0.0
+    if adds:
+        term = state.factors[block, slot]
+        if state.library.is_stocked[0] and rng.random() < LIBRARY_SHARE:
+            draw_from_library(rng, prior, state.library, block, term)
+            if not _build_column(space.rows, prior, state, block, slot):
+                return -np.inf
+        elif not draw_term(rng, space, block, slot, sign):
+            return -np.inf
+        log_ratio -= math.log(proposal_over_prior(prior, state, block, term, n_factors(term)))
+    if old:
+        term = state.factors[block, old]
+        log_ratio += math.log(proposal_over_prior(prior, state, block, term, n_factors(term)))
     if kind == REPLACE:
-        return 0.0
+        return log_ratio
     # A death has the inverse ratio of the birth that would undo it.
     dies = kind == DEATH
     weight = prior.count_base + prior.count_slope * (n_terms - dies)
-    log_ratio = math.log(weight / (len(state.size) * (slot - prior.n_fixed - dies + 1)))
-    return -log_ratio if dies else log_ratio
+    of_birth = math.log(weight / (len(state.size) * (slot - prior.n_fixed - dies + 1)))
+    return log_ratio + (-of_birth if dies else of_birth)
 
 
 @inner
@@ -342,12 +383,7 @@ def _alter(
             term[index] = term[new_size]
             term[new_size]["kind"] = UNUSED
     sizes = choices[len(prior.knots) :]
-    return math.log(_probability(sizes, new_size - 1) / _probability(sizes, size - 1))
-
-
-@inlined
-def _probability(cumulative: np.ndarray, index: int) -> float:
-    return cumulative[index] - (cumulative[index - 1] if index else 0.0)
+    return math.log(choice_probability(sizes, new_size - 1) / choice_probability(sizes, size - 1))
 
 
 @inner
@@ -372,7 +408,9 @@ def _nudge(rng: Generator, prior: Prior, factor: Any, reach: float) -> None:
     elif prior.has_missing[source] and uniform < 0.3:
         factor["if_missing"] = 1 - factor["if_missing"]
     else:
-        distance = 1 + uniform_index(rng, int(n_positions * reach * math.exp(-3 * rng.random())))
+        distance = 1 + uniform_index(
+            rng, int(n_positions * reach * math.exp(-_NUDGE_RANGE * rng.random()))
+        )
         position = factor["position"] + (distance if rng.random() < 0.5 else -distance)
         # A step past either end is reflected back, which keeps the walk symmetric.
         position = -1 - position if position < 0 else min(position, 2 * n_positions - 1 - position)

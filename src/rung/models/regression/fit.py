@@ -6,7 +6,7 @@ from itertools import compress
 import numpy as np
 
 from rung.core.data import Data
-from rung.core.diagnostics import ESS_LIMIT, RHAT_LIMIT, Diagnostics
+from rung.core.diagnostics import Diagnostics
 from rung.core.links import LOGIT, Link
 from rung.core.model import Fit
 from rung.errors import listed
@@ -32,7 +32,7 @@ from rung.models.regression.problem import (
     RegressionRows,
     problem_of,
 )
-from rung.models.regression.sampler import RegressionDraws, sample
+from rung.models.regression.sampler import ESS_LIMIT, RHAT_LIMIT, RegressionDraws, sample
 from rung.runtime.parallel import blocks
 
 # The rows say little of an effect whose posterior SD is still this share of its prior's.

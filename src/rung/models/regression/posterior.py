@@ -7,28 +7,23 @@ inputs' own units, for summaries. Nothing here needs Numba.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cached_property
 from itertools import combinations
 from math import prod
 from typing import Literal, NamedTuple
 
 import numpy as np
-from scipy.special import ndtr, softmax
+from scipy.special import softmax
 
 from rung.core.cumulative import level_proba
 from rung.core.data import row_hashes
+from rung.core.groups import averaged_cdf
 from rung.core.links import Link
 from rung.core.posterior import Drawer, Posterior, portion_of
 from rung.core.soundness import FINITE, POSITIVE, check_array, check_range, check_rising, require
 from rung.models.regression.design import Design, Variable
 from rung.runtime.parallel import blocks
 
-# The table of `averaged_cdf` has the axes z / sqrt(1 + sd^2) up to this, and sd / (1 + sd).
-_MOST_Z = 20.0
-_N_PLACES = 1601
-_N_SPREADS = 65
-# Up to this SD the integral is over the group's effect, and above it over the link's own noise.
-_NARROW = 1.0
 # A row with several gaps gets so many completions, each after so many rounds over its gaps.
 _N_COMPLETIONS = 32
 _N_ROUNDS = 3
@@ -96,7 +91,7 @@ class Grouping:
     """Groups of rows that share their values of the inputs `sources`.
 
     `keys` is (group, source), for the groups seen in training. Each group has its own effect of
-    each column of `design`.
+    each column of `design`. Without `sources`, no group is known, and every row is of a new one.
     """
 
     name: str
@@ -106,6 +101,8 @@ class Grouping:
 
     def find(self, x: np.ndarray) -> np.ndarray:
         """Each row's group, or -1 for one that is new or missing."""
+        if not self.sources:
+            return np.full(len(x), -1)
         hashes, order = self._index
         wanted = row_hashes(x[:, self.sources])
         at = np.minimum(np.searchsorted(hashes, wanted), len(hashes) - 1)
@@ -197,6 +194,22 @@ class RegressionPosterior(Posterior):
         cuts = self.cuts[chains]
         slopes = self.slopes[chains]
         return replace(self, cuts=cuts, slopes=slopes, groups=groups, kept=self.kept[draws])
+
+    def forgetting(self, source: int) -> "RegressionPosterior":
+        """Without the groups that the input numbered `source` names, but with their spread."""
+        groupings, groups, fillers = list(self.terms.groupings), list(self.groups), self.fillers
+        for index, each in enumerate(groupings):
+            if each.sources == (source,):
+                groupings[index] = replace(each, sources=(), keys=np.empty((0, 0)))
+                groups[index] = replace(
+                    groups[index], effects=groups[index].effects[..., :0].copy()
+                )
+                fillers = tuple(
+                    replace(own, of_groups=np.empty(0)) if own.grouping == index else own
+                    for own in fillers
+                )
+        terms = replace(self.terms, groupings=tuple(groupings))
+        return replace(self, terms=terms, groups=tuple(groups), fillers=fillers)
 
     def split(self, slopes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Along the last axis: effects, (cut, column) nominal effects, and scale effects."""
@@ -317,7 +330,8 @@ class RegressionPosterior(Posterior):
             grouping.design.check(len(n_levels))
             width = len(grouping.design)
             n_groups, n_sources = grouping.keys.shape
-            require(n_groups > 0 and n_sources == len(grouping.sources) > 0, "groups lack keys")
+            has_keys = n_sources == len(grouping.sources) and bool(n_groups) == bool(n_sources)
+            require(has_keys, "groups lack keys")
             check_range("a grouping's input", np.array(grouping.sources), 0, len(n_levels) - 1)
             require(np.isfinite(grouping.keys).all(), "a group's key is not finite")
             check_array("the groups' covariance", drawn.root, (*draws, width, width))
@@ -398,7 +412,7 @@ def _spreads(grouping: Grouping, root: np.ndarray) -> list[Parameter]:
 
 
 # --------------------------------------------------------------------------------------------------
-# The mixtures that rows with gaps, or of new groups, need.
+# The mixtures that rows with gaps need.
 
 
 def _completed(fillers: Sequence[Filler], x: np.ndarray) -> Completed:
@@ -453,39 +467,3 @@ def _with_drawn_values(fillers: Sequence[Filler], x: np.ndarray, rows: np.ndarra
                 above = np.cumsum(p, axis=1)[:, :-1] < uniforms[own % _N_COMPLETIONS, None]
                 filled[own, filler.source] = filler.values[above.sum(axis=1)]
     return Completed(filled, row, np.full(len(row), 1 / _N_COMPLETIONS))
-
-
-def averaged_cdf(link: Link, z: np.ndarray, sd: np.ndarray) -> np.ndarray:
-    """The mean of F(z + sd e) for a standard normal e, to about four decimals.
-
-    It is read from a table, since every draw of every row needs it.
-    """
-    table = _table(link)
-    place = (np.clip(z / np.sqrt(1 + sd * sd), -_MOST_Z, _MOST_Z) + _MOST_Z) / (2 * _MOST_Z)
-    place *= _N_PLACES - 1.000001
-    spread = sd / (1 + sd) * (_N_SPREADS - 1.000001)
-    column = place.astype(np.intp)
-    row = spread.astype(np.intp)
-    place -= column
-    column += row * _N_PLACES
-    below, above = (
-        table.take(at) * (1 - place) + table.take(at + 1) * place
-        for at in (column, column + _N_PLACES)
-    )
-    return below + (above - below) * (spread - row)
-
-
-@cache
-def _table(link: Link) -> np.ndarray:
-    places = np.linspace(-_MOST_Z, _MOST_Z, _N_PLACES)
-    shares = np.linspace(0, 1 - 1e-9, _N_SPREADS)
-    noise = np.arange(-24, 24.1, 0.5)
-    mass = np.exp(link.log_density(noise)[0])
-    noise = noise[mass > 1e-14]
-    mass = mass[mass > 1e-14] / mass.sum()
-    rows = []
-    for sd in shares / (1 - shares):
-        z = places * np.sqrt(1 + sd * sd)
-        narrow = sd <= _NARROW
-        rows.append(link.mean_cdf(z, sd * sd) if narrow else ndtr((z[:, None] - noise) / sd) @ mass)
-    return np.minimum(np.concatenate(rows), 1)

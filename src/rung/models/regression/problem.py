@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
+from rung.core.groups import GROUP_SD_MEAN
 from rung.core.links import Link
 
 # The priors are fixed and weak. They are on the link's scale, for standardised inputs.
@@ -28,8 +29,6 @@ FEW_VALUES = 7
 # The SDs in the model of an input with gaps: of its values' constants, and of its slopes.
 INPUT_CONSTANT_SD = 100.0
 INPUT_SLOPE_SD = 2.5
-# The mean of the exponential prior of a group SD (Simpson and others, 2017).
-GROUP_SD_MEAN = 1.0
 # Of the prior of correlations (Lewandowski, Kurowicka and Joe, 2009).
 LKJ_SHAPE = 2.0
 

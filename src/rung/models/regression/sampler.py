@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rung.core.diagnostics import RHAT_LIMIT
 from rung.core.links import Link
 from rung.inference.chains import Driver, RunSettings
 from rung.inference.hamiltonian import MCLACHLAN, acceptance_probability, adapted_step, integrate
@@ -25,6 +24,9 @@ from rung.runtime import progress
 from rung.runtime.compiled import compiled, inner
 from rung.runtime.parallel import blocks
 
+# Every parameter must meet both of these.
+RHAT_LIMIT = 1.03
+ESS_LIMIT = 100
 # Effective draws that are sought for every shared parameter. Each costs more on a table of over
 # _MANY_ROWS, and more still on one with missing values.
 _WANTED_ESS = 800

@@ -15,8 +15,8 @@ from rung.models.stack.members import (
     MemberFits,
     cheapest_first,
     fit_in_turn,
-    fit_member,
     surest,
+    uninterrupted,
 )
 from rung.models.stack.mixture import mixing_weights, scores_of
 from rung.runtime import deadline
@@ -92,7 +92,7 @@ class _Split:
                 raise deadline.OutOfTime
         rows = subsample(task.rng, self.kept, int(n_rows))
         with deadline.share(_FITTING_SHARE):
-            fit = fit_member(model, task.rng, rows)
+            fit = uninterrupted(model.fit(task.rng, rows))
         y = self.held.y
         proba = mean_proba(fit.posterior, self.held.x, 1)
         log_score = np.log(np.maximum(proba[np.arange(len(y)), y], 1e-300))

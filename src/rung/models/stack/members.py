@@ -24,24 +24,27 @@ from rung.models.linear.model import LinearModel
 from rung.models.linear.multinomial import MultinomialModel, n_parameters
 from rung.models.mars.model import MarsModel
 from rung.models.mars.problem import MarsSettings
-from rung.models.mars.state import LAPLACE
 from rung.models.tree.model import TreeModel
 from rung.models.tree.rich_gates import MarsGate
 from rung.runtime import cluster, deadline, parallel
-from rung.validation.held_out import REFIT_EFFORT, checked_loo
+from rung.validation.held_out import REFIT_EFFORT, checked_loo, own_loo
 
 # With fewer cases than this for each level, a tree's deep gates score better than they predict.
 _CASES_PER_LEVEL_FOR_GATES = 25
-_UP_TO_ROWS = {"rules": 150, "ep": 400, "fewer points": 700}
+_UP_TO_ROWS = {"ep": 400, "fewer points": 700}
 _MOST_LINEAR_PARAMETERS = 1000
 # Rows times classes. Beyond that, sampling a table that nearly separates can take minutes.
 _MOST_SAMPLED_LINEAR_CELLS = 3000
-_RULES = MarsSettings(
-    LOGIT, degrees=(0,), max_terms=8, max_interaction=2, coef_prior=LAPLACE, plain=True
-)
 _CHEAPEST_FIRST = (
-    *("forest", "linear", "hme", "hme-rbf", "kernel", "gp", "boosted"),
-    *("rules", "hme-mars", "mars"),
+    "forest",
+    "linear",
+    "hme",
+    "hme-rbf",
+    "kernel",
+    "gp",
+    "boosted",
+    "hme-mars",
+    "mars",
 )
 # These are quick, or can stop at any time.
 _SUREST_FIRST = ("forest", "linear", "mars")
@@ -107,9 +110,6 @@ def _ordinal(data: Data, effort: float, large: bool) -> Iterator[tuple[str, Memb
     n_points = 200 if fits["fewer points"] else 300
     gp = GPModel(propagate if fits["ep"] else laplace, n_inducing=n_points, may_be_exact=False)
     yield "gp", Member(gp, 100_000, on_trial=True)
-    if fits["rules"]:
-        # So few rows make no term strong, and a second sampler would have to be compiled.
-        yield "rules", Member(MarsModel(RunSettings("crossing", effort=0.2), _RULES))
     yield "linear", Member(LinearModel(), on_trial=True)
 
 
@@ -127,12 +127,16 @@ def _multinomial(data: Data, effort: float, n_scores: int) -> Iterator[tuple[str
 
 @dataclass(frozen=True)
 class MemberFit:
-    """A member's fit and left-out scores, and what a budget cost it."""
+    """A member's fit and left-out scores, and what a budget cost it.
+
+    If it `is_pilot`, it is only good enough to be scored.
+    """
 
     fit: Fit
     loo: Loo
     cut_short: bool = False
     fewer_rows: bool = False
+    is_pilot: bool = False
 
 
 @dataclass(frozen=True)
@@ -159,18 +163,30 @@ class MemberFits:
         return cls(fits, scored, [name for name in names if name not in found], dropped)
 
 
-def fit_member(member: Model, rng: np.random.Generator, data: Data) -> Fit:
-    fit = member.fit(rng, data)
+def uninterrupted(fit: Fit) -> Fit:
     if fit.diagnostics.interrupted:
         raise KeyboardInterrupt
     return fit
 
 
-def scored_on_every_row(data: Data, member: Model, rng: np.random.Generator) -> MemberFit:
+def tried_on_every_row(data: Data, member: Model, rng: np.random.Generator) -> MemberFit:
+    """By a pilot run, if the member has one."""
+    pilot = member.piloted()
     with deadline.share(_FITTING_SHARE):
-        fit = fit_member(member, rng, data)
-    loo = checked_loo(rng, data, fit, member.quicker(REFIT_EFFORT))
+        fit = uninterrupted(pilot.fit(rng, data))
+    loo = checked_loo(rng, data, fit, pilot.quicker(REFIT_EFFORT))
+    if pilot != member:
+        return MemberFit(fit, loo, is_pilot=True)
     return MemberFit(Fit(fit.posterior, fit.diagnostics), loo)
+
+
+def finished(
+    data: Data, member: Model, rng: np.random.Generator, pilot: MemberFit, share: float
+) -> MemberFit:
+    """For that `share` of the mixture. The pilot's scores stay where its own are not reliable."""
+    with deadline.share(_FITTING_SHARE):
+        fit = uninterrupted(member.fit_after_pilot(rng, data, pilot.fit, share))
+    return MemberFit(Fit(fit.posterior, fit.diagnostics), own_loo(data, fit).or_else(pilot.loo))
 
 
 def fit_in_turn(

@@ -1,4 +1,4 @@
-"""Weighing a stack's members by their left-out scores, and whether the mixture has converged."""
+"""Weighing a stack's members by their left-out scores, blending their draws, and the verdict."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -11,6 +11,7 @@ from rung.core.data import Data, mean_and_error
 from rung.core.diagnostics import Diagnostics
 from rung.core.model import Fit, HeldOut
 from rung.core.parts import MemberScore
+from rung.core.posterior import with_mean
 from rung.errors import joined
 from rung.inference.importance import Loo
 from rung.models.committees.committee import Committee
@@ -28,6 +29,9 @@ _HARMLESS = 0.002
 # However large its draws, a member keeps one for every four that it gives the stack.
 _FEWEST_DRAWS = 250
 _N_WEIGHT_FOLDS = 10
+# The draws' weights are as sure as so many cases, and this share of the rows' information, make them.
+_LEAST_CONCENTRATION = 0.5
+_TRUSTED = 0.3
 
 
 def mixing_weights(
@@ -62,6 +66,36 @@ def _earned_weights(log_scores: np.ndarray, weight: np.ndarray, credit: np.ndarr
     return shares / shares.sum()
 
 
+def _blend(
+    rng: np.random.Generator, log_scores: np.ndarray, scored: Data, shares: np.ndarray
+) -> np.ndarray:
+    """(chain, draw, member): Dirichlet weights around the `shares`, for members that have any.
+
+    Members that the rows hardly tell apart err alike, so a draw leans on one of them, and their
+    spread is not averaged away. Where the rows settle the weights, every draw has about those, and
+    a light member's bias does not become everyone's width.
+    """
+    log_scores, shares = log_scores[:, shares > 0], shares[shares > 0]
+    # The slope of each row's score towards each member, whose square is the information.
+    slopes = np.exp(log_scores - logsumexp(log_scores, axis=1, b=shares, keepdims=True)) - 1
+    information = scored.weight @ slopes**2 @ shares
+    if scored.group is not None:
+        by_group = [np.bincount(scored.group, scored.weight * each) for each in slopes.T]
+        information **= 2
+        information /= max(np.sum(np.square(by_group), axis=1) @ shares, np.sqrt(information), 1e-9)
+    concentration = _LEAST_CONCENTRATION + _TRUSTED * information / max(len(shares) - 1, 1)
+    drawn = rng.dirichlet(concentration * shares, SHAPE)[:, :, None]
+    return with_mean(drawn, shares[None], n_rounds=50)[:, :, 0]
+
+
+def weights_of(results: MemberFits, members: Mapping[str, Member]) -> dict[str, float]:
+    """Of the members that were not dropped."""
+    fits = {name: e for name, e in results.fits.items() if name not in results.dropped}
+    credit = np.array([members[name].credit for name in fits])
+    shares = _earned_weights(scores_of(fits), results.scored.weight, credit)
+    return dict(zip(fits, shares.tolist(), strict=True))
+
+
 def scores_of(fits: Mapping[str, MemberFit]) -> np.ndarray:
     """(row, member)."""
     return np.column_stack([member.loo.log_score for member in fits.values()])
@@ -76,11 +110,8 @@ def mixed(
 ) -> Fit:
     """The members share `most_numbers` by their weights, as in `Posterior.lightened`."""
     scored = results.scored
-    fits = {name: e for name, e in results.fits.items() if name not in results.dropped}
-    log_scores = scores_of(fits)
-    credit = np.array([members[name].credit for name in fits])
-    shares = _earned_weights(log_scores, scored.weight, credit)
-    weights = dict(zip(fits, shares.tolist(), strict=True))
+    weights = weights_of(results, members)
+    fits = {name: results.fits[name] for name in weights}
     scores = tuple(
         MemberScore(
             name,
@@ -92,17 +123,17 @@ def mixed(
         for name, member in results.fits.items()
     )
     used = {name: member for name, member in fits.items() if weights[name]}
-    size = SHAPE[0] * SHAPE[1]
-    source = np.searchsorted(np.cumsum(shares[shares > 0]), (np.arange(size) + 0.5) / size)
+    blend = _blend(rng, scores_of(fits), scored, np.array(list(weights.values())))
     posteriors = tuple(
         member.fit.posterior.lightened(weights[name] * most_numbers, weights[name] * _FEWEST_DRAWS)
         for name, member in used.items()
     )
-    posterior = StackPosterior(scores, posteriors, rng.permutation(source).reshape(SHAPE))
+    posterior = StackPosterior(scores, posteriors, blend)
     with one_blas_thread():
         verdict = _diagnostics(rng, data, posterior, results)
     reliable = np.all([member.loo.reliable for member in used.values()], axis=0)
     loos = [member.loo for member in fits.values()]
+    credit = np.array([members[name].credit for name in fits])
     return _StackFit(posterior, verdict, scored, loos, credit, reliable)
 
 
@@ -155,12 +186,11 @@ def _diagnostics(
     its weight. A search either settled or did not, and a committee has nothing to converge.
     """
     used = {each.name: results.fits[each.name].fit for each in posterior.scores if each.weight}
-    sampled = [name for name, fit in used.items() if fit.diagnostics.rhat]
+    sampled = [name for name in used if used[name].diagnostics.rhat or results.fits[name].is_pilot]
     committees = [name for name, fit in used.items() if isinstance(fit.posterior, Committee)]
     searched = [name for name in used if name not in sampled + committees]
     unsettled = [name for name, fit in used.items() if not fit.diagnostics.converged]
-    notes = list(_lost_to_the_budget(results))
-    hurried = any(results.fits[name].cut_short for name in unsettled)
+    hurried = any(results.fits[name].cut_short for name in sampled)
     if failed := [name for name in searched if name in unsettled]:
         text = (
             f"Not converged: the search stopped before it had settled for {joined(failed)}. "
@@ -172,23 +202,17 @@ def _diagnostics(
         text = "Converged: no member with weight has a search or chains that could fail."
     verdict = Diagnostics(not failed, text)
     if sampled:
-        watched = diagnostics.likeliest(posterior.draws(diagnostics.watched_rows(rng, data.x)))
+        watched = posterior.draws(diagnostics.watched_rows(rng, data))
         longer = "Allow longer runs with effort=4, or four times what it is."
         cure = "Raise max_seconds." if hurried else longer
-        verdict = diagnostics.sampled({"probability": watched}, cure)
+        verdict = diagnostics.sampled(watched, cure)
         if not failed:
-            text = f"{verdict.verdict} The chains are those of {joined(sampled)}."
+            text = f"{verdict.verdict} That is for the chains of {joined(sampled)}."
             text += f" The search settled for {joined(searched)}." if searched else ""
     if committees:
         text += f" The spread of {joined(committees)} is that between folds, not a posterior."
-    converged = verdict.converged and not failed
-    if unsettled and converged:
-        more = "max_seconds" if hurried else "effort"
-        text = text.replace("Converged:", "Converged as a whole, but not in every member:", 1)
-        notes.append(
-            f"Taken alone, {joined(unsettled)} had not converged; raising {more} would help."
-        )
-    return replace(verdict, converged=converged, verdict=text, notes=tuple(notes))
+    notes = tuple(_lost_to_the_budget(results))
+    return replace(verdict, converged=verdict.converged and not failed, verdict=text, notes=notes)
 
 
 def _lost_to_the_budget(results: MemberFits) -> Iterator[str]:

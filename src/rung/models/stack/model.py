@@ -1,8 +1,10 @@
 """The stack as a model."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import call
 from typing import Any, Self
 
 import numpy as np
@@ -12,15 +14,15 @@ from rung.core.model import Fit, Model
 from rung.models.stack.large import is_large, results_on_large_table
 from rung.models.stack.members import (
     Member,
-    MemberFit,
     MemberFits,
     cheapest_first,
     default_members,
+    finished,
     fit_in_turn,
-    scored_on_every_row,
     surest,
+    tried_on_every_row,
 )
-from rung.models.stack.mixture import mixed
+from rung.models.stack.mixture import mixed, weights_of
 from rung.runtime import deadline, parallel
 
 # The default members' draws keep so many coefficients, each of which takes about 7 bytes in a file.
@@ -77,12 +79,32 @@ class StackModel(Model):
     def _results(
         self, rng: np.random.Generator, data: Data, members: Mapping[str, Member]
     ) -> MemberFits:
-        seeded = zip(members.items(), rng.spawn(len(members)), strict=True)
-        tasks = {name: (member.model, own) for (name, member), own in seeded}
-        work = partial(_fit_and_score, data)
+        """Samplers first make a pilot run. Only those that earn weight by it go on."""
+        rngs = {name: rng.spawn(2) for name in members}
+        tasks = {
+            name: partial(tried_on_every_row, data, member.model, rngs[name][0])
+            for name, member in members.items()
+        }
         order = cheapest_first(members)
-        found = fit_in_turn(work, tasks, order, self.n_jobs, "Fitting the members", surest(members))
-        return MemberFits.of(members, found, data)
+        found = fit_in_turn(call, tasks, order, self.n_jobs, "Trying the members", surest(members))
+        weights = weights_of(MemberFits.of(members, found, data), members)
+        dropped = [name for name in found if found[name].is_pilot and not weights[name]]
+        shares = {name: weights[name] for name in found if found[name].is_pilot and weights[name]}
+        # Their errors are independent, and so add in squares.
+        tasks = {
+            name: partial(
+                finished,
+                data,
+                members[name].model,
+                rngs[name][1],
+                found[name],
+                math.sqrt(share * sum(shares.values())),
+            )
+            for name, share in shares.items()
+        }
+        found |= {name: replace(found[name], cut_short=True) for name in shares}
+        found |= fit_in_turn(call, tasks, shares, self.n_jobs, "Sampling")
+        return MemberFits.of(members, found, data, dropped)
 
     def _members(self, data: Data) -> dict[str, Member]:
         given = {name: Member(model) for name, model in (self.members or {}).items()}
@@ -91,7 +113,3 @@ class StackModel(Model):
             name: each._replace(model=each.model.with_threads(self.n_jobs).with_effort(self.effort))
             for name, each in members.items()
         }
-
-
-def _fit_and_score(data: Data, task: tuple[Model, np.random.Generator]) -> MemberFit:
-    return scored_on_every_row(data, *task)

@@ -1,6 +1,7 @@
 """A mixture of posteriors."""
 
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 
@@ -15,19 +16,19 @@ from rung.runtime.parallel import blocks
 
 @dataclass(frozen=True)
 class StackPosterior(Posterior):
-    """Each draw comes from one member, so intervals widen where the members disagree.
+    """Each draw is a weighted mean of one draw from every member.
 
-    `members` are those of `scores` that have weight. `source` is (chain, draw), and gives the
-    member that each draw comes from.
+    `members` are those of `scores` that have weight. `blend` is (chain, draw, member), and gives
+    each draw's weights, which vary around the members' own as far as those are in doubt.
     """
 
     scores: tuple[MemberScore, ...]
     members: tuple[Posterior, ...]
-    source: np.ndarray
+    blend: np.ndarray
 
     @property
     def shape(self) -> tuple[int, int]:
-        return self.source.shape[0], self.source.shape[1]
+        return self.blend.shape[0], self.blend.shape[1]
 
     @property
     def holds_rows(self) -> bool:
@@ -42,16 +43,14 @@ class StackPosterior(Posterior):
         return np.sum([weight * member.proba(x) for weight, member in pairs], axis=0)
 
     def drawer(self) -> Drawer:
-        slots = [np.flatnonzero(self.source == index) for index in range(len(self.members))]
-        drawers = [
-            spread_drawer(member, which, self.source.size)
-            for member, which in zip(self.members, slots, strict=True)
-        ]
-        order = np.argsort(np.concatenate(slots))
+        blend = self.blend.reshape(-1, len(self.members))
+        slots = np.arange(len(blend))
+        drawers = [spread_drawer(member, slots, len(slots)) for member in self.members]
 
         def draws(x: np.ndarray) -> np.ndarray:
-            ordered = np.concatenate([draw(x) for draw in drawers])[order]
-            return ordered.reshape(*self.shape, *ordered.shape[1:])
+            parts = zip(drawers, blend.T, strict=True)
+            total = reduce(np.add, (draw(x) * weights[:, None, None] for draw, weights in parts))
+            return total.reshape(*self.shape, *total.shape[1:])
 
         return draws
 
@@ -63,10 +62,11 @@ class StackPosterior(Posterior):
         check_range("a member's weight", weights, 0, 1.001)
         require(abs(weights.sum() - 1) < 1e-6, "the members' weights do not add up to 1")
         require(len(weights) == len(self.members), "the members do not match their weights")
-        require(self.source.size > 0, "the stack has no draws")
-        check_range("the member of a draw", self.source, 0, len(self.members) - 1)
-        shares = np.bincount(self.source.ravel(), minlength=len(weights)) / self.source.size
-        require(np.abs(shares - weights).max() < 0.01, "the draws do not follow the weights")
+        require(self.blend.size > 0, "the stack has no draws")
+        check_array("the weights of a draw", self.blend, (*self.shape, len(weights)), 0, 1.001)
+        require(np.abs(self.blend.sum(axis=2) - 1).max() < 1e-6, "a draw's weights do not add up")
+        follows = np.abs(self.blend.mean(axis=(0, 1)) - weights).max() < 0.01
+        require(follows, "the draws do not follow the weights")
         for member in self.members:
             member.check(n_levels, n_classes)
 

@@ -16,6 +16,7 @@ from rung.core import diagnostics
 from rung.core.data import Data
 from rung.core.diagnostics import Diagnostics
 from rung.core.features import UNBOUNDED, Features, features_of, learn_features, n_features
+from rung.core.groups import Groups
 from rung.core.model import Fit, Partitioned, shown_passes
 from rung.core.parts import Node
 from rung.core.posterior import Posterior
@@ -30,6 +31,7 @@ from rung.inference.laplace import (
 from rung.inference.newton import Expansion, pass_bytes, rows_a_pass
 from rung.models.tree import shapes
 from rung.models.tree.posterior import (
+    N_DRAWS,
     Basis,
     GatePosterior,
     GaussianWeights,
@@ -41,11 +43,12 @@ from rung.runtime import cluster, parallel
 from rung.runtime.lockstep import in_lockstep
 from rung.runtime.parallel import blocks
 
-N_DRAWS = 1000
 _CENTRES_PER_RANK = 10
 # Without a limit on centres, time would grow with the fourth power of the number of ranks.
 _MOST_CENTRES = 200
 _CASES_TO_LEAVE_OUT = 5
+# More groups than this are left out several at a time.
+_MOST_CLUSTERS = 50
 
 # A gate, and the weights around which its log likelihood is wanted.
 GatePoint = tuple[Node, np.ndarray]
@@ -96,6 +99,10 @@ class Gate(ABC):
         """The name of the gates whose evidence is used, if that is not its own."""
         return None
 
+    def piloted(self, run: RunSettings) -> RunSettings:
+        """For `Model.piloted`."""
+        return run
+
     @abstractmethod
     def candidates(
         self, rng: np.random.Generator, data: Data, nodes: Sequence[Node], run: RunSettings
@@ -135,8 +142,7 @@ def diagnosis_of_chains(data: Data, cure: str) -> Diagnosis:
     """For sampled gates, it rests on the draws of the whole tree's probabilities."""
 
     def diagnose(rng: np.random.Generator, tree: Posterior) -> Diagnostics:
-        draws = tree.draws(diagnostics.watched_rows(rng, data.x))
-        return diagnostics.sampled({"probability": diagnostics.likeliest(draws)}, cure)
+        return diagnostics.sampled(tree.draws(diagnostics.watched_rows(rng, data)), cure)
 
     return diagnose
 
@@ -214,6 +220,14 @@ class LaplaceGate(Gate):
     ) -> FittedGates:
         fits = [found.fits[node] for node in nodes]
         gates = [GaussianWeights(f.mode.point, f.root, int(rng.integers(2**32))) for f in fits]
+        if found.phi is not None and (groups := Groups.of(found.data)):
+            cluster = groups.group % _MOST_CLUSTERS
+            gates = [
+                _with_groups(
+                    gate, fit, partial(_cluster_sums, found.phi, found.data, node, cluster)
+                )
+                for gate, fit, node in zip(gates, fits, nodes, strict=True)
+            ]
         converged = all(fit.converged for fit in fits)
         diagnose = diagnosis_of_searches(converged, "each gate's weights and prior")
         can_leave_out = found.phi is not None and self.can_leave_out(found.data)
@@ -279,6 +293,32 @@ def logistic_sums(phi: np.ndarray, n_left: int, weight: np.ndarray, w: np.ndarra
 def _gate_sums(phi: np.ndarray, data: Data, at: GatePoint) -> Expansion:
     node, weights = at
     return logistic_sums(*rows_under(node, phi, data), weights)
+
+
+def _cluster_sums(
+    phi: np.ndarray, data: Data, node: Node, cluster: np.ndarray, weights: np.ndarray
+) -> list[Expansion]:
+    """Of the rows of each `cluster` under a gate."""
+    own = (np.flatnonzero(cluster == each) for each in range(cluster.max() + 1))
+    return [_gate_sums(phi[rows], data.take(rows), (node, weights)) for rows in own]
+
+
+def _with_groups(
+    gate: GaussianWeights, fit: LaplaceFit, cluster_sums: Callable[[np.ndarray], list[Expansion]]
+) -> GaussianWeights:
+    """With the jackknife's covariance over clusters (MacKinnon, Nielsen and Webb, 2023).
+
+    A gate sees most of the groups that lean its way, so intercepts of its own would bias it. One
+    step of Newton's method leaves a cluster out. What the prior adds to the spread stays.
+    """
+    whole = fit.mode.factor @ fit.mode.factor.T
+    prior = np.maximum(np.diag(whole - fit.mode.likelihood.curvature), 1e-12)
+    steps = np.array(
+        [np.linalg.solve(whole - own.curvature, own.gradient) for own in cluster_sums(gate.mean)]
+    )
+    shared = (steps - steps.mean(axis=0)).T * np.sqrt(1 - 1 / len(steps))
+
+    return replace(gate, root=fit.root @ fit.root.T * np.sqrt(prior), shared=shared)
 
 
 def _families(nodes: Sequence[Node]) -> list[list[Node]]:

@@ -51,6 +51,14 @@ class TreeModel(SamplingModel):
             candidates = self.gate.candidates(rng, data, self._nodes(data.n_classes), self.run)
             return self._fit_likely_trees(rng, candidates)
 
+    def piloted(self) -> Self:
+        return replace(self, run=self.gate.piloted(self.run))
+
+    def fit_after_pilot(
+        self, rng: np.random.Generator, data: Data, pilot: Fit, share: float
+    ) -> Fit:
+        return replace(self, run=replace(self.run, share=share)).fit(rng, data)
+
     def fit_partitions(self, rng: np.random.Generator, table: Partitioned) -> Fit:
         nodes = self._nodes(table.sample.n_classes)
         with one_blas_thread():

@@ -22,6 +22,8 @@ from rung.inference.importance import Loo, by_importance, cavity
 from rung.models.tree.shapes import Span, by_span, top_down, weigh
 from rung.runtime.parallel import blocks
 
+N_DRAWS = 1000
+
 
 class Basis(ABC):
     """What the gates of a tree see of a row."""
@@ -158,11 +160,16 @@ class GatePosterior(ABC):
 
 @dataclass(frozen=True)
 class GaussianWeights(GatePosterior):
-    """A logistic gate whose weights are `mean + root @ z`, for standard normal z."""
+    """A logistic gate whose weights are `mean + root @ z`, for standard normal z.
+
+    With groups they also have `shared @ t`. All gates take the same t, since a group that sways
+    one sways the others. It is Student's, with one degree of freedom fewer than it has entries.
+    """
 
     mean: np.ndarray
     root: np.ndarray
     seed: int
+    shared: np.ndarray | None = None
 
     def right(self, phi: np.ndarray) -> np.ndarray:
         return expit(_moderated(*self._moments(phi)))
@@ -170,6 +177,11 @@ class GaussianWeights(GatePosterior):
     def drawer(self, which: np.ndarray) -> Drawer:
         noise = np.random.default_rng(self.seed).standard_normal((len(which), len(self.mean)))
         weights = self.mean + noise @ self.root.T
+        if self.shared is not None:
+            rng = np.random.default_rng(0)
+            freedom = self.shared.shape[1] - 1
+            spread = np.sqrt(freedom / rng.chisquare(freedom, (N_DRAWS, 1)))
+            weights += (spread * rng.standard_normal((N_DRAWS, freedom + 1)))[which] @ self.shared.T
         return lambda phi: expit(weights @ phi.T)
 
     def check(self, n_levels: np.ndarray, width: int | None, n_draws: int) -> None:
@@ -177,6 +189,10 @@ class GaussianWeights(GatePosterior):
         size = len(self.mean)
         check_array("a gate's weights", self.mean, (size,))
         check_array("the root of a gate's covariance", self.root, (size, size))
+        if self.shared is not None:
+            require(n_draws <= N_DRAWS, "a gate has too few draws for the tree")
+            shape = (size, max(self.shared.shape[1], 2))
+            check_array("what groups add to a gate's covariance", self.shared, shape)
 
     def loo(self, phi: np.ndarray, n_left: int, unit: np.ndarray) -> Loo:
         """For the rows that it was fitted on, of which the first `n_left` go left."""
@@ -189,7 +205,7 @@ class GaussianWeights(GatePosterior):
 
     def _moments(self, phi: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mean and variance of each row's score."""
-        spread = phi @ self.root
+        spread = phi @ (self.root if self.shared is None else np.hstack([self.root, self.shared]))
         return phi @ self.mean, np.einsum("ij,ij->i", spread, spread)
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from rung.core.data import Data
 from rung.core.diagnostics import Diagnostics
+from rung.core.groups import Groups
 from rung.core.model import Fit, Model
 from rung.core.parts import Node
 from rung.core.posterior import Posterior
@@ -20,7 +21,6 @@ from rung.models.gp.model import GPModel
 from rung.models.mars.model import MarsModel
 from rung.models.mars.problem import MarsSettings
 from rung.models.tree.gates import (
-    N_DRAWS,
     Candidates,
     Diagnosis,
     FittedGates,
@@ -32,7 +32,7 @@ from rung.models.tree.gates import (
     rows_under,
     sides_of,
 )
-from rung.models.tree.posterior import BinaryPosterior, RawInputs, SampledWeights
+from rung.models.tree.posterior import N_DRAWS, BinaryPosterior, RawInputs, SampledWeights
 from rung.models.tree.sampling import MOVES, GateSampler, logistic, sample_gate
 from rung.runtime import cluster, deadline, parallel
 
@@ -71,6 +71,8 @@ class SampledGate(RichGate):
         phi = found.phi
         data = found.data
         assert phi is not None
+        if Groups.of(data):  # Its exact posterior would take the rows as independent.
+            return self.laplace.finish(rng, found, nodes, run)
         prior = self.laplace.prior(phi.shape[1])
         n_warmup = _N_WARMUP if run.n_warmup is None else run.n_warmup
         n_sweeps = run.n_draws or _N_SWEEPS
@@ -145,6 +147,11 @@ class MarsGate(ModelGate):
 
     def model(self, run: RunSettings) -> Model:
         return MarsModel(run, MarsSettings())
+
+    def piloted(self, run: RunSettings) -> RunSettings:
+        """The gates start afresh after it, so that two chains will do."""
+        pilot = run.piloted()
+        return replace(pilot, n_chains=min(run.n_chains, 2)) if pilot.pilot else run
 
     def gates_at_once(self, run: RunSettings) -> int:
         return 1  # Its chains take the threads.

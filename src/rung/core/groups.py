@@ -1,0 +1,108 @@
+"""An intercept for each group of rows: its prior, the groups' weights, and averaging over it.
+
+The intercepts are normal around 0, with one standard deviation that is learnt. A model predicts for
+a new group, so it averages its probabilities over the intercept and keeps none of them.
+"""
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from rung.core.data import Data
+from rung.core.links import Link
+
+# The mean of the exponential prior of that standard deviation (Simpson and others, 2017).
+GROUP_SD_MEAN = 1.0
+# No fit comes near this, and a file with more is refused.
+MOST_GROUP_SD = 1000.0
+# Several intercepts are integrated on sets of so many nodes, which take turns.
+N_NODES = 64
+_N_NODE_SETS = 16
+# The table of `averaged_cdf` has the axes z / sqrt(1 + sd^2) up to this, and sd / (1 + sd).
+_MOST_Z = 20.0
+_N_PLACES = 1601
+_N_SPREADS = 65
+# Up to this SD the integral is over the group's effect, and above it over the link's own noise.
+_NARROW = 1.0
+
+
+class Groups(NamedTuple):
+    """Each row's `group`, numbered from 0, and its weight `within` that. `weight` is each group's.
+
+    Counts are all within. A sampling weight says how many groups one stands for, and not that its
+    rows agree the more surely. So each group's rows are scaled to their effective number, and the
+    rest is the group's weight, whose mean is 1 (Rabe-Hesketh and Skrondal, 2006).
+    """
+
+    group: np.ndarray
+    within: np.ndarray
+    weight: np.ndarray
+
+    @classmethod
+    def of(cls, data: Data) -> "Groups | None":
+        """None unless there are two or more, since the constant stands for a single one."""
+        if data.group is None or data.group.min() == data.group.max():
+            return None
+        group = np.unique(data.group, return_inverse=True)[1]
+        if not data.sampling:
+            return cls(group, data.weight, np.ones(group.max() + 1))
+        weight = np.bincount(group, data.weight**2) / np.bincount(group, data.weight)
+        return cls(group, data.weight / weight[group], weight / weight.mean())
+
+    @property
+    def row_weight(self) -> np.ndarray:
+        """For a model that holds the intercepts, and raises their prior to the group's `weight`."""
+        return self.within * self.weight[self.group]
+
+
+@cache
+def normal_nodes(n_axes: int) -> np.ndarray:
+    """(set, node, axis): points of equal mass that stand for a standard normal distribution.
+
+    Each set is a Latin hypercube of opposite pairs. If they are enough, their covariance is exact.
+    """
+    half = N_NODES // 2
+    scores = np.tile(ndtri((np.arange(half) + 0.5) / half)[:, None], (_N_NODE_SETS, 1, n_axes))
+    nodes = np.random.default_rng(0).permuted(scores / scores.std(), axis=1)
+    if 2 * n_axes <= half:
+        left, _, right = np.linalg.svd(nodes, full_matrices=False)
+        nodes = np.sqrt(half) * left @ right
+    return np.concatenate([nodes, -nodes], axis=1)
+
+
+def averaged_cdf(link: Link, z: np.ndarray, sd: np.ndarray) -> np.ndarray:
+    """The mean of F(z + sd e) for a standard normal e, to about four decimals.
+
+    It is read from a table, since every draw of every row needs it.
+    """
+    table = _table(link)
+    place = (np.clip(z / np.sqrt(1 + sd * sd), -_MOST_Z, _MOST_Z) + _MOST_Z) / (2 * _MOST_Z)
+    place *= _N_PLACES - 1.000001
+    spread = sd / (1 + sd) * (_N_SPREADS - 1.000001)
+    column = place.astype(np.intp)
+    row = spread.astype(np.intp)
+    place -= column
+    column += row * _N_PLACES
+    below, above = (
+        table.take(at) * (1 - place) + table.take(at + 1) * place
+        for at in (column, column + _N_PLACES)
+    )
+    return below + (above - below) * (spread - row)
+
+
+@cache
+def _table(link: Link) -> np.ndarray:
+    places = np.linspace(-_MOST_Z, _MOST_Z, _N_PLACES)
+    shares = np.linspace(0, 1 - 1e-9, _N_SPREADS)
+    noise = np.arange(-24, 24.1, 0.5)
+    mass = np.exp(link.log_density(noise)[0])
+    noise = noise[mass > 1e-14]
+    mass = mass[mass > 1e-14] / mass.sum()
+    rows = []
+    for sd in shares / (1 - shares):
+        z = places * np.sqrt(1 + sd * sd)
+        narrow = sd <= _NARROW
+        rows.append(link.mean_cdf(z, sd * sd) if narrow else ndtr((z[:, None] - noise) / sd) @ mass)
+    return np.minimum(np.concatenate(rows), 1)
