@@ -1,6 +1,6 @@
 """Whether a fit can be trusted, in figures and in words."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -17,11 +17,14 @@ _TOLERATED_SHARE = 1 / 3
 # A sampler aims lower, in the same way.
 _GOAL = (0.008, 0.025)
 _GOAL_SHARE = 0.3
-# The ends of an interval rest on few of the draws, and may move this many times as far.
+# The ends of an interval rest on few of the draws, and may move this many times as far. Those of a
+# wide interval may also move by this share of the posterior's standard deviation.
 _ENDS_FACTOR = 2.0
+_ENDS_SHARE = 0.5
 _FEWEST_DRAWS = 16
-_MOST_WATCHED = 256
-_MOST_WATCHED_CELLS = 2048
+_MOST_WATCHED = 400
+_MOST_WATCHED_CELLS = 3200
+_MOST_TRACED = 64
 
 
 @dataclass(frozen=True)
@@ -112,7 +115,7 @@ class SeedGap(NamedTuple):
         """
         n_chains, n_draws = draws.shape[:2]
         if n_draws < _FEWEST_DRAWS:
-            return cls(1.0, 1.0, 1.0, 0.0)
+            return _UNKNOWN
         pieces = draws[:, n_draws % 2 :].reshape(2 * n_chains, n_draws // 2, *draws.shape[2:])
         means = pieces.mean(axis=1)
         own = likeliest(pieces).astype(np.float32).transpose(2, 0, 1)
@@ -131,6 +134,14 @@ class SeedGap(NamedTuple):
         spread = np.quantile(own.std(axis=(1, 2)), 0.95)
         return cls(float(typical), float(worst), float(moved), float(spread))
 
+    @classmethod
+    def of_mixture(cls, gaps: Sequence["SeedGap"], weights: Sequence[float]) -> "SeedGap":
+        """Its members run independently, so their gaps add in squares."""
+        if _UNKNOWN in gaps:
+            return _UNKNOWN
+        typical, worst, ends = np.linalg.norm(np.transpose(gaps)[:3] * weights, axis=1)
+        return cls(typical, worst, ends, np.average([gap.spread for gap in gaps], weights=weights))
+
     @property
     def excess(self) -> float:
         """Its size over that at which chains have converged."""
@@ -142,10 +153,11 @@ class SeedGap(NamedTuple):
         return self._over(np.clip(_GOAL_SHARE * self.spread, *_GOAL))
 
     def _over(self, limit: float) -> float:
-        return float(max(self.worst, self.ends / _ENDS_FACTOR) / limit)
+        of_ends = max(_ENDS_FACTOR * limit, _ENDS_SHARE * self.spread)
+        return float(max(self.worst / limit, self.ends / of_ends))
 
     def in_words(self) -> str:
-        if self.worst == 1:
+        if self == _UNKNOWN:
             return "there are too few draws to tell how far another seed would move them"
         typical, worst, ends = (_in_points(gap) for gap in self[:3])
         return (
@@ -154,41 +166,50 @@ class SeedGap(NamedTuple):
         )
 
 
+_UNKNOWN = SeedGap(1.0, 1.0, 1.0, 0.0)
+
+
 def _in_points(gap: float) -> str:
     return "under 0.1" if gap < 5e-4 else f"about {100 * gap:.{int(gap < 0.0995)}f}"
 
 
 def sampled(
-    draws: np.ndarray, cure: str, traces: Mapping[str, np.ndarray] | None = None
+    draws: np.ndarray,
+    cure: str,
+    traces: Mapping[str, np.ndarray] | None = None,
+    gap: SeedGap | None = None,
 ) -> Diagnostics:
     """The verdict on chains, from their (chain, draw, row, class) `draws` for `watched_rows`.
 
     It rests on what the user takes away. R-hat is only recorded, as for any other `traces`.
+    Give the `gap` if the draws are not those of the chains themselves.
     """
-    traces = {"probability": likeliest(draws)[:, :, : _MOST_WATCHED // 4], **(traces or {})}
+    traces = {"probability": likeliest(draws)[:, :, :_MOST_TRACED], **(traces or {})}
     rhat = {}
     ess = {}
     for name, trace in traces.items():
         of_each = rhat_and_ess(np.atleast_3d(trace))
         rhat[name] = float(np.quantile(of_each[0], 0.95, method="higher"))
         ess[name] = float(np.quantile(of_each[1], 0.05))
-    gap = SeedGap.of(draws)
+    gap = gap or SeedGap.of(draws)
     if gap.excess <= 1:
         return Diagnostics(True, f"Converged: {gap.in_words()}.", (), rhat, ess, traces=traces)
     verdict = f"Not converged: the predicted probabilities are not steady; {gap.in_words()}. {cure}"
     return Diagnostics(False, verdict, (), rhat, ess, traces=traces)
 
 
-def watched_rows(rng: np.random.Generator, data: Data, size: int | None = None) -> np.ndarray:
-    """Stand-ins for new rows: training rows with a fifth of their cells taken from others.
+def watched_rows(data: Data, size: int | None = None) -> np.ndarray:
+    """Stand-ins for new rows: training rows with a tenth of their cells taken from others.
 
-    Training rows themselves are pinned by their labels, and would flatter the chains.
+    Training rows themselves are pinned by their labels, and would flatter the chains. The
+    rows depend on the table alone, so a stack is judged on those by which its members stopped.
     """
+    rng = np.random.default_rng(0)
     size = size or min(
         max(_MOST_WATCHED_CELLS // data.n_classes, _MOST_WATCHED // 8), _MOST_WATCHED
     )
     rows, others = (data.x[rng.integers(len(data.y), size=size)] for _ in range(2))
-    return np.where(rng.random(rows.shape) < 0.2, others, rows)
+    return np.where(rng.random(rows.shape) < 0.1, others, rows)
 
 
 def likeliest(draws: np.ndarray) -> np.ndarray:

@@ -137,7 +137,7 @@ class Model(ABC):
         """As `with_effort`, for a fit that need give only mean probabilities, and no verdict."""
         return self.with_effort(factor)
 
-    def piloted(self) -> Self:
+    def piloted(self, data: Data) -> Self:
         """A copy whose fit is only good enough to score it by. This one, if that is no quicker."""
         return self
 

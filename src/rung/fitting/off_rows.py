@@ -25,7 +25,7 @@ def off_rows_if_alike(posterior: Posterior, data: Data) -> Posterior:
     if not posterior.holds_rows:
         return posterior
     rng = np.random.default_rng(0)
-    x = np.vstack([representative(data, _MOST_CHECKED).x, watched_rows(rng, data, _N_MIXED)])
+    x = np.vstack([representative(data, _MOST_CHECKED).x, watched_rows(data, _N_MIXED)])
     with one_blas_thread():
         wanted = mean_proba(posterior, x, 1)
         for size in (*_SIZES, *[_SIZE_FOR_MANY_ROWS] * (len(data.y) > _SIZE_FOR_MANY_ROWS / 2)):

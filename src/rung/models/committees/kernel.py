@@ -5,9 +5,9 @@ One factorisation then serves every class.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.linalg.blas import dsyrk
@@ -34,6 +34,7 @@ _MOST_SEARCH_ROWS = 800
 # A small table gets two points a row, up to the first figure. A large one gets one for two rows.
 _ENOUGH_POINTS = 300
 _MOST_POINTS = 3000
+_PILOT_POINTS = 750
 # Widths are shares of the mean squared distance between rows, and noises of the kernel's variance.
 _WIDTHS = (0.1, 0.5, 2.5)
 _NOISES = (0.003, 0.05, 0.5)
@@ -96,9 +97,15 @@ class KernelPosterior(Committee):
 class KernelModel(Model):
     """Made-up points span the kernel. On a large table, some of the rows choose the setting."""
 
+    most_points: int = _MOST_POINTS
+
+    def piloted(self, data: Data) -> Self:
+        slow = self._n_points(len(data.y)) > 1.5 * _PILOT_POINTS
+        return replace(self, most_points=_PILOT_POINTS) if slow else self
+
     def memory(self, data: Data) -> float:
         n_rows = len(data.y)
-        return 8.0 * (8 * _n_points(n_rows) ** 2 + n_rows * (n_features(data) + 50))
+        return 8.0 * (8 * self._n_points(n_rows) ** 2 + n_rows * (n_features(data) + 50))
 
     def fit(self, rng: np.random.Generator, data: Data) -> Fit:
         with one_blas_thread():
@@ -109,10 +116,10 @@ class KernelModel(Model):
             settings = [_Setting(*each) for each in every]
             if (few := subsample(rng, data, _MOST_SEARCH_ROWS)) is not data:
                 few_phi = features(few.x)
-                points = _points(rng, few_phi, few)
+                points = self._points(rng, few_phi, few)
                 settings = [_best(committee_folds(few), few_phi, points, settings).setting]
             folds = committee_folds(data)
-            points = _points(rng, phi, data)
+            points = self._points(rng, phi, data)
             (smooth, width, _), base, weights, log_score = _best(folds, phi, points, settings)
         seed = int(rng.integers(2**32))
         posterior = KernelPosterior(
@@ -120,13 +127,11 @@ class KernelModel(Model):
         )
         return CommitteeFit.of(posterior, folds, log_score, "the kernel")
 
+    def _points(self, rng: np.random.Generator, phi: np.ndarray, data: Data) -> np.ndarray:
+        return synthetic_points(rng, phi, data.group, self._n_points(len(phi)))
 
-def _points(rng: np.random.Generator, phi: np.ndarray, data: Data) -> np.ndarray:
-    return synthetic_points(rng, phi, data.group, _n_points(len(phi)))
-
-
-def _n_points(n_rows: int) -> int:
-    return min(2 * n_rows, max(n_rows // 2, _ENOUGH_POINTS), _MOST_POINTS)
+    def _n_points(self, n_rows: int) -> int:
+        return min(2 * n_rows, max(n_rows // 2, _ENOUGH_POINTS), self.most_points)
 
 
 class _Best(NamedTuple):

@@ -1,8 +1,8 @@
 """Fitting an ordinal Gaussian process: its hyperparameters, posterior and left-out scores."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -281,6 +281,8 @@ class _GPFit(Fit):
 MOST_EXACT_ROWS = 1500
 N_INDUCING = 400
 _MOST_SEARCH_ROWS = 8000
+_PILOT_POINTS = 120
+_FEWEST_PILOTED_ROWS = 700
 # With fewer rows than this for each length scale, a row has so much say in them that only a refit
 # can leave it out. With more than the second figure for each hyperparameter, its say is too small
 # to matter.
@@ -304,6 +306,11 @@ class GPModel(Model):
     def fit(self, rng: np.random.Generator, data: Data) -> Fit:
         with one_blas_thread(), progress.task("Fitting the Gaussian process") as update:
             return self._fit(rng, data, update)
+
+    def piloted(self, data: Data) -> Self:
+        if len(data.y) < _FEWEST_PILOTED_ROWS or self.may_be_exact:
+            return self
+        return replace(self, inference=laplace, n_inducing=min(self._rank(data)[0], _PILOT_POINTS))
 
     def memory(self, data: Data) -> float:
         n_rows = len(data.y)

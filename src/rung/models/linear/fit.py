@@ -22,6 +22,7 @@ import numpy as np
 from rung.core.data import Data
 from rung.core.diagnostics import Diagnostics, optimised
 from rung.core.features import NUMBER, STEP, Features
+from rung.core.groups import Groups
 from rung.core.model import Fit
 from rung.core.posterior import sampled_loo
 from rung.inference.hamiltonian import LogDensity
@@ -34,6 +35,10 @@ from rung.models.linear.sampling import sample
 
 # The constants' prior standard deviation, unless that of the slopes is wider still.
 _CONSTANT_SCALE = 20.0
+# Few groups say little of an input that belongs to them, and the other slopes must not rule out a
+# large effect of it. So the prior's scale is learnt as if the slopes' squares added up to this much
+# more, divided by the number of groups.
+_UNSEEN_SQUARES = 60.0
 # The Laplace approximation is kept where it is about as near as a thousand draws would come.
 _HARMLESS_ERROR = 0.01
 # Sampling takes seconds to minutes at these sizes, and is not tried beyond them.
@@ -113,11 +118,14 @@ def approximate(
     sums: Callable[[np.ndarray], Expansion],
     start: tuple[np.ndarray, np.ndarray],
     prior_scale: float | None,
+    groups: Groups | None = None,
 ) -> Approximation[AnyEstimate]:
     """Searches from the constants and slopes in `start`, for an estimate of the given `kind`."""
     prior = weak_prior(len(features) + 1)._replace(
         constant=max(_CONSTANT_SCALE, prior_scale or 0) ** -2.0, n_constants=len(start[0])
     )
+    if groups:
+        prior = prior._replace(rate=prior.rate + _UNSEEN_SQUARES / 2 / len(groups.weight))
     fit = fit_at_scale(sums, prior, np.concatenate(start), prior_scale)
     scale = fit.alpha**-0.5
     normal = kind(features=features, mean=fit.mode.point, root=fit.root, prior_scale=scale)

@@ -35,6 +35,7 @@ _MOST_SD = 20.0
 _FALL = 5.0
 # The posterior of the SD is cut into so many equal parts.
 _N_PARTS = 5
+_MOST_LEVERAGE = 0.3
 
 
 class RowMeans(NamedTuple):
@@ -158,10 +159,10 @@ class _Search(Generic[AnyEstimate]):
         return laplace
 
     def meat(self) -> np.ndarray:
-        """The middle of the sandwich covariance, widened for the parameters that groups fit."""
-        weighted = self.weight[:, None] * self.gradients
-        n_groups, size = weighted.shape
-        return weighted.T @ weighted * n_groups / max(n_groups - size, n_groups / 2)
+        """The middle of the sandwich covariance. A heavy group's gradient is as if left out."""
+        leverage = len(self.point) * self.weight / self.weight.sum()
+        weighted = self.gradients.T * self.weight / (1 - np.minimum(leverage, _MOST_LEVERAGE))
+        return weighted @ weighted.T
 
     def _expand(self) -> tuple[Expansion, float]:
         """The integrated log likelihood, and how far the centres were moved, in their own SDs."""

@@ -46,11 +46,12 @@ class LinearModel(Model):
             features = learn_features(data)
             rows = with_unseen_levels(features(data.x), data.y, data.weight, data.n_classes)
             sums = partial(cumulative_sums, self.link, *rows)
-            laplace = self._approximate(rng, data, features, sums)
+            groups = Groups.of(data)
+            again = partial(self._approximate, rng, data, features, groups=groups)
+            laplace = again(sums)
             n_cuts = data.n_classes - 1
             density = _CumulativeDensity(*rows, laplace.precisions, n_cuts, link=self.link)
-            if groups := Groups.of(data):
-                again = partial(self._approximate, rng, data, features)
+            if groups:
                 return fit_with_intercepts(
                     laplace, again, density, groups, data.directions, data.sampling
                 )
@@ -96,11 +97,12 @@ class LinearModel(Model):
         sample: Data,
         features: Features,
         sums: Callable[[np.ndarray], Expansion],
+        groups: Groups | None = None,
     ) -> Approximation[LinearPosterior]:
         """`sample` gives only the start."""
         kind = partial(LinearPosterior, link=self.link, seed=int(rng.integers(2**32)))
         start = (cumulative.first_cuts(self.link, sample.class_weight), np.zeros(len(features)))
-        return approximate(kind, features, sums, start, self.prior_scale)
+        return approximate(kind, features, sums, start, self.prior_scale, groups)
 
 
 class _CumulativeFit(LinearFit[LinearPosterior]):

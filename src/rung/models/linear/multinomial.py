@@ -54,18 +54,20 @@ class MultinomialModel(Model):
             sums = partial(_softmax_sums, *rows)
             intercepts = 2 * _axes(data.n_classes) @ np.log(data.class_weight + 0.5)
             start = (intercepts, np.zeros(len(features) * len(intercepts)))
+            groups = Groups.of(data)
             again = partial(
                 approximate,
                 MultinomialPosterior,
                 features,
                 start=start,
                 prior_scale=self.prior_scale,
+                groups=groups,
             )
             laplace = again(sums)
             density = _SoftmaxDensity(*rows, laplace.precisions, n_scores=len(intercepts))
             # Two classes have one axis, which points from the second to the first.
             directions = {source: -way for source, way in data.directions.items()}
-            if groups := Groups.of(data):
+            if groups:
                 return fit_with_intercepts(
                     laplace, again, density, groups, directions, data.sampling
                 )
@@ -182,7 +184,7 @@ def _softmax_sums(
 
 
 def _curvature(phi: np.ndarray, p: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """It rests on the covariance of the axes under (row, class) `p`: a mean square less a square."""
+    """From the covariance of the axes under (row, class) `p`: a mean square less a square."""
     to_axes = _axes(p.shape[1])
     spread = _outer(phi * np.sqrt(weight)[:, None], p @ to_axes.T)
     between = spread.T @ spread

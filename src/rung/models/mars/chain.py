@@ -30,6 +30,7 @@ SAMPLERS: dict[str, type[Sampler]] = {
 }
 # With more rows, trajectories need more steps, while the surrogate comes nearer to the truth.
 _MOST_ROWS_FOR_CROSSING = 6000
+_MANY_FIXED_SLOTS = 30
 _FIRST_RATE = 10.0
 _FIRST_NOISE = 1e-3
 _FIRST_GROUP_SD = 1.0
@@ -43,11 +44,12 @@ def choose_sampler(name: str, problem: Problem) -> type[Sampler]:
     if problem.prior.monotone:  # The surrogate's Gaussian moves would change coefficients' signs.
         return CrossingSampler
     size = max(problem.rows.class_weight.sum(), len(problem.rows.weight))
-    # Several scores have many weak terms between them, which is where crossing gains.
-    several = problem.n_blocks == problem.n_scores > 1
+    # Crossing gains where the columns are many: with several scores, or a long linear part.
+    wide = problem.n_scores > 1 or problem.prior.n_fixed > _MANY_FIXED_SLOTS
+    shared = problem.n_blocks < problem.n_scores
     # Where a limit leaves only strong terms, no coefficient comes near enough to zero to cross it.
     limited = 0 < problem.prior.max_terms < (problem.usual_terms + 1) * problem.n_blocks
-    suits = size <= _MOST_ROWS_FOR_CROSSING and several and not limited
+    suits = size <= _MOST_ROWS_FOR_CROSSING and wide and not shared and not limited
     return CrossingSampler if suits else SurrogateSampler
 
 
@@ -173,7 +175,7 @@ class MarsChain:
             old = self.sampler
             k = self.state.size.max()
             new = type(old)(self.problem, int(1.25 * needed.max()) + _SPARE_SLOTS)
-            new.fill(old.arrays())
+            new.fill(old.arrays(), int(k) + 1)
             new.space.state.columns[:, :k] = old.space.state.columns[:, :k]
             self.sampler = new  # Only now, since another thread reads it to show progress.
         n_draws = min(_MOST_DRAWS_A_SEGMENT, 1 + (until - self.sweeps) // self.counters["thin"][0])

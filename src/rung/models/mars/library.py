@@ -62,7 +62,7 @@ def draw_from_library(
         factor["position"] = low + int(rng.random() * (high - low))
         if factor["kind"] != KNOWN:
             factor["knot"] = prior.knots[factor["input"], factor["position"]]
-        if _is_straight(factor):
+        if is_straight(factor):
             factor["kind"] = ABOVE if rng.random() < 0.5 else BELOW
 
 
@@ -103,14 +103,14 @@ def proposal_over_prior(
 
 
 @inlined
-def _is_straight(factor: Any) -> bool:
+def is_straight(factor: Any) -> bool:
     return bool(factor["degree"] == STRAIGHT and ABOVE <= factor["kind"] <= BELOW)
 
 
 @inlined
 def _is_alike(a: Any, b: Any) -> bool:
     """In all but the knot. A straight factor has no side."""
-    same_kind = a["kind"] == b["kind"] or (_is_straight(a) and _is_straight(b))
+    same_kind = a["kind"] == b["kind"] or (is_straight(a) and is_straight(b))
     same_values = a["subset"] == b["subset"] and a["if_missing"] == b["if_missing"]
     return bool(a["input"] == b["input"] and same_kind and same_values)
 
@@ -126,7 +126,7 @@ def _prior_without_knots(prior: Prior, choices: np.ndarray, term: np.ndarray, si
     for index in range(size):
         factor = term[index]
         source = factor["input"]
-        mass *= choice_probability(choices, source) * (1.0 if _is_straight(factor) else 0.5)
+        mass *= choice_probability(choices, source) * (1.0 if is_straight(factor) else 0.5)
         if factor["kind"] == SUBSET:
             mass /= (1 << min(prior.n_levels[source], SUBSET_BITS)) - 2
         elif factor["kind"] == KNOWN:

@@ -44,7 +44,7 @@ class MarsModel(SamplingModel):
     def fit(self, rng: np.random.Generator, data: Data) -> Fit:
         return self._fit(rng, data, self.run, None)
 
-    def piloted(self) -> Self:
+    def piloted(self, data: Data) -> Self:
         return replace(self, run=self.run.piloted())
 
     def fit_after_pilot(
@@ -60,7 +60,7 @@ class MarsModel(SamplingModel):
 
         with one_blas_thread():
             problem = build_problem(data, self.settings)
-            schedule = Schedule(rng, problem, diagnostics.watched_rows(rng, data), run, start)
+            schedule = Schedule(rng, problem, diagnostics.watched_rows(data), run, start)
             with deadline.within(self.run.max_seconds), progress.task("Sampling") as update:
                 fit = schedule.finish(update)
         if self.run.pilot:

@@ -26,10 +26,10 @@ _TERMS_PER_FORM_WEIGHT = 12
 _INPUT_WEIGHT_PER_TERM = 0.7
 _TERMS_FACTOR = 0.6
 _COUNT_SHAPE = 2
-_FEWEST_EXPECTED = 8
-# The root of the summed squares of a score's coefficients seldom lies outside these.
+_FEWEST_EXPECTED = 20
+# The root of the summed squares of all terms' coefficients seldom lies outside these.
 _LEAST_SIZE = 0.1
-_MOST_SIZE = 8.0
+_MOST_SIZE = 7.0
 # Rows times columns, beyond which memory bounds the expected terms and rules out a linear part.
 _USUAL_CELLS = 5e6
 _MOST_LINEAR_INPUTS = 100
@@ -182,7 +182,7 @@ def _default_prior(
     shape = _COUNT_SHAPE * n_blocks
     slope = expected / (expected + shape)
     n_terms = min(expected, settings.max_terms or expected)
-    prior = _with_scale_prior(prior, n_terms / n_blocks)
+    prior = _with_scale_prior(prior, n_terms)
     return prior._replace(
         concentration=_concentration(prior, max_interaction, n_terms),
         count_base=float(shape * slope),

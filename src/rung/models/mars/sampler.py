@@ -75,11 +75,15 @@ class Sampler(ABC):
         """Views by name of all that changes in a run."""
         return _arrays_in(self.space) | _arrays_in(self.moves)
 
-    def fill(self, content: Arrays) -> None:
-        """Copies in what `arrays` gave, perhaps with fewer slots."""
+    def fill(self, content: Arrays, n_used: int | None = None) -> None:
+        """Copies in what `arrays` gave, perhaps with fewer slots, of which `n_used` then do."""
         own = self.arrays()
         for name, source in content.items():
-            own[name][tuple(map(slice, source.shape))] = source
+            sizes = zip(source.shape, own[name].shape, strict=True)
+            part = tuple(
+                slice(old if old == new else min(n_used or old, old)) for old, new in sizes
+            )
+            own[name][part] = source[part]
 
 
 class GradientSampler(Sampler):

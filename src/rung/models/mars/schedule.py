@@ -172,7 +172,8 @@ class Schedule:
             return True
         least, most = _FIRST_WARMUP * self.unit, int(_WARMUP_SHARE * self._allowed())
         if run.pilot:
-            least, most = (min(each * self.unit, self._allowed()) for each in _PILOT_SWEEPS)
+            least, longest = (each * self.unit for each in _PILOT_SWEEPS)
+            most = int(np.clip(most, min(least, self._allowed()), longest))
         most = min(most, max(run.n_draws or most, least))
         if run.n_warmup is None and sweeps < most and not (sweeps >= least and self._settled()):
             plan.until = min(int(1.6 * sweeps), least if sweeps < least else most, most)
@@ -223,7 +224,7 @@ class Schedule:
         wanted = length * (self.run.share * gap.shortfall) ** 2
         if length >= plan.overtime // _OVERTIME:
             wanted = length * (self.run.share * gap.excess / _MARGIN) ** 2
-        if length >= plan.most and wanted <= 2 * plan.overtime:
+        if length >= plan.most and wanted <= plan.overtime:
             plan.most = plan.overtime
         if wanted <= length or length >= plan.most:
             return False

@@ -1,4 +1,4 @@
-"""The moves that all samplers make: of the hyperparameters, cut points, label noise, scale and groups.
+"""The moves that all samplers make: of hyperparameters, groups, cut points, noise and scale.
 
 None of them visits a term's column. They leave the slopes and the row constants out of date.
 """

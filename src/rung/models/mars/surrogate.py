@@ -95,7 +95,7 @@ _MOST_STEPS = 12
 _JUMPS_PER_TERM = 4
 _FEWEST_JUMPS = 20
 # The share of each of the `CHANGES` among the jumps. A change and its reverse need equal shares.
-_JUMP_SHARES = (0.15, 0.15, 0.2, 0.1, 0.2, 0.1, 0.1)
+_JUMP_SHARES = (0.2, 0.2, 0.16, 0.12, 0.16, 0.08, 0.08)
 _LEAST_LOG_SCREEN = -4.0
 # Shorter batches gain nothing over exact jumps, whose screen knows the true gradient.
 _SHORTEST_BATCH = 8

@@ -18,6 +18,7 @@ from rung.models.mars.library import (
     LIBRARY_SHARE,
     choice_probability,
     draw_from_library,
+    is_straight,
     proposal_over_prior,
 )
 from rung.models.mars.state import (
@@ -43,8 +44,8 @@ BIRTH, DEATH, REPLACE, NUDGE, REDRAW, ADD_FACTOR, DROP_FACTOR = range(len(CHANGE
 _MAX_REDRAWS = 1000
 # A nudge moves a knot by at most this share of all positions.
 _LONGEST_NUDGE = 0.7
-# Its reach is spread evenly over so much of its log, since steps and hinges need very different ones.
-_NUDGE_RANGE = 5.0
+# Its reach is spread evenly over so much of its log: for a hinge, and for a step, which is sharper.
+_NUDGE_RANGES = (2.5, 6.0)
 
 
 class TermChange(NamedTuple):
@@ -370,6 +371,8 @@ def _alter(
     size = new_size = n_factors(term)
     index = uniform_index(rng, size)
     if kind == NUDGE:
+        if is_straight(term[index]) and not prior.has_missing[term[index]["input"]]:
+            return -np.inf  # It would change nothing.
         _nudge(rng, prior, term[index], min(step, _LONGEST_NUDGE))
     elif kind == REDRAW:
         _redraw(rng, prior, choices, term, index)
@@ -408,8 +411,9 @@ def _nudge(rng: Generator, prior: Prior, factor: Any, reach: float) -> None:
     elif prior.has_missing[source] and uniform < 0.3:
         factor["if_missing"] = 1 - factor["if_missing"]
     else:
+        log_range = _NUDGE_RANGES[0 if factor["degree"] else 1]
         distance = 1 + uniform_index(
-            rng, int(n_positions * reach * math.exp(-_NUDGE_RANGE * rng.random()))
+            rng, int(n_positions * reach * math.exp(-log_range * rng.random()))
         )
         position = factor["position"] + (distance if rng.random() < 0.5 else -distance)
         # A step past either end is reflected back, which keeps the walk symmetric.

@@ -10,6 +10,7 @@ from rung.core.model import Fit
 from rung.core.posterior import mean_proba
 from rung.inference.importance import Loo
 from rung.models.stack.members import (
+    USUAL_CREDIT,
     Member,
     MemberFit,
     MemberFits,
@@ -18,7 +19,7 @@ from rung.models.stack.members import (
     surest,
     uninterrupted,
 )
-from rung.models.stack.mixture import mixing_weights, scores_of
+from rung.models.stack.mixture import is_missed, mixing_weights, scores_of
 from rung.runtime import deadline
 
 _FEWEST_ROWS = 10_000
@@ -29,11 +30,8 @@ _ENOUGH_HELD = (5000, 500)
 _TRIAL_ROWS = 2500
 _TRIAL_EFFORT = 0.03
 _TRIAL_SHARE = 0.4
-# A member goes on from the trial if its loss is this near to the best, or if without it the
-# mixture's would be this much higher.
+# A member goes on from the trial if its loss is this near to the best, or if it would be missed.
 _NEAR = 0.02
-_MISSED = 0.01
-_CREDIT = 0.5
 _LEAST_PRIORITY = 0.1
 _FITTING_SHARE = 0.85
 # A member that can stop early gets this many times the rows that its pace in the trial allows.
@@ -109,9 +107,9 @@ class _Split:
 def results_on_large_table(
     rng: np.random.Generator, data: Data, members: Mapping[str, Member], n_jobs: int | None
 ) -> MemberFits:
-    held = held_part(rng, data)
+    held = held_part(np.random.default_rng(0), data)
     split = _Split(data.reweighted(data.weight - held), data.reweighted(held))
-    rngs = {name: rng.spawn(2) for name in members}
+    rngs = {name: member.generators(rng) for name, member in members.items()}
     trials: dict[str, MemberFit] = {}
     if deadline.is_set() or any(member.on_trial for member in members.values()):
         small = {
@@ -148,18 +146,10 @@ def _promise(split: _Split, trials: Mapping[str, MemberFit]) -> dict[str, float]
         return {}
     log_scores = scores_of(trials)
     weight = split.held.weight
-
-    def loss_of_mixture(columns: np.ndarray) -> float:
-        log_shares = np.log(mixing_weights(log_scores[:, columns], weight, _CREDIT))
-        return -float(weight @ np.logaddexp.reduce(log_scores[:, columns] + log_shares, axis=1))
-
     losses = -weight @ log_scores
-    every = np.arange(len(trials))
-    shares = mixing_weights(log_scores, weight, _CREDIT)
-    whole = loss_of_mixture(every)
+    shares = mixing_weights(log_scores, weight, USUAL_CREDIT)
     return {
         name: float(shares[i])
         for i, name in enumerate(trials)
-        if losses[i] <= (1 + _NEAR) * losses.min()
-        or loss_of_mixture(np.delete(every, i)) > (1 + _MISSED) * whole
+        if losses[i] <= (1 + _NEAR) * losses.min() or is_missed(log_scores, weight, i)
     }

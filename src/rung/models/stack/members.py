@@ -50,19 +50,30 @@ _CHEAPEST_FIRST = (
 _SUREST_FIRST = ("forest", "linear", "mars")
 # Of a member's time, the rest is for its left-out scores.
 _FITTING_SHARE = 0.65
+USUAL_CREDIT = 0.5
 
 
 class Member(NamedTuple):
     """On a large table, it gets at most `most_rows`, and if `on_trial` must first show promise.
 
     Before any row is scored, it has the `credit` of so many, which evens the weights on few rows.
-    MARS has more: on small tables, others beat its scores more often than its predictions.
+    MARS has more: on small tables, others beat its scores more often than its predictions. One that
+    is `dear` goes on from its pilot only if the mixture would clearly be worse without it.
+
+    Only the `seeded` take the user's seed. Other members' folds, trees and points depend on the
+    table alone, so that a seed cannot tip the weights.
     """
 
     model: Model
     most_rows: float = math.inf
     on_trial: bool = False
-    credit: float = 0.5
+    credit: float = USUAL_CREDIT
+    dear: bool = False
+    seeded: bool = False
+
+    def generators(self, rng: np.random.Generator) -> list[np.random.Generator]:
+        """For a first try, and for the fit that is kept."""
+        return (rng if self.seeded else np.random.default_rng(0)).spawn(2)
 
 
 def cheapest_first(names: Iterable[str]) -> dict[str, float]:
@@ -100,13 +111,12 @@ def _ordinal(data: Data, effort: float, large: bool) -> Iterator[tuple[str, Memb
     fits = {name: len(data.y) <= most for name, most in _UP_TO_ROWS.items()}
     gates = data.weight.sum() >= _CASES_PER_LEVEL_FOR_GATES * data.n_classes
     mars = MarsModel(RunSettings(effort=effort), MarsSettings(LOGIT))
-    yield "mars", Member(mars, 300_000, on_trial=True, credit=3)
+    yield "mars", Member(mars, 300_000, on_trial=True, credit=3, seeded=True)
     if gates and data.n_classes > 2:
         # On a large table every gate makes its shortest run, so only fewer chains save time.
-        run = (
-            RunSettings(n_chains=2, effort=effort / 8) if large else RunSettings(effort=effort / 4)
-        )
-        yield "hme-mars", Member(TreeModel(run, MarsGate()), 30_000, on_trial=True)
+        run = RunSettings(n_chains=2, effort=effort / 4) if large else RunSettings(effort=effort)
+        tree = TreeModel(run, MarsGate())
+        yield "hme-mars", Member(tree, 30_000, on_trial=True, dear=True, seeded=True)
     n_points = 200 if fits["fewer points"] else 300
     gp = GPModel(propagate if fits["ep"] else laplace, n_inducing=n_points, may_be_exact=False)
     yield "gp", Member(gp, 100_000, on_trial=True)
@@ -115,7 +125,10 @@ def _ordinal(data: Data, effort: float, large: bool) -> Iterator[tuple[str, Memb
 
 def _multinomial(data: Data, effort: float, n_scores: int) -> Iterator[tuple[str, Member]]:
     mars = MarsModel(RunSettings(effort=effort), MarsSettings())
-    yield "mars", Member(mars, max(300_000 / n_scores, 20_000), on_trial=True, credit=8)
+    yield (
+        "mars",
+        Member(mars, max(300_000 / n_scores, 20_000), on_trial=True, credit=8, seeded=True),
+    )
     if n_parameters(data) <= _MOST_LINEAR_PARAMETERS:
         may_sample = len(data.y) * data.n_classes <= _MOST_SAMPLED_LINEAR_CELLS
         yield "linear", Member(MultinomialModel(may_sample=may_sample), on_trial=True)
@@ -169,24 +182,34 @@ def uninterrupted(fit: Fit) -> Fit:
     return fit
 
 
-def tried_on_every_row(data: Data, member: Model, rng: np.random.Generator) -> MemberFit:
-    """By a pilot run, if the member has one."""
-    pilot = member.piloted()
+def tried_on_every_row(data: Data, member: Member, rng: np.random.Generator) -> MemberFit:
+    """By its pilot, if it has one."""
+    pilot = member.model.piloted(data)
     with deadline.share(_FITTING_SHARE):
         fit = uninterrupted(pilot.fit(rng, data))
-    loo = checked_loo(rng, data, fit, pilot.quicker(REFIT_EFFORT))
-    if pilot != member:
+    if pilot == member.model:
+        return MemberFit(Fit(fit.posterior, fit.diagnostics), _checked(data, fit, pilot))
+    # Unreliable scores flatter, so a dear member that fails by them needs no refits.
+    if member.dear and (loo := own_loo(data, fit)).method:
         return MemberFit(fit, loo, is_pilot=True)
-    return MemberFit(Fit(fit.posterior, fit.diagnostics), loo)
+    return MemberFit(fit, _checked(data, fit, pilot), is_pilot=True)
 
 
 def finished(
-    data: Data, member: Model, rng: np.random.Generator, pilot: MemberFit, share: float
+    data: Data, model: Model, rng: np.random.Generator, pilot: MemberFit, share: float
 ) -> MemberFit:
-    """For that `share` of the mixture. The pilot's scores stay where its own are not reliable."""
+    """For that `share` of the mixture. Any refits of the pilot serve again."""
     with deadline.share(_FITTING_SHARE):
-        fit = uninterrupted(member.fit_after_pilot(rng, data, pilot.fit, share))
-    return MemberFit(Fit(fit.posterior, fit.diagnostics), own_loo(data, fit).or_else(pilot.loo))
+        fit = uninterrupted(model.fit_after_pilot(rng, data, pilot.fit, share))
+    if pilot.loo.reliable.all():
+        loo = own_loo(data, fit).or_else(pilot.loo)
+    else:
+        loo = _checked(data, fit, model.piloted(data))
+    return MemberFit(Fit(fit.posterior, fit.diagnostics), loo)
+
+
+def _checked(data: Data, fit: Fit, model: Model) -> Loo:
+    return checked_loo(np.random.default_rng(0), data, fit, model.quicker(REFIT_EFFORT))
 
 
 def fit_in_turn(

@@ -8,14 +8,14 @@ from scipy.special import logsumexp
 
 from rung.core import diagnostics
 from rung.core.data import Data, mean_and_error
-from rung.core.diagnostics import Diagnostics
+from rung.core.diagnostics import Diagnostics, SeedGap
 from rung.core.model import Fit, HeldOut
 from rung.core.parts import MemberScore
 from rung.core.posterior import with_mean
 from rung.errors import joined
 from rung.inference.importance import Loo
 from rung.models.committees.committee import Committee
-from rung.models.stack.members import Member, MemberFit, MemberFits
+from rung.models.stack.members import USUAL_CREDIT, Member, MemberFit, MemberFits
 from rung.models.stack.posterior import StackPosterior
 from rung.runtime.parallel import one_blas_thread
 from rung.validation.folds import Folds
@@ -26,10 +26,15 @@ SHAPE = (4, 250)
 _NEGLIGIBLE = 0.01
 _LIGHT = 0.08
 _HARMLESS = 0.002
+# A member goes on from its pilot with the first weight. A dear one must also lower the mixture's
+# loss by the second figure.
+_PROMISING = 0.03
+_MISSED = 0.01
 # However large its draws, a member keeps one for every four that it gives the stack.
 _FEWEST_DRAWS = 250
 _N_WEIGHT_FOLDS = 10
-# The draws' weights are as sure as so many cases, and this share of the rows' information, make them.
+_N_TRACED = 64
+# The Dirichlet concentration of the draws' weights: this, plus this share of the rows' information.
 _LEAST_CONCENTRATION = 0.5
 _TRUSTED = 0.3
 
@@ -66,9 +71,7 @@ def _earned_weights(log_scores: np.ndarray, weight: np.ndarray, credit: np.ndarr
     return shares / shares.sum()
 
 
-def _blend(
-    rng: np.random.Generator, log_scores: np.ndarray, scored: Data, shares: np.ndarray
-) -> np.ndarray:
+def _blend(log_scores: np.ndarray, scored: Data, shares: np.ndarray) -> np.ndarray:
     """(chain, draw, member): Dirichlet weights around the `shares`, for members that have any.
 
     Members that the rows hardly tell apart err alike, so a draw leans on one of them, and their
@@ -84,16 +87,40 @@ def _blend(
         information **= 2
         information /= max(np.sum(np.square(by_group), axis=1) @ shares, np.sqrt(information), 1e-9)
     concentration = _LEAST_CONCENTRATION + _TRUSTED * information / max(len(shares) - 1, 1)
-    drawn = rng.dirichlet(concentration * shares, SHAPE)[:, :, None]
+    drawn = np.random.default_rng(0).dirichlet(concentration * shares, SHAPE)[:, :, None]
     return with_mean(drawn, shares[None], n_rounds=50)[:, :, 0]
 
 
-def weights_of(results: MemberFits, members: Mapping[str, Member]) -> dict[str, float]:
-    """Of the members that were not dropped."""
-    fits = {name: e for name, e in results.fits.items() if name not in results.dropped}
-    credit = np.array([members[name].credit for name in fits])
-    shares = _earned_weights(scores_of(fits), results.scored.weight, credit)
-    return dict(zip(fits, shares.tolist(), strict=True))
+def is_missed(log_scores: np.ndarray, weight: np.ndarray, member: int) -> bool:
+    """Whether the mixture's loss would be clearly higher without the `member`."""
+
+    def loss(scores: np.ndarray) -> float:
+        shares = mixing_weights(scores, weight, USUAL_CREDIT)
+        return -float(weight @ logsumexp(scores, axis=1, b=shares))
+
+    alone = log_scores.shape[1] == 1
+    return alone or loss(np.delete(log_scores, member, 1)) > (1 + _MISSED) * loss(log_scores)
+
+
+def pilots_shares(results: MemberFits, members: Mapping[str, Member]) -> dict[str, float]:
+    """For the members that go on from a pilot, how far the errors of each will count."""
+    fits, weight = results.fits, results.scored.weight
+
+    def weights(names: list[str]) -> dict[str, float]:
+        credit = np.array([members[name].credit for name in names])
+        shares = mixing_weights(scores_of({name: fits[name] for name in names}), weight, credit)
+        return dict(zip(names, shares.tolist(), strict=True))
+
+    dear = [name for name in fits if members[name].dear]
+    cheap = [name for name in fits if name not in dear]
+    missed = [n for n in dear if is_missed(scores_of(fits), weight, list(fits).index(n))]
+    # A dear member's scores may flatter it, so the others are judged without it too.
+    together, alone = weights(cheap + missed), weights(cheap or missed)
+    shares = {n: (w + alone.get(n, w)) / 2 for n, w in together.items() if fits[n].is_pilot}
+    shares = {name: share for name, share in shares.items() if share >= _PROMISING}
+    # The errors of independent chains add in squares.
+    sampled = sum(share for name, share in shares.items() if members[name].seeded)
+    return {name: min(np.sqrt(w * max(sampled, w)), 1.0) for name, w in shares.items()}
 
 
 def scores_of(fits: Mapping[str, MemberFit]) -> np.ndarray:
@@ -102,7 +129,6 @@ def scores_of(fits: Mapping[str, MemberFit]) -> np.ndarray:
 
 
 def mixed(
-    rng: np.random.Generator,
     data: Data,
     results: MemberFits,
     members: Mapping[str, Member],
@@ -110,8 +136,11 @@ def mixed(
 ) -> Fit:
     """The members share `most_numbers` by their weights, as in `Posterior.lightened`."""
     scored = results.scored
-    weights = weights_of(results, members)
-    fits = {name: results.fits[name] for name in weights}
+    fits = {name: e for name, e in results.fits.items() if name not in results.dropped}
+    log_scores = scores_of(fits)
+    credit = np.array([members[name].credit for name in fits])
+    shares = _earned_weights(log_scores, scored.weight, credit)
+    weights = dict(zip(fits, shares.tolist(), strict=True))
     scores = tuple(
         MemberScore(
             name,
@@ -123,17 +152,16 @@ def mixed(
         for name, member in results.fits.items()
     )
     used = {name: member for name, member in fits.items() if weights[name]}
-    blend = _blend(rng, scores_of(fits), scored, np.array(list(weights.values())))
+    blend = _blend(log_scores, scored, shares)
     posteriors = tuple(
         member.fit.posterior.lightened(weights[name] * most_numbers, weights[name] * _FEWEST_DRAWS)
         for name, member in used.items()
     )
     posterior = StackPosterior(scores, posteriors, blend)
     with one_blas_thread():
-        verdict = _diagnostics(rng, data, posterior, results)
+        verdict = _diagnostics(data, posterior, results)
     reliable = np.all([member.loo.reliable for member in used.values()], axis=0)
     loos = [member.loo for member in fits.values()]
-    credit = np.array([members[name].credit for name in fits])
     return _StackFit(posterior, verdict, scored, loos, credit, reliable)
 
 
@@ -177,13 +205,11 @@ class _StackFit(Fit):
         return Loo(folds.by_row(mixed_scores), self.reliable, method, folds.by_row(mixed_probas))
 
 
-def _diagnostics(
-    rng: np.random.Generator, data: Data, posterior: StackPosterior, results: MemberFits
-) -> Diagnostics:
+def _diagnostics(data: Data, posterior: StackPosterior, results: MemberFits) -> Diagnostics:
     """Says what was checked of the members that have weight.
 
-    Chains are judged by the mixture's own draws, so a member that mixes slowly matters as much as
-    its weight. A search either settled or did not, and a committee has nothing to converge.
+    Chains are judged by how far they would move the mixture, so each matters as much as its
+    weight. A search either settled or did not, and a committee has nothing to converge.
     """
     used = {each.name: results.fits[each.name].fit for each in posterior.scores if each.weight}
     sampled = [name for name in used if used[name].diagnostics.rhat or results.fits[name].is_pilot]
@@ -202,10 +228,15 @@ def _diagnostics(
         text = "Converged: no member with weight has a search or chains that could fail."
     verdict = Diagnostics(not failed, text)
     if sampled:
-        watched = posterior.draws(diagnostics.watched_rows(rng, data))
+        watched = diagnostics.watched_rows(data)
+        chains = [posterior.members[list(used).index(name)] for name in sampled]
+        gap = SeedGap.of_mixture(
+            [SeedGap.of(each.draws(watched)) for each in chains],
+            [each.weight for each in posterior.scores if each.name in sampled],
+        )
         longer = "Allow longer runs with effort=4, or four times what it is."
         cure = "Raise max_seconds." if hurried else longer
-        verdict = diagnostics.sampled(watched, cure)
+        verdict = diagnostics.sampled(posterior.draws(watched[:_N_TRACED]), cure, gap=gap)
         if not failed:
             text = f"{verdict.verdict} That is for the chains of {joined(sampled)}."
             text += f" The search settled for {joined(searched)}." if searched else ""

@@ -1,6 +1,5 @@
 """The stack as a model."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -22,7 +21,7 @@ from rung.models.stack.members import (
     surest,
     tried_on_every_row,
 )
-from rung.models.stack.mixture import mixed, weights_of
+from rung.models.stack.mixture import mixed, pilots_shares
 from rung.runtime import deadline, parallel
 
 # The default members' draws keep so many coefficients, each of which takes about 7 bytes in a file.
@@ -52,7 +51,7 @@ class StackModel(Model):
             else:
                 results = self._results(rng, data, members)
         room = np.inf if self.members else _NUMBERS_A_ROW * max(len(data.y), _FEW_ROWS)
-        return mixed(rng, data, results, members, room * max(self.effort, 1))
+        return mixed(data, results, members, room * max(self.effort, 1))
 
     def memory(self, data: Data) -> float:
         large = is_large(data)
@@ -79,35 +78,23 @@ class StackModel(Model):
     def _results(
         self, rng: np.random.Generator, data: Data, members: Mapping[str, Member]
     ) -> MemberFits:
-        """Samplers first make a pilot run. Only those that earn weight by it go on."""
-        rngs = {name: rng.spawn(2) for name in members}
-        tasks = {
-            name: partial(tried_on_every_row, data, member.model, rngs[name][0])
-            for name, member in members.items()
-        }
+        """Slow members first have a pilot. Only those that show promise by it go on."""
+        rngs = {name: member.generators(rng) for name, member in members.items()}
+        tasks = {n: partial(tried_on_every_row, data, members[n], rngs[n][0]) for n in members}
         order = cheapest_first(members)
         found = fit_in_turn(call, tasks, order, self.n_jobs, "Trying the members", surest(members))
-        weights = weights_of(MemberFits.of(members, found, data), members)
-        dropped = [name for name in found if found[name].is_pilot and not weights[name]]
-        shares = {name: weights[name] for name in found if found[name].is_pilot and weights[name]}
-        # Their errors are independent, and so add in squares.
+        pilots = [name for name in found if found[name].is_pilot]
+        shares = pilots_shares(MemberFits.of(members, found, data), members)
         tasks = {
-            name: partial(
-                finished,
-                data,
-                members[name].model,
-                rngs[name][1],
-                found[name],
-                math.sqrt(share * sum(shares.values())),
-            )
+            name: partial(finished, data, members[name].model, rngs[name][1], found[name], share)
             for name, share in shares.items()
         }
-        found |= {name: replace(found[name], cut_short=True) for name in shares}
-        found |= fit_in_turn(call, tasks, shares, self.n_jobs, "Sampling")
-        return MemberFits.of(members, found, data, dropped)
+        found |= {name: replace(found[name], cut_short=True) for name in shares}  # Unless it ends.
+        found |= fit_in_turn(call, tasks, shares, self.n_jobs, "Fitting the members")
+        return MemberFits.of(members, found, data, set(pilots) - set(shares))
 
     def _members(self, data: Data) -> dict[str, Member]:
-        given = {name: Member(model) for name, model in (self.members or {}).items()}
+        given = {name: Member(model, seeded=True) for name, model in (self.members or {}).items()}
         members = given or default_members(data, self.ordered, is_large(data))
         return {
             name: each._replace(model=each.model.with_threads(self.n_jobs).with_effort(self.effort))

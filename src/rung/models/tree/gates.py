@@ -53,7 +53,7 @@ _MOST_CLUSTERS = 50
 # A gate, and the weights around which its log likelihood is wanted.
 GatePoint = tuple[Node, np.ndarray]
 # Gives the verdict on a whole tree.
-Diagnosis = Callable[[np.random.Generator, Posterior], Diagnostics]
+Diagnosis = Callable[[Posterior], Diagnostics]
 
 
 @dataclass(frozen=True)
@@ -141,8 +141,8 @@ def rows_under(node: Node, phi: np.ndarray, data: Data) -> tuple[np.ndarray, int
 def diagnosis_of_chains(data: Data, cure: str) -> Diagnosis:
     """For sampled gates, it rests on the draws of the whole tree's probabilities."""
 
-    def diagnose(rng: np.random.Generator, tree: Posterior) -> Diagnostics:
-        return diagnostics.sampled(tree.draws(diagnostics.watched_rows(rng, data)), cure)
+    def diagnose(tree: Posterior) -> Diagnostics:
+        return diagnostics.sampled(tree.draws(diagnostics.watched_rows(data)), cure)
 
     return diagnose
 
@@ -150,7 +150,7 @@ def diagnosis_of_chains(data: Data, cure: str) -> Diagnosis:
 def diagnosis_of_searches(converged: bool, what: str) -> Diagnosis:
     """For gates that searched for `what`."""
     verdict = diagnostics.optimised(converged, what)
-    return lambda rng, tree: verdict
+    return lambda tree: verdict
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,7 @@ class TreeModel(SamplingModel):
             candidates = self.gate.candidates(rng, data, self._nodes(data.n_classes), self.run)
             return self._fit_likely_trees(rng, candidates)
 
-    def piloted(self) -> Self:
+    def piloted(self, data: Data) -> Self:
         return replace(self, run=self.gate.piloted(self.run))
 
     def fit_after_pilot(
@@ -88,7 +88,7 @@ class TreeModel(SamplingModel):
             np.array([holds[node].reshape(gates.shape) for node in share]),
             log_evidence,
         )
-        verdict = replace(gates.diagnose(rng, posterior), notes=self._notes(data.n_classes))
+        verdict = replace(gates.diagnose(posterior), notes=self._notes(data.n_classes))
         has_enough = data.weight.sum() >= _CASES_PER_RANK_TO_LEAVE_OUT * data.n_classes
         if gates.can_leave_out and has_enough:
             return _TreeFit(posterior, verdict, gates.fits)

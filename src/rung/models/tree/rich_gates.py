@@ -89,8 +89,8 @@ class SampledGate(RichGate):
         gates = [gate for gate, _ in results]
         rates = np.mean([accepted for _, accepted in results], axis=0).tolist()
 
-        def diagnose(rng: np.random.Generator, tree: Posterior) -> Diagnostics:
-            verdict = diagnosis_of_chains(data, f"Raise n_draws to {4 * n_sweeps}.")(rng, tree)
+        def diagnose(tree: Posterior) -> Diagnostics:
+            verdict = diagnosis_of_chains(data, f"Raise n_draws to {4 * n_sweeps}.")(tree)
             acceptance = dict(zip(MOVES, rates, strict=True))
             return replace(verdict, acceptance=acceptance, n_warmup=n_warmup, n_sweeps=n_sweeps)
 
@@ -149,9 +149,10 @@ class MarsGate(ModelGate):
         return MarsModel(run, MarsSettings())
 
     def piloted(self, run: RunSettings) -> RunSettings:
-        """The gates start afresh after it, so that two chains will do."""
+        """The gates start afresh after it, so that two short chains will do."""
         pilot = run.piloted()
-        return replace(pilot, n_chains=min(run.n_chains, 2)) if pilot.pilot else run
+        short = replace(pilot, n_chains=min(run.n_chains, 2), effort=run.effort / 4)
+        return short if pilot.pilot else run
 
     def gates_at_once(self, run: RunSettings) -> int:
         return 1  # Its chains take the threads.
