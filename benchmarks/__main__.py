@@ -6,6 +6,7 @@ from pathlib import Path
 from benchmarks import (
     accuracy,
     decisions,
+    intervals,
     large,
     overheads,
     privacy,
@@ -22,6 +23,7 @@ _ALL = (
     *suites.ALL,
     *accuracy.ALL,
     truth.truth,
+    *intervals.ALL,
     studies.studies,
     *scale.ALL,
     *overheads.ALL,

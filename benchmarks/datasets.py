@@ -7,6 +7,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from simulations.truths import friedman_score
+
 PAPER_FAMILIES = ("diabetes", "pyrimidines", "triazines", "wisconsin", "stocks", "abalone")
 PAPER_SETS = [f"chu/{family}{ranks}" for ranks in (5, 10) for family in PAPER_FAMILIES]
 
@@ -59,12 +61,6 @@ def load(data: Path, name: str, partition: int) -> Split:
     train = np.zeros(len(table), dtype=bool)
     train[partitions(data, name)[partition]] = True
     return Split(table[train], y[train], table[~train], y[~train], len(labels))
-
-
-def friedman_score(x: np.ndarray) -> np.ndarray:
-    """Friedman's (1991) test function of the first five inputs, centred and scaled."""
-    f = 10 * np.sin(np.pi * x[:, 0] * x[:, 1]) + 20 * (x[:, 2] - 0.5) ** 2
-    return (f + 10 * x[:, 3] + 5 * x[:, 4] - 14.4) / 4
 
 
 def friedman(

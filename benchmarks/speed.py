@@ -3,6 +3,7 @@
 The measure is the median, over 200 test rows, of the bulk effective sample size of the predicted
 probability across four chains, per CPU second of fitting, warm-up included. Every contestant
 first fits once unmeasured, so that compilation is left out; `compile_s` is what that cost more.
+Each has its default threads, but for stochtree.
 """
 
 import time
@@ -35,7 +36,7 @@ Contestant = Callable[[np.ndarray, np.ndarray, int], Callable[[np.ndarray], np.n
 
 
 def ours(x: np.ndarray, y: np.ndarray, seed: int, **options: Any) -> Any:
-    model = rung.MARSClassifier(random_state=seed, **{"n_jobs": 1} | options).fit(x, y)
+    model = rung.MARSClassifier(random_state=seed, **options).fit(x, y)
     return lambda new: model.sample_proba(new)[..., 1]
 
 
@@ -69,26 +70,26 @@ def stochtree(x: np.ndarray, y: np.ndarray, seed: int) -> Any:
 
 
 CONTESTANTS: dict[str, Contestant] = {"rung": ours, "bartz": bartz, "stochtree": stochtree}
-_compiled: set[tuple[str, str]] = set()
 
 
 def jobs(quick: bool) -> list[Job]:
-    """Rung's fits are short, so each is repeated on three seeds."""
-    fits = [("rung", 0), ("rung", 1), ("bartz", 0), ("stochtree", 0), ("rung", 2)]
+    """A job's partition is the seed of its fit, and of a generated table."""
+    fits = [(model, seed) for seed in range(1 if quick else 3) for model in ("rung", "bartz")]
+    fits.append(("stochtree", 0))
     listed = [Job(name, seed, model) for name in SETS[: 2 if quick else 3] for model, seed in fits]
     return listed + [Job("friedman", 0, f"holmes {step}") for step in HOLMES_STEPS]
 
 
 def work(data: Path, job: Job) -> Result:
     warnings.simplefilter("ignore")
-    split = datasets.friedman() if job.set == "friedman" else datasets.load(data, job.set, 0)
+    generated = job.set == "friedman"
+    split = datasets.friedman(seed=job.partition) if generated else datasets.load(data, job.set, 0)
     if job.model.startswith("holmes"):
         return _holmes(split, float(job.model.split()[1]))
     contestant = CONTESTANTS[job.model]
     result = _measure(contestant, split, job.partition)
-    if (job.set, job.model) in _compiled or job.model == "stochtree":  # It ships compiled.
+    if job.model == "stochtree":  # It ships compiled.
         return result
-    _compiled.add((job.set, job.model))
     again = _measure(contestant, split, job.partition)
     return again | {"compile_s": max(result["cpu_s"] - again["cpu_s"], 0.0)}
 

@@ -31,62 +31,22 @@ def core(setup: Setup) -> None:
     show("Bayesian MARS", results.set_index(["set", "model"])[["error", "log_loss"]])
 
 
-def convergence(setup: Setup) -> None:
-    """Whether default MARS fits converge, and whether they warn when they do not."""
-    jobs = []
-    for folder, model in (("nominal", "mars"), ("ordinal", "ordinal-mars")):
-        sets = [
-            name
-            for name in datasets.names(setup.data, folder)
-            if datasets.n_rows(setup.data, name) <= 5000
-        ]
-        jobs += setup.jobs(sets, [model], 1)
-    results = setup.run(jobs).set_index("set")
-    results = results.assign(
-        role=results.index.map(datasets.role), warned=results["converged"].eq(False)
-    )
-    show("R-hat of test probabilities", results[["role", "rhat", "warned", "seconds"]])
-    late = results["rhat"] > 1.05
-    print(f"\nAt most 1.05 on {(~late).sum()} of {len(late)} sets.", end=" ")
-    print(f"Warned on {results['warned'][late].sum()} of the other {late.sum()}.")
-
-
 def speed(setup: Setup) -> None:
     """Effective draws per CPU second, against bartz, stochtree and Holmes's sampler."""
     from benchmarks import speed
 
-    results = setup.run(speed.jobs(setup.quick), speed.work, "speed.jsonl", workers=1)
+    results = setup.run(speed.jobs(setup.quick), speed.work, "speed.jsonl", workers=1, fresh=True)
     figures = ["ess_per_s", "rhat", "log_loss", "cpu_s", "compile_s"]
     means = results.groupby(["set", "model"], sort=False)[figures].mean()
     show("Sampling efficiency", means)
-    rates = means["ess_per_s"].unstack()
-    ratios = rates["rung"] / rates[["bartz", "stochtree"]].max(axis=1)
-    ratios["geometric mean"] = np.exp(np.log(ratios).mean())
+    rates = results.pivot_table("ess_per_s", ["set", "partition"], "model")
+    by_seed = np.log(rates["rung"] / rates["bartz"]).dropna().groupby("set", sort=False)
+    ratios = np.exp(by_seed.agg(["mean", "min", "max"]))
+    ratios.loc["geometric mean", "mean"] = np.exp(by_seed.mean().mean())
     holmes = means.loc["friedman"].filter(like="holmes", axis=0).query("rhat <= 1.05")
-    ratios["friedman, over Holmes"] = rates.loc["friedman", "rung"] / holmes["ess_per_s"].max()
-    show("Rung over the best peer", ratios.rename("ratio").to_frame(), 1)
-
-
-def mixing(setup: Setup) -> None:
-    """Effective draws, R-hat and the gap between seeds of MARS, on easy and hard problems."""
-    from benchmarks import mixing
-
-    jobs = mixing.jobs(setup.quick, setup.partitions)
-    problems = setup.run(jobs, mixing.work, "mixing.jsonl").groupby("set", sort=False)
-    figures = ["ess_per_s", "worst_ess_per_s", "rhat", "converged", "log_loss", "coverage", "cpu_s"]
-    show("Means over the seeds", problems[[*figures, "scoring_s", "file_mb"]].mean())
-    gaps = problems["proba"].apply(mixing.gaps).unstack()
-    show("Gaps between seeds, in points", gaps.join(problems[["said_50", "said_95"]].mean()), 2)
-
-
-def coverage(setup: Setup) -> None:
-    """How often 90% intervals hold the true probability, on generated problems."""
-    from benchmarks import coverage
-
-    seeds = range(1 if setup.quick else setup.partitions or 5)
-    jobs = [Job(p, seed, m) for seed in seeds for p in coverage.PROBLEMS for m in coverage.KINDS]
-    results = setup.run(jobs, coverage.work, "coverage.jsonl")
-    show("Coverage, %", results.pivot_table("coverage", "model", "set"))
+    ours = means["ess_per_s"]["friedman", "rung"]
+    ratios.loc["friedman, over Holmes", "mean"] = ours / holmes["ess_per_s"].max()
+    show("Rung over bartz, by seed", ratios, 1)
 
 
 def table1(setup: Setup) -> None:
@@ -133,4 +93,4 @@ def rivals(setup: Setup) -> None:
     )
 
 
-ALL = (core, convergence, speed, mixing, coverage, table1, rivals)
+ALL = (core, speed, table1, rivals)

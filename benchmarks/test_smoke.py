@@ -18,9 +18,9 @@ from benchmarks import (
     contestants,
     datasets,
     drift,
+    intervals,
     large,
     libraries,
-    mixing,
     monotone,
     numba_public,
     out_of_memory,
@@ -41,6 +41,7 @@ from benchmarks.__main__ import SUITES
 from benchmarks.runner import Job
 from benchmarks.setup import Setup
 from rung.cli import main
+from simulations.grouped import Clinics
 
 N_ROWS = 80
 # The tests check the models. Here they need only run, so these options override a suite's own.
@@ -108,13 +109,13 @@ def small(monkeypatch):
         return friedman(min(n_train, N_ROWS), min(n_test, N_ROWS), *more, **options)
 
     quick_ebm = partial(clone, peers.ebm().set_params(outer_bags=1, max_rounds=10))
-    generated = {name: (N_ROWS, *rest) for name, (_, *rest) in mixing.GENERATED.items()}
+    few_groups = {"few": Clinics(20, 4, cuts=(0.0,))}
     replacements = {
         datasets: {"friedman": few_rows},
         drift: {"N_FITS": 1, "N_FILES": 1, "CHANGE_ROWS": (300,)},
         large: {"BUDGETS": (), "WARM_UPS": (), "FIT": f"{large.FIT} --model linear"},
         libraries: {"N_ROUNDS": 1, "N_LEFT_OUT": N_ROWS, "N_WRITTEN": N_ROWS},
-        mixing: {"GENERATED": generated},
+        intervals: {"SIZES": {N_ROWS: 1}, "RULE_LIKE_ROWS": N_ROWS, "DESIGNS": few_groups},
         monotone: {"SIZES": (N_ROWS,)},
         numba_public: {"WAYS": {"internals": "pass"}, "N_DRAWS": 8},
         out_of_memory: {"N_WORKERS": 1, "MODELS": {"linear": rung.OrdinalLinear()}},

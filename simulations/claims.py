@@ -60,7 +60,7 @@ def odds_ratios(world: World, rng: np.random.Generator) -> Figures:
     alike = pd.factorize(study.x["a"])[0]  # In a table of counts, rows share their inputs.
     useless = pd.DataFrame(rng.normal(size=(len(alike), 15))[alike]).add_prefix("useless ")
     for name, x in (("as given", study.x), ("15 more inputs", study.x.join(useless))):
-        model = rung.OrdinalLinear().fit(x, study.y, study.weight)
+        model = rung.OrdinalLinear().fit(x, study.y, study.weight, study.groups)
         table = model.odds_ratios().set_index("input")[: len(SLOPES)]
         covered = (table["low"] <= np.exp(SLOPES)) & (np.exp(SLOPES) <= table["high"])
         figures[f"odds covered, {name}"] = float(covered[SLOPES != 0].mean())

@@ -1,6 +1,7 @@
 """Tables whose rows come in groups, each with an intercept, and what models make of new groups."""
 
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -45,11 +46,7 @@ class Clinics:
     def proba(self, x: pd.DataFrame) -> np.ndarray:
         """For rows of a new group."""
         z, mass = hermegauss(21 if self.cuts else 9)
-        nodes = (
-            np.indices([len(z)] * (1 if self.cuts else 3))
-            .reshape(-1, len(z) ** (1 if self.cuts else 3))
-            .T
-        )
+        nodes = np.array(list(product(range(len(z)), repeat=1 if self.cuts else 3)))
         shares = np.prod(mass[nodes] / mass.sum(), axis=1)
         return np.tensordot(shares, [self.given(x, z[node][None]) for node in nodes], 1)
 
@@ -80,13 +77,10 @@ DESIGNS = {
 }
 
 
-def new_groups(model: Any, design: Clinics, rng: np.random.Generator) -> Figures:
-    """How its intervals hold the truth for new groups, and which inputs it calls clear."""
-    x, y, more = design.draw(rng)
-    new = design.new_rows(rng)
-    if "order" in model.get_params():
-        model.set_params(order=list(range(len(design.cuts) + 1)))
-    model.fit(x, y, **more)
+def new_groups(
+    model: Any, design: Clinics, x: pd.DataFrame, more: dict[str, Any], new: pd.DataFrame
+) -> Figures:
+    """How a fitted model's intervals hold the truth for `new` rows, and which inputs are clear."""
     table = rung.importance(model, x, more.get("sample_weight")).set_index("input")
     return judged(model, new, design.proba(new)) | {
         "a useless input is clear": float(table["clear"][SLOPES.index[SLOPES == 0]].any()),

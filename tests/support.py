@@ -47,7 +47,6 @@ def expecting(*starts):
 SHORT_RUNS = expecting(
     "Not converged. the predicted",
     "Not converged. the worst",
-    "Taken alone",
     "The tree was chosen by",
     "Some cases lack",
     "The rows do not settle",

@@ -8,7 +8,6 @@ import matplotlib
 import pytest
 
 from rung.cli import main
-from tests.support import expecting
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -31,7 +30,6 @@ def anchors(page):
 # A stack that has converged may say that one member has not. That depends on the draws, which
 # follow the machine's rounding. A fit that has itself not converged is still an error.
 @pytest.mark.slow
-@expecting("Taken alone")
 @pytest.mark.parametrize("page", [p for p in PAGES if any(examples(p))], ids=lambda p: p.name)
 def test_examples_run(page, tmp_path, monkeypatch):
     matplotlib.use("agg")

@@ -17,7 +17,7 @@ from rung.core.reference import Reference
 from rung.core.scoring import Predictions, median
 from rung.core.sets import label_sets
 from rung.core.soundness import require
-from rung.errors import ConvergenceWarning, RungError, cure, listed, warn
+from rung.errors import RungError, cure, listed, warn
 from rung.registry import ESTIMATORS, Recipe
 from rung.tables.costs import cost_matrix
 from rung.tables.frames import Table, as_table, check_in_step
@@ -91,7 +91,6 @@ class Fitted:
         return as_table(X if self.steps is None else self.steps.transform(X, "X"))
 
     def encode(self, X: Any) -> np.ndarray:
-        self.warn_if_unconverged()
         return self.schema.encode(self.inputs(X), self.name)
 
     def weights_of(self, X: Any, given: Any) -> Any:
@@ -118,13 +117,6 @@ class Fitted:
             whole = not (as_weights(weight, len(x)) % 1).any()
             weighting = "counts" if whole and self.origin.weighting == "counts" else "sampling"
         return given_rows(self.schema, self.labels, x, y, weight, groups, weighting)
-
-    def warn_if_unconverged(self) -> None:
-        if not self.diagnostics.converged:
-            warn(
-                f"{self.diagnostics} Until it is fitted again, treat its results with care.",
-                ConvergenceWarning,
-            )
 
     def proba(self, x: np.ndarray) -> np.ndarray:
         """(row, level)."""

@@ -7,6 +7,7 @@ from collections import Counter
 import numpy as np
 from scipy import special, stats
 
+from rung.core.groups import GROUP_SD_MEAN
 from rung.core.links import LOGIT
 from rung.models.mars import state as s
 
@@ -156,7 +157,9 @@ def draws_from_prior(rng, problem, n_draws):
             in_first[draw] += block == 0
     cuts = _draw_cuts(rng, problem, n_draws)
     noise = noise_shares(prior, rng.random((n_draws, 1)))
-    facts = np.column_stack([n_terms, n_terms**2, in_first**2, np.log(rate), noise, totals, cuts])
+    sd = rng.exponential(GROUP_SD_MEAN, n_draws) * bool(problem.rows.n_groups)
+    counts = [n_terms, n_terms**2, in_first**2]
+    facts = np.column_stack([*counts, np.log(rate), noise, totals, cuts, sd, np.sqrt(sd)])
     return probabilities(problem, eta, cuts, noise), facts
 
 
@@ -173,9 +176,8 @@ def gap_weight(prior, cuts):
 
 
 def facts_of_draws(draws, n_linear):
-    """Counts of terms, the log rate, the noise, totals of the terms' traits, and the cut points.
-
-    The first `n_linear` terms of each block are the linear part, and are left out.
+    """Counts of terms, the log rate, the noise, totals of the terms' traits, the cut points, and
+    the groups' SD and its root. The `n_linear` terms of each linear part are left out.
     """
     count = draws.count - n_linear
     sizes = draws.count.ravel()
@@ -188,11 +190,13 @@ def facts_of_draws(draws, n_linear):
     owner = np.repeat(np.arange(len(draws)), n_terms)
     totals = [np.bincount(owner, trait[draws.term[free]], len(draws)) for trait in traits]
     counts = [n_terms, n_terms**2, count[:, 0] ** 2]
-    return np.column_stack([*counts, np.log(draws.trace[:, 1]), draws.noise, *totals, draws.cuts])
+    last = [draws.cuts, draws.group_sd, np.sqrt(draws.group_sd)]
+    return np.column_stack([*counts, np.log(draws.trace[:, 1]), draws.noise, *totals, *last])
 
 
 def exact_posterior(problem, n_rows, seed):
-    """The probability of each number of terms, and two moments of each row's probabilities.
+    """The probability of each number of terms, and two moments of each row's probabilities and
+    of the groups' SD.
 
     For one input and one degree. Every set of terms is listed; the continuous parameters are
     integrated on a scrambled Sobol grid, so that the spread over `seed` gives the error.
@@ -201,8 +205,16 @@ def exact_posterior(problem, n_rows, seed):
     width = problem.n_scores // problem.n_blocks
     linear = linear_columns(problem)[:, :n_rows]
     sizes = [1, 1, 1, problem.n_scores, len(linear) * problem.n_scores, problem.n_cuts]
-    grid = stats.qmc.Sobol(sum(sizes) + prior.max_terms * width, seed=seed).random(2048)
-    rate, noise, precision, intercept, slopes, cuts, coef = np.split(grid, np.cumsum(sizes), axis=1)
+    sizes += [prior.max_terms * width]
+    n_more = bool(rows.n_groups) + rows.n_groups * problem.n_scores
+    grid = stats.qmc.Sobol(sum(sizes) + n_more, seed=seed).random(4096 if n_more else 2048)
+    *parts, of_groups = np.split(grid, np.cumsum(sizes), axis=1)
+    rate, noise, precision, intercept, slopes, cuts, coef = parts
+    sd = np.zeros(len(grid))
+    if n_more:
+        sd = -GROUP_SD_MEAN * np.log(of_groups[:, 0])
+        own = (sd[:, None] * special.ndtri(of_groups[:, 1:])).reshape(len(grid), rows.n_groups, -1)
+        own = np.asfortranarray(own[:, rows.group[:n_rows]])
     rate = stats.gamma.ppf(rate, prior.rate_shape) / prior.rate_rate
     noise = noise_shares(prior, noise)
     precision = stats.gamma.ppf(precision, prior.linear_shape) / prior.linear_rate
@@ -210,7 +222,7 @@ def exact_posterior(problem, n_rows, seed):
     intercept = special.ndtri(intercept) * prior.intercept_precision**-0.5
     cuts = np.sort(special.ndtri(cuts)) * prior.cut_precision**-0.5
     coef = scale_of(prior, rate) * standard_coefficients(prior, coef)
-    mass, mean = np.zeros(prior.max_terms + 1), 0.0
+    mass, mean, of_sd = np.zeros(prior.max_terms + 1), 0.0, 0.0
     without_terms = intercept[:, None] + linear.T @ counted(problem, slopes)
     grid_weight = rate_weight(prior, rate[:, 0]) * gap_weight(prior, cuts)
     # In Fortran order, NumPy's inner loops run along the grid, which is the only long axis.
@@ -222,11 +234,13 @@ def exact_posterior(problem, n_rows, seed):
             mine = sign * abs(mine) if sign else mine
             eta[:, :, block * width : (block + 1) * width] += column[:n_rows, None] * mine
         p = probabilities(problem, eta, cuts, noise)
-        right = p[:, np.arange(n_rows), rows.label[:n_rows].astype(int)]
+        in_groups = probabilities(problem, eta + own, cuts, noise) if n_more else p
+        right = in_groups[:, np.arange(n_rows), rows.label[:n_rows].astype(int)]
         weight = prior_mass * grid_weight * np.prod(right ** rows.weight[:n_rows], axis=1)
         mass[len(terms)] += weight.sum()
         mean = mean + np.vstack([(p.T @ weight).T, (p.T**2 @ weight).T])
-    return np.concatenate([mass, mean.ravel()]) / mass.sum()
+        of_sd = of_sd + np.array([sd, np.sqrt(sd)]) @ weight
+    return np.concatenate([mass, mean.ravel(), of_sd]) / mass.sum()
 
 
 def _all_sets_of_terms(problem):

@@ -1,6 +1,7 @@
 """Each kernel against a plain NumPy version."""
 
 import re
+from dataclasses import replace
 
 import numba
 import numpy as np
@@ -49,6 +50,8 @@ def running_chain(case, sampler="surrogate", sweeps=20):
     x = mixed_inputs(rng, 1500)
     y = np.argsort(np.argsort(x[:, 0] + rng.normal(size=len(x)))) * n_classes // len(x)
     data = merged(x, y, rng.random(len(x)) + 0.5, np.array([0, 4, 0]), n_classes)
+    if "grouped" in case:
+        data = replace(data, group=rng.integers(70, size=len(data.y)))
     chain = MarsChain(rng, build_problem(data, settings), SAMPLERS[sampler])
     chain.advance(sweeps, NO_STOP)
     return data, chain
@@ -73,7 +76,9 @@ def test_likelihood_and_its_slope(case):
 
     value = whole_log_likelihood(chain.sampler.space, noise[0])
     eta = point.eta[:, :n].T.astype(float)
-    assert value == pytest.approx(by_row(eta).sum(), abs=2e-3)
+    intercepts = point.eta[:, problem.rows.class_start[-1] :][:, : problem.rows.n_groups]
+    of_groups = np.sum((intercepts / chain.sampler.space.constants.group_sd) ** 2) / 2
+    assert value == pytest.approx(by_row(eta).sum() - of_groups, abs=2e-3)
     for slope, step in zip(point.slope, 1e-5 * np.eye(problem.n_scores), strict=True):
         numeric = (by_row(eta + step) - by_row(eta - step)) / 2e-5
         np.testing.assert_allclose(slope[:n], numeric, atol=1e-4)
@@ -84,10 +89,28 @@ def test_stored_draws_predict_what_the_chain_held(case, sampler):
     data, chain = running_chain(case, sampler)
     problem = chain.problem
     form = (problem.rows.family, data.n_classes, 1, problem.prior.noise_shares)
-    posterior = MarsPosterior(problem.inputs, pool([chain.draws]), *form)
-    eta = chain.sampler.space.current.eta[:, : len(data.y)].T.astype(float)
+    draws = pool([chain.draws])
+    posterior = MarsPosterior(problem.inputs, replace(draws, group_sd=0 * draws.group_sd), *form)
+    eta = chain.sampler.space.current.eta.astype(float)
+    if problem.rows.n_groups:
+        eta -= eta[:, problem.rows.class_start[-1] + problem.rows.group]
+    eta = eta[:, : len(data.y)].T
     expected = reference.probabilities(problem, eta, chain.state.cuts, chain.state.noise)
     np.testing.assert_allclose(posterior.draws(data.x)[0, -1], expected, rtol=1e-3, atol=1e-6)
+
+
+@pytest.mark.parametrize("case", ["binary", "per-class", "logit", "probit", "holmes"])
+@pytest.mark.parametrize("sd", [0.4, 2.0])
+def test_a_new_group_gets_the_average_over_intercepts(case, sd):
+    data, chain = running_chain(case)
+    problem, last = chain.problem, pool([chain.draws.take(slice(-1, None))])
+    draws = pool([replace(last, group_sd=np.array([sd]))] * 16)
+    form = (problem.rows.family, data.n_classes, 1, problem.prior.noise_shares)
+    found = MarsPosterior(problem.inputs, draws, *form).proba(data.x[:1500:50])
+    eta = chain.sampler.space.current.eta[:, :1500:50].T.astype(float)
+    z = special.ndtri(stats.qmc.Sobol(problem.n_scores, seed=0).random(4096))[:, None]
+    p = reference.probabilities(problem, eta + sd * z, chain.state.cuts, chain.state.noise)
+    np.testing.assert_allclose(found, p.mean(axis=0), atol=5e-4 if z.shape[2] == 1 else 0.01)
 
 
 @every_case
@@ -109,7 +132,7 @@ def test_updates_keep_the_surrogate_exact(case):
 
 @pytest.mark.parametrize("sampler", SAMPLERS)
 def test_draws_do_not_depend_on_where_a_run_pauses(sampler):
-    (_, whole), (_, pieces) = (running_chain("per-class", sampler, n) for n in (30, 1))
+    (_, whole), (_, pieces) = (running_chain("grouped-per-class", sampler, n) for n in (30, 1))
     for until in (2, 9, 10, 30):
         pieces.advance(until, NO_STOP)
     np.testing.assert_array_equal(whole.draws.coef, pieces.draws.coef)
@@ -122,7 +145,7 @@ def test_loops_over_rows_use_vector_instructions(name):
     function, rows = getattr(likelihood, name), np.ones((8, 64), np.float32)
     sums, row = np.zeros(8), rows[0]
     arguments = {"project": (rows, 8, 0, row, sums), "combine": (rows, sums, 8, 0, row)}.get(
-        name, tuple(rows[:6])
+        name, tuple(rows[:7])
     )
     kernel = numba.njit(error_model="numpy", **AS_KERNELS)(lambda *given: function(*given))
     kernel(*arguments)

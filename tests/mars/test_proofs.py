@@ -16,6 +16,7 @@ from rung.models.mars.chain import SAMPLERS, MarsChain
 from rung.models.mars.posterior import MarsPosterior, pool
 from rung.models.mars.problem import MarsSettings, build_problem
 from rung.models.mars.state import NORMAL
+from rung.models.mars.stocking import stocked
 from tests.mars import reference
 from tests.support import assert_same_means, mean_and_error
 
@@ -30,6 +31,8 @@ CASES = {
     "holmes": (3, MarsSettings(holmes=True)),
     "monotone-binary": (2, MarsSettings()),
     "monotone-logit": (3, MarsSettings(link=LOGIT, coef_prior=NORMAL)),
+    "grouped-logit": (3, MarsSettings(link=LOGIT)),
+    "grouped-per-class": (3, MarsSettings()),
 }
 every_case = pytest.mark.parametrize("case", CASES)
 # Crossing needs a single coefficient for each term, and the surrogate cannot keep its sign.
@@ -39,7 +42,12 @@ every_pair = pytest.mark.parametrize(("case", "sampler"), PAIRS)
 
 
 def problem_of(case, data, settings):
-    """The monotone cases declare each number. The first goes against the labels in one of them."""
+    """The monotone cases declare each number. The first goes against the labels in one of them.
+
+    The grouped ones have two groups, which the first input tells apart.
+    """
+    if "grouped" in case:
+        data = replace(data, group=1 * (data.x[:, 0] > 0.5))
     first = {"monotone-binary": 1, "monotone-logit": -1}.get(case)
     return build_problem(replace(data, directions={0: first, 2: -1} if first else {}), settings)
 
@@ -83,6 +91,8 @@ def warmed(problem, sampler, seed):
     chain = MarsChain(np.random.default_rng(seed), problem, SAMPLERS[sampler])
     chain.set_thinning(50)
     chain.advance(5000 if sampler == "holmes" else 200, NO_STOP)
+    if library := stocked(chain.rng, problem.prior, chain.draws, chain.state.library.keys.shape):
+        chain.stock(library)
     chain.end_warmup()
     return chain
 
@@ -98,15 +108,19 @@ def sample(chain, n_draws):
 
 
 def results(chain, x):
+    """The probabilities are those of a group whose intercept is 0."""
     problem, draws = chain.problem, pool([chain.draws])
     shares = problem.prior.noise_shares
-    posterior = MarsPosterior(problem.inputs, draws, problem.rows.family, len(shares), 1, shares)
+    typical = replace(draws, group_sd=0 * draws.group_sd)
+    posterior = MarsPosterior(problem.inputs, typical, problem.rows.family, len(shares), 1, shares)
     return posterior.draws(x)[0], reference.facts_of_draws(draws, len(problem.linear))
 
 
 def with_own_weights(problem, scale):
     rows = problem.rows
-    rows = rows._replace(weight=rows.weight * scale, class_weight=rows.class_weight * scale)
+    weight = rows.weight.copy()
+    weight[: rows.class_start[-1]] *= scale
+    rows = rows._replace(weight=weight, class_weight=rows.class_weight * scale)
     return replace(problem, rows=rows)
 
 
@@ -141,7 +155,7 @@ def enumerable(case):
     n_classes, settings = CASES[case]
     x, y = np.array([[0.0], [1], [1], [3], [3]]), np.array([0, 0, 1, 1, n_classes - 1])
     data = merged(x, y, np.array([4.0, 1, 2, 1, 3]), np.array([0]), n_classes)
-    size = 1 if case == "per-class" else 2
+    size = 1 if "per-class" in case else 2
     problem = problem_of(case, data, replace(settings, max_interaction=size, degrees=(1,)))
     knots = np.ascontiguousarray(problem.prior.knots[:, [0, -1]])
     linear = {"n_fixed": 2, "fixed_signs": np.append(0, problem.prior.directions)}
@@ -159,7 +173,7 @@ def test_exact_posterior(case, sampler):
     sample(chain, 20_000)
     p, facts = results(chain, x)
     p = p.reshape(len(p), -1)
-    assert_same_means(np.hstack([facts[:, :1] == np.arange(3), p, p**2]), *expected)
+    assert_same_means(np.hstack([facts[:, :1] == np.arange(3), p, p**2, facts[:, -2:]]), *expected)
 
 
 @pytest.mark.slow
@@ -208,3 +222,13 @@ def test_a_wrong_acceptance_ratio_is_caught(tmp_path, monkeypatch, sampler, righ
     monkeypatch.setitem(SAMPLERS, sampler, getattr(module, kind.__name__))
     with pytest.raises(AssertionError, match="standard errors apart"):
         test_exact_posterior("binary", sampler)
+
+
+@pytest.mark.slow
+def test_a_library_that_is_left_out_of_the_ratio_is_caught():
+    problem, x, expected = unlabelled("binary")
+    chain = warmed(with_own_weights(problem, 0), "surrogate", seed=3)
+    chain.state.library.keys[:] += 1  # No entry is found again.
+    sample(chain, 10_000)
+    with pytest.raises(AssertionError, match="standard errors apart"):
+        assert_same_means(summary(*results(chain, x)), *expected)

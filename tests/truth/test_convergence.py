@@ -3,11 +3,14 @@
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import rung
+from rung.core.diagnostics import SeedGap, sampled
 from rung.models.gp import model as hyper
 from rung.models.mars.model import MarsModel
+from simulations.truths import TRUTHS
 from tests.support import ORDER, graded_table, make
 
 X, Y = graded_table()
@@ -30,14 +33,50 @@ def test_a_failed_optimiser_is_not_converged(model, monkeypatch):
         assert not model.fit(X, Y).diagnostics_.converged
 
 
-def test_an_unconverged_model_warns_when_it_is_used(rung_command):
+def test_an_unconverged_model_warns_at_its_fit_and_when_its_file_is_opened(rung_command):
     with pytest.warns(rung.ConvergenceWarning):
         make("mars", n_draws=5).fit(X, Y).save("m.rung")
-    model = rung.load("m.rung")
-    for use in (model.predict, model.predict_table, model.sample_proba):
-        with pytest.warns(rung.ConvergenceWarning):
+    with pytest.warns(rung.ConvergenceWarning) as caught:
+        model = rung.load("m.rung")
+        for use in (model.predict, model.predict_table, model.sample_proba):
             use(X)
+    assert len(caught) == 1
     assert rung_command("predict m.rung grades.csv").err.count("Not converged") == 1
+
+
+def chains(seed, between, within, drift=0.0):
+    """Four chains of draws for 300 rows of two classes."""
+    rng = np.random.default_rng(seed)
+    p = 0.5 + between * rng.normal(size=(4, 1, 300)) + within * rng.normal(size=(4, 400, 300))
+    p += np.linspace(-drift, drift, 400)[:, None]
+    return np.stack([p, 1 - p], axis=-1)
+
+
+@pytest.mark.parametrize(("between", "within"), [(0, 0.1), (0.03, 0.05), (0.004, 0.001)])
+def test_the_stated_gap_is_that_of_a_rerun(between, within):
+    first, second = (chains(seed, between, within) for seed in (0, 1))
+    moved = np.abs(first.mean(axis=(0, 1)) - second.mean(axis=(0, 1)))[:, 0]
+    gap = SeedGap.of(first)
+    assert [gap.typical, gap.worst] == pytest.approx(np.quantile(moved, [0.5, 0.99]), rel=0.3)
+
+
+def test_the_verdict_is_on_how_far_predictions_would_move():
+    stuck_but_close = sampled(chains(0, 0.002, 0.001), "Raise effort.")
+    assert stuck_but_close.converged and stuck_but_close.rhat["probability"] > 1.5
+    assert "effort" not in stuck_but_close.verdict
+    assert sampled(chains(0, 0, 0.1), "").converged
+    assert not sampled(chains(0, 0.04, 0.1), "").converged
+    assert not sampled(chains(0, 0, 0.05, drift=0.1), "").converged
+    unequal_widths = 0.5 + (chains(0, 0, 0.02) - 0.5) * np.array([1, 1, 6, 6])[:, None, None, None]
+    assert not sampled(unequal_widths, "").converged
+
+
+@pytest.mark.slow
+def test_two_seeds_of_the_default_agree():
+    x, y = TRUTHS["five ranks"].table(rng := np.random.default_rng(0), 300)
+    new, _ = TRUTHS["five ranks"].rows(rng, 500)
+    first, second = (rung.OrdinalStack(random_state=s).fit(x, y).predict_proba(new) for s in (0, 1))
+    assert 0 < np.quantile(np.abs(first - second).max(axis=1), 0.95) < 0.03
 
 
 def test_an_interrupted_fit_replaces_no_file(rung_command, monkeypatch):

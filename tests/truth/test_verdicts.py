@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -15,13 +14,11 @@ import rung
 from rung.analysis.evaluation import Evaluation
 from rung.analysis.explainer import Explainer
 from rung.analysis.importance import importance_table
-from rung.core import diagnostics
 from rung.core.scoring import Predictions
 from rung.fitted import as_fitted
 from rung.models.stack.posterior import StackPosterior
 from rung.report.calibration import calibration
 from rung.report.quality import quality
-from rung.report.verdict import _convergence
 from rung.tables.labels import Labels
 from simulations import verdicts
 from simulations.worlds import World
@@ -190,20 +187,9 @@ def test_a_stack_does_not_hide_an_input_that_one_member_cannot_see():
     fitted = as_fitted(make("stack", models=["linear", "gp"]).fit(x, y))
     members = [as_fitted(make(name).fit(x, y)).posterior for name in ("linear", "gp")]
     halves = tuple(replace(each, weight=0.5) for each in fitted.posterior.describe_members())
-    even = StackPosterior(halves, tuple(members), np.arange(1000).reshape(4, -1) % 2)
+    even = StackPosterior(halves, tuple(members), np.full((4, 250, 2), 0.5))
     table = importance_table(Explainer(replace(fitted, posterior=even), x.to_numpy(), np.ones(300)))
     assert table["input"][table["clear"]].tolist() == ["a"]
-
-
-def test_a_stack_with_an_unconverged_member_is_not_plainly_converged(monkeypatch):
-    agreed = diagnostics.Diagnostics(True, "Converged: the chains agree.")
-    lenient = SimpleNamespace(**vars(diagnostics) | {"sampled": lambda *_: agreed})
-    monkeypatch.setattr("rung.models.stack.mixture.diagnostics", lenient)
-    short = rung.OrdinalMARS(n_chains=2, n_warmup=30, n_draws=20)
-    model = make("stack", ORDER, models=["linear", short]).fit(*graded_table())
-    card = _convergence(as_fitted(model), None)
-    assert (card.answer, card.good) == ("As a whole, but not in every member.", None)
-    assert not str(model.diagnostics_).startswith("Converged:")
 
 
 def test_what_drives_a_very_rare_label_is_clear():

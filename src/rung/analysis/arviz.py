@@ -28,8 +28,6 @@ _AS_LINEAR = {"effect": ("coefficient", "term"), "cut": ("cut_point", "cut")}
 def data_tree(fitted: Fitted, X: Any, y: Any) -> Any:
     if X is None and y is not None:
         raise RungError("y was given without its rows. Give both: to_arviz(X, y).")
-    if X is None:
-        fitted.warn_if_unconverged()
     groups = {"posterior": _traces(fitted) | _coefficients(fitted) | _parameters(fitted)}
     if X is not None:
         x = fitted.encode(X)

@@ -96,7 +96,6 @@ class OrdinalLinear(BayesianClassifier):
         """
         fitted = as_fitted(self)
         share = options.share("interval", interval)
-        fitted.warn_if_unconverged()
         coefficients = fitted.posterior.describe_coefficients()
         assert coefficients is not None
         return coefficient_table(fitted.schema, coefficients, share)
@@ -181,7 +180,6 @@ class LinearClassifier(BayesianClassifier):
         """
         fitted = as_fitted(self)
         share = options.share("interval", interval)
-        fitted.warn_if_unconverged()
         labels = list(fitted.labels.values)
         if reference is not None and (np.ndim(reference) or reference not in labels):
             raise RungError(f"reference cannot be {reference!r}. Choose from {listed(labels)}.")

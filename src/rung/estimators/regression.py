@@ -138,7 +138,6 @@ class OrdinalRegression(BayesianClassifier):
         """
         fitted = as_fitted(self)
         share = options.share("interval", interval)
-        fitted.warn_if_unconverged()
         return summary_table(fitted, share)
 
     @documented
@@ -163,7 +162,6 @@ class OrdinalRegression(BayesianClassifier):
         """
         fitted = as_fitted(self)
         share = options.share("interval", interval)
-        fitted.warn_if_unconverged()
         return group_table(fitted, share)
 
     def __sklearn_tags__(self) -> Tags:

@@ -7,7 +7,7 @@ import numpy as np
 
 from rung.core.posterior import traced_at
 from rung.core.soundness import Unsound
-from rung.errors import RungError
+from rung.errors import ConvergenceWarning, RungError, warn
 from rung.fitted import Fitted
 from rung.modelfile import (
     archive,
@@ -75,6 +75,9 @@ def read(path: PathLike) -> Fitted:
             f"Rung failed while opening {path}. The file may well be sound, so keep it. "
             "This is a fault in Rung; please report it."
         ) from error
+    if not saved.diagnostics.converged:  # Whoever opens the file may not have seen the fit.
+        advice = "Until it is fitted again, treat its results with care."
+        warn(f"{saved.diagnostics} {advice}", ConvergenceWarning)
     return saved
 
 
