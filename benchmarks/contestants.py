@@ -61,16 +61,4 @@ def score_ours(data: Path, job: Job) -> Result:
     p = table.reindex(columns=[f"p_{c}" for c in range(split.n_classes)], fill_value=0).to_numpy()
     result |= scores(split.y_test, p) | {"weights": getattr(model, "weights_", None)}
     result["error"] = float(100 * np.mean(table["prediction"].to_numpy() != split.y_test))
-    if job.model in ("mars", "ordinal-mars"):
-        result["rhat"] = _test_rhat(model, split.x_test)
     return result
-
-
-def _test_rhat(model: Any, x: Any) -> float:
-    """The 95th percentile, over up to 200 test rows, for each row's most probable class."""
-    from arviz_stats.base import array_stats
-
-    draws = model.sample_proba(x.sample(min(200, len(x)), random_state=0))
-    best = draws.mean(axis=(0, 1)).argmax(axis=1)
-    rhat = array_stats.rhat(draws[:, :, np.arange(len(best)), best], chain_axis=0, draw_axis=1)
-    return float(np.quantile(np.nan_to_num(rhat, nan=1.0), 0.95))

@@ -45,7 +45,7 @@ class Clinics:
 
     def proba(self, x: pd.DataFrame) -> np.ndarray:
         """For rows of a new group."""
-        z, mass = hermegauss(21 if self.cuts else 9)
+        z, mass = hermegauss(81 if self.cuts else 9)
         nodes = np.array(list(product(range(len(z)), repeat=1 if self.cuts else 3)))
         shares = np.prod(mass[nodes] / mass.sum(), axis=1)
         return np.tensordot(shares, [self.given(x, z[node][None]) for node in nodes], 1)
@@ -73,6 +73,7 @@ DESIGNS = {
     "150 groups of 4, two labels": Clinics(150, 4, cuts=(0.5,)),
     "60 groups of 10, three classes": Clinics(60, 10, cuts=()),
     "40 groups of 15 that are alike": Clinics(40, 15, sd=0.0),
+    "100 groups of 10 that differ much": Clinics(100, 10, sd=4.0),
     "a survey of 80 groups of 8": Clinics(80, 8, survey=True),
 }
 

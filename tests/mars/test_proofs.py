@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from rung.core.data import Data, merged
+from rung.core.groups import with_groups
 from rung.core.links import LOGIT, PROBIT
 from rung.models.mars.chain import SAMPLERS, MarsChain
 from rung.models.mars.posterior import MarsPosterior, pool
@@ -48,6 +49,7 @@ def problem_of(case, data, settings):
     """
     if "grouped" in case:
         data = replace(data, group=1 * (data.x[:, 0] > 0.5))
+        assert with_groups(data)[1]
     first = {"monotone-binary": 1, "monotone-logit": -1}.get(case)
     return build_problem(replace(data, directions={0: first, 2: -1} if first else {}), settings)
 

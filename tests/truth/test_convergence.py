@@ -93,6 +93,9 @@ def test_an_interrupted_fit_replaces_no_file(rung_command, monkeypatch):
             "fit grades.csv --target grade --model mars --set n_draws=5 --out m.rung"
         )
         assert run.status == 130 and f"Saved m-interrupted-{number}.rung" in run.out
-    with pytest.raises(rung.RungError, match="does not replace"):
+    with (
+        pytest.raises(rung.RungError, match="does not replace"),
+        pytest.warns(rung.ConvergenceWarning),
+    ):
         rung.load("m-interrupted-1.rung").save("m.rung")
     assert Path("m.rung").read_text() == "good"

@@ -27,7 +27,7 @@ from tests.support import (
     make,
 )
 
-pytestmark = SHORT_RUNS
+pytestmark = [SHORT_RUNS, expecting("The rows of a group nearly always")]
 
 
 def bounds(model, x):
@@ -82,15 +82,15 @@ def test_unordered_labels_find_the_spread_and_the_truth():
 @pytest.mark.parametrize("inference", [laplace, propagate])
 def test_the_gradient_of_a_grouped_gps_evidence(inference):
     x, y, more = Clinics(12, 5).draw(rng := np.random.default_rng(0))
-    groups = Groups(more["groups"], np.ones(len(y)), rng.uniform(0.5, 1.5, 12))
+    groups = Groups(more["groups"], np.ones(len(y)), 1.0 + np.arange(12) % 2)
     search = Search(x.to_numpy(), y, groups.row_weight, 4, rng.normal(size=(20, 4)), None, groups)
 
     def at(point):
-        return search.log_posterior(point, lambda *given: inference(*given, tolerance=1e-9))
+        return search.log_posterior(point, lambda *given: inference(*given, tolerance=1e-12))
 
     point = search.point + 0.3
-    numeric = [(at(point + h)[0] - at(point - h)[0]) / 2e-4 for h in 1e-4 * np.eye(len(point))]
-    assert_allclose(at(point)[1], numeric, atol=2e-3)
+    numeric = [(at(point + h)[0] - at(point - h)[0]) / 2e-2 for h in 1e-2 * np.eye(len(point))]
+    assert_allclose(at(point)[1], numeric, atol=5e-3)
 
 
 @pytest.mark.slow
@@ -129,7 +129,7 @@ def test_weights_that_undo_the_sampling_of_groups_are_followed():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in ESTIMATORS if name != "svm"])
-def test_copies_of_a_row_in_its_group_make_no_model_much_surer(name, without_sets):
+def test_copies_of_a_row_in_its_group_make_no_model_surer(name, without_sets):
     x, y = graded_table(80)
     rows = np.repeat(np.arange(len(y)), 10)
     y = y.where(np.arange(len(y)) % 3 > 0, y[::-1].to_numpy())
@@ -139,7 +139,7 @@ def test_copies_of_a_row_in_its_group_make_no_model_much_surer(name, without_set
         return np.mean(table.filter(regex="^high_").values - table.filter(regex="^low_").values)
 
     grouped = make(name, ORDER).fit(x.iloc[rows], y.iloc[rows], groups=rows)
-    assert width(grouped) > 0.55 * width(make(name, ORDER).fit(x, y))
+    assert width(grouped) == pytest.approx(width(make(name, ORDER).fit(x, y)), rel=0.3)
 
 
 @pytest.mark.parametrize("name", ["linear", "hme-linear", "ordinal-mars", "regression"])

@@ -121,16 +121,20 @@ class SeedGap(NamedTuple):
         own = likeliest(pieces).astype(np.float32).transpose(2, 0, 1)
         chain, later = np.divmod(np.arange(2 * n_chains), 2)
         halves = [(chain + turn) % n_chains < n_chains // 2 for turn in range(n_chains // 2)]
-        halves += [chain % 2 == 0] * (n_chains > 2) + [later == 1]
+        halves += [chain % 2 == 0] * (n_chains > 2)
 
         def ends(half: np.ndarray) -> np.ndarray:
             ordered = np.sort(own[:, half].reshape(len(own), -1), axis=1)
             return ordered[:, [ordered.shape[1] // 20, -1 - ordered.shape[1] // 20]]
 
-        of_means = [np.abs(means[h].mean(axis=0) - means[~h].mean(axis=0)) for h in halves]
-        of_ends = [np.abs(ends(h) - ends(~h)) for h in halves]
-        typical, worst = np.quantile(np.max(of_means, axis=2), [0.5, 0.99]) / np.sqrt(2)
-        moved = np.quantile(np.max(of_ends, axis=2), 0.95) / np.sqrt(2)
+        def gaps(halves: list[np.ndarray]) -> list[float]:
+            of_means = [np.abs(means[h].mean(axis=0) - means[~h].mean(axis=0)) for h in halves]
+            of_ends = [np.abs(ends(h) - ends(~h)) for h in halves]
+            typical, worst = np.quantile(np.max(of_means, axis=2), [0.5, 0.99])
+            return [typical, worst, float(np.quantile(np.max(of_ends, axis=2), 0.95))]
+
+        found = [gaps(each) for each in (halves, [later == 1]) if each]
+        typical, worst, moved = np.max(found, axis=0) / np.sqrt(2)
         spread = np.quantile(own.std(axis=(1, 2)), 0.95)
         return cls(float(typical), float(worst), float(moved), float(spread))
 

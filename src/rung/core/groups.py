@@ -4,6 +4,7 @@ The intercepts are normal around 0, with one standard deviation that is learnt. 
 a new group, so it averages its probabilities over the intercept and keeps none of them.
 """
 
+from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
@@ -17,6 +18,8 @@ from rung.core.links import Link
 GROUP_SD_MEAN = 1.0
 # No fit comes near this, and a file with more is refused.
 MOST_GROUP_SD = 1000.0
+# From this agreement within groups, the label is taken to belong to the group.
+_ONE_LABEL = 0.75
 # Several intercepts are integrated on sets of so many nodes, which take turns.
 N_NODES = 64
 _N_NODE_SETS = 16
@@ -55,6 +58,36 @@ class Groups(NamedTuple):
     def row_weight(self) -> np.ndarray:
         """For a model that holds the intercepts, and raises their prior to the group's `weight`."""
         return self.within * self.weight[self.group]
+
+
+def with_groups(data: Data) -> tuple[Data, Groups | None]:
+    """The rows as a model should weigh them, and the groups that get an intercept.
+
+    Where the label belongs to the group, as a diagnosis does to all of a patient's scans, the
+    intercepts would be without bound. The rows are then discounted instead, by their design effect
+    (Kish, 1965), so that each group counts as about one case.
+    """
+    if (groups := Groups.of(data)) is None:
+        return data, None
+    if (agreement := _agreement(data, groups.group)) < _ONE_LABEL:
+        return data, groups
+    size = np.bincount(groups.group, groups.within)[groups.group]
+    weight = groups.row_weight / np.mean(groups.weight**2)
+    weight /= 1 + agreement * np.maximum(size - 1, 0)
+    return replace(data, weight=weight, sampling=False), None
+
+
+def _agreement(data: Data, group: np.ndarray) -> float:
+    """How often two cases of a group have the same label, beyond chance (Fleiss, 1971)."""
+    cells, cell = np.unique(group * data.n_classes + data.y, return_inverse=True)
+    counts = np.bincount(cell, data.cases)
+    sizes = np.bincount(group, data.cases)[cells // data.n_classes]
+    counts, label, sizes = (each[sizes > 1] for each in (counts, cells % data.n_classes, sizes))
+    if len(np.unique(label)) < 2:
+        return 0.0
+    found = np.average((counts - 1) / (sizes - 1), weights=counts)
+    by_chance = np.sum((np.bincount(label, counts) / counts.sum()) ** 2)
+    return float((found - by_chance) / (1 - by_chance))
 
 
 @cache

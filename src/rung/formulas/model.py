@@ -8,7 +8,7 @@ import pandas as pd
 
 from rung.core.data import Data, row_hashes, weighted_quantiles
 from rung.core.features import MOST_CATEGORIES
-from rung.core.groups import Groups
+from rung.core.groups import with_groups
 from rung.core.links import Link
 from rung.core.model import Fit, HeldOut, SamplingModel
 from rung.core.posterior import sampled_loo
@@ -90,8 +90,15 @@ class FormulaModel(SamplingModel):
             terms, notices = learn_terms(self.formulas, self.schema, _filled_at_random(data, gaps))
             gaps = [source for source in gaps if source in terms.sources]
             rows = data
-            if Groups.of(data) and not data.sampling and not allows_for_groups(terms, data):
-                rows, terms = _with_intercepts(data, terms)
+            if data.group is not None and not data.sampling and not allows_for_groups(terms, data):
+                rows, groups = with_groups(data)
+                if groups:
+                    rows, terms = _with_intercepts(data, terms)
+                elif rows is not data:
+                    notices.append(
+                        "The rows of a group nearly always have the same label, so each group "
+                        "counts as about one case, and has no intercept."
+                    )
             fit = fit_regression(rng, rows, terms, self.link, self.prior_scale, self.run, gaps)
         posterior = fit.posterior
         assert isinstance(posterior, RegressionPosterior)

@@ -14,7 +14,7 @@ from rung.core.cumulative import interval, level_proba
 from rung.core.data import Data, subsample
 from rung.core.diagnostics import optimised
 from rung.core.features import learn_features, n_features
-from rung.core.groups import Groups
+from rung.core.groups import Groups, with_groups
 from rung.core.links import PROBIT
 from rung.core.model import Fit, Model
 from rung.core.points import synthetic_points
@@ -86,7 +86,7 @@ class Search:
     The vector holds the log amplitude, the log precision, each input's departure from that (if
     `sources` gives each column's input), the log SD of any `groups`, and the log of each level's
     share under the prior. Cut points made from shares keep their order, and follow the amplitude
-    without being told to.
+    without being told to. The amplitude is in units of the noise of a new group's row.
     """
 
     def __init__(
@@ -119,14 +119,14 @@ class Search:
         self.sites: Sites | None = None
 
     def unpack(self, point: np.ndarray) -> Hyper:
-        amplitude = np.exp(point[0])
+        sd = float(np.exp(point[len(self.means) - 1])) if self.groups else 0.0
+        amplitude = np.exp(point[0]) * np.hypot(1, sd)
         log_precision = np.full(self.x.shape[1], point[1])
         if self.sources is not None:
             log_precision += point[2:][self.sources]
         scale = np.sqrt(np.exp(log_precision) / self.total_variance)
         shares = softmax(point[len(self.means) :]) + 1e-13
         below = np.cumsum(shares)[:-1] / shares.sum()
-        sd = float(np.exp(point[len(self.means) - 1])) if self.groups else 0.0
         return Hyper(
             float(amplitude), scale, np.hypot(np.hypot(1, sd), amplitude) * ndtri(below), sd
         )
@@ -141,7 +141,7 @@ class Search:
         total = np.hypot(hyper.noise, hyper.amplitude)
         by_stretch = evidence.cut_slope @ hyper.cuts / total**2
         by_amplitude = by_kernel[0] + by_stretch * hyper.amplitude**2
-        by_sd += by_stretch * hyper.group_sd**2
+        by_sd += (by_stretch + by_amplitude / hyper.noise**2) * hyper.group_sd**2
         by_input: Any = (
             [] if self.sources is None else np.bincount(self.sources, by_kernel[1:], self.n_own)
         )
@@ -327,22 +327,23 @@ class GPModel(Model):
         return rank, may_be_exact and rank == n_rows
 
     def _fit(self, rng: np.random.Generator, data: Data, update: progress.Update) -> Fit:
+        data, groups = with_groups(data)
         features = learn_features(data)
         few = subsample(rng, data, _MOST_SEARCH_ROWS)
         x = features(few.x)
         rank, is_exact = self._rank(few)
         inducing = None if is_exact else synthetic_points(rng, x, few.group, rank)
         sources = features.source if self.per_input else None
-        groups = Groups.of(few)
-        weight = groups.row_weight if groups else few.weight
-        search = Search(x, few.y, weight, data.n_classes, inducing, sources, groups)
+        searched = groups and Groups.of(few)
+        weight = searched.row_weight if searched else few.weight
+        search = Search(x, few.y, weight, data.n_classes, inducing, sources, searched)
 
         # Laplace's method comes first, as a quick start for any other.
         for stage, method in enumerate(dict.fromkeys([laplace, self.inference])):
             converged = search.climb(method)
             update(0.4 * (stage + 1))
         hyper = search.unpack(search.point)
-        groups = groups and Groups.of(data)
+        groups = searched and groups
         weight = groups.row_weight if groups else data.weight
         solver = hyper.solver(x if few is data else features(data.x), inducing, groups)
         start = search.sites if few is data else None
@@ -373,10 +374,14 @@ class GPModel(Model):
             notes.append(f"The table is large, so {rank} inducing points stand for its rows.")
         if data.n_classes > 2:
             score = basis.phi @ posterior.mean / hyper.noise
-            posterior = UnsureCutsPosterior.of(posterior, data, score)
+            # Rows of one group repeat each other's labels, the more so the more the groups differ.
+            alike = (1 - hyper.noise**-2) ** 2
+            sizes = np.bincount(groups.group, groups.within)[groups.group] if groups else 1
+            cases = replace(data, weight=data.weight / (1 + alike * np.maximum(sizes - 1, 0)))
+            posterior = UnsureCutsPosterior.of(posterior, cases, score)
         converged = converged and evidence.converged
         verdict = optimised(converged, "the length scale, noise and cut points", tuple(notes))
-        if groups:
+        if Groups.of(data):
             return _GPFit(
                 posterior,
                 verdict,

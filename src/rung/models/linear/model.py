@@ -15,7 +15,7 @@ from rung.core import cumulative
 from rung.core.cumulative import between, cumulative_sums, gap_power, with_unseen_levels
 from rung.core.data import Data
 from rung.core.features import Features, features_of, learn_features, n_features
-from rung.core.groups import Groups
+from rung.core.groups import Groups, with_groups
 from rung.core.links import LOGIT, Link
 from rung.core.model import Fit, Model, Partitioned, shown_passes
 from rung.inference.importance import MOST_LEVERAGE, Loo
@@ -43,10 +43,10 @@ class LinearModel(Model):
 
     def fit(self, rng: np.random.Generator, data: Data) -> Fit:
         with one_blas_thread():
+            data, groups = with_groups(data)
             features = learn_features(data)
             rows = with_unseen_levels(features(data.x), data.y, data.weight, data.n_classes)
             sums = partial(cumulative_sums, self.link, *rows)
-            groups = Groups.of(data)
             again = partial(self._approximate, rng, data, features, groups=groups)
             laplace = again(sums)
             n_cuts = data.n_classes - 1

@@ -13,7 +13,7 @@ from scipy.special import log_softmax
 
 from rung.core.data import Data
 from rung.core.features import learn_features, n_features
-from rung.core.groups import Groups, averaged_cdf, normal_nodes
+from rung.core.groups import averaged_cdf, normal_nodes, with_groups
 from rung.core.links import LOGIT
 from rung.core.model import Fit, Model
 from rung.core.parts import Coefficients, Pair
@@ -49,12 +49,12 @@ class MultinomialModel(Model):
 
     def fit(self, rng: np.random.Generator, data: Data) -> Fit:
         with one_blas_thread():
+            data, groups = with_groups(data)
             features = learn_features(data)
             rows = (features(data.x, constant=True), data.y, data.weight)
             sums = partial(_softmax_sums, *rows)
             intercepts = 2 * _axes(data.n_classes) @ np.log(data.class_weight + 0.5)
             start = (intercepts, np.zeros(len(features) * len(intercepts)))
-            groups = Groups.of(data)
             again = partial(
                 approximate,
                 MultinomialPosterior,

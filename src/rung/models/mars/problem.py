@@ -7,7 +7,7 @@ import numpy as np
 
 from rung.core.cumulative import gap_power
 from rung.core.data import Data
-from rung.core.groups import Groups
+from rung.core.groups import with_groups
 from rung.core.links import Link
 from rung.models.mars.inputs import Input, knot_table, learn_inputs, transform
 from rung.models.mars.state import LAPLACE, NORMAL, SOFTMAX, STRAIGHT, Prior, Rows
@@ -93,7 +93,8 @@ class Problem:
 
 def build_problem(data: Data, settings: MarsSettings) -> Problem:
     holmes = settings.holmes
-    if groups := Groups.of(data):
+    data, groups = with_groups(data)
+    if groups:
         data = replace(data, weight=groups.row_weight)
     inputs = learn_inputs(data, settings.standardize, robust=not holmes)
     unordered = settings.link is None
