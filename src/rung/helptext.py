@@ -83,8 +83,7 @@ _PASSAGES = {
             both, and straight terms with no knot. With this and `max_terms` at "auto", the score
             also has a linear part.
         coef_prior : {"auto", "laplace", "normal"}, default="auto"
-            The coefficients' prior. "auto" is Laplace below 2,000 cases or with `monotone`, and
-            otherwise normal.
+            The coefficients' prior. "auto" is Laplace.
         max_terms : int or "auto", default="auto"
             The limit on terms, over all classes. "auto" is 500 for each score, or fewer on
             tables of over 100,000 rows.
@@ -94,9 +93,8 @@ _PASSAGES = {
     "sampling": """
         sampler : {"auto", "crossing", "surrogate", "holmes"}, default="auto"
             All have one posterior. "crossing" renews many terms along each Hamiltonian path.
-            "surrogate" guides its moves by a Gaussian approximation. "auto" is the first up to
-            6,000 cases or with `monotone`, and otherwise the second, as with shared terms or a low
-            `max_terms`.
+            "surrogate" guides its moves by a Gaussian approximation. "auto" is the first with
+            `monotone`, and up to 6,000 cases with several classes or many inputs.
             "holmes" is the random walk of Holmes's program, for which a sweep is a single move.
         step_size : float or "auto", default="auto"
             The step of Holmes's sampler. "auto" tunes it to accept a fifth of the moves.
@@ -105,10 +103,10 @@ _PASSAGES = {
         n_warmup : int or "auto", default="auto"
             Each chain's sweeps before draws are kept. "auto" goes on until the chains meet.
         n_draws : int or "auto", default="auto"
-            Each chain's sweeps after warm-up. "auto" goes on until the chains agree on the
-            probabilities, or reach a limit of work.
+            Each chain's sweeps after warm-up. "auto" goes on until another seed would hardly move
+            the probabilities and their intervals, or until a limit of work.
         thin : int or "auto", default="auto"
-            One draw is kept in so many sweeps. "auto" keeps at most 1,000 of each chain.
+            One draw is kept in so many sweeps. "auto" keeps at most 500 of each chain.
         effort : float, default=1.0
             Multiplies the limit of work, which is a minute or two of one core.
         max_seconds : float, default=None

@@ -28,7 +28,9 @@ def test_a_text_target_without_order_is_unordered(rung_command):
     line = "fit grades.csv --target grade --set n_draws=50 --set degrees=0,1"
     assert "Add --model mars" in rung_command(line).err
     fit = rung_command(f"{line} --model mars")
-    assert "unordered" in fit.err and isinstance(rung.load("grades.rung"), rung.MARSClassifier)
+    assert "unordered" in fit.err
+    with pytest.warns(rung.ConvergenceWarning, match="Until it is fitted again"):
+        assert isinstance(rung.load("grades.rung"), rung.MARSClassifier)
     fit = rung_command("fit grades.csv --target grade --max-seconds 1e-9")
     assert isinstance(rung.load("grades.rung"), rung.StackClassifier) and "left out mars" in fit.err
     rung_command("fit grades.csv --target grade --model linear")

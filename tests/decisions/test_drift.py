@@ -12,7 +12,7 @@ import rung
 from rung.core.stability import MISSING, MOST_EDGES, Bins, TwoSamples
 from rung.models.committees.boosted import BoostedModel
 from rung.models.stack.members import Member
-from tests.support import ORDER, expecting, graded_table, make
+from tests.support import ORDER, SHORT_RUNS, expecting, graded_table, make
 
 X, Y = graded_table(1000)
 NEW = graded_table(500, seed=1)[0]
@@ -160,10 +160,9 @@ def test_fresh_samples_are_seldom_marked(n_rows, group_size):
     assert np.mean(marked) <= 0.05
 
 
+@SHORT_RUNS
 def test_a_stack_that_remembers_its_rows_does_not_see_drift_in_fresh_ones():
-    stack = rung.StackClassifier(effort=1e-3, random_state=0)
-    with pytest.warns(rung.RungWarning):
-        stack.fit(X[:300], Y[:300] == "high")
+    stack = rung.StackClassifier(effort=1e-3, random_state=0).fit(X[:300], Y[:300] == "high")
     assert rung.drift(stack, NEW)["psi"][0] < 0.02
 
 

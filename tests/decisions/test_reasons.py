@@ -51,7 +51,7 @@ def test_every_model_agrees_with_shaps_exact_explainer(name):
     [
         rung.OrdinalLinear(),
         rung.OrdinalMARS(random_state=0, **SHORT | {"n_draws": 300}),
-        rung.OrdinalHME(gate="mars", random_state=0, **SHORT | {"n_draws": 300}),
+        rung.OrdinalHME(gate="mars", random_state=0, **SHORT | {"n_draws": 500}),
         rung.OrdinalRegression(random_state=0, n_chains=2, n_warmup=40, n_draws=400),
     ],
     ids=["linear", "mars", "hme-mars", "regression"],

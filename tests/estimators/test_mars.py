@@ -138,20 +138,20 @@ def test_by_default_it_samples_until_the_chains_agree():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("n_draws", [10, 200])
+@pytest.mark.parametrize("n_draws", [30, 200])
 def test_the_verdict_says_how_far_another_seed_moves_predictions(n_draws):
     x, y = graded_table(600)
     options = {"order": ORDER, "n_warmup": 50, "n_draws": n_draws}
     models = [rung.OrdinalMARS(random_state=n, **options).fit(x[:200], y[:200]) for n in range(24)]
-    said = [re.findall(r"by about (\d+(?:\.\d)?)", str(model.diagnostics_)) for model in models]
+    said = [re.findall(r"by about (\d+(?:\.\d)?)", str(model.diagnostics_))[:2] for model in models]
     pairs = combinations([model.predict_proba(x[200:]) for model in models], 2)
-    found = np.percentile([100 * np.abs(a - b).max(axis=1) for a, b in pairs], [50, 95])
+    found = np.percentile([100 * np.abs(a - b).max(axis=1) for a, b in pairs], [50, 99])
     np.testing.assert_allclose(np.array(said, float).mean(axis=0), found, rtol=0.25)
 
 
-def test_a_single_chain_gives_no_figure_for_another_seed():
-    model = rung.MARSClassifier(random_state=0, n_chains=1, n_draws=20).fit(X, Y)
-    assert "Another seed may" in str(model.diagnostics_)
+def test_a_few_draws_give_no_figure_for_another_seed():
+    model = rung.MARSClassifier(random_state=0, n_draws=10).fit(X, Y)
+    assert not model.diagnostics_.converged and "too few draws to tell" in str(model.diagnostics_)
 
 
 def test_the_limits_of_work_and_time_name_their_cures():

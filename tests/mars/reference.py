@@ -207,7 +207,9 @@ def exact_posterior(problem, n_rows, seed):
     sizes = [1, 1, 1, problem.n_scores, len(linear) * problem.n_scores, problem.n_cuts]
     sizes += [prior.max_terms * width]
     n_more = bool(rows.n_groups) + rows.n_groups * problem.n_scores
-    grid = stats.qmc.Sobol(sum(sizes) + n_more, seed=seed).random(4096 if n_more else 2048)
+    # The groups' intercepts make the points' weights uneven, and the more so for several scores.
+    n_points = 2048 if not n_more else 4096 if problem.n_scores == 1 else 16_384
+    grid = stats.qmc.Sobol(sum(sizes) + n_more, seed=seed).random(n_points)
     *parts, of_groups = np.split(grid, np.cumsum(sizes), axis=1)
     rate, noise, precision, intercept, slopes, cuts, coef = parts
     sd = np.zeros(len(grid))

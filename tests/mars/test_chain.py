@@ -25,9 +25,9 @@ def test_estimating_the_work_changes_nothing(name, step):
 def test_a_chain_that_grows_never_shows_an_empty_sampler(monkeypatch):
     chain, fill, shown = running_chain(CASE, sweeps=1)[1], Sampler.fill, []
 
-    def watched(sampler, content):
+    def watched(sampler, *content):
         shown.append(chain.sampler)
-        fill(sampler, content)
+        fill(sampler, *content)
 
     monkeypatch.setattr(Sampler, "fill", watched)
     old = chain.sampler

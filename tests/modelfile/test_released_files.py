@@ -22,7 +22,7 @@ PRESENT = [path for path in FILES if path.parent.name == f"format-{max(modelfile
 # An older format is edited only in the records that it does not share with the present one.
 OLDER = ["format-1/linear", "format-1/gp", "format-1/command", "format-2/command"]
 EDITED = PRESENT + [FIXTURES / f"{name}.rung" for name in OLDER]
-N_EDITS = 24
+N_EDITS = 32
 pytestmark = expecting("command.rows.csv", "Not converged")
 
 

@@ -126,7 +126,7 @@ def test_the_notices_say_what_was_left_out_and_a_later_table_needs_none_of_it():
     np.testing.assert_array_equal(new, model.predict_proba(used)[:2])
 
 
-@expecting("Column .* is left out")
+@expecting("Column .* is left out", "A fit to a Dask DataFrame takes")
 @pytest.mark.parametrize("grouped", [False, True])
 def test_a_dask_frame_is_screened_as_one_in_memory(grouped):
     import dask.dataframe as dd

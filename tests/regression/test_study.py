@@ -109,9 +109,9 @@ def row_of(page, term):
     return re.findall(r"<td>(.*?)</td>", cells)
 
 
-def test_with_groups_a_report_takes_its_effects_from_their_intercepts(tmp_path):
+def test_groups_that_the_fit_lacked_get_intercepts_in_the_reports_effects(tmp_path):
     x, groups = X.drop(columns="patient"), X["patient"].rename("<b>who`s")
-    model = rung.OrdinalLinear(random_state=0).fit(x, Y, groups=groups)
+    model = rung.OrdinalLinear(random_state=0).fit(x, Y)
     found = rung.write_report(model, x, Y, tmp_path / "page.html", groups=groups, contrast="arm")
     page = (tmp_path / "page.html").read_text("utf-8")
     mixed = rung.OrdinalRegression(". + (1 | patient)", random_state=1).fit(X, Y)
@@ -119,7 +119,7 @@ def test_with_groups_a_report_takes_its_effects_from_their_intercepts(tmp_path):
     shown = np.log(np.array(row_of(page, "arm")[:3], float))
     np.testing.assert_allclose(shown, arm[["estimate", "low", "high"]].astype(float), atol=0.15)
     assert page.count("<td>arm</td>") == 3  # Also in what drives it, and among the inputs.
-    assert "<b>" not in page and "SD of &lt;b&gt;who" in page and "allow for the groups" in page
+    assert "<b>" not in page and "SD of groups" in page and "allow for the groups" in page
     rise = rung.contrast(mixed, X, "arm").set_index("quantity")["estimate"]["expected_rank"]
     assert float(re.search(r": (\S+) levels", found[4].answer)[1]) == pytest.approx(rise, abs=0.05)
 

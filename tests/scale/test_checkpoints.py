@@ -78,7 +78,7 @@ def test_resumed_draws_are_those_of_an_unbroken_run(model, dying, tmp_path):
 def test_an_automatic_run_resumes_through_its_pilot_and_every_extension(
     dying, tmp_path, monkeypatch, without_sets
 ):
-    monkeypatch.setattr(schedule, "_FEWEST_PILOT_ROWS", 10)
+    monkeypatch.setattr(schedule, "_FEWEST_STRIDED_ROWS", 10)
     sizes, move = [], MarsChain.on_more_rows
     monkeypatch.setattr(
         MarsChain,

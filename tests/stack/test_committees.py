@@ -115,7 +115,7 @@ def test_a_groups_labels_do_not_leak_into_its_scores(name):
 
 def test_choosing_among_settings_of_pure_noise_gains_nothing():
     rng = np.random.default_rng(0)
-    folds = committee_folds(rng, table(*rings(2000, 0), 3))
+    folds = committee_folds(table(*rings(2000, 0), 3))
     scores = [rng.normal(size=(500, np.count_nonzero(held))) for held in folds.held]
     best, log_score = choose_setting(folds, scores)
     assert np.hstack(scores)[best].mean() > 0.055 > abs(log_score.mean())
@@ -124,7 +124,7 @@ def test_choosing_among_settings_of_pure_noise_gains_nothing():
 def test_the_low_rank_kernel_on_every_row_is_the_exact_one():
     x, y = rings(120, 0)
     data = table(x, y, 3, 1.0 + np.arange(120) % 3)
-    folds, base = committee_folds(np.random.default_rng(0), data), np.full((5, 3), 1 / 3)
+    folds, base = committee_folds(data), np.full((5, 3), 1 / 3)
     setting = kernel._Setting(False, 2.0, 0.1)
     gram = kernel.similarity(data.x, data.x, False, 2.0)
     for fold, (_, found) in enumerate(kernel._solutions(folds, data.x, data.x, base, setting)):

@@ -104,7 +104,7 @@ def test_the_commands_take_weights_groups_and_an_interval(rung_command):
     for page in (Path("r.html").read_text(), Path("again.html").read_text()):
         assert "Measured on 150 cases" in page and "in whole groups" in page
         assert "with 80% credible intervals" in page and "allow for the groups" in page
-        assert "as independent" not in page and "OrdinalRegression" not in page
+        assert "as independent" not in page
     assert "flatter" in rung_command("predict m.rung w.csv").err
     compared = rung_command(
         "compare w.csv --target grade --models mars --folds 2 --weighting counts"

@@ -40,13 +40,13 @@ def contrast(
 ) -> Any:
     """The mean effect of giving every row one value of an input in place of another.
 
-    All rows of `X` are predicted with each value, and keep their other inputs and their groups.
-    The intervals are for the mean over just these rows. This is a causal effect only if the input
-    was assigned at random, or the model holds all that confounds it.
+    All rows of `X` are predicted with each value, and keep their other inputs and any groups
+    that a formula names. The intervals are for the mean over just these rows. This is a causal
+    effect only if the input was assigned at random, or the model holds all that confounds it.
 
-    Only `OrdinalRegression` allows for groups, and has priors that hardly shrink an effect. With
-    any other model, rows count as independent and a large effect may be understated. What the
-    training rows cannot tell, such as the effect of a term that repeats others, is refused.
+    Only `OrdinalRegression` has priors that hardly shrink an effect. With any other model, a large
+    effect may be understated. What the training rows cannot tell, such as the effect of a term
+    that repeats others, is refused.
 
     Parameters
     ----------

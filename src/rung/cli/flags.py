@@ -60,8 +60,8 @@ Group = Annotated[
     str | None,
     text_flag(
         "COLUMN",
-        "Rows that share its value are held out together, unless by --time. A report's effects "
-        "allow for them.",
+        "Rows that share its value are related. The model allows for that, and they are held out "
+        "together, unless by --time.",
     ),
 ]
 Time = Annotated[

@@ -57,10 +57,9 @@ class Classifier(ClassifierMixin, BaseEstimator):
         $y
         $sample_weight
         groups : array-like of shape (n_rows,), default=None
-            Rows that share a value, such as one patient's visits, stay together in every left-out
-            score inside the fit. So they do where many categories are pooled. Otherwise the model
-            and its intervals take rows as independent. For effects that allow for the groups, name
-            them in the formula of an `OrdinalRegression`.
+            Rows that share a value, such as one patient's visits, are related. The model and its
+            intervals allow for that, and predictions are for rows of a new group. A group also
+            stays together in every left-out score. See docs/groups.md for each model's method.
 
         Returns
         -------

@@ -73,7 +73,7 @@ class OrdinalLinear(BayesianClassifier):
         A number's figure is for one more of its own units, and a category's is against the first
         category of its column. Predictions shrink the slopes, the more so the more inputs are
         useless. These figures do not: they are for a weak prior, unless `prior_scale` or `monotone`
-        was given.
+        was given. With groups, they compare two rows of one group.
 
         Parameters
         ----------

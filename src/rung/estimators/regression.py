@@ -27,7 +27,8 @@ class OrdinalRegression(BayesianClassifier):
     ordinal package. The priors are fixed and weak, and the exact posterior is sampled.
 
     A row of a group seen in training is predicted with that group's own effect. A row whose group
-    is new or missing gets the average over all the effects that a group might have.
+    is new or missing gets the average over all the effects that a group might have. Groups
+    that are given to `fit` get an intercept too, unless the formula has them, but are not kept.
 
     Missing inputs are sampled along with the parameters, on the assumption that they are missing
     at random, so no row is dropped and the intervals allow for them. A new row with gaps gets the

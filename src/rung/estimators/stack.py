@@ -71,8 +71,8 @@ class _Stack(BayesianClassifier):
 class OrdinalStack(_Stack):
     """Several ordinal models, mixed with the weights that best predict left-out rows.
 
-    This is the default choice for ordered labels. Each posterior draw comes from one member, so
-    intervals widen where the members disagree.
+    This is the default choice for ordered labels. Each posterior draw is a weighted mean of the
+    members' draws.
 
     Parameters
     ----------
@@ -121,8 +121,8 @@ class OrdinalStack(_Stack):
 class StackClassifier(_Stack):
     """Several classifiers, mixed with the weights that best predict left-out rows.
 
-    This is the default choice for binary and unordered labels. Each draw comes from one member, so
-    intervals widen where the members disagree.
+    This is the default choice for binary and unordered labels. Each draw is a weighted mean of the
+    members' draws.
 
     Parameters
     ----------

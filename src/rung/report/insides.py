@@ -91,6 +91,8 @@ def _effects(fitted: Fitted, coefficients: Coefficients, interval: float, on: st
     )
     if coefficients.unshrunk or coefficients.prior_scale >= WEAK_SCALE - 1e-9:
         note = "The prior is wide, so these are hardly shrunk towards no effect."
+    if fitted.origin.groups_are_modelled:
+        note += " They allow for the groups, and compare two rows of one group."
     if any(change.kind == "pooled" for change in coefficients.changes):
         note += " Categories set against a typical one are shrunk towards it, whatever the prior."
     if len(table) > len(rows):

@@ -50,8 +50,8 @@ def write_report(
     Given `time`, each period's scores are shown, and a failure in the latest decides the verdict.
 
     The page of an `OrdinalRegression` has its effects, priors and methods, with 95% intervals.
-    Given `groups`, so has that of any other model of ordered labels, or of two: they come from a
-    regression on the same inputs with an intercept for each group, fitted to these rows.
+    So has that of any other model of ordered labels, or of two, if the rows have missing values, or
+    `groups` that it was not fitted with. They then come from a regression on these rows.
 
     Parameters
     ----------

@@ -230,7 +230,7 @@ def _change(row: pd.Series) -> str:
 def _contrast(column: str, table: pd.DataFrame, shrunk: bool) -> tuple[PageTable, Finding]:
     """`shrunk` is whether it comes from a model that is tuned for prediction."""
     note = (
-        f"The mean over this table's rows, each with its other inputs and its group, when {column} "
+        f"The mean over this table's rows, each with its other inputs, when {column} "
         "is set to each value. It is a causal effect only if that was assigned at random, or "
         "nothing outside the model confounds it."
     )

@@ -239,7 +239,7 @@ class _SoftmaxDensity(ShiftedDensity):
             slope = weight[:, None] * (to_axes.T[y] - mean @ to_axes.T)
             # The curvature is taken at the mean probabilities, but scaled to its mean size.
             size = np.einsum("nr,cnr->r", share, p * (1 - p))
-            weight = size / np.maximum(np.sum(mean * (1 - mean), axis=1), 1e-300)
+            weight = np.minimum(size / np.maximum(np.sum(mean * (1 - mean), axis=1), 1e-12), weight)
             departures = to_axes.T - (mean @ to_axes.T)[:, None]
             information = (
                 departures.transpose(0, 2, 1) * (weight * mean.T).T[:, None]

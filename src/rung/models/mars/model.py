@@ -68,13 +68,13 @@ class MarsModel(SamplingModel):
         return SampledFit(fit.posterior, fit.diagnostics)
 
     def memory(self, data: Data) -> float:
-        """For twice as many terms as the prior expects."""
+        """For four times as many terms as the prior expects."""
         settings, run = self.settings, self.run
         n_rows, n_inputs = data.x.shape
         n_scores = data.n_classes if settings.link is None and data.n_classes > 2 else 1
         n_blocks = 1 if settings.shared_terms else n_scores
         most = settings.max_terms / n_blocks if settings.max_terms else most_terms(data)
-        k = min(2 * expected_terms(data, n_inputs), most)
+        k = min(4 * expected_terms(data, n_inputs), most)
         k += len(linear_inputs(data.n_levels, n_rows, settings))
         chain = 4 * n_rows * (n_blocks * k + 10 * n_scores + 3) + 32 * n_scores * (2.5 * k) ** 2
         n_draws: float = MOST_DRAWS

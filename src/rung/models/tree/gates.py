@@ -16,7 +16,7 @@ from rung.core import diagnostics
 from rung.core.data import Data
 from rung.core.diagnostics import Diagnostics
 from rung.core.features import UNBOUNDED, Features, features_of, learn_features, n_features
-from rung.core.groups import Groups
+from rung.core.groups import Groups, with_groups
 from rung.core.model import Fit, Partitioned, shown_passes
 from rung.core.parts import Node
 from rung.core.posterior import Posterior
@@ -187,7 +187,8 @@ class LaplaceGate(Gate):
         basis = self.learn_basis(rng, data, learn_features(data, self._reach))
         phi = basis(data.x)
         size = phi.shape[1]
-        work = partial(_fit_family, size, self.prior(size), sums_of=partial(_gate_sums, phi, data))
+        sums_of = partial(_gate_sums, phi, with_groups(data)[0])
+        work = partial(_fit_family, size, self.prior(size), sums_of=sums_of)
         fitted = cluster.spread(work, _families(nodes), run.n_jobs, "Fitting gates")
         return Candidates(data, basis, phi, _joined(fitted))
 
@@ -222,10 +223,9 @@ class LaplaceGate(Gate):
         gates = [GaussianWeights(f.mode.point, f.root, int(rng.integers(2**32))) for f in fits]
         if found.phi is not None and (groups := Groups.of(found.data)):
             cluster = groups.group % _MOST_CLUSTERS
+            sums = partial(_cluster_sums, found.phi, with_groups(found.data)[0], cluster)
             gates = [
-                _with_groups(
-                    gate, fit, partial(_cluster_sums, found.phi, found.data, node, cluster)
-                )
+                _jackknifed(gate, fit, partial(sums, node))
                 for gate, fit, node in zip(gates, fits, nodes, strict=True)
             ]
         converged = all(fit.converged for fit in fits)
@@ -296,14 +296,14 @@ def _gate_sums(phi: np.ndarray, data: Data, at: GatePoint) -> Expansion:
 
 
 def _cluster_sums(
-    phi: np.ndarray, data: Data, node: Node, cluster: np.ndarray, weights: np.ndarray
+    phi: np.ndarray, data: Data, cluster: np.ndarray, node: Node, weights: np.ndarray
 ) -> list[Expansion]:
     """Of the rows of each `cluster` under a gate."""
     own = (np.flatnonzero(cluster == each) for each in range(cluster.max() + 1))
     return [_gate_sums(phi[rows], data.take(rows), (node, weights)) for rows in own]
 
 
-def _with_groups(
+def _jackknifed(
     gate: GaussianWeights, fit: LaplaceFit, cluster_sums: Callable[[np.ndarray], list[Expansion]]
 ) -> GaussianWeights:
     """With the jackknife's covariance over clusters (MacKinnon, Nielsen and Webb, 2023).
@@ -317,7 +317,6 @@ def _with_groups(
         [np.linalg.solve(whole - own.curvature, own.gradient) for own in cluster_sums(gate.mean)]
     )
     shared = (steps - steps.mean(axis=0)).T * np.sqrt(1 - 1 / len(steps))
-
     return replace(gate, root=fit.root @ fit.root.T * np.sqrt(prior), shared=shared)
 
 
