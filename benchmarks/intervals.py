@@ -32,7 +32,7 @@ _MODELS: dict[str, tuple[Any, Any]] = {
     "regression": (rung.OrdinalRegression,) * 2,
 }
 # The numbers of grouped studies. Each is also fitted without its groups, this often.
-_STUDIES = {"stack": 20, "mars": 20, "linear": 60, "gp": 20, "hme": 60, "regression": 20}
+_STUDIES = {"stack": 20, "mars": 8, "linear": 60, "gp": 8, "hme": 40, "regression": 20}
 _TIMED_STUDIES = 3
 _SAID = re.compile(r"worst hundredth by (?:about|under) (\d+(?:\.\d)?)")
 
@@ -71,8 +71,13 @@ def convergence(setup: Setup) -> None:
     """How often default fits warn, and how far two seeds differ, beside what the verdict says."""
     shared = datasets.names(setup.data, "nominal", "ordinal")
     sets = [name for name in shared if datasets.n_rows(setup.data, name) <= _MOST_ROWS]
-    sets = sets[:: 4 if setup.quick else 1] + [n for n, each in TRUTHS.items() if each.rule_like]
-    jobs = [Job(name, seed, m) for m in ("stack", "mars") for name in sets for seed in (0, 1)]
+    ruled = [name for name, truth in TRUTHS.items() if truth.rule_like]
+    jobs = [
+        Job(name, seed, model)
+        for model, step in (("stack", 1), ("mars", 3))  # MARS alone has every third set.
+        for name in sets[:: step * (4 if setup.quick else 1)] + ruled
+        for seed in (0, 1)
+    ]
     fits = setup.run(jobs, _convergence, "convergence.jsonl").groupby(["model", "set"], sort=False)
     table = fits[["warned", "said", "log_loss", "cpu_s"]].mean()
     # The most that any probability or end of a row differs, at a percentile of the rows.

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import rung
-from rung.core.diagnostics import SeedGap, sampled
+from rung.core.data import Data
+from rung.core.diagnostics import SeedGap, sampled, watched_rows
 from rung.models.gp import model as hyper
 from rung.models.mars.model import MarsModel
 from simulations.truths import TRUTHS
@@ -99,3 +100,13 @@ def test_an_interrupted_fit_replaces_no_file(rung_command, monkeypatch):
     ):
         rung.load("m-interrupted-1.rung").save("m.rung")
     assert Path("m.rung").read_text() == "good"
+
+
+def test_stand_in_rows_are_new_but_keep_indicators_and_near_copies_together():
+    rng = np.random.default_rng(0)
+    free = rng.normal(size=(500, 5))
+    copy = free[:, 0] + 0.05 * rng.normal(size=500)
+    x = np.column_stack([np.eye(4)[rng.integers(4, size=500)], copy, free])
+    rows = watched_rows(Data(x, np.arange(500) // 250, np.ones(500), np.zeros(10, int), 2))
+    assert (rows[:, :4].sum(axis=1) == 1).all() and np.abs(rows[:, 4] - rows[:, 5]).max() < 0.25
+    assert 0.3 < np.mean(~(rows[:, None] == x).all(axis=2).any(axis=1)) < 0.6

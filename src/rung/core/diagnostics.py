@@ -25,6 +25,12 @@ _FEWEST_DRAWS = 16
 _MOST_WATCHED = 400
 _MOST_WATCHED_CELLS = 3200
 _MOST_TRACED = 64
+# Inputs are tied from this partial correlation, or from this variance inflation. Ties are looked
+# for among so many inputs at most, in so many rows.
+_TIED_CORRELATION = 0.7
+_TIED_INFLATION = 10.0
+_MOST_TIED_INPUTS = 500
+_MOST_TIED_ROWS = 5000
 
 
 @dataclass(frozen=True)
@@ -213,7 +219,31 @@ def watched_rows(data: Data, size: int | None = None) -> np.ndarray:
         max(_MOST_WATCHED_CELLS // data.n_classes, _MOST_WATCHED // 8), _MOST_WATCHED
     )
     rows, others = (data.x[rng.integers(len(data.y), size=size)] for _ in range(2))
-    return np.where(rng.random(rows.shape) < 0.1, others, rows)
+    taken = rng.random(rows.shape) < 0.1
+    return np.where(taken[:, _tied_inputs(data)], others, rows)
+
+
+def _tied_inputs(data: Data) -> np.ndarray:
+    """For each input, the first of those whose cells must change with it for a row to be real.
+
+    Such are the indicators of one category, and near-copies. Two inputs are tied if they go closely
+    together given the rest, and an input that the rest nearly fix is tied to its closest.
+    """
+    from scipy.sparse.csgraph import connected_components  # `rung predict` does not need it.
+
+    n_rows, n_inputs = data.x.shape
+    if not 1 < n_inputs <= _MOST_TIED_INPUTS:
+        return np.arange(n_inputs)
+    z = np.nan_to_num(data.x[:: 1 + n_rows // _MOST_TIED_ROWS]).astype(float)
+    z /= np.maximum(np.abs(z).max(axis=0), 1e-300)
+    z -= z.mean(axis=0)
+    z /= np.maximum(np.linalg.norm(z, axis=0), 1e-12)
+    precision = np.linalg.inv(z.T @ z + 1e-3 * np.eye(n_inputs))
+    inflation = np.diag(precision)
+    partial = np.abs(precision - np.diag(inflation)) / np.sqrt(np.outer(inflation, inflation))
+    closest = (partial == partial.max(axis=0)) & (partial > 0) & (inflation > _TIED_INFLATION)
+    unit = connected_components((partial > _TIED_CORRELATION) | closest, directed=False)[1]
+    return np.unique(unit, return_index=True)[1][unit]
 
 
 def likeliest(draws: np.ndarray) -> np.ndarray:
