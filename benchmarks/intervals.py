@@ -155,21 +155,21 @@ def _gpboost(
     """Its linear mixed model, which is the true one, and its trees, stopped on held-out groups."""
     import gpboost
 
-    def mixed(rows: Any) -> Any:
-        return gpboost.GPModel(group_data=group[rows], likelihood="bernoulli_logit")
+    def mixed() -> Any:
+        return gpboost.GPModel(group_data=group, likelihood="bernoulli_logit")
 
     def excess(p: np.ndarray) -> float:
         return float(np.sum(truth * np.log(truth / np.column_stack([1 - p, p]))) / len(p))
 
     strangers = {"group_data_pred": group.max() + 1 + np.arange(len(new))}
-    linear = mixed(slice(None)).fit(y=y, X=x.assign(one=1.0))
+    linear = mixed().fit(y=y, X=x.assign(one=1.0))
     predicted = linear.predict(X_pred=new.assign(one=1.0), predict_response=True, **strangers)
     options = {"learning_rate": 0.05, "max_depth": 2, "min_data_in_leaf": 20, "verbose": -1}
     folds = [(np.flatnonzero(group % 4 != k), np.flatnonzero(group % 4 == k)) for k in range(4)]
     search = {"folds": folds, "early_stopping_rounds": 10, "verbose_eval": False}
-    losses = gpboost.cv(options, gpboost.Dataset(x, y), 500, gp_model=mixed(slice(None)), **search)
+    losses = gpboost.cv(options, gpboost.Dataset(x, y), mixed(), num_boost_round=500, **search)
     n_trees = len(next(iter(losses.values())))
-    trees = gpboost.train(options, gpboost.Dataset(x, y), n_trees, gp_model=mixed(slice(None)))
+    trees = gpboost.train(options, gpboost.Dataset(x, y), gp_model=mixed(), num_boost_round=n_trees)
     return {
         "excess loss": excess(predicted["mu"]),
         "excess loss of trees": excess(trees.predict(new, **strangers)["response_mean"]),
