@@ -59,7 +59,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         groups : array-like of shape (n_rows,), default=None
             Rows that share a value, such as one patient's visits, are related. The model and its
             intervals allow for that, and predictions are for rows of a new group. A group also
-            stays together in every left-out score. See docs/groups.md for each model's method.
+            stays together in every left-out score.
 
         Returns
         -------
