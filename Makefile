@@ -39,7 +39,7 @@ smoke: .venv/benchmarks-ready
 lock: $(BIN)/pip
 	$(BIN)/pip install -q uv
 	$(LOCK) --extra test --extra benchmarks -o constraints.txt
-	$(LOCK) --extra dask --extra parquet --extra stats --no-deps --resolution lowest-direct > .venv/floors.txt
+	$(LOCK) --extra dask --extra onnx --extra parquet --extra stats --no-deps --resolution lowest-direct > .venv/floors.txt
 	$(LOCK) --extra test -c .venv/floors.txt -o constraints-oldest.txt
 
 $(BIN)/pip:

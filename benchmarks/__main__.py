@@ -10,6 +10,7 @@ from benchmarks import (
     large,
     overheads,
     privacy,
+    production,
     scale,
     studies,
     suites,
@@ -30,6 +31,7 @@ _ALL = (
     *large.ALL,
     *decisions.ALL,
     privacy.privacy,
+    *production.ALL,
 )
 SUITES = {suite.__name__: suite for suite in _ALL}
 

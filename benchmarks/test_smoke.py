@@ -26,6 +26,7 @@ from benchmarks import (
     out_of_memory,
     peers,
     privacy,
+    production,
     reading,
     reasons,
     rivals,
@@ -121,6 +122,7 @@ def small(monkeypatch):
         out_of_memory: {"N_WORKERS": 1, "MODELS": {"linear": rung.OrdinalLinear()}},
         peers: {"ebm": quick_ebm, "ORDERED": peers.ORDERED | {"ebm": quick_ebm}},
         privacy: {"N_TRIALS": 3},
+        production: {"N_ROWS": 200, "N_ROUNDS": 1, "N_INPUTS": (3,), "N_TABLES": 4, "N_FITS": 1},
         reading: {
             "N_ROUNDS": 1,
             "SHAPES": {"mixed": (N_ROWS, 5, reading.mixed)},

@@ -14,7 +14,7 @@ from packaging.version import Version
 ROOT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 EXTRAS = PROJECT["optional-dependencies"]
-OPTIONAL = EXTRAS["dask"] + EXTRAS["parquet"] + EXTRAS["stats"]
+OPTIONAL = EXTRAS["dask"] + EXTRAS["onnx"] + EXTRAS["parquet"] + EXTRAS["stats"]
 DECLARED = [Requirement(r) for r in PROJECT["dependencies"] + OPTIONAL]
 
 

@@ -1,7 +1,9 @@
-"""Every Python and `rung` example in the docs runs, in order, and every link leads somewhere."""
+"""Every example in the docs runs, in order, and every link leads somewhere."""
 
+import json
 import re
 import shlex
+import subprocess
 from pathlib import Path
 
 import matplotlib
@@ -12,6 +14,7 @@ from rung.cli import main
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+SCRIPT = re.compile(r"^```js\n(.*?)^```", re.DOTALL | re.MULTILINE)
 LINK = re.compile(r"\]\(([^)#]*)#?([^)]*)\)")
 
 
@@ -41,6 +44,21 @@ def test_examples_run(page, tmp_path, monkeypatch):
         elif not code.startswith("rung demo"):  # That has a test of its own.
             with pytest.raises(SystemExit, match="^0$"):
                 main(shlex.split(code, comments=True)[1:])
+    for code in SCRIPT.findall(page.read_text("utf-8")):
+        label, *p = json.loads(run_in_node(code))
+        table = names["served"].predict_table(names["applicant"])
+        assert label == table["prediction"][0]
+        assert p == pytest.approx(table.filter(like="p_").iloc[0].tolist(), abs=1e-4)
+
+
+def run_in_node(code):
+    install = ["npm", "install", "--prefix", ".", "--ignore-scripts", "onnxruntime-web@1.31.1"]
+    try:
+        subprocess.run(install, check=True, capture_output=True, timeout=60)
+    except (OSError, subprocess.SubprocessError):
+        pytest.skip("The other examples ran, but npm could not get ONNX Runtime for JavaScript.")
+    Path("example.mjs").write_text(code)
+    return subprocess.run(["node", "example.mjs"], check=True, stdout=subprocess.PIPE).stdout
 
 
 def test_links_lead_somewhere():

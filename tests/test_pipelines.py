@@ -107,5 +107,5 @@ def test_what_cannot_be_explained_is_named():
             rung.importance(model, x)
     with pytest.raises(rung.RungError, match="ColumnTransformer failed on X.*region"):
         rung.effects(coded().fit(X, Y), x)
-    with pytest.raises(rung.RungError, match="Pipeline.*cross_val_score"):
+    with pytest.raises(rung.RungError, match="Pipeline.*rung.compare"):
         rung.leave_one_out(coded(), X, Y)

@@ -7,6 +7,7 @@ from .analysis.drift import drift as drift
 from .analysis.effects import effects as effects
 from .analysis.importance import importance as importance
 from .analysis.importance import interactions as interactions
+from .analysis.performance import performance as performance
 from .analysis.proportional import proportional_odds as proportional_odds
 from .analysis.reasons import reasons as reasons
 from .analysis.structure import gate_tree as gate_tree
@@ -24,6 +25,7 @@ from .estimators.linear import OrdinalLinear as OrdinalLinear
 from .estimators.mars import MARSClassifier as MARSClassifier
 from .estimators.mars import OrdinalMARS as OrdinalMARS
 from .estimators.matlab import bayes_mars_class as bayes_mars_class
+from .estimators.recalibrate import recalibrate as recalibrate
 from .estimators.regression import OrdinalRegression as OrdinalRegression
 from .estimators.stack import OrdinalStack as OrdinalStack
 from .estimators.stack import StackClassifier as StackClassifier

@@ -14,10 +14,12 @@ from rung.core.diagnostics import Diagnostics
 from rung.core.model import HeldOut
 from rung.core.posterior import Posterior, intervals, mean_proba, posterior_draws
 from rung.core.reference import Reference
-from rung.core.scoring import Predictions, median
+from rung.core.scoring import HeldOutScores, Predictions, median
 from rung.core.sets import label_sets
 from rung.core.soundness import require
 from rung.errors import RungError, cure, listed, warn
+from rung.models.recalibration import RecalibratedPosterior
+from rung.models.regression.posterior import RegressionPosterior
 from rung.registry import ESTIMATORS, Recipe
 from rung.tables.costs import cost_matrix
 from rung.tables.frames import Table, as_table, check_in_step
@@ -83,6 +85,21 @@ class Fitted:
         costs = self.recipe.options.get("costs")
         return None if costs is None else cost_matrix(costs, self.labels)
 
+    @property
+    def rates(self) -> np.ndarray:
+        """Each level's share of the population that it predicts for, with half a case more."""
+        if isinstance(self.posterior, RecalibratedPosterior):
+            return self.posterior.adjustment.rates
+        counts = self.origin.class_weight + 0.5
+        return counts / counts.sum()
+
+    @property
+    def held_out_scores(self) -> HeldOutScores | None:
+        """An older file has only what its prediction sets tell of the log loss."""
+        if (reference := self.reference) is None or reference.conformal is None:
+            return None
+        return reference.scores or reference.conformal.log_loss()
+
     def with_options(self, **options: Any) -> "Fitted":
         return replace(self, recipe=Recipe(self.name, {**self.recipe.options, **options}))
 
@@ -107,6 +124,30 @@ class Fitted:
             f"weights as {cure('sample_weight', '--weight COLUMN')}, or "
             f"{cure('sample_weight=1', '--weight 1')} if each row counts once."
         )
+
+    def groups_of(self, X: Any, given: Any) -> Any:
+        """Those `given`, or else the column of `X` that had the groups in fitting, if any."""
+        if given is not None or not self.origin.n_groups:
+            return given
+        table = as_table(X)
+        if table.names is not None and self.origin.group in table.names:
+            return table.columns[table.names.index(self.origin.group)]
+        if not isinstance(self.posterior.unwrapped(), RegressionPosterior):
+            warn(
+                "The model was fitted with groups, but these rows were given none. They are taken "
+                f"as independent, so errors may be too small. Give {cure('groups', '--group')}."
+            )
+        return None
+
+    def in_its_groups(self, given: GivenRows) -> GivenRows:
+        """Where no groups were given, those of a regression's formula hold rows together."""
+        posterior = self.posterior.unwrapped()
+        if given.data.group is not None or not isinstance(posterior, RegressionPosterior):
+            return given
+        group = posterior.terms.sampling_groups(given.data.x)
+        if group is None or not group.any():
+            return given
+        return replace(given, data=replace(given.data, group=group))
 
     def labelled(self, X: Any, x: np.ndarray, y: Any, weight: Any, groups: Any) -> GivenRows:
         """`x` is what `encode` made of `X`. Weights are of the kind that the model had."""
@@ -213,7 +254,7 @@ class Fitted:
 
 def as_fitted(model: Explainable) -> Fitted:
     """The model's `Fitted`, with its options as they are now, and the steps of any pipeline."""
-    *before, last = _flattened(model)
+    *before, last = (step for _, step in steps_of(model))
     if not hasattr(last, "__rung_fitted__"):
         raise RungError(
             "model must be a fitted Rung model, or a Pipeline that ends in one, not a "
@@ -223,9 +264,17 @@ def as_fitted(model: Explainable) -> Fitted:
     return replace(last.__rung_fitted__(), steps=steps)
 
 
-def _flattened(model: Any) -> list[Any]:
-    """The steps of a pipeline and of any that it ends in. Any other model is its own one step."""
+def is_ours(model: Any) -> bool:
+    """Whether it is a Rung estimator, or a pipeline that ends in one."""
+    return hasattr(steps_of(model)[-1][1], "__rung_fitted__")
+
+
+def steps_of(model: Any, prefix: str = "") -> list[tuple[str, Any]]:
+    """Those of a pipeline and of any that it ends in, each with the prefix of its arguments.
+
+    Any other model is its own one step.
+    """
     if not hasattr(model, "named_steps"):
-        return [model]
-    *before, last = (step for _, step in model.steps)
-    return [step for step in before if step not in (None, "passthrough")] + _flattened(last)
+        return [(prefix, model)]
+    *before, last = ((f"{prefix}{name}__", step) for name, step in model.steps)
+    return [each for each in before if each[1] not in (None, "passthrough")] + steps_of(*last[::-1])

@@ -145,7 +145,8 @@ _PASSAGES = {
         """,
     "X": """
         X : array or DataFrame of shape (n_rows, n_inputs)
-            The rows. Columns are matched by name if both they and the model have names.
+            The rows. Columns are matched by name if both they and the model have names. A dict
+            with one value for each column is one row.
         """,
     "training_X": """
         X : array or DataFrame of shape (n_rows, n_inputs)
@@ -169,6 +170,16 @@ _PASSAGES = {
     "groups": """
         groups : array-like of shape (n_rows,), default=None
             Rows that share a value, such as one patient's visits, are held out together.
+        """,
+    "by": """
+        by : str or array-like of shape (n_rows,), default=None
+            A column of `X`, which need not be an input, or each row's segment. With over 20
+            distinct values, dates go by month, and quantities by fifths of the rows.
+        """,
+    "later_groups": """
+        groups : array-like of shape (n_rows,), default=None
+            Rows that share a value, such as one patient's visits, are not taken as independent.
+            None takes the column that had the groups in fitting, if `X` has it.
         """,
     "time": """
         time : array-like of shape (n_rows,), default=None

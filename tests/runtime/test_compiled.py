@@ -92,3 +92,14 @@ for kernel in (compiled(twice), numba.njit(twice)):
 """
     (package.parent / "both.py").write_text(code)
     subprocess.run([sys.executable, "-B", "both.py"], cwd=package.parent, check=True)
+
+
+@pytest.mark.slow
+@needs_internals
+@pytest.mark.parametrize("folder", ["", "cache"])
+def test_a_cache_that_cannot_be_written_is_still_read(package, folder):
+    """Root can write anywhere, so the second process is refused where Numba tries a folder."""
+    place = {"NUMBA_CACHE_DIR": str(package.parent / folder)} if folder else {}
+    refusing = "import tempfile\ndef no(**_): raise PermissionError\ntempfile.TemporaryFile = no\n"
+    assert run(package, **place) == ("1", True)
+    assert run(package, refusing, **place) == ("1", False)

@@ -93,19 +93,20 @@ def calibration_table(cases: Predictions, labels: Labels) -> pd.DataFrame:
         bins = scoring.bin_of(said)
         for each in np.unique(bins):
             codes.append(code)
-            figures.append(_bin_figures(cases.take(bins == each), code))
+            figures.append((*observed_rate(some := cases.take(bins == each), code), some.n_cases))
     columns = ["predicted", "observed", "low", "high", "cases"]
     table = pd.DataFrame(figures, columns=columns, dtype=float)
     table.insert(0, "level", labels.levels[codes])
     return table
 
 
-def _bin_figures(cases: Predictions, code: int) -> tuple[float, ...]:
+def observed_rate(cases: Predictions, code: int) -> tuple[float, ...]:
+    """A label's mean probability, its share of the cases, and a 90% interval of that share."""
     observed = np.average(cases.y == code, weights=cases.weight)
     size = cases.worth(cases.y == code)
     low, high = betaincinv(size * observed + 0.5, size * abs(1 - observed) + 0.5, [0.05, 0.95])
     predicted = np.average(cases.proba[:, code], weights=cases.weight)
-    return predicted, observed, min(low, observed), max(high, observed), cases.n_cases
+    return predicted, observed, min(low, observed), max(high, observed)
 
 
 def confusion_table(cases: Predictions, fitted: Fitted) -> pd.DataFrame:

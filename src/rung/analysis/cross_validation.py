@@ -30,13 +30,15 @@ class ForwardFolds(Folds):
     """Folds in time. `earlier` is (fold, row): the weights that each fold's model is fitted on.
 
     Equal rows are one piece, but can have different times. So the cases that are held out are
-    listed too: each has its `piece`, its `weight` and its place in the `periods`.
+    listed too: each has its `piece`, its `weight` and its place in the `periods`. They are the
+    user's rows that are marked as `scored`.
     """
 
     earlier: np.ndarray
     piece: np.ndarray
     weight: np.ndarray
     periods: Periods
+    scored: np.ndarray
 
     def kept(self, fold: int) -> np.ndarray:
         return np.asarray(self.earlier[fold])
@@ -105,7 +107,8 @@ def forward_folds(rows: GivenRows, time: Any, n_folds: int) -> ForwardFolds:
     piece = np.unique(np.ravel_multi_index(places, by_period.shape)[scored], return_inverse=True)[1]
     earlier = np.cumsum(by_period, axis=0)[:-1]
     periods = timeline.periods(moment[scored])
-    return ForwardFolds(data, by_period[1:], earlier, piece, rows.data.weight[scored], periods)
+    weight = rows.data.weight[scored]
+    return ForwardFolds(data, by_period[1:], earlier, piece, weight, periods, scored)
 
 
 def cross_predict(

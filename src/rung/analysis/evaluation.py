@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from rung.analysis.cross_validation import cross_predict, forward_folds
+from rung.analysis.cross_validation import ForwardFolds, cross_predict, forward_folds
 from rung.analysis.pipelines import Refit, refit_of
 from rung.core import scoring
 from rung.core.data import Data, effective_size
 from rung.core.scoring import Predictions
 from rung.fitted import Fitted
+from rung.models.recalibration import as_adjusted_by
 from rung.tables.periods import Periods, Timeline
 from rung.tables.training import GivenRows
 from rung.validation.folds import Folds
@@ -32,6 +33,8 @@ class Evaluation:
     If they are the model's own, and not those of refits, `new` marks their rows. Cases that
     have times have `periods`. They are `unchecked` if all of them may be training rows.
     It `is_scant` if refits would hold out more cases, and the verdicts could use those.
+
+    `by_row` marks the user's rows that were scored, and has their probabilities, if that is known.
     """
 
     cases: Predictions
@@ -41,6 +44,7 @@ class Evaluation:
     periods: Periods | None = None
     unchecked: bool = False
     is_scant: bool = False
+    by_row: tuple[np.ndarray, np.ndarray] | None = None
 
     @cached_property
     def log_losses(self) -> tuple[np.ndarray, np.ndarray]:
@@ -79,11 +83,20 @@ def from_the_fit(fitted: Fitted, rows: Data) -> Evaluation | None:
         f"{cases.n_cases:,.0f}{some} cases that the fit itself held out{in_groups}, since this "
         "table holds training rows"
     )
-    return Evaluation(cases, baseline, source, is_scant=not is_whole and _share_needed(scored) > 1)
+    found = Evaluation(cases, baseline, source, is_scant=not is_whole and _share_needed(scored) > 1)
+    places = rows.places_when_merged()
+    if len(cases.y) != places.max() + 1:
+        return found
+    return replace(found, by_row=(np.ones(len(places), bool), cases.proba[places]))
 
 
-def held_out(fitted: Fitted, X: Any, given: GivenRows, time: Any = None) -> Evaluation:
-    """`given` has the rows of `X`, encoded. New ones are scored directly, others by refits."""
+def held_out(
+    fitted: Fitted, X: Any, given: GivenRows, time: Any = None, every_row: bool = False
+) -> Evaluation:
+    """`given` has the rows of `X`, encoded. New ones are scored directly, others by refits.
+
+    Refits end once the verdicts have enough cases, unless `every_row` is wanted.
+    """
     rows = given.data
     refit = refit_of(fitted, X, given)
     overlap = fitted.origin.overlap()
@@ -91,7 +104,7 @@ def held_out(fitted: Fitted, X: Any, given: GivenRows, time: Any = None) -> Eval
     holds, unnoticed = overlap.recognition()
     if not refit.knows_its_rows:
         reason = "the pipeline's steps leave no way to tell training rows from new ones"
-        return _by_refits(fitted, refit, time, reason)
+        return _by_refits(fitted, refit, time, every_row, reason)
     if not holds:
         source = _seemingly_new(rows.cases.sum(), unnoticed)
         if fitted.origin.n_groups or any(column.grouping for column in fitted.schema.columns):
@@ -113,9 +126,8 @@ def held_out(fitted: Fitted, X: Any, given: GivenRows, time: Any = None) -> Eval
             f"{'' if rows.group is None else ' or in their groups'}, and were not scored"
         )
         return _direct(fitted, rows, ~matches, source)
-    return _by_refits(
-        fitted, refit, time, f"this table {'very likely ' * bool(unnoticed)}holds training rows"
-    )
+    reason = f"this table {'very likely ' * bool(unnoticed)}holds training rows"
+    return _by_refits(fitted, refit, time, every_row, reason)
 
 
 def _seemingly_new(n_cases: float, unnoticed: float) -> str:
@@ -132,12 +144,11 @@ def _seemingly_new(n_cases: float, unnoticed: float) -> str:
 def _direct(fitted: Fitted, all_rows: Data, new: np.ndarray, source: str) -> Evaluation:
     rows = all_rows.take(new)
     cases = Predictions.of(rows, fitted.proba(rows.x))
-    counts = fitted.origin.class_weight + 0.5
-    baseline = replace(cases, proba=np.tile(counts / counts.sum(), (len(rows.y), 1)))
-    return Evaluation(cases, baseline, source, new)
+    baseline = replace(cases, proba=np.tile(fitted.rates, (len(rows.y), 1)))
+    return Evaluation(cases, baseline, source, new, by_row=(new, cases.proba))
 
 
-def _by_refits(fitted: Fitted, refit: Refit, time: Any, reason: str) -> Evaluation:
+def _by_refits(fitted: Fitted, refit: Refit, time: Any, every_row: bool, reason: str) -> Evaluation:
     rng = np.random.default_rng(0)
     folds: Folds
     periods = None
@@ -151,14 +162,24 @@ def _by_refits(fitted: Fitted, refit: Refit, time: Any, reason: str) -> Evaluati
     else:
         folds = Folds.deal(rng, refit.rows.data.merged(), N_FOLDS)
         how = f"{len(folds)}-fold cross-validation"
-        if (n_needed := int(np.ceil(N_FOLDS * _share_needed(folds.data)))) < len(folds):
+        n_needed = int(np.ceil(N_FOLDS * _share_needed(folds.data)))
+        if n_needed < len(folds) and not every_row:
             how = f"{n_needed} of the folds of {how}"
             folds = folds.first(n_needed)
         how = f"held out by {how}{'' if folds.data.group is None else ', in whole groups'}"
     quick = refit.model.with_effort(_FOLD_EFFORT)
     cases, _ = cross_predict(rng, fitted.name, quick, folds, fitted.labels.ordered, fitted.n_jobs)
+    cases = replace(cases, proba=as_adjusted_by(fitted.posterior, cases.proba))
     source = f"{cases.n_cases:,.0f} cases {how}, since {reason}"
-    return Evaluation(cases, folds.predictions(folds.baseline()), source, periods=periods)
+    if isinstance(folds, ForwardFolds):
+        by_row = folds.scored, cases.proba
+    else:
+        by_fold = np.split(cases.proba, np.cumsum(np.count_nonzero(folds.held, axis=1))[:-1])
+        places = refit.rows.data.places_when_merged()
+        scored = folds.held.sum(axis=0)[places] > 0
+        by_row = scored, folds.by_row(by_fold)[places[scored]]
+    baseline = folds.predictions(folds.baseline())
+    return Evaluation(cases, baseline, source, periods=periods, by_row=by_row)
 
 
 def _share_needed(data: Data) -> float:

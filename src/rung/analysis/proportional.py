@@ -15,7 +15,7 @@ from rung.core.links import LOGIT
 from rung.errors import RungError
 from rung.fitted import Fitted
 from rung.fitting import options
-from rung.formulas.model import asked_by, learn_terms, needed, sampling_groups
+from rung.formulas.model import asked_by, learn_terms, needed
 from rung.formulas.terms import Texts
 from rung.helptext import documented
 from rung.inference.newton import find_mode
@@ -98,7 +98,7 @@ def proportional_odds(
         terms, _ = learn_terms(formulas, schema, data)
         data = replace(data, y=np.unique(data.y, return_inverse=True)[1])
         if data.group is None:
-            data = replace(data, group=sampling_groups(terms, data.x))
+            data = replace(data, group=terms.sampling_groups(data.x))
         found = _evidence(schema, terms.effects, data, _linear_chances(terms.effects, data))
     if found is None:
         raise RungError(

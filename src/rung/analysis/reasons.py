@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from rung.core.data import evenly, row_hashes
-from rung.core.posterior import Posterior
+from rung.core.posterior import Posterior, all_at_once
 from rung.core.reference import Predicted, typical_rows
 from rung.core.stability import Bins
 from rung.errors import RungError, listed
@@ -29,24 +29,24 @@ from rung.tables.spellings import as_text
 _EXACT_INPUTS = 6
 _EXACT_PREDICTIONS = 2048
 _FEWEST_ORDERS = 32
-_PREDICTIONS_A_BLOCK = 8192
+# For each background row.
+_PREDICTIONS_A_BLOCK = 2048
 
 
 class Shapley:
-    """Exact for few inputs. For more, each background row has orders of the inputs of its own.
+    """Tries every coalition of few inputs. For more, each background row has orders of its own.
 
     An order and its reverse are exact for the effects of single inputs and of pairs. Each row also
-    has its own portion of the posterior's draws, so that together they cost what one would.
+    has its own portion of the posterior's draws, so that together they cost what one would. All
+    have every draw only where every coalition is tried, in at most `most_whole` predictions.
     """
 
-    def __init__(self, posterior: Posterior, background: np.ndarray) -> None:
+    def __init__(self, posterior: Posterior, background: np.ndarray, most_whole: float) -> None:
         self.background = background
         n_rows, n_inputs = background.shape
         self.is_exact = n_inputs <= _EXACT_INPUTS or n_rows * 2**n_inputs <= _EXACT_PREDICTIONS
-        self.portions = [
-            posterior if self.is_exact else posterior.portion(index, n_rows)
-            for index in range(n_rows)
-        ]
+        is_whole = self.is_exact and n_rows * 2**n_inputs <= most_whole
+        self.proba = partial(all_at_once, posterior) if is_whole else posterior.in_portions(n_rows)
         # By a Latin hypercube, so that each input comes early as often as late.
         rng = np.random.default_rng(0)
         n_orders = n_rows * -(-_FEWEST_ORDERS // n_rows)
@@ -61,22 +61,30 @@ class Shapley:
 
         What sampling leaves over is shared among them by their sizes, so that a zero stays zero.
         """
-        out = np.empty(x.shape)
-        n_coalitions = len(self._design(0)[0])
-        width = n_coalitions * max(x.shape[1] // 64, 1)
-        for part in blocks(len(x), width, _PREDICTIONS_A_BLOCK):
-            against = partial(self._against, x[part], worth[part])
-            out[part] = np.mean(parallel.each(against, range(len(self.background)), n_jobs), axis=0)
+        width = len(self._design(0)[0]) * max(x.shape[1] // 16, 1)
+        parts = list(blocks(len(x), width, _PREDICTIONS_A_BLOCK))
+        found = parallel.each(lambda part: self._of_block(x[part], worth[part]), parts, n_jobs)
+        out = np.concatenate([x[:0], *found])
         sizes = np.abs(out) / np.maximum(np.abs(out).sum(axis=1, keepdims=True), 1e-300)
         return out + (total - out.sum(axis=1))[:, None] * sizes
 
-    def _against(self, x: np.ndarray, worth: np.ndarray, index: int) -> np.ndarray:
-        """The contributions against one background row. Equal mixed rows are predicted once."""
-        coalitions, credit = self._design(index)
-        mixed = np.where(coalitions, x[:, None], self.background[index]).reshape(-1, x.shape[1])
-        _, first, which = np.unique(row_hashes(mixed), return_index=True, return_inverse=True)
-        p = self.portions[index].proba(mixed[first])[which].reshape(len(x), len(coalitions), -1)
-        return np.einsum("rck,rk->rc", p, worth) @ credit
+    def _of_block(self, x: np.ndarray, worth: np.ndarray) -> np.ndarray:
+        """The mean of the contributions against each background row."""
+        mixed, copies = [], []
+        for index, other in enumerate(self.background):
+            rows = np.where(self._design(index)[0], x[:, None], other).reshape(-1, x.shape[1])
+            first = which = np.arange(len(rows))
+            if len(x) > 1:  # Equal mixed rows are predicted once, if there may be many.
+                _, first, which = np.unique(
+                    row_hashes(rows), return_index=True, return_inverse=True
+                )
+            mixed.append(rows[first])
+            copies.append(which.reshape(len(x), -1))
+        found = enumerate(zip(self.proba(mixed), copies, strict=True))
+        return np.mean(
+            [np.einsum("rck,rk->rc", p[at], worth) @ self._design(i)[1] for i, (p, at) in found],
+            axis=0,
+        )
 
     def _design(self, index: int) -> tuple[np.ndarray, np.ndarray]:
         """(coalition, input): who is in each, and the weight of its worth in each contribution."""
@@ -98,6 +106,8 @@ class Shapley:
 MAX_INPUTS = 1000
 _MOST_BACKGROUND = 100
 _POOL = 5000
+# A model's own background serves live requests, which have time for so many whole predictions.
+_MOST_WHOLE = 256
 # A contribution is told from this size or, for a rare label, from this share of its baseline.
 _LEAST_TOLD = 0.0005
 _LEAST_SHARE = 0.01
@@ -119,20 +129,28 @@ class Attribution:
                 f"Reasons take at most {MAX_INPUTS:,} inputs, and this model has {n_inputs:,}. Fit "
                 "one with the inputs that matter."
             )
+        self.fitted = fitted
+        self.label = label
         if background is None:
             cure = ", or give rung.reasons some typical rows as background"
-            background = fitted.reference_for("reasons: they need a background", cure).background
+            own = fitted.reference_for("reasons: they need a background", cure).background
+            found = fitted.posterior.remembered(
+                own.tobytes(), partial(self._against, own, _MOST_WHOLE)
+            )
+        else:
+            found = self._against(background, np.inf)
+        self.mean_proba, self.shapley = found
+
+    def _against(self, background: np.ndarray, most_whole: float) -> tuple[np.ndarray, Shapley]:
+        fitted = self.fitted
         p = fitted.proba(background)
-        self.fitted = fitted
-        self.mean_proba = p.mean(axis=0)
-        self.label = label
         if len(background) > _MOST_BACKGROUND:
             some = evenly(np.ones(len(p)), min(len(p), _POOL))
             rows = Predicted(background[some], p[some])
             weight = np.ones(len(some))
             bins = Bins.of(rows.x, weight, fitted.schema.n_levels)
             background = typical_rows(rows, rows, weight, bins, _MOST_BACKGROUND)
-        self.shapley = Shapley(fitted.posterior, background)
+        return p.mean(axis=0), Shapley(fitted.posterior, background, most_whole)
 
     def explained(self, p: np.ndarray) -> np.ndarray | None:
         """The code of the label whose probability each row explains. None is the expected rank."""
@@ -244,8 +262,9 @@ def reasons(model: Explainable, X: Any, background: Any = None, label: Any = Non
     row's value does to the model's prediction, in place of the background's values. It is not a
     cause, and inputs that go together share credit.
 
-    Up to six inputs, the contributions are exact. For more they come from sampled orders of the
-    inputs, the same for every row, and still add up exactly.
+    Up to three inputs, or six given a `background`, the contributions are exact. For more they come
+    from portions of the model's draws and, beyond six, from sampled orders of the inputs. Those are
+    the same for every row, and they still add up exactly.
 
     Parameters
     ----------

@@ -54,6 +54,7 @@ def _request(context: typer.Context) -> "Request":
         drop=as_lists(given["drop"]),
         time=given["time"],
         monotone=as_lists(given["monotone"]),
+        by=given.get("by"),
         formulas={name: given[name] for name in _FORMULAS if given.get(name) is not None},
         **{name: given[name] for name in names},
     )
@@ -144,6 +145,7 @@ def fit(
         bool, Option("--keep-rows", help="Save even a model that must hold its training rows.")
     ] = False,
     report: Annotated[Path | None, text_flag("FILE.html", "Also write a report.")] = None,
+    by: flags.By = None,
     interval: flags.Interval = 0.9,
     checkpoint: Annotated[
         Path | None, text_flag("FOLDER", "Save sampling here, so that the same command resumes it.")
@@ -270,6 +272,10 @@ def report(
     out: Annotated[Path, text_flag("FILE.html", "Where to write the page.")],
     interval: flags.Interval = 0.9,
     contrast: flags.Contrast = None,
+    by: flags.By = None,
+    against: Annotated[
+        Path | None, text_flag("MODEL", "Another model, to score on the same rows.")
+    ] = None,
     target: flags.OtherTarget = None,
     weight: flags.Weight = None,
     weighting: flags.Weighting = None,
@@ -290,8 +296,58 @@ def report(
     text: flags.Text = None,
 ) -> None:
     """Write a report on a model, from a table with true labels."""
-    from rung.cli import report
+    from rung.cli import cases, report
 
     with _cluster(scheduler):
-        columns = report.Columns(target, weight, weighting, group, time, contrast, order or [])
-        report.run(model, data, _reading(context), out, interval, columns)
+        columns = cases.Columns(target, weight, weighting, group, time, order or [], by)
+        report.run(model, data, _reading(context), out, interval, columns, contrast, against)
+
+
+@app.command()
+def recalibrate(
+    context: typer.Context,
+    model: flags.ModelFile,
+    out: Annotated[Path, text_flag("FILE", "Where to save the new model.")],
+    data: Annotated[
+        Path | None, typer.Argument(metavar="[DATA]", help="Recent rows, with their true labels.")
+    ] = None,
+    rates: Annotated[
+        list[str] | None, text_flag("A=0.1,B=0.9", "In place of DATA: the labels' true shares.")
+    ] = None,
+    target: flags.OtherTarget = None,
+    weight: flags.Weight = None,
+    weighting: flags.Weighting = None,
+    group: Annotated[
+        str | None, text_flag("COLUMN", "Rows that share its value are related.")
+    ] = None,
+    sheet: flags.Sheet = None,
+    header_row: flags.HeaderRow = None,
+    skip_rows: flags.SkipRows = None,
+    separator: flags.Separator = None,
+    encoding: flags.Encoding = None,
+    decimal: flags.Decimal = None,
+    dates: flags.Dates = None,
+    missing: flags.Missing = None,
+    text: flags.Text = None,
+) -> None:
+    """Adjust a model to recent outcomes, or to stated rates."""
+    from rung.cli import cases, recalibrate
+
+    columns = cases.Columns(target, weight, weighting, group)
+    recalibrate.run(model, data, as_lists(rates), _reading(context), out, columns)
+
+
+@app.command()
+def export(
+    model: flags.ModelFile,
+    out: Annotated[Path, text_flag("FILE.onnx", "Where to write.")],
+) -> None:
+    """Write a model as an ONNX file, which scores rows without Rung or Python."""
+    from rung import modelfile
+    from rung.cli.arguments import check_output
+    from rung.cli.messages import show
+    from rung.export import write_onnx
+
+    check_output(out, model)
+    gap = write_onnx(modelfile.read(model), out)
+    show(f"Wrote {out}. On made-up rows, its probabilities are within {gap:.0e} of the model's.")

@@ -61,14 +61,26 @@ def parse_costs(text: str | None) -> Any:
         raise RungError(
             f"--costs {text} is not a file. Give a=1,b=5, absolute, squared, or a CSV file."
         )
-    prices = {}
-    for item in as_list(text):
-        label, _, price = item.rpartition("=")
+    return dict(_by_label(as_list(text), "--costs", "PRICE"))
+
+
+def parse_rates(items: list[str]) -> dict[str, float]:
+    """Each is a share, or a percentage with its sign."""
+    pairs = _by_label([re.sub(r"\s*%$", "e-2", item) for item in items], "--rates", "SHARE")
+    if len(rates := dict(pairs)) < len(pairs):
+        raise RungError("--rates names a label twice. Give each label one share.")
+    return rates
+
+
+def _by_label(items: list[str], flag: str, what: str) -> list[tuple[str, float]]:
+    pairs = []
+    for item in items:
+        label, _, number = item.rpartition("=")
         try:
-            prices[label.strip()] = float(price)
+            pairs.append((label.strip(), float(number)))
         except ValueError:
-            raise RungError(f"--costs has {item!r}. Write each as LABEL=PRICE.") from None
-    return prices
+            raise RungError(f"{flag} has {item!r}. Write each as LABEL={what}.") from None
+    return pairs
 
 
 def parse_contrast(text: str | None, inputs: list[str]) -> dict[str, list[str] | None] | None:

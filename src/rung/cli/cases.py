@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ import pandas as pd
 from rung.cli.arguments import check_weighting, parse_costs, parse_monotone, parse_orders
 from rung.cli.messages import tell
 from rung.errors import RungError, listed
+from rung.fitted import Fitted
 from rung.io import cells
 from rung.io.cells import RawTable
 from rung.io.columns import NumberParser, choose_parser
@@ -43,11 +44,27 @@ class Request:
     time: str | None = None
     monotone: Sequence[str] = ()
     formulas: Mapping[str, str] = field(default_factory=dict)
+    by: str | None = None
+
+
+class Columns(NamedTuple):
+    """The flags that name columns of a file for a fitted model, and the kind of the weights."""
+
+    target: str | None
+    weight: str | None
+    weighting: str | None
+    group: str | None
+    time: str | None = None
+    order: Sequence[str] = ()
+    by: str | None = None
 
 
 @dataclass(frozen=True)
 class FileCases:
-    """The labelled rows of a file. The `notes` for a report account for rows and for guesses."""
+    """The labelled rows of a file. The `notes` for a report account for rows and for guesses.
+
+    `other_x` has the inputs of a second model.
+    """
 
     x: pd.DataFrame
     y: pd.Series
@@ -55,6 +72,8 @@ class FileCases:
     groups: pd.Series | None
     notes: list[str]
     time: pd.Series | None = None
+    by: pd.Series | None = None
+    other_x: pd.DataFrame | None = None
 
 
 def load_cases(request: Request) -> tuple[FileCases, dict[str, Any]]:
@@ -97,6 +116,7 @@ def load_cases(request: Request) -> tuple[FileCases, dict[str, Any]]:
     x = _with_categories(reader.typed(used.only(n for n in inputs if n not in scales)), reader)
     x = x.assign(**scales)[inputs] if scales else x
     cases = labelled(reader, raw, x, y, weight, group, time, orders.get(time or ""))
+    cases = replace(cases, by=_segments(reader, used, x, request.by))
     for part in (cases.x, cases.y, cases.weight):
         if part is not None:
             part.attrs = reader.attrs(inputs if part is cases.x else [part.name])
@@ -117,6 +137,60 @@ def load_cases(request: Request) -> tuple[FileCases, dict[str, Any]]:
         if ordered or len(labels.values) == 2:
             tell(_in_words(options["monotone"], labels))
     return cases, options | ({"order": list(labels.values)} if ordered else {})
+
+
+def cases_for(
+    fitted: Fitted, data: Path, reading: ReadOptions, columns: Columns, other: Fitted | None = None
+) -> FileCases:
+    """The labelled rows of a file, as a fitted model and any `other` one read them."""
+    target, weight, weighting, group, time, order, by = columns
+    origin = fitted.origin
+    reader = Reader(data, reading, schema=fitted.schema, others=origin.written)
+    raw = reader.whole()
+    target = column_named(target, origin.target, reader)
+    if target is None:
+        raise RungError(
+            f"True labels are needed. Name their column in {reader.name} with --target."
+        )
+    each_once = weight == "1" and not reader.names.find(weight)
+    weight = None if each_once else column_named(weight, origin.weight, reader)
+    group = column_named(group, origin.group, reader)
+    time = column_named(time, origin.time, reader)
+    check_weighting(weighting, weight)
+    y = true_labels(fitted.labels, reader, raw, target)
+    unknown = y[y.notna() & ~y.isin(fitted.labels.values)]
+    if len(unknown):
+        raise RungError(
+            f"Line {unknown.index[0]} has the label {listed(unknown[:1])}, which the model does "
+            f"not know; it has {listed(fitted.labels.values)}. Correct it, mark it as missing with "
+            "--missing, or fit again with it."
+        )
+    used, besides = raw.where(y.notna()), [target, weight, group, time]
+    if by is not None and reader.names.need(by) not in map(reader.names.find, fitted.schema.names):
+        besides.append(reader.names.need(by))
+    other_x = None if other is None else reader.aside().inputs_of(other.schema, used, besides)
+    x = reader.inputs_of(fitted.schema, used, besides)
+    orders = parse_orders(order, reader.names, time or target)
+    if orders.keys() - {time}:
+        raise RungError(
+            "The model has the order of its labels and inputs. Here --order is for --time."
+        )
+    cases = labelled(reader, raw, x, y, weight, group, time, orders.get(time or ""))
+    cases = replace(cases, by=_segments(reader, used, x, by), other_x=other_x)
+    if each_once:
+        cases = replace(cases, weight=pd.Series(1.0, cases.y.index))
+    return cases
+
+
+def _segments(reader: Reader, raw: RawTable, x: pd.DataFrame, name: str | None) -> pd.Series | None:
+    """The column of --by, which may be among the inputs `x`."""
+    if name is None:
+        return None
+    name = reader.names.need(name)
+    reader = reader.aside()
+    return (
+        x[name] if name in x else reader.with_declared_orders(reader.typed(raw.only([name])))[name]
+    )
 
 
 def _in_order(reader: Reader, raw: RawTable, name: str, order: list[str]) -> pd.Series:

@@ -9,14 +9,13 @@ from sklearn.dummy import DummyClassifier
 from sklearn.metrics import log_loss
 from sklearn.model_selection import train_test_split
 
-from rung.cli import report
 from rung.cli.arguments import check_output
-from rung.cli.cases import FileCases
-from rung.cli.messages import show, show_frame
+from rung.cli.messages import show, show_findings, show_frame
 from rung.estimators.base import Classifier
 from rung.estimators.hme import OrdinalHME
 from rung.estimators.mars import OrdinalMARS
 from rung.estimators.stack import OrdinalStack
+from rung.report.page import write_report
 
 ORDER = ["slow", "moderate", "fast"]
 
@@ -49,7 +48,7 @@ def run(page: Path) -> None:
     show_frame(pd.DataFrame(scores, columns=["model", "held-out error", "held-out log loss"]))
     show("\nThe stack on five held-out patients, with 90% intervals:")
     show_frame(_readable(stack.predict_table(x_test[:5]), np.asarray(y_test[:5])))
-    report.write(stack, FileCases(x_test, y_test, None, None, [story]), page)
+    show_findings(write_report(stack, x_test, y_test, page, notes=[story]), page)
 
 
 def _readable(table: pd.DataFrame, truth: np.ndarray) -> pd.DataFrame:

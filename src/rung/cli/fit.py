@@ -11,6 +11,7 @@ import typer
 from sklearn.base import clone
 
 from rung.analysis.coefficients import INTERVAL, regression_of, summary_table
+from rung.analysis.segments import Segments
 from rung.cli.arguments import (
     check_output,
     check_share,
@@ -32,6 +33,7 @@ from rung.fitting.off_rows import needs_its_rows
 from rung.io.packing import STANDARD_INPUT, unpacked_name
 
 if TYPE_CHECKING:
+    from rung.analysis.explainer import LabelledTable
     from rung.analysis.study import Effects
 
 # A trial takes a quarter of the rows, within these limits.
@@ -79,6 +81,8 @@ def run(
     cases, options = load_cases(request)
     asked = parse_contrast(contrast, list(cases.x))
     model = _model(model_name, {**options, **request.formulas}, settings, flags)
+    if cases.by is not None:  # A mistake is found before long work.
+        Segments.of(cases.by, cases.x, None)
     if not keep_rows:
         _check_that_rows_can_go(model, cases)
     start = time.monotonic()
@@ -104,21 +108,38 @@ def run(
         raise typer.Exit(130)
     if regression_of(fitted) is not None:
         _show_summary(fitted)
-    if asked is None and page is None:
+    if asked is None and page is None and cases.by is None:
         return
     # These are imported only now, since few fits need them, and Matplotlib is slow to import.
     from rung.analysis.explainer import LabelledTable
     from rung.analysis.study import effects_of
 
     table = LabelledTable.of(fitted, cases.x, cases.y, cases.weight, cases.groups)
+    segments = None if cases.by is None else Segments.of(cases.by, cases.x, fitted)
+    if page is None and segments is not None:
+        _show_segments(table, segments, cases)
+    if asked is None and page is None:
+        return
     effects = effects_of(table, asked)
     _show_contrast(effects)
     if page is not None:
         from rung.report.page import write_page
 
-        show_findings(
-            write_page(model, table, effects, page, cases.time, cases.notes, interval), page
-        )
+        found = write_page(model, table, effects, page, cases.time, cases.notes, interval, segments)
+        show_findings(found, page)
+
+
+def _show_segments(table: "LabelledTable", segments: Segments, cases: FileCases) -> None:
+    from rung.report import verdict, watch
+
+    given = table.fitted.in_its_groups(table.given)
+    evaluation = verdict.evaluate(table.fitted, table.X, given, cases.time, every_row=True)
+    parts, findings = watch.parts_of(table, given.data, evaluation, segments, None)
+    for title, part in parts.items():
+        show(f"\n{title}, on {evaluation.source}. {part.note}")
+        show_frame(part.frame)
+    for finding in findings:
+        show(f"{finding.question} {finding.answer}")
 
 
 def _show_summary(fitted: Fitted) -> None:

@@ -94,6 +94,10 @@ Contrast = Annotated[
     str | None,
     text_flag("COLUMN", "Show this input's mean effect; COLUMN=A,B sets B against A."),
 ]
+By = Annotated[
+    str | None,
+    text_flag("COLUMN", "Show held-out scores for each segment, such as a region or a month."),
+]
 Scheduler = Annotated[str | None, text_flag("ADDRESS", "Fit on this Dask cluster.")]
 Seed = Annotated[int, Option(metavar="N", min=0, help="The random seed.")]
 

@@ -4,6 +4,7 @@ It works on the `Fitted` in the model file, and not on an estimator, since impor
 would take longer than all the rest for a small file.
 """
 
+from collections.abc import Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from rung import modelfile
+from rung.analysis.decay import Decay
 from rung.analysis.drift import DriftMonitor
 from rung.analysis.reasons import ReasonCodes
 from rung.cli.arguments import check_output, check_share
@@ -50,6 +52,11 @@ class RunningScores:
     trouble: str = ""
     reader: Reader | None = None
     totals: dict[str, float] = field(default_factory=dict)
+    # For the log loss's standard error. Each group has its weight and its weighted total. Cases
+    # that are in no group have only the (2, 2) sums of the products of those two.
+    by_group: pd.DataFrame | None = None
+    products: np.ndarray = field(default_factory=lambda: np.zeros((2, 2)))
+    n_cases: float = 0.0
 
     def __post_init__(self) -> None:
         self.overlap = self.fitted.origin.overlap()
@@ -72,6 +79,8 @@ class RunningScores:
                 if weight is None
                 else read_weights(reader, raw.where(known), weight)
             )
+            group = column_named(None, self.fitted.origin.group, reader)
+            groups = None if group is None else reader.cells(raw.where(known), group).labels()
         except RungError as error:  # The predictions do not depend on these columns.
             self.trouble = str(error)
             return
@@ -87,6 +96,24 @@ class RunningScores:
         scores = scoring.row_scores(rows.y, p[known], labels.ordered, self.fitted.prices)
         for name, losses in scores.items():
             self.totals[name] = self.totals.get(name, 0.0) + float(rows.weight @ losses)
+        cases = 1.0 * (rows.weight > 0) if sampling else rows.weight
+        self.n_cases += cases.sum()
+        sums = np.column_stack([rows.weight, rows.weight * scores["log_loss"]])
+        alone = np.ones(len(sums), bool) if groups is None else pd.isna(groups)
+        self.products += sums[alone].T @ (sums / np.where(cases, cases, 1)[:, None])[alone]
+        if groups is not None:
+            found = pd.DataFrame(sums).groupby(np.asarray(groups, object), sort=False).sum()
+            self.by_group = (
+                found if self.by_group is None else found.add(self.by_group, fill_value=0)
+            )
+
+    def decay(self, then: scoring.HeldOutScores) -> Decay:
+        of_groups = np.zeros((0, 2)) if self.by_group is None else self.by_group.to_numpy()
+        products = self.products + of_groups.T @ of_groups
+        mean = self.totals["log_loss"] / self.weight
+        n_units = self.weight**2 / products[0, 0]
+        squares = max([-mean, 1] @ products @ [-mean, 1], 0) * n_units / max(n_units - 1, 0.1)
+        return Decay.of(then, mean, np.sqrt(squares) / self.weight, self.n_cases, n_units)
 
     def tell(self, n_all: int) -> None:
         if self.trouble:
@@ -94,9 +121,7 @@ class RunningScores:
         elif self.n_unknown and not self.totals:
             tell("No scores are given, since none of the true labels is one that the model knows.")
         elif self.totals:
-            scores = ", ".join(
-                f"{_NAMES[name]} {total / self.weight:.3f}" for name, total in self.totals.items()
-            )
+            scores = _in_words({name: total / self.weight for name, total in self.totals.items()})
             others = (
                 f" (the other {n_all - self.n_rows:,} have none that the model knows)"
                 if n_all > self.n_rows
@@ -104,6 +129,10 @@ class RunningScores:
             )
             tell(f"On the {self.n_rows:,} rows with a true label{others}: {scores}.")
             holds, unnoticed = self.overlap.recognition()
+            if then := self.fitted.held_out_scores:
+                tell(f"On held-out rows, when the model was made: {_in_words(then.means)}.")
+                if (decay := self.decay(then)).is_clear:
+                    warn(f"The model has clearly decayed. {decay.words}")
             if holds:
                 tell(
                     f"These {'very likely ' * bool(unnoticed)}include training rows, so the scores "
@@ -111,6 +140,10 @@ class RunningScores:
                 )
             elif unnoticed >= 1:
                 tell("The model's file cannot tell whether it was fitted on these rows.")
+
+
+def _in_words(means: Mapping[str, float]) -> str:
+    return ", ".join(f"{_NAMES[name]} {mean:.3f}" for name, mean in means.items() if name in _NAMES)
 
 
 class Wanted(NamedTuple):

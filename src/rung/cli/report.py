@@ -1,38 +1,18 @@
 """`rung report`."""
 
-from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
 
-import pandas as pd
-
-from rung.cli.arguments import (
-    check_output,
-    check_share,
-    check_weighting,
-    parse_contrast,
-    parse_orders,
-)
-from rung.cli.cases import FileCases, column_named, labelled, true_labels
+from rung.analysis.explainer import LabelledTable
+from rung.analysis.segments import Segments
+from rung.analysis.study import effects_of
+from rung.cli.arguments import check_output, check_share, parse_contrast
+from rung.cli.cases import Columns, cases_for
 from rung.cli.messages import show_findings
-from rung.errors import RungError, listed
-from rung.estimators.base import Classifier, load
+from rung.estimators.base import load
 from rung.fitted import as_fitted
 from rung.io.conventions import ReadOptions
-from rung.io.reader import Reader
-from rung.report.page import write_report
-
-
-class Columns(NamedTuple):
-    """The flags that name columns, and the kind of the weights."""
-
-    target: str | None
-    weight: str | None
-    weighting: str | None
-    group: str | None
-    time: str | None
-    contrast: str | None
-    order: list[str]
+from rung.report.page import write_page
+from rung.report.watch import Challenger
 
 
 def run(
@@ -42,60 +22,20 @@ def run(
     out: Path,
     interval: float,
     columns: Columns,
+    contrast: str | None,
+    against: Path | None,
 ) -> None:
-    target, weight, weighting, group, time, contrast, order = columns
     check_share(interval)
-    check_output(out, data, model_path)
+    check_output(out, data, model_path, against)
     model = load(model_path)
+    other = None if against is None else load(against)
+    if columns.weighting is not None:
+        model.set_params(weighting=columns.weighting)
     fitted = as_fitted(model)
-    origin = fitted.origin
-    reader = Reader(data, reading, schema=fitted.schema, others=origin.written)
-    raw = reader.whole()
-    target = column_named(target, origin.target, reader)
-    if target is None:
-        raise RungError(
-            f"A report needs true labels. Name their column in {reader.name} with --target."
-        )
-    each_once = weight == "1" and not reader.names.find(weight)
-    weight = None if each_once else column_named(weight, origin.weight, reader)
-    group = column_named(group, origin.group, reader)
-    time = column_named(time, origin.time, reader)
-    check_weighting(weighting, weight)
-    if weighting is not None:
-        model.set_params(weighting=weighting)
-    y = true_labels(fitted.labels, reader, raw, target)
-    unknown = y[y.notna() & ~y.isin(fitted.labels.values)]
-    if len(unknown):
-        raise RungError(
-            f"Line {unknown.index[0]} has the label {listed(unknown[:1])}, which the model does "
-            f"not know; it has {listed(fitted.labels.values)}. Correct it, mark it as missing with "
-            "--missing, or fit again with it."
-        )
-    x = reader.inputs_of(fitted.schema, raw.where(y.notna()), besides=[target, weight, group, time])
-    orders = parse_orders(order, reader.names, time or target)
-    if orders.keys() - {time}:
-        raise RungError(
-            "The model has the order of its labels and inputs. Here --order is for --time."
-        )
-    cases = labelled(reader, raw, x, y, weight, group, time, orders.get(time or ""))
-    if each_once:
-        cases = replace(cases, weight=pd.Series(1.0, cases.y.index))
-    write(model, cases, out, interval, parse_contrast(contrast, fitted.schema.names))
-
-
-def write(
-    model: Classifier, cases: FileCases, out: Path, interval: float = 0.9, contrast: Any = None
-) -> None:
-    verdict = write_report(
-        model,
-        cases.x,
-        cases.y,
-        out,
-        sample_weight=cases.weight,
-        groups=cases.groups,
-        time=cases.time,
-        notes=cases.notes,
-        interval=interval,
-        contrast=contrast,
-    )
-    show_findings(verdict, out)
+    cases = cases_for(fitted, data, reading, columns, None if other is None else as_fitted(other))
+    segments = None if cases.by is None else Segments.of(cases.by, cases.x, fitted)
+    challenger = None if other is None else Challenger.of(other, cases.other_x, None, fitted.labels)
+    table = LabelledTable.of(fitted, cases.x, cases.y, cases.weight, cases.groups)
+    effects = effects_of(table, parse_contrast(contrast, fitted.schema.names))
+    page = (out, cases.time, cases.notes, interval, segments, challenger)
+    show_findings(write_page(model, table, effects, *page), out)

@@ -88,14 +88,14 @@ class Features:
         marks = self.level >= 0
         gaps = self.level == MISSING
         for part in blocks(len(x), len(self.source), cells=2**16):
-            values = x[part][:, self.source]
+            values = x[part].take(self.source, axis=1)
             missing = np.isnan(values)
-            values[:, marks] = values[:, marks] == self.level[marks]
-            values[:, gaps] = missing[:, gaps]
+            np.copyto(values, values == self.level, where=marks)
+            np.copyto(values, missing, where=gaps)
             with np.errstate(over="ignore"):
                 values = values / self.scale - self.centre / self.scale
             values[missing & ~gaps] = 0
-            np.clip(values, self.low, self.high, out=out[part, int(constant) :])
+            np.minimum(np.maximum(values, self.low), self.high, out=out[part, int(constant) :])
         return out
 
     def __len__(self) -> int:

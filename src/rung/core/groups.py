@@ -24,9 +24,9 @@ _ONE_LABEL = 0.75
 N_NODES = 64
 _N_NODE_SETS = 16
 # The table of `averaged_cdf` has the axes z / sqrt(1 + sd^2) up to this, and sd / (1 + sd).
-_MOST_Z = 20.0
-_N_PLACES = 1601
-_N_SPREADS = 65
+MOST_Z = 20.0
+N_PLACES = 1601
+N_SPREADS = 65
 # Up to this SD the integral is over the group's effect, and above it over the link's own noise.
 _NARROW = 1.0
 
@@ -110,25 +110,25 @@ def averaged_cdf(link: Link, z: np.ndarray, sd: np.ndarray) -> np.ndarray:
 
     It is read from a table, since every draw of every row needs it.
     """
-    table = _table(link)
-    place = (np.clip(z / np.sqrt(1 + sd * sd), -_MOST_Z, _MOST_Z) + _MOST_Z) / (2 * _MOST_Z)
-    place *= _N_PLACES - 1.000001
-    spread = sd / (1 + sd) * (_N_SPREADS - 1.000001)
+    table = cdf_table(link)
+    place = (np.clip(z / np.sqrt(1 + sd * sd), -MOST_Z, MOST_Z) + MOST_Z) / (2 * MOST_Z)
+    place *= N_PLACES - 1.000001
+    spread = sd / (1 + sd) * (N_SPREADS - 1.000001)
     column = place.astype(np.intp)
     row = spread.astype(np.intp)
     place -= column
-    column += row * _N_PLACES
+    column += row * N_PLACES
     below, above = (
         table.take(at) * (1 - place) + table.take(at + 1) * place
-        for at in (column, column + _N_PLACES)
+        for at in (column, column + N_PLACES)
     )
     return below + (above - below) * (spread - row)
 
 
 @cache
-def _table(link: Link) -> np.ndarray:
-    places = np.linspace(-_MOST_Z, _MOST_Z, _N_PLACES)
-    shares = np.linspace(0, 1 - 1e-9, _N_SPREADS)
+def cdf_table(link: Link) -> np.ndarray:
+    places = np.linspace(-MOST_Z, MOST_Z, N_PLACES)
+    shares = np.linspace(0, 1 - 1e-9, N_SPREADS)
     noise = np.arange(-24, 24.1, 0.5)
     mass = np.exp(link.log_density(noise)[0])
     noise = noise[mass > 1e-14]

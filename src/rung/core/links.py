@@ -16,7 +16,8 @@ CLOGLOG_CODE = 3
 
 _LOG_ROOT_2PI = np.log(2 * np.pi) / 2
 _MOST_EXPONENT = 300.0
-_NODES, _MASSES = hermegauss(21)
+NODES, MASSES = hermegauss(21)
+MASSES /= MASSES.sum()
 
 
 @dataclass(frozen=True)
@@ -57,12 +58,8 @@ class Link(ABC):
 
     def mean_cdf(self, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
         """The mean of F(z) for a normal z, by Gauss-Hermite quadrature."""
-        spread = np.sqrt(variance)
-        terms = (
-            mass * self.cdf(mean + node * spread)
-            for node, mass in zip(_NODES, _MASSES, strict=True)
-        )
-        return np.minimum(sum(terms) / _MASSES.sum(), 1)
+        mean, spread = np.broadcast_arrays(mean, np.sqrt(variance))
+        return np.minimum(self.cdf(mean[..., None] + NODES * spread[..., None]) @ MASSES, 1)
 
 
 class _Symmetric(Link):

@@ -13,7 +13,7 @@ from rung.core.data import Data
 from rung.core.diagnostics import Diagnostics
 from rung.core.features import Summary
 from rung.core.posterior import Posterior, sampled_loo
-from rung.core.scoring import Predictions
+from rung.core.scoring import HeldOutScores, Predictions
 from rung.core.sets import ConformalScores
 from rung.inference.chains import RunSettings
 from rung.inference.importance import Loo
@@ -31,16 +31,24 @@ class HeldOut:
     """How a fit does on training rows that are treated as if it had not seen them.
 
     `conformal` calibrates prediction sets. There are `predictions` too where they are fit to judge
-    the model by. They may be of only some of the rows.
+    the model by. They may be of only some of the rows. `rough` ones serve only for mean scores.
     """
 
     conformal: ConformalScores
     predictions: Predictions | None = None
+    rough: Predictions | None = None
 
     @classmethod
     def of(cls, rows: Data, loo: Loo) -> "HeldOut":
         predictions = Predictions.of(rows, loo.proba(rows.y))
         return cls(ConformalScores.of(rows, loo.log_score), predictions)
+
+    def as_rough(self) -> "HeldOut":
+        return HeldOut(self.conformal, None, self.predictions or self.rough)
+
+    def scores(self, ordered: bool) -> HeldOutScores | None:
+        cases = self.predictions or self.rough
+        return None if cases is None else HeldOutScores.of(cases, ordered)
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,11 @@
 """What every fitted model can do, and its means, intervals and draws in bounded memory."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Hashable
+from dataclasses import fields, replace
+from functools import partial
 from math import prod
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -18,6 +20,8 @@ from rung.runtime.parallel import blocks
 
 # From encoded rows to draws of their probabilities.
 Drawer = Callable[[np.ndarray], np.ndarray]
+Portions = Callable[[list[np.ndarray]], list[np.ndarray]]
+Kept = TypeVar("Kept")
 
 _ROWS_A_BLOCK = 4096
 _MOST_DRAWN_CELLS = 10**9
@@ -26,6 +30,15 @@ _DRAWS_FOR_OTHER_LABELS = 125
 
 class Posterior(ABC):
     """Frozen arrays that predict. They know nothing of training, and are what gets saved."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle has the fields, and nothing that was only kept to make scoring quicker."""
+        return {each.name: getattr(self, each.name) for each in fields(self)}  # type: ignore[arg-type]
+
+    def remembered(self, key: Hashable, make: Callable[[], Kept]) -> Kept:
+        """What `make` gave when it was first asked for. Threads that race only repeat the work."""
+        kept = vars(self).setdefault("_remembered", {})
+        return kept[key] if key in kept else kept.setdefault(key, make())
 
     @property
     def has_draws(self) -> bool:
@@ -73,6 +86,13 @@ class Posterior(ABC):
         """
         return self
 
+    def in_portions(self, n_portions: int) -> Portions:
+        """From some rows for each `portion` to their probabilities by it."""
+        portions = [self.portion(index, n_portions) for index in range(n_portions)]
+        if portions[0] is not self:
+            return lambda xs: [each.proba(x) for each, x in zip(portions, xs, strict=True)]
+        return partial(all_at_once, self)
+
     def lightened(self, most_numbers: float, fewest_draws: float) -> "Posterior":
         """One whose sampled terms have about `most_numbers` coefficients, if it has more now."""
         return self
@@ -111,10 +131,11 @@ def spread_drawer(posterior: Posterior, which: np.ndarray, n_all: int, own: bool
     """Gives (draw, row, class): the draws numbered `which`, of `n_all` spread over the chains."""
     draw = posterior.own_drawer() if own else posterior.drawer()
     n_own = prod(posterior.shape)
+    places = which * n_own // n_all
 
     def chosen(x: np.ndarray) -> np.ndarray:
         draws = draw(x)
-        return draws.reshape(n_own, *draws.shape[2:])[which * n_own // n_all]
+        return draws.reshape(n_own, *draws.shape[2:]).take(places, axis=0)
 
     return chosen
 
@@ -172,6 +193,12 @@ def mean_proba(posterior: Posterior, x: np.ndarray, n_jobs: int | None) -> np.nd
     return np.concatenate(parallel.each(lambda part: posterior.proba(x[part]), parts, n_jobs))
 
 
+def all_at_once(posterior: Posterior, xs: list[np.ndarray]) -> list[np.ndarray]:
+    """The probabilities of each set of rows."""
+    ends = np.cumsum([len(x) for x in xs])
+    return np.split(mean_proba(posterior, np.concatenate(xs), 1), ends[:-1])
+
+
 def intervals(
     posterior: Posterior, x: np.ndarray, mean: np.ndarray, share: float, n_jobs: int | None
 ) -> np.ndarray:
@@ -182,7 +209,7 @@ def intervals(
     below, above = np.floor(ends).astype(int), np.ceil(ends).astype(int)
 
     with parallel.one_blas_thread():
-        draw = posterior.drawer()
+        draw = posterior.remembered("drawer", posterior.drawer)
 
     def fill(part: slice) -> None:
         draws = draw(x[part]).reshape(n_draws, -1).T.copy()
@@ -206,7 +233,7 @@ def posterior_draws(posterior: Posterior, x: np.ndarray, n_classes: int) -> np.n
         )
     out = np.empty((*posterior.shape, len(x), n_classes))
     with parallel.one_blas_thread():
-        draw = posterior.drawer()
+        draw = posterior.remembered("drawer", posterior.drawer)
         for part in blocks(len(x), per_row):
             out[:, :, part] = draw(x[part])
     return out

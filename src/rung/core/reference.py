@@ -7,6 +7,7 @@ import numpy as np
 
 from rung.core.data import FEWEST_HOLDERS, Data, effective_size, representative, row_hashes
 from rung.core.posterior import Posterior
+from rung.core.scoring import HeldOutScores
 from rung.core.sets import ConformalScores
 from rung.core.soundness import require
 from rung.core.stability import N_BINS, PREDICTED_ROWS, Bins, Profile, category_counts, rates_of
@@ -117,11 +118,15 @@ _FEWEST_PROFILED = 2000
 
 @dataclass(frozen=True)
 class Reference:
-    """`background` has encoded rows, `made_up`. A fit that was cut short may lack `conformal`."""
+    """`background` has encoded rows, `made_up`. A fit that was cut short may lack `conformal`.
+
+    It then lacks `scores` too, as do files of formats 7 to 11.
+    """
 
     background: np.ndarray
     profile: Profile
     conformal: ConformalScores | None
+    scores: HeldOutScores | None = None
 
     @classmethod
     def of(
@@ -176,6 +181,8 @@ class Reference:
         self.profile.check(n_levels, n_classes)
         if self.conformal is not None:
             self.conformal.check()
+        if self.scores is not None:
+            self.scores.check()
 
 
 def _mean_if_left_out(

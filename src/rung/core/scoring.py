@@ -1,10 +1,12 @@
 """Predictions beside true labels, and their scores. Labels are codes, which are in rank order."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from rung.core.data import Data, effective_size, mean_and_error
+from rung.core.soundness import POSITIVE, check_range, require
 
 N_BINS = 10
 
@@ -58,6 +60,64 @@ class Predictions:
         for name, losses in row_scores(self.y, self.proba, ordered, costs).items():
             out[name], out[f"{name}_se"] = mean_and_error(losses, self.weight, self.group)
         return out
+
+    def somers_d(self) -> tuple[float, float]:
+        """How well the expected rank orders the cases, and the standard error (Somers, 1962).
+
+        Among pairs of cases with different labels, it is the share that are in the right order less
+        the share in the wrong one. For two labels, that is the Gini coefficient, 2 AUC - 1.
+        """
+        ranks = np.arange(self.proba.shape[1])
+        place = np.unique(np.round(self.proba @ ranks, 12), return_inverse=True)[1]
+        net = np.zeros(len(self.y))
+        pairs = np.zeros(len(self.y))
+        for rank in np.unique(self.y):
+            mass = np.bincount(place, self.weight * (self.y == rank))
+            lower_less_higher = 2 * np.cumsum(mass) - mass - mass.sum()
+            net += np.sign(self.y - rank) * lower_less_higher[place]
+            pairs += (self.y != rank) * mass.sum()
+        if not (usual := np.average(pairs, weights=self.weight)):
+            return np.nan, np.nan
+        mean = np.average(net, weights=self.weight) / usual
+        influence = 2 * (net - mean * pairs) / usual
+        return float(mean), mean_and_error(influence, self.weight, self.group)[1]
+
+    def all_scores(self, ordered: bool, costs: np.ndarray | None) -> dict[str, float]:
+        """`scores`, and `somers_d` for labels that are ordered or two."""
+        out = self.scores(ordered, costs)
+        if ordered or self.proba.shape[1] == 2:
+            out["somers_d"], out["somers_d_se"] = self.somers_d()
+        return out
+
+
+@dataclass(frozen=True)
+class HeldOutScores:
+    """What a model remembers of its held-out cases: the `means` of `Predictions.all_scores`."""
+
+    means: Mapping[str, float]
+    n_cases: float
+    n_independent: float
+
+    @classmethod
+    def of(cls, cases: Predictions, ordered: bool) -> "HeldOutScores":
+        """They are rounded, so that they cannot confirm a guessed row."""
+        found = cases.all_scores(ordered, None).items()
+        means = {
+            name: float(f"{value:.3g}") if name.endswith("_se") else round(value, 4)
+            for name, value in found
+            if np.isfinite(value)
+        }
+        return cls(means, float(cases.n_cases), cases.n_independent)
+
+    def log_loss_alone(self) -> "HeldOutScores":
+        return replace(self, means={name: self.means[name] for name in ("log_loss", "log_loss_se")})
+
+    def check(self) -> None:
+        require({"log_loss", "log_loss_se"} <= set(self.means), "the held-out log loss is missing")
+        check_range("a held-out score", np.array(list(self.means.values())), -1.001)
+        check_range(
+            "the number of held-out cases", np.array([self.n_cases, self.n_independent]), POSITIVE
+        )
 
 
 def median(p: np.ndarray) -> np.ndarray:

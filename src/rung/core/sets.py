@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import expit, logit
 
-from rung.core.data import Data, effective_size
+from rung.core.data import Data, effective_size, mean_and_error
+from rung.core.scoring import HeldOutScores
 from rung.core.soundness import POSITIVE, check_array, check_range, check_rising, require
 
 # Scores are kept to so many steps for each unit of log odds.
@@ -55,6 +56,12 @@ class ConformalScores:
         """The new case counts as one more unit, which may be missed. So few units give 0."""
         allowed = ((1 - coverage) * (self.n_units + 1) - 1) / self.n_units
         return float(np.append(0, self.proba)[np.searchsorted(self.below, allowed + 1e-12)])
+
+    def log_loss(self) -> HeldOutScores:
+        """Each probability is taken from the middle of its step."""
+        losses = -np.log(expit(logit(self.proba) + 0.5 / _STEPS).clip(1e-15))
+        mean, error = mean_and_error(losses, np.diff(self.below, append=1).clip(0) * self.n_units)
+        return HeldOutScores({"log_loss": mean, "log_loss_se": error}, self.n_units, self.n_units)
 
     def check(self) -> None:
         require(len(self.proba) > 0, "there are no left-out scores")

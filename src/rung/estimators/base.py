@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -266,6 +267,38 @@ class Classifier(ClassifierMixin, BaseEstimator):
         for notice in () if keep_rows else names_kept(fitted.schema):
             warn(notice)
 
+    @documented
+    def to_onnx(self, path: PathLike) -> None:
+        """Writes one file that ONNX Runtime scores without Rung. It needs the extra `onnx`.
+
+        The file has an input for each column, under its name and of shape (n_rows, 1). A number, a
+        boolean or a date is a double, with NaN for a gap and dates as days since 1970. A category
+        is a string, which is empty for a gap. The output `probabilities` has the `p_` columns of
+        `predict_table`, within 0.0001, and `prediction` has the label under the model's costs. The
+        metadata lists the `labels`.
+
+        That is checked on made-up rows before anything is written. The file holds nothing that the
+        model's own file would not. `OrdinalGP` and `OrdinalSVM` cannot be exported.
+
+        Parameters
+        ----------
+        path : path
+            Where to write. A file that is there is replaced.
+
+        Examples
+        --------
+        $fitted
+        >>> import onnxruntime
+        >>> model.to_onnx("risk.onnx")
+        >>> session = onnxruntime.InferenceSession("risk.onnx")
+        >>> row = {"debt": np.array([[2.0]]), "age": np.array([[0.0]])}
+        >>> session.run(["prediction"], row)[0].tolist()
+        ['high']
+        """
+        from rung.export import write_onnx
+
+        write_onnx(self.__rung_fitted__(), path)
+
     @classmethod
     @documented
     def load(cls, path: PathLike) -> Self:
@@ -431,6 +464,13 @@ def load(path: PathLike) -> Classifier:
     estimator: Classifier = fitted.recipe.unfitted()
     estimator._adopt(fitted)
     return estimator
+
+
+def holding(estimator: Classifier, fitted: Fitted) -> Classifier:
+    """A copy of a fitted estimator, with another `Fitted`."""
+    other = copy(estimator)
+    other._adopt(replace(fitted, recipe=estimator._fitted.recipe, steps=None))
+    return other
 
 
 def recipe_of(estimator: BaseEstimator) -> Recipe:

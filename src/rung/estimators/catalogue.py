@@ -19,13 +19,16 @@ def by_name(name: str, ordered: bool) -> Classifier:
     raise no_such("model", name, short_names(ordered=True))
 
 
-def resolve(models: Any, ordered: bool) -> dict[str, Classifier]:
-    """Named estimators, from a dictionary or a list of names, estimators or pairs of both."""
+def resolve(models: Any, ordered: bool, anyones: bool = False) -> dict[str, Any]:
+    """Named estimators, from a dictionary or a list of names, estimators or pairs of both.
+
+    They must be Rung's, unless `anyones` will do.
+    """
     items = list(models.items()) if isinstance(models, Mapping) else models
     items = [items] if isinstance(items, str) else items
     if not isinstance(items, list | tuple) or not items:
         raise RungError(f"models cannot be {models!r}. Give a list of names or of Rung estimators.")
-    named: dict[str, Classifier] = {}
+    named: dict[str, Any] = {}
     for item in items:
         if isinstance(item, tuple | list) and len(item) == 2:
             name = str(item[0])
@@ -34,11 +37,12 @@ def resolve(models: Any, ordered: bool) -> dict[str, Classifier]:
             name = item if isinstance(item, str) else type(item).__name__
             model = item
         model = by_name(model, ordered) if isinstance(model, str) else model
-        if not isinstance(model, Classifier):
+        is_foreign = not isinstance(model, Classifier)
+        if is_foreign and not (anyones and hasattr(model, "fit")):
             raise RungError(
                 f"models holds {model!r}. Give names such as 'mars', or Rung estimators."
             )
-        if recipe_of(model).ordered and not ordered:
+        if not is_foreign and recipe_of(model).ordered and not ordered:
             raise RungError(f"{name} needs ordered labels. List them from low to high with order=.")
         named[name if name not in named else f"{name} {len(named) + 1}"] = model
     return named

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from time import monotonic
 from typing import Any
 
@@ -16,6 +16,7 @@ from rung.analysis.cross_validation import (
     latest,
     rows_to_score,
 )
+from rung.analysis.foreign import ForeignModel, check_classifier
 from rung.core.data import mean_and_error
 from rung.core.scoring import Predictions
 from rung.errors import ConvergenceWarning, RungError, warn
@@ -74,7 +75,8 @@ def compare(
     models : "auto", list or dict, default="auto"
         "auto" is all that apply. Otherwise give Rung estimators, or the names "stack", "linear",
         "hme", "hme-rbf", "hme-gp", "hme-mars", "mars", "gp" and "svm". To name them yourself, give
-        (name, estimator) pairs or a dictionary.
+        (name, estimator) pairs or a dictionary. Any scikit-learn classifier or pipeline with
+        `predict_proba` may be among them. It gets the same folds, and the rows as `X` has them.
     cv : int, default=5
         The number of folds.
     $groups
@@ -83,7 +85,8 @@ def compare(
     $weighting
     $costs
     monotone : dict, default=None
-        Given to every model, as in `OrdinalStack`. "auto" is then the models that can keep to it.
+        Given to each of Rung's models, as in `OrdinalStack`. "auto" is then the models that
+        can keep to it.
     unordered : bool, default=False
         Whether the labels have no order. Text labels need this or `order`.
     random_state : int, Generator or RandomState, default=0
@@ -110,14 +113,20 @@ def compare(
     progress = options.progress(progress)
     ordered = not unordered
     check_in_step(X, time=time)
-    given_models = {} if options.is_auto(models) else resolve(models, ordered)
-    asked = _asked_of(map(recipe_of, given_models.values()), X)
+    given_models = {} if options.is_auto(models) else resolve(models, ordered, anyones=True)
+    foreign = [name for name, each in given_models.items() if not isinstance(each, Classifier)]
+    for name in foreign:
+        check_classifier(name, given_models[name])
+    asked = _asked_of((recipe_of(m) for n, m in given_models.items() if n not in foreign), X)
     schema, labels, given = rows_to_score(
         X, y, sample_weight, order, ordered, groups, weighting, asked
     )
     monotone = monotone if directions_of(monotone, schema, labels) else None
     prices = None if costs is None else cost_matrix(costs, labels)
     n_folds = options.whole("cv", cv, 2, 1000)
+    if foreign:  # Rows that are equal to Rung may differ to them, so each gets its own number.
+        numbered = np.column_stack([given.data.x, np.flatnonzero(given.kept)])
+        given = replace(given, data=replace(given.data, x=numbered))
     if time is None:
         folds = Folds.deal(rng, given.data.merged(), n_folds)
     else:
@@ -133,8 +142,10 @@ def compare(
         ]
     # All options are checked before any long work.
     named = {
-        name: model_for(_with_monotone(name, recipe_of(each), monotone), labels, schema)
-        for name, each in resolve(models, ordered).items()
+        name: ForeignModel(name, each, X, labels)
+        if name in foreign
+        else model_for(_with_monotone(name, recipe_of(each), monotone), labels, schema)
+        for name, each in resolve(models, ordered, anyones=True).items()
     }
 
     def scores(cases: Predictions) -> dict[str, Any]:
@@ -150,8 +161,16 @@ def compare(
     rows = [{"model": BASELINE, **scores(folds.predictions(folds.baseline())), "seconds": 0.0}]
     for name, model in named.items():
         start = monotonic()
+        columns = slice(-1, None) if name in foreign else slice(len(schema.columns))
+        own = (
+            replace(
+                folds, data=replace(folds.data, x=np.ascontiguousarray(folds.data.x[:, columns]))
+            )
+            if foreign
+            else folds
+        )
         with shown(progress):
-            cases, converged = cross_predict(rng, name, model, folds, ordered, n_jobs)
+            cases, converged = cross_predict(rng, name, model, own, ordered, n_jobs)
         if not converged:
             message = f"{name} did not converge on every fold; a longer run might score better."
             warn(message, ConvergenceWarning)
@@ -215,7 +234,7 @@ def leave_one_out(
         raise RungError(
             f"model must be a Rung estimator, not a {type(model).__name__}. These scores come from "
             "one fit, so no row can be left out of a Pipeline's other steps. For a Pipeline, use "
-            "scikit-learn's cross_val_score."
+            "rung.compare."
         )
     if hasattr(model, "classes_"):
         sample_weight = as_fitted(model).weights_of(X, sample_weight)

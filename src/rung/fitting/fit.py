@@ -20,7 +20,7 @@ from rung.fitted import Fitted, OwnScores
 from rung.fitting import options
 from rung.fitting.memory import check_memory
 from rung.fitting.off_rows import off_rows_if_alike
-from rung.formulas.model import FormulaModel, asked_by, needed, sampling_groups
+from rung.formulas.model import FormulaModel, asked_by, needed
 from rung.models.prepared.model import PreparedModel
 from rung.models.regression.posterior import RegressionPosterior
 from rung.registry import Recipe
@@ -89,9 +89,11 @@ def fit_encoded(recipe: Recipe, encoded: Encoded, seconds_spent: float = 0.0) ->
     # Keep what later predictions need of the training rows, and none of the rows themselves.
     posterior = off_rows_if_alike(fit.posterior, data)
     if data.group is None and isinstance(own := posterior.unwrapped(), RegressionPosterior):
-        data = replace(data, group=sampling_groups(own.terms, data.x))
+        data = replace(data, group=own.terms.sampling_groups(data.x))
     conformal = None if held_out is None else held_out.conformal
     reference = Reference.of(data, training.is_sample, training.schema.rare, posterior, conformal)
+    if held_out is not None:
+        reference = replace(reference, scores=held_out.scores(recipe.ordered))
     with one_blas_thread():
         diagnostics = traced_at(diagnostics, posterior, reference.background)
     if not diagnostics.interrupted:

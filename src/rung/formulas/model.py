@@ -65,7 +65,6 @@ def asked_by(*formulas: Formulas) -> FormulaColumns:
 # The name of the groups that come with the rows, and not from a formula.
 GIVEN_GROUPS = "groups"
 _MOST_VARYING = 10
-_ENOUGH_GROUPS = 10
 _MOST_PARAMETERS = 1000
 
 
@@ -144,10 +143,10 @@ class _RegressionFit(Fit):
         known = by_importance_sampling(posterior, data)
         if not self.terms.groupings:
             judges = data.clusters is None
-            return as_predicted_by(self.posterior, known) if judges else HeldOut(known.conformal)
+            return as_predicted_by(self.posterior, known) if judges else known.as_rough()
         strangers = replace(data, x=data.x.copy())
         if data.group is None:
-            strangers = replace(strangers, group=sampling_groups(self.terms, data.x))
+            strangers = replace(strangers, group=self.terms.sampling_groups(data.x))
         sources = [source for each in self.terms.groupings for source in each.sources]
         strangers.x[:, sources] = np.nan
         new = by_importance_sampling(posterior, strangers)
@@ -234,18 +233,6 @@ def allows_for_groups(terms: RegressionTerms, data: Data) -> bool:
         ):
             return True
     return False
-
-
-def sampling_groups(terms: RegressionTerms, x: np.ndarray) -> np.ndarray | None:
-    """Each row's group in the coarsest grouping that has enough of them to hold some out."""
-    if not (named := [each for each in terms.groupings if each.sources]):
-        return None
-    enough = [each for each in named if len(each.keys) >= _ENOUGH_GROUPS]
-    values = x[:, (enough or named[-1:])[0].sources]
-    known = ~np.isnan(values).any(axis=1)
-    group = len(x) + np.arange(len(x))
-    group[known] = np.unique(row_hashes(values[known]), return_inverse=True)[1]
-    return np.unique(group, return_inverse=True)[1]
 
 
 def _with_one_reference(formulas: Formulas, schema: Schema) -> Formulas:

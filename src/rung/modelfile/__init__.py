@@ -22,6 +22,7 @@ from rung.modelfile import (
     format_9,
     format_10,
     format_11,
+    format_12,
 )
 from rung.modelfile.codecs import Codec
 from rung.runtime.files import PathLike
@@ -40,6 +41,7 @@ FORMATS: Mapping[int, Codec] = {
     9: format_9.CONTENT,
     10: format_10.CONTENT,
     11: format_11.CONTENT,
+    12: format_12.CONTENT,
 }
 
 

@@ -1,24 +1,23 @@
 """Putting the page together. Each section has a module and a template of its own."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 from rung.analysis.coefficients import regression_of
 from rung.analysis.explainer import LabelledTable
+from rung.analysis.foreign import own_columns
+from rung.analysis.segments import Segments
 from rung.analysis.study import Effects, effects_of
 from rung.errors import warn
-from rung.fitted import Explainable, Fitted, as_fitted
+from rung.fitted import Explainable, as_fitted
 from rung.fitting import options
-from rung.formulas.model import sampling_groups
 from rung.helptext import documented
-from rung.report import drift, drivers, insides, performance, provenance, study, verdict
+from rung.report import drift, drivers, insides, performance, provenance, study, verdict, watch
 from rung.report.parts import Finding, render
 from rung.runtime import progress
 from rung.runtime.files import PathLike, atomic_write, check_writable
 from rung.tables.frames import check_in_step
 from rung.tables.spellings import as_text
-from rung.tables.training import GivenRows
 
 _UNCHECKED = (
     "The model's file cannot tell whether these are training rows, since they are too few or too "
@@ -40,10 +39,12 @@ def write_report(
     notes: Sequence[str] = (),
     interval: float = 0.9,
     contrast: str | Mapping[str, Sequence[Any]] | None = None,
+    by: Any = None,
+    against: Any = None,
 ) -> list[Finding]:
     """Writes one HTML page about a model, which needs no other file.
 
-    New rows are scored as they are, and checked for `rung.drift`. Training rows are recognised.
+    New rows are scored as they are, and checked for drift and decay. Training rows are recognised.
     They get the held-out scores that `fit` worked out, if the model still has those and they will
     do. Otherwise it is refitted on folds of them, with all the steps of a pipeline. Those steps
     are refitted without weights. The model's `weighting` says what `sample_weight` means.
@@ -68,13 +69,18 @@ def write_report(
     $interval
     contrast : str or dict, default=None
         An input whose `rung.contrast` the page shows, or ``{input: values}``.
+    $by
+    against : fitted classifier, default=None
+        Another model, Rung's or anyone's, which is scored on the same rows. They must be new to
+        both, and `X` must have the columns of both.
 
     Returns
     -------
     list of Finding
         The page's opening verdict. Each has a `question`, its `answer`, the `detail` behind that,
         and whether the answer is `good`, which is None where it is neither. A contrast, a
-        failure of proportional odds, and drift each add one to the usual four.
+        failure of proportional odds, decay, `against`, `by` and drift each add one to the usual
+        four.
 
     Examples
     --------
@@ -87,10 +93,14 @@ def write_report(
     options.share("interval", interval)
     check_writable(path)
     check_in_step(X, time=time)
+    segments = None if by is None else Segments.of(by, X, fitted)
+    challenger = None if against is None else watch.Challenger.of(against, X, by, fitted.labels)
+    if fitted.steps is not None or not fitted.schema.named:
+        X = own_columns(model, X, by)
     table = LabelledTable.of(fitted, X, y, sample_weight, groups)
     with progress.shown(options.progress(fitted.recipe.options["progress"])):
         effects = effects_of(table, contrast)
-        return write_page(model, table, effects, path, time, notes, interval)
+        return write_page(model, table, effects, path, time, notes, interval, segments, challenger)
 
 
 def write_page(
@@ -101,14 +111,17 @@ def write_page(
     time: Any,
     notes: Sequence[str],
     interval: float,
+    segments: Segments | None = None,
+    challenger: watch.Challenger | None = None,
 ) -> list[Finding]:
     """The rest of `write_report`, for a caller that has the `effects` already."""
     fitted = table.fitted
     cautions = _cautions(table)
     for caution in cautions:
         warn(caution)
-    given = _in_formulas_groups(fitted, table.given)
-    evaluation = verdict.evaluate(fitted, table.X, given, time)
+    given = fitted.in_its_groups(table.given)
+    evaluation = verdict.evaluate(fitted, table.X, given, time, every_row=segments is not None)
+    watch_parts, watched = watch.parts_of(table, given.data, evaluation, segments, challenger)
     with progress.task("Drawing the report") as update:
         importance = drivers.importance_of(table, interval)
         study_section, contrast = study.section(effects)
@@ -116,6 +129,7 @@ def write_page(
         sections = [
             study_section,
             performance.section(fitted, evaluation, given, effects),
+            render("watch", parts=watch_parts),
             drift_section,
             drivers.section(table, importance, interval, update),
             insides.section(fitted, interval, with_effects=effects.study is None),
@@ -125,6 +139,7 @@ def write_page(
         *verdict.findings(fitted, evaluation, importance, effects),
         *contrast,
         *verdict.proportional_odds(fitted, given),
+        *watched,
         *drifted,
     ]
     unchecked = [_UNCHECKED] if evaluation.unchecked else []
@@ -154,14 +169,9 @@ def _cautions(table: LabelledTable) -> list[str]:
             "The model was fitted with groups, but the report was given none. It takes rows as "
             "independent, so its scores may flatter the model. Give it the groups too."
         )
+    if table.fitted.origin.was_adjusted_to(table.given.data):
+        found.append(
+            "The model was recalibrated to some of these rows, so it is bound to look calibrated "
+            "on them. For a true check, give later rows."
+        )
     return found
-
-
-def _in_formulas_groups(fitted: Fitted, given: GivenRows) -> GivenRows:
-    """Where no groups were given, those of a regression's formula are held out together."""
-    if given.data.group is not None or (posterior := regression_of(fitted)) is None:
-        return given
-    group = sampling_groups(posterior.terms, given.data.x)
-    if group is None or not group.any():
-        return given
-    return replace(given, data=replace(given.data, group=group))

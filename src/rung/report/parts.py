@@ -21,6 +21,14 @@ from rung.errors import joined
 from rung.tables.spellings import printable
 
 TOO_FEW = "Too few cases to tell."
+SCORE_NAMES = {
+    "error": "Share of wrong labels",
+    "log_loss": "Log loss",
+    "mae": "Levels missed by the median",
+    "rps": "Ranked probability score",
+    "cost": "Cost per case",
+    "somers_d": "Somers' D (Gini); higher is better",
+}
 
 
 class Finding(NamedTuple):
@@ -85,6 +93,12 @@ def in_a_row(names: Sequence[str], most: int = 4) -> str:
     if len(names) > most:
         names = [*names[: most - 1], f"{len(names) - most + 1:,} more"]
     return joined(names)
+
+
+def with_error(row: Any, name: str, sign: str = "") -> str:
+    """The score of this `name` in the `row`, and its standard error, as far as either is known."""
+    value, error = row.get(name, np.nan), row.get(f"{name}_se", np.nan)
+    return "" if np.isnan(value) else f"{value:{sign}.3f}" + f" ± {error:.3f}" * bool(error >= 0)
 
 
 def readable(figures: np.ndarray, as_odds: bool) -> list[str]:

@@ -13,18 +13,10 @@ from rung.core.scoring import Predictions
 from rung.fitted import Fitted
 from rung.plots import drawing
 from rung.report.calibration import label_counts
-from rung.report.parts import Picture, picture, render
+from rung.report.parts import SCORE_NAMES, Picture, picture, render, with_error
 from rung.report.quality import period_table
 from rung.tables.spellings import as_text
 from rung.tables.training import GivenRows
-
-_SCORE_NAMES = {
-    "error": "Share of wrong labels",
-    "log_loss": "Log loss",
-    "mae": "Levels missed by the median",
-    "rps": "Ranked probability score",
-    "cost": "Cost per case",
-}
 
 
 def section(fitted: Fitted, evaluation: Evaluation, given: GivenRows, effects: Effects) -> Markup:
@@ -41,16 +33,18 @@ def section(fitted: Fitted, evaluation: Evaluation, given: GivenRows, effects: E
 
 
 def _scores(fitted: Fitted, evaluation: Evaluation) -> pd.DataFrame:
-    both = [
-        cases.scores(fitted.labels.ordered, fitted.prices)
-        for cases in (evaluation.cases, evaluation.baseline)
-    ]
+    """New rows' scores stand beside those that the model had when it was made."""
+    options = (fitted.labels.ordered, fitted.prices)
+    columns = {"Model": evaluation.cases.all_scores(*options)}
+    if evaluation.new is not None and (then := fitted.held_out_scores):
+        columns["When it was made"] = dict(then.means)
+    columns["Baseline"] = evaluation.baseline.scores(*options)
     rows = [
-        [title, *(f"{each[name]:.3f} ± {each[name + '_se']:.3f}" for each in both)]
-        for name, title in _SCORE_NAMES.items()
-        if name in both[0]
+        [title, *(with_error(each, name) for each in columns.values())]
+        for name, title in SCORE_NAMES.items()
+        if name in columns["Model"]
     ]
-    return pd.DataFrame(rows, columns=["Score", "Model", "Baseline"])
+    return pd.DataFrame(rows, columns=["Score", *columns])
 
 
 def _counts(fitted: Fitted, evaluation: Evaluation) -> pd.DataFrame:

@@ -17,7 +17,9 @@ from rung.tables.training import GivenRows
 _MOST_DRIVERS = 3
 
 
-def evaluate(fitted: Fitted, X: Any, given: GivenRows, time: Any = None) -> Evaluation:
+def evaluate(
+    fitted: Fitted, X: Any, given: GivenRows, time: Any = None, every_row: bool = False
+) -> Evaluation:
     """The held-out predictions that the verdicts rest on. Those of the fit come first.
 
     Leaving a case out lowers the probability of its own label, and the fit's own scores only
@@ -26,12 +28,12 @@ def evaluate(fitted: Fitted, X: Any, given: GivenRows, time: Any = None) -> Eval
     So is a question that stays open only because the fit held out too small a part of the table.
     """
     own = from_the_fit(fitted, given.data) if time is None else None
-    if own is not None:
+    if own is not None and not (every_row and own.by_row is None):
         answers = (quality(own, fitted.labels), calibration(own.cases, fitted.labels))
         accepted = (True,) if own.is_scant else (True, None)
         if all(finding.good in accepted for finding in answers):
             return own
-    return held_out(fitted, X, given, time)
+    return held_out(fitted, X, given, time, every_row)
 
 
 def findings(

@@ -9,14 +9,15 @@ of unused arguments that records of arrays turn into. It leans on Numba's intern
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from copy import copy
 from functools import cache
+from itertools import takewhile
 from typing import Any
 
 import numba
 from llvmlite import binding
 from numba import types
-from numba.core import codegen, compiler, cpu, registry
-from numba.core.caching import FunctionCache
+from numba.core import caching, codegen, compiler, config, cpu, registry
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin
 
@@ -66,10 +67,43 @@ class KernelCompiler(compiler.Compiler):
         return super().define_pipelines()
 
 
-class _ForgivingCache(FunctionCache):
-    """Compiles again when the cache is damaged, and goes on when it cannot be written."""
+class _LastResort(caching.InTreeCacheLocator):
+    """Numba takes the first folder that it can write. If there is none, it takes this one."""
+
+    def ensure_cache_path(self) -> None:
+        pass
+
+
+_LOCATORS = (
+    caching.UserProvidedCacheLocator,
+    caching.InTreeCacheLocator,
+    caching.UserWideCacheLocator,
+)
+
+
+class _Locating(caching.CompileResultCacheImpl):
+    _locator_classes = [*_LOCATORS, _LastResort]
+
+
+class _ForgivingCache(caching.FunctionCache):
+    """Compiles again when the cache is damaged, and goes on when it cannot be written.
+
+    It also reads the folders that were passed over for being read-only, as in a container.
+    """
+
+    _impl_class: Any = _Locating
 
     def load_overload(self, signature: Any, context: Any) -> Any:
+        locators = _LOCATORS if config.CACHE_DIR else _LOCATORS[1:]  # type: ignore[attr-defined]
+        for kind in takewhile(lambda each: each is not type(self._impl.locator), locators):
+            locator: Any = kind(self._py_func, self._py_func.__code__.co_filename)
+            read_only = copy(self)
+            read_only._cache_file = caching.IndexDataCacheFile(
+                locator.get_cache_path(), self._impl.filename_base, locator.get_source_stamp()
+            )
+            with suppress(Exception):
+                if found := caching.FunctionCache.load_overload(read_only, signature, context):
+                    return found
         try:
             return super().load_overload(signature, context)
         except Exception:
@@ -91,7 +125,7 @@ def kernel(function: Callable[..., Any], options: Mapping[str, Any]) -> Any:
     }
     dispatcher: Any = numba.njit(**entry, **options)(function)
     if dispatcher is not function:  # NUMBA_DISABLE_JIT gives the function back.
-        with suppress(RuntimeError):  # No folder is writable.
+        with suppress(RuntimeError):  # The source is not in a file.
             dispatcher._cache = _ForgivingCache(function)
     return dispatcher
 

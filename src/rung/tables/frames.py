@@ -1,6 +1,6 @@
 """Arrays and frames of any library as pandas columns, and results as the user's kind of frame."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,11 +19,28 @@ MAX_COLUMNS = 10_000
 _NUMERIC = {"integer", "floating", "mixed-integer-float", "decimal", "boolean"}
 
 
+class OneRow(Sequence[pd.Series]):
+    """The columns of a table of one row, which has these `values`.
+
+    Making a Series takes longer than scoring its value, so `column` makes only those asked for.
+    """
+
+    def __init__(self, values: Sequence[Any], column: Callable[[int], pd.Series]) -> None:
+        self.values = values
+        self.column = column
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, place: Any) -> Any:
+        return self.column(range(len(self))[place])
+
+
 @dataclass(frozen=True)
 class Table:
     """A table as pandas columns. `names` is None where the columns have none of their own."""
 
-    columns: list[pd.Series]
+    columns: Sequence[pd.Series]
     names: list[str] | None
     n_rows: int
     written: Mapping[str, Written] = field(default_factory=dict)
@@ -35,31 +52,53 @@ class Table:
 
 
 def as_table(x: Any) -> Table:
-    """From a frame of any library, an array, a sparse matrix, or a list of rows."""
+    """From a frame of any library, an array, a sparse matrix, a list of rows, or a dict."""
     if isinstance(x, Table):
         return x
-    if isinstance(x, list | tuple) and x and all(isinstance(row, Mapping) for row in x):
-        x = pd.DataFrame([dict(row) for row in x])
+    rows = [x] if isinstance(x, Mapping) else x
+    if isinstance(x, Mapping) and all(types.is_list_like(value) for value in x.values()):
+        x = _from_columns(x)
+    elif isinstance(rows, list | tuple) and rows and all(isinstance(r, Mapping) for r in rows):
+        if len(rows) == 1 and rows[0] and all(isinstance(name, str) for name in rows[0]):
+            names, values = list(rows[0]), list(rows[0].values())
+            return Table(OneRow(values, lambda i: pd.Series([values[i]], name=names[i])), names, 1)
+        x = pd.DataFrame([dict(row) for row in rows])
+    columns: Sequence[pd.Series]
     if isinstance(x, pd.DataFrame):
-        columns = [_without_arrow(column) for _, column in x.items()]
-        numbered = not any(isinstance(name, str) for name in x.columns)
-        table = Table(columns, _names(x.columns), len(x), written_in(x), numbered)
+        if len(x) == 1:
+            columns = OneRow(x.to_numpy(object)[0], lambda i: _without_arrow(x.iloc[:, i]))
+        else:
+            columns = [_without_arrow(column) for _, column in x.items()]
+        given = x.columns.tolist()
+        numbered = not any(isinstance(name, str) for name in given)
+        table = Table(columns, _names(given), len(x), written_in(x), numbered)
     elif (frame := _foreign_frame(x)) is not None:
-        columns = [_from_narwhals(column) for column in frame.iter_columns()]
+        if len(frame) == 1:
+            columns = OneRow(frame.row(0), lambda i: _from_narwhals(frame[:, i]))
+        else:
+            columns = [_from_narwhals(column) for column in frame.iter_columns()]
         table = Table(columns, frame.columns, len(frame))
     else:
         return _from_array(x)
     if not table.columns:
         raise RungError("X has no columns. Give at least one input column.")
-    names = pd.Index(table.names or [])
-    if names.has_duplicates:
-        raise RungError(
-            f"X has more than one column {listed(names[names.duplicated()])}. Rename them."
-        )
+    if table.names and len(set(table.names)) < len(table.names):
+        repeated = pd.Index(table.names)[pd.Index(table.names).duplicated()]
+        raise RungError(f"X has more than one column {listed(repeated)}. Rename them.")
     return table
 
 
-def _names(columns: pd.Index) -> list[str] | None:
+def _from_columns(columns: Mapping[Any, Any]) -> pd.DataFrame:
+    try:
+        return pd.DataFrame(dict(columns))
+    except (ValueError, TypeError) as error:
+        raise RungError(
+            f"The dict X is not a table: {error}. Give one value for each column, or lists of one "
+            "length."
+        ) from None
+
+
+def _names(columns: list[Any]) -> list[str] | None:
     """A number such as 2024 is a name, but pandas's own numbering from 0 is not."""
     if all(isinstance(name, str) for name in columns):
         return list(columns)
@@ -227,8 +266,9 @@ def _from_array(x: Any) -> Table:
         array = check_array(x, dtype=None, ensure_all_finite=False, ensure_min_samples=0)
     except ValueError as error:
         raise RungError(str(error)) from None
-    columns = [pd.Series(column, copy=False) for column in array.T]
-    return Table(columns, None, len(array))
+    if len(array) == 1:
+        return Table(OneRow(array[0], lambda i: pd.Series(array[:, i])), None, 1)
+    return Table([pd.Series(column, copy=False) for column in array.T], None, len(array))
 
 
 def _dense(x: Any) -> np.ndarray:

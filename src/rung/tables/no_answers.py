@@ -41,6 +41,10 @@ def is_no_answer(text: str) -> bool:
     return len(text) <= _LONGEST_LABEL and bool(_WORDS.fullmatch(key(text)))
 
 
+def is_code(value: float) -> bool:
+    return value in _CODE_SET
+
+
 def among_codes(labels: Mapping[str, str]) -> dict[str, str]:
     """The value labels, by code, that stand for no answer."""
     # Beside just "granted", "refused" is an outcome.

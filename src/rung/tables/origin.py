@@ -24,6 +24,8 @@ MOST_HASHES = 1_000_000
 _ROWS_A_SUM = 8
 # How sure a fingerprint must be to say that a table holds training rows, or holds at most so many.
 _CONFIDENCE = 0.99
+# How sure it must be for a table to be refused on that ground.
+SURE = 0.9999
 
 _FREQUENCIES_FROM = 0.1
 
@@ -148,7 +150,7 @@ class Overlap:
         hashes = case_hashes(rows)
         return np.isin(hashes, self.hashes.values) | (hashes >= np.int64(self.fingerprint.ceiling))
 
-    def recognition(self) -> Recognition:
+    def recognition(self, confidence: float = _CONFIDENCE) -> Recognition:
         given = RowHashes.joined(*self.parts).below(self.fingerprint.ceiling)
         if not (total := given.counts.sum()) or given.digest == self.fingerprint.digest:
             return Recognition(True)
@@ -157,7 +159,7 @@ class Overlap:
         if self.hashes is not None:
             return Recognition(self._holds_by_hashes(given, repeats + 3 * of_chance))
         share, error = self.fingerprint.matching(given)
-        n_errors = stdtrit(max(len(self.fingerprint.sums) - 1, 1), _CONFIDENCE)
+        n_errors = stdtrit(max(len(self.fingerprint.sums) - 1, 1), confidence)
         margin = n_errors * np.hypot(error, of_chance)
         most = (max(share - repeats, 0) + margin) / max(1 - repeats, 1e-9)
         return Recognition(bool(share - repeats > margin), float(min(most, 1)))
@@ -195,7 +197,8 @@ class Origin:
 
     `class_weight` is in the units of the fit, so for sampling weights it adds up to the effective
     size. `n_rows` and `n_groups` are 0 where they are not known. Unless `groups_are_modelled`,
-    as in files of formats 1 to 10, any groups served only to hold rows out.
+    as in files of formats 1 to 10, any groups served only to hold rows out. `recent` is of any rows
+    that the model was recalibrated to.
     """
 
     target: str | None
@@ -213,6 +216,7 @@ class Origin:
     time: str | None = None
     hashes: RowHashes | None = None
     groups_are_modelled: bool = False
+    recent: "Origin | None" = None
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle gets no hashes either."""
@@ -220,6 +224,16 @@ class Origin:
 
     def overlap(self) -> Overlap:
         return Overlap(self.fingerprint, self.hashes, self.repeats, self.n_cases)
+
+    def is_among(self, rows: Data, confidence: float = _CONFIDENCE) -> bool:
+        """Whether these rows include training rows."""
+        overlap = self.overlap()
+        overlap.add(rows)
+        return overlap.recognition(confidence).holds
+
+    def was_adjusted_to(self, rows: Data) -> bool:
+        """Whether these rows surely include some that the model was recalibrated to."""
+        return self.recent is not None and self.recent.is_among(rows, SURE)
 
     @property
     def n_cases(self) -> float:
@@ -259,6 +273,8 @@ class Origin:
         check_range("the number of cases", self.n_cases, POSITIVE)
         self.fingerprint.check()
         check_range("the share of repeated rows", self.repeats, 0, 1)
+        if self.recent is not None:
+            self.recent.check(n_classes)
 
 
 def origin_of(

@@ -4,20 +4,33 @@
 categories. The `Schema` then matches any table to those columns, and encodes it.
 """
 
+import math
 import re
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Literal
+from datetime import date, datetime, timedelta
+from functools import cached_property
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 from pandas.api import types
+from scipy.special import bdtrc
 
 from rung.core.data import Data
 from rung.core.soundness import FINITE, check_range, require
 from rung.errors import Doubt, RungError, listed, together, warn
 from rung.tables import no_answers
-from rung.tables.frames import Table, check_width, factorized, holds_numbers, holds_times, texts_of
+from rung.tables.frames import (
+    OneRow,
+    Table,
+    check_width,
+    factorized,
+    holds_numbers,
+    holds_times,
+    texts_of,
+)
 from rung.tables.quantities import (
     Quantities,
     are_codes,
@@ -45,6 +58,10 @@ _ISO_DATE = re.compile(r"\s*\d{4}-\d\d-\d\d")
 _PROBE = 30
 # Among so few values, 1.1 beside 1.10 shows that they are names, such as versions.
 _FEW_VALUES = 20
+_PLAIN_NUMBERS = (float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_)
+_ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d", re.ASCII)
+# Rare categories are doubted only where chance would give so many of them this seldom.
+_RARE_BY_CHANCE = 0.01
 
 
 @dataclass(frozen=True)
@@ -104,10 +121,37 @@ class Column:
             )
         return encoded, []
 
+    def plain_code(self, value: Any) -> float | None:
+        """A quick `encode` of one value. None unless it plainly raises no error and no doubt."""
+        if self.kind == "empty":
+            return math.nan
+        if value is None or (isinstance(value, float) and math.isnan(value)):
+            return None if self.complete else math.nan
+        if self.kind == "category":
+            return self._places.get(value) if isinstance(value, str) else None
+        if self.kind == "date":
+            code = _plain_days(value)
+        else:
+            code = float(value) if type(value) in _PLAIN_NUMBERS else math.nan
+        low, high = self.span
+        is_usual = low <= code <= high or (
+            abs(code - (low + high) / 2) < 3 * (high - low) and not no_answers.is_code(code)
+        )
+        marks = self.written.missing_numbers
+        return (
+            code
+            if is_usual and not any(math.isclose(code, m, rel_tol=1e-6) for m in marks)
+            else None
+        )
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return {category: place for place, category in enumerate(self.categories)}
+
     def _positions(self, values: pd.Series) -> tuple[np.ndarray, list[str]]:
         codes, texts = factorized(values, self.name)
         texts = as_known(texts, self.categories, not holds_numbers(values), f"Column {self.name!r}")
-        place = pd.Index(self.categories, dtype=object).get_indexer(pd.Index(texts, dtype=object))
+        place = np.array([self._places.get(text, -1) for text in texts], int)
         new = place < 0
         encoded = np.where(new, len(self.categories) - 1.0 if self.rare else np.nan, place)
         gaps = np.flatnonzero(new)[self._are_marks([texts[at] for at in np.flatnonzero(new)])]
@@ -195,7 +239,9 @@ class Column:
             yield Doubt("new", name, f"{unseen}, which count as missing: {listed(new, 5)}.")
         # Where training had rare values, some are expected.
         most_rare = min(2 * self.rare, (1 + self.rare) / 2)
-        if new and self.rare and np.mean(encoded == len(self.categories) - 1) > most_rare:
+        n_rare = np.sum(encoded == len(self.categories) - 1) if new and self.rare else 0
+        is_clear = n_rare > 1 and bdtrc(n_rare - 1, len(encoded), self.rare) < _RARE_BY_CHANCE
+        if is_clear and n_rare > most_rare * len(encoded):
             yield Doubt(
                 "rare",
                 name,
@@ -226,6 +272,18 @@ class Column:
         margin = 3 * (high - low)
         far = np.sum((encoded < low - margin) | (encoded > high + margin))
         return bool(margin and 2 * far > np.sum(~np.isnan(encoded)))
+
+
+def _plain_days(value: Any) -> float:
+    """As `as_days`, for a day or a time without a zone. NaN for any other value."""
+    with suppress(ValueError, OverflowError):
+        if isinstance(value, str) and _ISO_DAY.fullmatch(value):
+            value = date.fromisoformat(value)
+        if type(value) is date:
+            return float((value - date(1970, 1, 1)).days)
+        if type(value) in (datetime, pd.Timestamp) and value.tzinfo is None:
+            return (value - datetime(1970, 1, 1)) // timedelta(milliseconds=1) / 86_400_000
+    return math.nan
 
 
 @dataclass(frozen=True)
@@ -270,12 +328,20 @@ class Schema:
         training table was. `model` is the name that messages use.
         """
         x = np.empty((table.n_rows, len(self.columns)), order="F")
-        matched = self.matched(table, model)
+        places = self._places(table, model)
+        row = table.columns.values if isinstance(table.columns, OneRow) else None
         if not quiet:
             self._warn_if_matched_by_place(table, model)
         doubts: list[Doubt] = []
         codes: dict[str, list[float]] = {}
-        for i, (column, values) in enumerate(zip(self.columns, matched, strict=True)):
+        for i, (column, place) in enumerate(zip(self.columns, places, strict=True)):
+            if place is None:
+                x[:, i] = np.nan
+                continue
+            if row is not None and (code := column.plain_code(row[place])) is not None:
+                x[0, i] = code
+                continue
+            values = table.columns[place]
             x[:, i], new = column.encode(values)
             if quiet or column.grouping:
                 continue
@@ -321,23 +387,27 @@ class Schema:
         return not table.numbered or set(self.names) <= set(table.names)
 
     def matched(self, table: Table, model: str) -> list[pd.Series]:
-        """The table's columns in training order: by name if both have names, else by position."""
+        """The table's columns in training order."""
+        gaps = pd.Series(np.full(table.n_rows, np.nan))
+        return [gaps if at is None else table.columns[at] for at in self._places(table, model)]
+
+    def _places(self, table: Table, model: str) -> Sequence[int | None]:
+        """Where each column is: by name if both have names. One that was left out may be absent."""
         if table.names is not None and self._matches_by_name(table):
-            by_name = dict(zip(table.names, table.columns, strict=True))
+            by_name = {name: place for place, name in enumerate(table.names)}
             absent = [c.name for c in self.columns if c.name not in by_name and not c.left_out]
             if absent:
                 raise RungError(
                     f"The table lacks columns that the model was fitted on: {listed(absent)}. "
                     f"It has {listed(table.names)}. Add or rename them; they may be empty."
                 )
-            gaps = pd.Series(np.full(table.n_rows, np.nan))
-            return [by_name.get(name, gaps) for name in self.names]
+            return [by_name.get(name) for name in self.names]
         if len(table.columns) != len(self.columns):
             raise RungError(
                 f"X has {len(table.columns)} features, but {model} is expecting "
                 f"{len(self.columns)} features as input. Give the columns it was fitted on."
             )
-        return table.columns
+        return range(len(table.columns))
 
 
 def learn_schema(

@@ -129,6 +129,11 @@ def is_among(values: np.ndarray, codes: Sequence[float]) -> np.ndarray:
     with np.errstate(over="ignore"):
         if values.dtype == np.float32:
             return np.isin(values, np.array(codes, np.float32))
-        fractions = np.array([code for code in codes if code % 1])
-        singles = fractions.astype(np.float32)
-        return np.isin(values, [*codes, *singles.tolist(), *widened(singles[singles == fractions])])
+    return np.isin(values, codes_as_doubles(codes))
+
+
+def codes_as_doubles(codes: Sequence[float]) -> list[float]:
+    """With what single precision makes of those that are fractions."""
+    fractions = np.array([code for code in codes if code % 1])
+    singles = fractions.astype(np.float32)
+    return [*codes, *singles.tolist(), *widened(singles[singles == fractions])]

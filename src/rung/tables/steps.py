@@ -1,7 +1,7 @@
 """A pipeline's steps, and the way back from encoded rows to the user's tables that they take."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -50,16 +50,22 @@ class Steps:
 
 
 @contextmanager
-def _blaming(step: Any, when: str) -> Iterator[None]:
+def blaming(who: str, when: str, cure: str) -> Iterator[None]:
+    """Names the culprit of any error in code that is not Rung's."""
     try:
         yield
     except MemoryError:
         raise
     except Exception as error:
-        raise RungError(
-            f"The pipeline's {type(step).__name__} failed {when} ({str(error)[:300]}). Mend that, "
-            "or give the last step alone, with the rows that pipeline[:-1].transform(X) gives."
-        ) from error
+        raise RungError(f"{who} failed {when} ({str(error)[:300]}). {cure}") from error
+
+
+def _blaming(step: Any, when: str) -> AbstractContextManager[None]:
+    cure = (
+        "Mend that, or give the last step alone, with the rows that pipeline[:-1].transform(X) "
+        "gives."
+    )
+    return blaming(f"The pipeline's {type(step).__name__}", when, cure)
 
 
 class Decoder:

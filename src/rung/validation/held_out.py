@@ -78,8 +78,8 @@ def _of_sample(posterior: Posterior, data: Data) -> tuple[HeldOut, bool]:
     n_units = min(found.conformal.n_units, effective_size(data.weight, data.clusters))
     conformal = replace(found.conformal, n_units=n_units)
     reliable = _is_reliable(loo, rows)
-    predictions = found.predictions if reliable and rows is data else None
-    return HeldOut(conformal, predictions), reliable
+    found = replace(found, conformal=conformal)
+    return found if reliable and rows is data else found.as_rough(), reliable
 
 
 def own_loo(data: Data, fit: Fit) -> Loo:

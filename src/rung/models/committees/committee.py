@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from scipy.special import log_softmax, softmax
@@ -45,11 +46,13 @@ class Committee(Posterior):
         return self._proba(self.votes(self.features(x)))
 
     def drawer(self) -> Drawer:
+        noise = cache(self._noise)
+
         def draws(x: np.ndarray) -> np.ndarray:
             votes = self.votes(self.features(x))
             logits = self.logits(votes)
             centre = logits.mean(axis=0)
-            shifts = np.tensordot(self._noise(len(votes)), logits - centre, 1)
+            shifts = np.tensordot(noise(len(votes)), logits - centre, 1)
             drawn = softmax(centre + shifts, axis=-1)[None]
             return with_mean(drawn, self._proba(votes), n_rounds=20)
 

@@ -1,10 +1,11 @@
 """Decision trees as plain arrays, and committees of them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from rung.core.posterior import Portions, all_at_once
 from rung.core.soundness import LARGE, POSITIVE, check_array, check_range, require
 from rung.models.committees.committee import Committee
 
@@ -98,6 +99,21 @@ class BoostedPosterior(Committee):
     def votes(self, phi: np.ndarray) -> np.ndarray:
         sums = [each.sums(phi, self.base.shape[1]) for each in self.trees]
         return self.base[:, None] + np.array(sums)
+
+    def in_portions(self, n_portions: int) -> Portions:
+        """The folds take turns. No one of them is near enough to the whole to be a `portion`."""
+        n_folds = len(self.trees)
+        if n_portions < 2 * n_folds:
+            return super().in_portions(n_portions)
+        folds = [replace(self, base=self.base[[f]], trees=(self.trees[f],)) for f in range(n_folds)]
+
+        def by_folds(xs: list[np.ndarray]) -> list[np.ndarray]:
+            found = list(xs)
+            for place, fold in enumerate(folds):
+                found[place::n_folds] = all_at_once(fold, xs[place::n_folds])
+            return found
+
+        return by_folds
 
     def check(self, n_levels: np.ndarray, n_classes: int) -> None:
         self.features.check(n_levels)

@@ -149,7 +149,7 @@ class UnsureCutsPosterior(GPPosterior):
         root = np.linalg.inv(cholesky(precision)).T
         # A shift of all cut points is one of the score, which has its own uncertainty.
         root = root - precision.sum(axis=0) @ root / precision.sum()
-        return cls(**vars(fixed), cut_root=np.ascontiguousarray(root))
+        return cls(**fixed.__getstate__(), cut_root=np.ascontiguousarray(root))
 
     def _drawn_below(self) -> Callable[[np.ndarray], np.ndarray]:
         z = np.random.default_rng([self.seed, 1]).standard_normal((N_DRAWS, len(self.cuts)))

@@ -5,7 +5,7 @@ axis fewer than there are classes. The constant is the first feature. `fit.py` d
 """
 
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, cached_property, partial
 
 import numpy as np
 from scipy.linalg import helmert
@@ -53,7 +53,7 @@ class MultinomialModel(Model):
             features = learn_features(data)
             rows = (features(data.x, constant=True), data.y, data.weight)
             sums = partial(_softmax_sums, *rows)
-            intercepts = 2 * _axes(data.n_classes) @ np.log(data.class_weight + 0.5)
+            intercepts = 2 * class_axes(data.n_classes) @ np.log(data.class_weight + 0.5)
             start = (intercepts, np.zeros(len(features) * len(intercepts)))
             again = partial(
                 approximate,
@@ -87,9 +87,13 @@ class MultinomialPosterior(LinearEstimate):
     def n_classes(self) -> int:
         return len(self.mean) // (len(self.features) + 1) + 1
 
+    @cached_property
+    def points_for_mean(self) -> np.ndarray:
+        return self._points(_DRAWS_FOR_MEAN)
+
     def proba(self, x: np.ndarray) -> np.ndarray:
         phi = self.features(x, constant=True)
-        points = self._points(_DRAWS_FOR_MEAN)
+        points = self.points_for_mean
         out = np.empty((len(x), self.n_classes))
         for part in blocks(len(x), len(points) * self.n_classes, cells=2**18):
             out[part] = self._proba(phi[part], points).mean(axis=0).T
@@ -104,7 +108,7 @@ class MultinomialPosterior(LinearEstimate):
         return draws
 
     def portion(self, index: int, n_portions: int) -> "MultinomialPosterior":
-        return self._with_draws(self._points(_DRAWS_FOR_MEAN), index, n_portions)
+        return self._with_draws(self.points_for_mean, index, n_portions)
 
     def points(self) -> np.ndarray:
         return self._points(N_DRAWS)
@@ -115,7 +119,10 @@ class MultinomialPosterior(LinearEstimate):
     def describe_coefficients(self, pair: Pair | None = None) -> Coefficients | None:
         if pair is None:
             return None
-        between = _axes(self.n_classes)[:, pair.label] - _axes(self.n_classes)[:, pair.reference]
+        between = (
+            class_axes(self.n_classes)[:, pair.label]
+            - class_axes(self.n_classes)[:, pair.reference]
+        )
 
         def draws() -> tuple[np.ndarray, np.ndarray]:
             by_feature = self._points(N_DRAWS).reshape(N_DRAWS, -1, len(between)) @ between
@@ -131,7 +138,7 @@ class MultinomialPosterior(LinearEstimate):
         if self.n_classes == 2:
             return averaged_cdf(LOGIT, log_p - log_p[:, ::-1], self.group_sd[:, None, None])
         p = np.exp(np.maximum(log_p, -300))
-        nodes = normal_nodes(self.n_classes - 1) @ _axes(self.n_classes)
+        nodes = normal_nodes(self.n_classes - 1) @ class_axes(self.n_classes)
         for draw, sd in enumerate(self.group_sd):
             odds = np.exp(np.clip(sd * nodes[draw % len(nodes)], -100, 100))
             p[draw] *= odds.T @ (1 / (odds @ p[draw])) / len(odds)
@@ -152,7 +159,7 @@ class MultinomialPosterior(LinearEstimate):
 
 
 @cache
-def _axes(n_classes: int) -> np.ndarray:
+def class_axes(n_classes: int) -> np.ndarray:
     """(axis, class). Any two classes lie 1 apart, so one prior holds for every pair's log odds."""
     return np.asarray(helmert(n_classes) / np.sqrt(2))
 
@@ -160,7 +167,7 @@ def _axes(n_classes: int) -> np.ndarray:
 def _log_proba(phi: np.ndarray, points: np.ndarray) -> np.ndarray:
     """(point, class, row), from (point, parameter)."""
     slopes = points.reshape(len(points), phi.shape[1], -1)
-    by_class = (slopes @ _axes(slopes.shape[2] + 1)).transpose(0, 2, 1)
+    by_class = (slopes @ class_axes(slopes.shape[2] + 1)).transpose(0, 2, 1)
     scores = (by_class.reshape(-1, phi.shape[1]) @ phi.T).reshape(*by_class.shape[:2], len(phi))
     scores -= scores.max(axis=1, keepdims=True)
     return scores - np.log(np.exp(scores).sum(axis=1, keepdims=True))
@@ -170,7 +177,7 @@ def _softmax_sums(
     phi: np.ndarray, y: np.ndarray, weight: np.ndarray, point: np.ndarray
 ) -> Expansion:
     """The log likelihood around `point`."""
-    to_axes = _axes(len(point) // phi.shape[1] + 1)
+    to_axes = class_axes(len(point) // phi.shape[1] + 1)
     total = Expansion(0.0, np.zeros(len(point)), np.zeros((len(point), len(point))))
     for part in blocks(len(y), 1, max(2**20 // len(point), len(point))):
         deadline.check()
@@ -185,7 +192,7 @@ def _softmax_sums(
 
 def _curvature(phi: np.ndarray, p: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """From the covariance of the axes under (row, class) `p`: a mean square less a square."""
-    to_axes = _axes(p.shape[1])
+    to_axes = class_axes(p.shape[1])
     spread = _outer(phi * np.sqrt(weight)[:, None], p @ to_axes.T)
     between = spread.T @ spread
     scaled = (phi * np.sqrt(weight * each)[:, None] for each in p.T)
@@ -199,7 +206,7 @@ def _meat(
 ) -> np.ndarray:
     """The middle of the sandwich covariance, with each row's gradient as if left out."""
     total = np.zeros_like(root)
-    to_axes = _axes(len(mode) // phi.shape[1] + 1)
+    to_axes = class_axes(len(mode) // phi.shape[1] + 1)
     by_feature = root.reshape(phi.shape[1], -1)
     for part in blocks(len(y), by_feature.shape[1]):
         deadline.check()
@@ -228,7 +235,7 @@ class _SoftmaxDensity(ShiftedDensity):
         self, rows: np.ndarray, point: np.ndarray, shift: np.ndarray
     ) -> tuple[np.ndarray, Averager]:
         phi, y = self.phi[rows], self.y[rows]
-        to_axes = _axes(self.n_scores + 1)
+        to_axes = class_axes(self.n_scores + 1)
         scores = (phi @ point.reshape(phi.shape[1], -1) + shift).reshape(-1, self.n_scores)
         log_p = log_softmax(to_axes.T @ scores.T, axis=0).reshape(-1, *shift.shape[:2])
         p = np.exp(log_p)
@@ -254,7 +261,7 @@ class _SoftmaxDensity(ShiftedDensity):
         return np.exp(_log_proba(self.phi, point[None]))
 
     def __call__(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        to_axes = _axes(self.n_scores + 1)
+        to_axes = class_axes(self.n_scores + 1)
         n_classes = to_axes.shape[1]
         value = -np.sum(points**2 * self.precisions, axis=1) / 2
         by_class = np.zeros((len(points) * n_classes, self.phi.shape[1]))

@@ -7,6 +7,7 @@ Where that would be inexact, or the posterior was sampled, it is the mean over t
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import ClassVar, Self
 
 import numpy as np
@@ -24,8 +25,10 @@ from rung.runtime.parallel import blocks
 N_DRAWS = 1000
 # Quadrature is exact only up to this variance of a score, and while the gaps between the cut
 # points are so many standard deviations wide. Otherwise the draws are averaged.
-_MOST_VARIANCE = 4.0
+MOST_VARIANCE = 4.0
 _SURE_GAP = 1.5
+# A cumulative probability that falls by no more than this has only been rounded.
+ROUNDING = 1e-9
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,11 +109,16 @@ class LinearPosterior(LinearEstimate):
     def n_cuts(self) -> int:
         return len(self.mean) - len(self.features)
 
+    @cached_property
+    def needs_draws(self) -> bool:
+        """Whether quadrature would be inexact for every row."""
+        gaps, spread = self._gaps()
+        return bool(len(self.sampled) or (gaps < _SURE_GAP * spread).any())
+
     def proba(self, x: np.ndarray) -> np.ndarray:
         phi = self.features(x)
         n_cuts = self.n_cuts
-        gaps, spread = self._gaps()
-        if len(self.sampled) or (gaps < _SURE_GAP * spread).any():
+        if self.needs_draws:
             return level_proba(self._below_by_draws(phi))
         loadings = phi @ self.root[n_cuts:]
         of_cuts = self.root[:n_cuts]
@@ -118,22 +126,22 @@ class LinearPosterior(LinearEstimate):
         variance = np.maximum(variance + np.sum(of_cuts**2, axis=1), 0)
         ends = self.mean[:n_cuts] - (phi @ self.mean[n_cuts:])[:, None]
         below = self.link.mean_cdf(ends, variance)
-        far = (variance.max(axis=1) > _MOST_VARIANCE) | (np.diff(below) < 0).any(axis=1)
+        far = (variance.max(axis=1) > MOST_VARIANCE) | (np.diff(below) < -ROUNDING).any(axis=1)
         if far.any():
             below[far] = self._below_by_draws(phi[far])
         return level_proba(below)
 
     def portion(self, index: int, n_portions: int) -> "LinearPosterior":
-        return self._with_draws(self.sampled, index, n_portions)
+        return self._with_draws(self.sampled, index, n_portions) if len(self.sampled) else self
 
     def points(self) -> np.ndarray:
-        return np.hstack(self._drawn_parameters()[::-1])
+        return np.hstack(self.drawn[::-1])
 
     def latent_link(self) -> Link:
         return self.link
 
     def drawer(self) -> Drawer:
-        slopes, cuts = self._drawn_parameters()
+        slopes, cuts = self.drawn
 
         def draws(x: np.ndarray) -> np.ndarray:
             score = slopes @ self.features(x).T
@@ -151,11 +159,11 @@ class LinearPosterior(LinearEstimate):
             check_rising("the drawn cut points", cuts, (N_DRAWS, self.n_cuts))
 
     def describe_coefficients(self, pair: Pair | None = None) -> Coefficients:
-        return self._coefficients(self.link, np.ones(1), self._drawn_parameters)
+        return self._coefficients(self.link, np.ones(1), lambda: self.drawn)
 
     def _below_by_draws(self, phi: np.ndarray) -> np.ndarray:
         """(row, cut): the mean over the draws of the cumulative probabilities."""
-        slopes, cuts = self._drawn_parameters()
+        slopes, cuts = self.drawn
         below = np.empty((len(phi), self.n_cuts))
         for part in blocks(len(phi), len(cuts), cells=2**16):
             score = phi[part] @ slopes.T
@@ -171,7 +179,8 @@ class LinearPosterior(LinearEstimate):
         """The mean and standard deviation of the gap between each two cut points."""
         return np.diff(self.mean[: self.n_cuts]), gap_spread(self.root[: self.n_cuts])
 
-    def _drawn_parameters(self) -> tuple[np.ndarray, np.ndarray]:
+    @cached_property
+    def drawn(self) -> tuple[np.ndarray, np.ndarray]:
         """(draw, feature) slopes, and (draw, cut) cut points."""
         n_cuts = self.n_cuts
         if len(self.sampled):

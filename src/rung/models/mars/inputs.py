@@ -13,6 +13,7 @@ from rung.core.soundness import (
     check_standardising,
     require,
 )
+from rung.runtime.parallel import blocks
 
 _N_POSITIONS = 1024
 _MOST_ROW_POSITIONS = 2**15
@@ -36,12 +37,6 @@ class Number:
     bounds: tuple[float, float]
     fill: float
     ranks: np.ndarray  # (2, point)
-
-    def __call__(self, values: np.ndarray) -> np.ndarray:
-        with np.errstate(over="ignore"):
-            values = np.where(np.isnan(values), self.fill, values) / self.scale
-        values = np.clip(values - self.centre / self.scale, *self.bounds)
-        return np.interp(values, *self.ranks) if self.ranks.size else values
 
     def original(self, value: float) -> float:
         """A knot in the column's own units."""
@@ -72,9 +67,6 @@ class Category:
     recode: np.ndarray
     shares: np.ndarray
 
-    def __call__(self, values: np.ndarray) -> np.ndarray:
-        return self.recode[np.where(np.isnan(values), -1, values).astype(int)]
-
     @property
     def n_levels(self) -> int:
         return len(self.shares)
@@ -90,13 +82,42 @@ class Category:
 Input = Number | Category
 
 
-def transform(inputs: tuple[Input, ...], x: np.ndarray, multiple: int) -> np.ndarray:
-    """(input, row) in single precision, padded with the last row to a `multiple` of rows."""
-    out = np.empty((len(inputs), -(-len(x) // multiple) * multiple), dtype=np.float32)
-    for values, each in zip(out, inputs, strict=True):
-        values[: len(x)] = each(x[:, each.source])
-        values[len(x) :] = values[len(x) - 1 : len(x)]
-    return out
+class Transform:
+    """Does what all the `inputs` say at once, which takes far fewer steps for a few rows.
+
+    Each array has an entry for each input. A category passes through those steps as its code,
+    with its last code for a missing value, and is then looked up in `recodes`.
+    """
+
+    def __init__(self, inputs: tuple[Input, ...]) -> None:
+        figures = [
+            (each.fill, each.scale, each.centre / each.scale, *each.bounds)
+            if isinstance(each, Number)
+            else (len(each.recode) - 1, 1, 0, 0, len(each.recode))
+            for each in inputs
+        ]
+        columns = np.array(figures, float).reshape(-1, 5).T[:, :, None]
+        self.fill, self.scale, self.offset, self.low, self.high = columns
+        self.source = np.array([each.source for each in inputs], int)
+        numbered = list(enumerate(inputs))
+        self.ranks = {i: e.ranks for i, e in numbered if isinstance(e, Number) and e.ranks.size}
+        self.recodes = {i: each.recode for i, each in numbered if isinstance(each, Category)}
+
+    def __call__(self, x: np.ndarray, multiple: int) -> np.ndarray:
+        """(input, row) in single precision, padded with the last row to a `multiple` of rows."""
+        out = np.empty((len(self.source), -(-len(x) // multiple) * multiple), dtype=np.float32)
+        for part in blocks(len(x), len(self.source), cells=2**16):
+            values = x[part].T[self.source]
+            with np.errstate(over="ignore"):
+                values = np.where(np.isnan(values), self.fill, values) / self.scale
+            values = np.minimum(np.maximum(values - self.offset, self.low), self.high)
+            for index, ranks in self.ranks.items():
+                values[index] = np.interp(values[index], ranks[0], ranks[1])
+            for index, recode in self.recodes.items():
+                values[index] = recode[values[index].astype(int)]
+            out[:, part] = values
+        out[:, len(x) :] = out[:, len(x) - 1 : len(x)]
+        return out
 
 
 def learn_inputs(data: Data, standardize: bool, robust: bool) -> tuple[Input, ...]:

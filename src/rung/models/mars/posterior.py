@@ -1,9 +1,9 @@
 """The posterior of a MARS model: its stored draws, their predictions, and their main terms."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
-from functools import partial
-from typing import Any
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -14,9 +14,13 @@ from rung.core.parts import Factor, MarsTerms, TermKind
 from rung.core.posterior import Drawer, Posterior, portion_of
 from rung.core.soundness import check_array, check_range, check_rising, check_shape, require
 from rung.models.mars import state
-from rung.models.mars.inputs import Category, Input, Number, transform
+from rung.models.mars.inputs import Category, Input, Number, Transform
 from rung.models.mars.state import DrawArrays, aligned
 from rung.runtime.parallel import blocks
+
+if TYPE_CHECKING:
+    from rung.models.mars.flat import FlatDraws
+    from rung.models.mars.predict import Places
 
 # An automatic run keeps at most so many draws of each chain.
 MOST_DRAWS = 500
@@ -24,6 +28,7 @@ MOST_DRAWS = 500
 # instructions. So other rows never change a row's result.
 _TILE_ROWS = 256
 _ROW_MULTIPLE = 64
+_COPIES_OF_ONE_ROW = 8
 _MOST_KINDS = 100
 # A slope of the linear part is described only if this share of the draws agree on its sign.
 _CLEAR_SIGN = 0.95
@@ -89,11 +94,11 @@ class MarsPosterior(Posterior):
         return self.n_chains, len(self.stored) // self.n_chains
 
     def proba(self, x: np.ndarray) -> np.ndarray:
-        return self._predictor(1)(x)[0]
+        return self._probabilities(x, 1)[0]
 
     def drawer(self) -> Drawer:
-        predict = self._predictor(len(self.stored))
-        return lambda x: predict(x).reshape(*self.shape, len(x), self.n_classes)
+        shape = (*self.shape, -1, self.n_classes)
+        return lambda x: self._probabilities(x, len(self.stored)).reshape(shape)
 
     def portion(self, index: int, n_portions: int) -> "MarsPosterior":
         some = self.stored.take(portion_of(len(self.stored), index, n_portions))
@@ -161,38 +166,54 @@ class MarsPosterior(Posterior):
         level = used["knot"][single]
         require(((level >= 0) & (level < n_levels[single])).all(), "a factor has no such category")
 
-    def _predictor(self, n_out: int) -> Callable[[np.ndarray], np.ndarray]:
-        """From rows to (n_out, row, class) probabilities: of each draw, or their one mean."""
-        from rung.models.mars import predict  # Only now, since it imports Numba.
-
+    @cached_property
+    def arrays(self) -> DrawArrays:
+        """With 0 for any noise or spread between groups that an older file lacks."""
         d = self.stored
         noise, group_sd = (a if len(a) else np.zeros(len(d)) for a in (d.noise, d.group_sd))
-        shares = self.noise_shares if len(d.noise) else np.zeros(self.n_classes)
-        of_noise = np.outer(noise.reshape(n_out, -1).sum(axis=1), shares)[:, :, None]
-        draws = DrawArrays(
+        return DrawArrays(
             d.factors, d.term, d.coef, d.count, d.intercept, d.cuts, d.trace, noise, group_sd
         )
-        nodes = normal_nodes(d.intercept.shape[1] if group_sd.any() else 1)
-        places = predict.places_of(d.term, d.count)
-        n_places = int(places.place.max(initial=0)) + 1
 
-        def probabilities(x: np.ndarray) -> np.ndarray:
-            out = np.empty((n_out, len(x), self.n_classes))
-            values = transform(self.inputs, x, _ROW_MULTIPLE)
-            for part in blocks(len(x), 1, cells=_TILE_ROWS):
-                inputs = np.ascontiguousarray(values[:, part.start : part.start + _TILE_ROWS])
-                size = inputs.shape[1]
-                tile = predict.Tile(
-                    inputs, aligned(n_places, size), aligned(2 * self.n_classes + 2, size)
-                )
-                sums = np.repeat(of_noise, size, axis=2)
-                predict.add_probabilities(draws, self.family, places, nodes, tile, sums)
-                sums = sums[:, :, : part.stop - part.start]
-                sums /= sums.sum(axis=1, keepdims=True)
-                out[:, part] = sums.transpose(0, 2, 1)
-            return out
+    @cached_property
+    def flat(self) -> "FlatDraws":
+        from rung.models.mars.flat import FlatDraws  # Only now, since it imports sparse arrays.
 
-        return probabilities
+        return FlatDraws.of(self.arrays, self.inputs)
+
+    @cached_property
+    def transform(self) -> Transform:
+        return Transform(self.inputs)
+
+    @cached_property
+    def _places(self) -> "Places":
+        from rung.models.mars.predict import places_of  # Only now, since it imports Numba.
+
+        return places_of(self.stored.term, self.stored.count)
+
+    def _probabilities(self, x: np.ndarray, n_out: int) -> np.ndarray:
+        """(n_out, row, class): those of each draw, or their one mean."""
+        from rung.models.mars.predict import Tile, add_probabilities  # As above.
+
+        draws, places = self.arrays, self._places
+        values = self.transform(x, _ROW_MULTIPLE if len(x) > 1 else _COPIES_OF_ONE_ROW)
+        if len(x) == 1:  # The kernel gets the finished scores as intercepts, and no terms.
+            scores = draws.intercept + self.flat.sums(values[:, 0]).reshape(draws.intercept.shape)
+            draws = draws._replace(intercept=scores, n_entries=np.zeros_like(draws.n_entries))
+        n_places = 0 if len(x) == 1 else int(places.place.max(initial=0)) + 1
+        shares = self.noise_shares if len(self.noise_shares) else np.zeros(self.n_classes)
+        of_noise = np.outer(draws.noise.reshape(n_out, -1).sum(axis=1), shares)[:, :, None]
+        nodes = normal_nodes(draws.intercept.shape[1] if draws.group_sd.any() else 1)
+        out = np.empty((n_out, len(x), self.n_classes))
+        for part in blocks(len(x), 1, cells=_TILE_ROWS):
+            inputs = np.ascontiguousarray(values[:, part.start : part.start + _TILE_ROWS])
+            size = inputs.shape[1]
+            work = aligned(2 * self.n_classes + 2, size)
+            tile = Tile(inputs, aligned(n_places, size), work, aligned(2 * size).view(float))
+            sums = np.repeat(of_noise, part.stop - part.start, axis=2)
+            add_probabilities(draws, self.family, places, nodes, tile, sums)
+            out[:, part] = (sums / np.cumsum(sums, axis=1)[:, -1:]).transpose(0, 2, 1)
+        return out
 
 
 def concatenate(parts: Sequence[Draws]) -> Draws:

@@ -12,15 +12,11 @@ import numpy as np
 from rung.core.links import PROBIT_CODE
 from rung.core.vector_math import HALF, ONE, ZERO, exp_negative, larger, scaled_normal_tail
 from rung.models.mars.algebra import fill
-from rung.models.mars.state import SOFTMAX, DrawArrays
+from rung.models.mars.state import NORMAL_SDS, NORMAL_SHARES, SOFTMAX, DrawArrays
 from rung.models.mars.terms import raw_column
 from rung.runtime.compiled import compiled, inlined, inner
 
 _LEAST_PROBABILITY = np.float32(1e-15)
-# The logistic distribution is within 0.0002 of a mixture of normal ones, with these standard
-# deviations and shares (after Monahan and Stefanski, 1992). An intercept only widens each of them.
-_NORMAL_SDS = (1.1568, 1.7791, 2.6176, 3.7161)
-_NORMAL_SHARES = (0.31448, 0.51403, 0.16183, 0.00966)
 
 
 class Places(NamedTuple):
@@ -32,6 +28,9 @@ class Tile(NamedTuple):
     x: np.ndarray  # (input, row)
     columns: np.ndarray  # (place, row)
     work: np.ndarray  # (2 class + 2, row): the scores, and scratch space.
+    # (row,), in double precision. So a score does not depend on the order in which its terms are
+    # added, and `flat.py` gets the same.
+    total: np.ndarray
 
 
 def places_of(term: np.ndarray, n_entries: np.ndarray) -> Places:
@@ -81,7 +80,7 @@ def add_probabilities(
     Several scores are averaged over their groups' intercepts on the `normal_nodes`.
     """
     place, fresh = places
-    x, columns, work = tile
+    x, columns, work, total = tile
     width = draws.coef.shape[1]
     n_classes = out.shape[1]
     n_scores = draws.intercept.shape[1]
@@ -95,8 +94,10 @@ def add_probabilities(
             for member in range(width):
                 score = block * width + member
                 eta = work[n_classes - n_scores + score]
-                fill(eta, np.float32(draws.intercept[draw, score]), len(eta))
-                _add_columns(columns, place[entry:], draws.coef[entry:, member], k, eta)
+                fill(total, draws.intercept[draw, score], len(total))
+                _add_columns(columns, place[entry:], draws.coef[entry:, member], k, total)
+                for i in range(len(eta)):
+                    eta[i] = total[i]
             entry += k
         target = out[draw if len(out) > 1 else 0]
         trust = np.float32(1 - draws.noise[draw])
@@ -110,9 +111,9 @@ def add_probabilities(
         elif family == PROBIT_CODE:
             _add_ordinal(work, cuts, math.sqrt(1 + sd * sd), trust, target)
         elif sd:
-            for part in range(len(_NORMAL_SDS)):
-                spread = math.sqrt(_NORMAL_SDS[part] ** 2 + sd * sd)
-                _add_ordinal(work, cuts, spread, np.float32(_NORMAL_SHARES[part] * trust), target)
+            for part in range(len(NORMAL_SDS)):
+                spread = math.sqrt(NORMAL_SDS[part] ** 2 + sd * sd)
+                _add_ordinal(work, cuts, spread, np.float32(NORMAL_SHARES[part] * trust), target)
         else:
             _add_ordinal(work, cuts, 0.0, trust, target)
 
@@ -126,15 +127,15 @@ def _add_columns(
         b = columns[place[j + 1]]
         c = columns[place[j + 2]]
         d = columns[place[j + 3]]
-        ca = coef[j]
-        cb = coef[j + 1]
-        cc = coef[j + 2]
-        cd = coef[j + 3]
+        ca = np.float64(coef[j])
+        cb = np.float64(coef[j + 1])
+        cc = np.float64(coef[j + 2])
+        cd = np.float64(coef[j + 3])
         for i in range(len(out)):
             out[i] += ca * a[i] + cb * b[i] + cc * c[i] + cd * d[i]
     for j in range(k - k % 4, k):
         a = columns[place[j]]
-        ca = coef[j]
+        ca = np.float64(coef[j])
         for i in range(len(out)):
             out[i] += ca * a[i]
 
@@ -194,15 +195,25 @@ def _factor(sd: float, node: np.ndarray, score: int) -> np.float32:
 
 @inner
 def _add_shares(work: np.ndarray, trust: np.float32, out: np.ndarray) -> None:
-    n_classes, size = out.shape
+    n_classes = len(out)
     total = work[n_classes]
+    shares = work[n_classes + 1]
+    size = len(total)
     fill(total, 0.0, size)
     for c in range(n_classes):
         for i in range(size):
             total[i] += work[c, i]
     for c in range(n_classes):
         for i in range(size):
-            out[c, i] += trust * work[c, i] / total[i]
+            shares[i] = trust * work[c, i] / total[i]
+        _add(shares, out[c])
+
+
+@inlined
+def _add(shares: np.ndarray, out: np.ndarray) -> None:
+    """The rows of `shares` that only pad the tile are left out."""
+    for i in range(len(out)):
+        out[i] += shares[i]
 
 
 @inner
@@ -213,7 +224,8 @@ def _add_ordinal(
 
     Each cumulative probability is split into 0 or 1 and a small tail, so that neither end rounds.
     """
-    n_classes, size = out.shape
+    n_classes = len(out)
+    size = work.shape[1]
     eta = work[n_classes - 1]
     tail = work[0]
     whole_before = work[n_classes]
@@ -231,11 +243,11 @@ def _add_ordinal(
             for i in range(size):
                 odds = exp_negative(-abs(cut - eta[i]))
                 tail[i] = odds / (ONE + odds)
-        target = out[rank]
         for i in range(size):
             whole, signed = (ONE, -tail[i]) if cut > eta[i] else (ZERO, tail[i])
             between = signed - tail_before[i]
             between += ONE if whole > whole_before[i] else ZERO
-            target[i] += trust * larger(between, _LEAST_PROBABILITY)
+            tail[i] = trust * larger(between, _LEAST_PROBABILITY)
             whole_before[i] = whole
             tail_before[i] = signed
+        _add(tail, out[rank])

@@ -9,7 +9,7 @@ from rung.core.cumulative import gap_power
 from rung.core.data import Data
 from rung.core.groups import with_groups
 from rung.core.links import Link
-from rung.models.mars.inputs import Input, knot_table, learn_inputs, transform
+from rung.models.mars.inputs import Input, Transform, knot_table, learn_inputs
 from rung.models.mars.state import LAPLACE, NORMAL, SOFTMAX, STRAIGHT, Prior, Rows
 
 # Whole vector registers, four at a time, so that no loop over rows has a slow remainder.
@@ -100,7 +100,7 @@ def build_problem(data: Data, settings: MarsSettings) -> Problem:
     unordered = settings.link is None
     reference = int(unordered and (holmes or data.n_classes == 2))
     family = SOFTMAX if settings.link is None else settings.link.code
-    rows = _rows(data, transform(inputs, data.x, ROW_MULTIPLE), family, reference)
+    rows = _rows(data, Transform(inputs)(data.x, ROW_MULTIPLE), family, reference)
     n_scores = data.n_classes - reference if unordered else 1
     n_blocks = 1 if settings.shared_terms else n_scores
     max_interaction = settings.max_interaction or (2 if holmes else MAX_INTERACTION)

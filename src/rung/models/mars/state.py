@@ -7,6 +7,7 @@ block when the classes share their terms. Each term of a block has a *slot*. The
 that is being proposed.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,10 @@ import numpy as np
 SOFTMAX = 0
 # The priors of a term's coefficient.
 NORMAL, LAPLACE = range(2)
+# The logistic distribution is within 0.0002 of a mixture of normal ones, with these standard
+# deviations and shares (after Monahan and Stefanski, 1992). An intercept only widens each of them.
+NORMAL_SDS = (1.1568, 1.7791, 2.6176, 3.7161)
+NORMAL_SHARES = (0.31448, 0.51403, 0.16183, 0.00966)
 
 # A term is a product of factors, which are of these kinds. ABOVE and BELOW are hinges or steps at
 # `knot`. KNOWN is `knot` wherever the input has a value. LEVEL marks the category numbered `knot`,
@@ -196,7 +201,7 @@ class Segment(NamedTuple):
 
 def aligned(*shape: int) -> np.ndarray:
     """Single-precision zeros that start on a cache line, so that no vector load spans two."""
-    size = int(np.prod(shape))
+    size = math.prod(shape)
     memory = np.zeros(size + 16, np.float32)
     start = -memory.ctypes.data % 64 // 4
     return memory[start : start + size].reshape(shape)

@@ -229,13 +229,13 @@ class _PreparedFit(Fit):
     def held_out(self, data: Data) -> HeldOut:
         """A row's label is in other rows' pooled effects, so only refits judge a pooled model."""
         inner = held_out_scores(self.model, self.inner, self.rows)
-        return HeldOut(inner.conformal) if self.pieces else as_predicted_by(self.posterior, inner)
+        return inner.as_rough() if self.pieces else as_predicted_by(self.posterior, inner)
 
 
 class _PartitionsFit(Fit):
     def held_out(self, data: Data) -> HeldOut:
         """`data` is only a sample. The models have few parameters, which no one row moves much."""
-        return HeldOut(by_importance_sampling(self.posterior.unwrapped(), data).conformal)
+        return by_importance_sampling(self.posterior.unwrapped(), data).as_rough()
 
 
 class _Directed:

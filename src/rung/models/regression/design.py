@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -73,21 +74,24 @@ class Variable:
             columns = self._spline(np.nan_to_num(values[:, 0]))
         return np.where(unknown, self.fill, columns)
 
-    def _spline(self, values: np.ndarray) -> np.ndarray:
-        """Cubic, and straight beyond the outer knots. Every column is 0 at the first knot.
+    @cached_property
+    def spline(self) -> tuple[np.ndarray, Any]:
+        """The knots, scaled to run from 0 to 1, and SciPy's spline of all the columns on those.
 
-        A natural spline's coefficients are its heights at the other knots.
+        Every column is 0 at the first knot. A natural spline's coefficients are its heights at the
+        other knots.
         """
         from scipy.interpolate import BSpline, CubicSpline  # Only now, since they are slow to load.
 
-        low = self.points[0]
-        width = self.points[-1] - self.points[0]
-        knots = (self.points - low) / width
-        values = (values - low) / width
+        knots = (self.points - self.points[0]) / np.ptp(self.points)
         if self.basis == "natural":
-            spline = CubicSpline(knots, np.eye(len(knots))[:, 1:], bc_type="natural")
-        else:
-            spline = BSpline(np.pad(knots, 3, "edge"), np.eye(len(knots) + 2)[:, 1:], 3)
+            return knots, CubicSpline(knots, np.eye(len(knots))[:, 1:], bc_type="natural")
+        return knots, BSpline(np.pad(knots, 3, "edge"), np.eye(len(knots) + 2)[:, 1:], 3)
+
+    def _spline(self, values: np.ndarray) -> np.ndarray:
+        """Cubic, and straight beyond the outer knots."""
+        _, spline = self.spline
+        values = (values - self.points[0]) / np.ptp(self.points)
         inside = np.clip(values, 0, 1)
         return spline(inside) + np.clip(values - inside, -1e30, 1e30)[:, None] * spline(inside, 1)
 

@@ -27,11 +27,12 @@ from rung.runtime.parallel import blocks
 # A row with several gaps gets so many completions, each after so many rounds over its gaps.
 _N_COMPLETIONS = 32
 _N_ROUNDS = 3
-_NEGLIGIBLE = 1e-4
+NEGLIGIBLE = 1e-4
 # A row's completions are averaged within bands of so many log odds. That moves a probability by
 # about 0.001.
-_BAND = 0.5
-_MOST_LOG_SCALE = 30.0
+BAND = 0.5
+MOST_LOG_SCALE = 30.0
+_ENOUGH_GROUPS = 10
 
 Kind = Literal["effect", "cut", "nominal", "scale", "group_sd", "group_correlation"]
 INTERCEPT = "1"
@@ -140,6 +141,17 @@ class RegressionTerms:
     def columns(self, x: np.ndarray) -> np.ndarray:
         """(row, column), of all the `designs` side by side."""
         return np.hstack([design(x) for design in self.designs])
+
+    def sampling_groups(self, x: np.ndarray) -> np.ndarray | None:
+        """Each row's group in the coarsest grouping that has enough of them to hold some out."""
+        if not (named := [each for each in self.groupings if each.sources]):
+            return None
+        enough = [each for each in named if len(each.keys) >= _ENOUGH_GROUPS]
+        values = x[:, (enough or named[-1:])[0].sources]
+        known = ~np.isnan(values).any(axis=1)
+        group = len(x) + np.arange(len(x))
+        group[known] = np.unique(row_hashes(values[known]), return_inverse=True)[1]
+        return np.unique(group, return_inverse=True)[1]
 
 
 @dataclass(frozen=True)
@@ -250,9 +262,7 @@ class RegressionPosterior(Posterior):
             for part in self._blocks(len(x)):
                 yield part, self._below(x[part], terms.columns(x[part]))
             return
-        effects, nominal, scale = self.split(self._kept[1].mean(axis=0))
-        slopes = np.concatenate([effects, -nominal.mean(axis=0), scale])
-        slopes *= self.link.log_odds_slope(0.5)
+        slopes = self.mean_slopes
         for given in blocks(len(x), x.shape[1] + len(slopes), cells=2**16):
             whole = self.completed(x[given])
             columns = terms.columns(whole.x)
@@ -274,15 +284,22 @@ class RegressionPosterior(Posterior):
         return p
 
     @cached_property
-    def _kept(self) -> list[np.ndarray]:
+    def kept_draws(self) -> list[np.ndarray]:
         """The cut points, the slopes and each root, for all kept draws along one first axis."""
         arrays = (self.cuts, self.slopes, *(group.root for group in self.groups))
         return [each[:, self.kept].reshape(prod(self.shape), *each.shape[2:]) for each in arrays]
 
+    @cached_property
+    def mean_slopes(self) -> np.ndarray:
+        """In log odds, by which a row's completions are put in bands."""
+        effects, nominal, scale = self.split(self.kept_draws[1].mean(axis=0))
+        slopes = np.concatenate([effects, -nominal.mean(axis=0), scale])
+        return slopes * self.link.log_odds_slope(0.5)
+
     def _below(self, x: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """(cut, row, draw): cumulative probabilities. `x` gives only the groups."""
         terms = self.terms
-        cuts, slopes, *roots = self._kept
+        cuts, slopes, *roots = self.kept_draws
         effects, nominal, scale = self.split(slopes)
         ends = np.cumsum([len(each) for each in terms.designs])[:-1]
         of_effects, of_nominal, of_scale, *of_groups = np.split(columns, ends, axis=1)
@@ -302,7 +319,7 @@ class RegressionPosterior(Posterior):
             z = np.sort(z + of_nominal @ nominal.transpose(1, 2, 0), axis=0)
         sd = np.sqrt(variance)
         if len(terms.scale):
-            noise = np.exp(np.clip(of_scale @ scale.T, -_MOST_LOG_SCALE, _MOST_LOG_SCALE))
+            noise = np.exp(np.clip(of_scale @ scale.T, -MOST_LOG_SCALE, MOST_LOG_SCALE))
             z /= noise
             sd /= noise
         new = variance.any(axis=1)
@@ -437,7 +454,7 @@ def _condensed(found: Completed, columns: np.ndarray, score: np.ndarray) -> Comp
     order = np.lexsort([score, found.row])
     row = found.row
     share = found.share[order]
-    band = np.round((score[order] - np.bincount(row, found.share * score)[row]) / _BAND)
+    band = np.round((score[order] - np.bincount(row, found.share * score)[row]) / BAND)
     starts = np.flatnonzero(np.diff([row, band], prepend=-1).any(axis=0))
     total = np.add.reduceat(share, starts)
     means = np.add.reduceat(share[:, None] * columns[order], starts) / total[:, None]
@@ -446,22 +463,27 @@ def _condensed(found: Completed, columns: np.ndarray, score: np.ndarray) -> Comp
 
 def _with_each_value(filler: Filler, x: np.ndarray, rows: np.ndarray) -> Completed:
     p = filler.proba(x[rows])
-    which, value = np.nonzero(p > _NEGLIGIBLE)
+    which, value = np.nonzero(p > NEGLIGIBLE)
     filled = x[rows[which]]
     share = p[which, value]
     filled[:, filler.source] = filler.values[value]
     return Completed(filled, rows[which], share / np.bincount(which, share)[which])
 
 
+def gibbs_uniforms(n_fillers: int) -> np.ndarray:
+    """(round, filler, completion)."""
+    rng = np.random.default_rng(0)
+    orders = [rng.permutation(_N_COMPLETIONS) for _ in range(_N_ROUNDS * n_fillers)]
+    return (np.reshape(orders, (_N_ROUNDS, n_fillers, -1)) + 0.5) / _N_COMPLETIONS
+
+
 def _with_drawn_values(fillers: Sequence[Filler], x: np.ndarray, rows: np.ndarray) -> Completed:
     """By Gibbs sampling, with the same evenly spread random numbers for every row."""
-    rng = np.random.default_rng(0)
     row = np.repeat(rows, _N_COMPLETIONS)
     filled = x[row]
     gaps = np.isnan(filled)
-    for done in range(_N_ROUNDS):
-        for filler in fillers:
-            uniforms = (rng.permutation(_N_COMPLETIONS) + 0.5) / _N_COMPLETIONS
+    for done, of_round in enumerate(gibbs_uniforms(len(fillers))):
+        for filler, uniforms in zip(fillers, of_round, strict=True):
             if len(own := np.flatnonzero(gaps[:, filler.source])):
                 p = filler.proba(filled[own]) if done else filler.shares[None]
                 above = np.cumsum(p, axis=1)[:, :-1] < uniforms[own % _N_COMPLETIONS, None]

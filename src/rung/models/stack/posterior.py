@@ -9,7 +9,7 @@ from rung.core.data import Data
 from rung.core.features import Features
 from rung.core.parts import MarsTerms, MemberScore, Node
 from rung.core.points import squared_distances
-from rung.core.posterior import Drawer, Posterior, spread_drawer
+from rung.core.posterior import Drawer, Portions, Posterior, spread_drawer
 from rung.core.soundness import LARGE, POSITIVE, check_array, check_range, require
 from rung.runtime.parallel import blocks
 
@@ -39,7 +39,7 @@ class StackPosterior(Posterior):
         return replace(self, members=members)
 
     def proba(self, x: np.ndarray) -> np.ndarray:
-        pairs = zip(self._weights, self.members, strict=True)
+        pairs = zip(self.weights, self.members, strict=True)
         return np.sum([weight * member.proba(x) for weight, member in pairs], axis=0)
 
     def drawer(self) -> Drawer:
@@ -57,8 +57,17 @@ class StackPosterior(Posterior):
     def portion(self, index: int, n_portions: int) -> "StackPosterior":
         return replace(self, members=tuple(m.portion(index, n_portions) for m in self.members))
 
+    def in_portions(self, n_portions: int) -> Portions:
+        members = [member.in_portions(n_portions) for member in self.members]
+
+        def mixed(xs: list[np.ndarray]) -> list[np.ndarray]:
+            by_portion = zip(*(member(xs) for member in members), strict=True)
+            return [np.tensordot(self.weights, each, 1) for each in by_portion]
+
+        return mixed
+
     def check(self, n_levels: np.ndarray, n_classes: int) -> None:
-        weights = np.array(self._weights)
+        weights = np.array(self.weights)
         check_range("a member's weight", weights, 0, 1.001)
         require(abs(weights.sum() - 1) < 1e-6, "the members' weights do not add up to 1")
         require(len(weights) == len(self.members), "the members do not match their weights")
@@ -84,11 +93,11 @@ class StackPosterior(Posterior):
         return next(filter(None, trees), {})
 
     @property
-    def _weights(self) -> list[float]:
+    def weights(self) -> list[float]:
         return [score.weight for score in self.scores if score.weight]
 
     def _heaviest_first(self) -> list[Posterior]:
-        return [self.members[index] for index in np.argsort(self._weights)[::-1]]
+        return [self.members[index] for index in np.argsort(self.weights)[::-1]]
 
 
 # --------------------------------------------------------------------------------------------------

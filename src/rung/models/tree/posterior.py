@@ -7,6 +7,7 @@ probability that it goes right, and the `TreePosterior` multiplies those along t
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from operator import is_
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from rung.core.data import Data, row_hashes
 from rung.core.features import Features
 from rung.core.parts import MarsTerms, Node
 from rung.core.points import ROWS_A_MEAN, are_means, k_means, squared_distances, synthetic_points
-from rung.core.posterior import Drawer, Posterior, spread_drawer
+from rung.core.posterior import Drawer, Posterior, portion_of, spread_drawer
 from rung.core.soundness import LARGE, POSITIVE, check_array, check_range, check_shape, require
 from rung.inference.importance import Loo, by_importance, cavity
 from rung.models.tree.shapes import Span, by_span, top_down, weigh
@@ -230,6 +231,9 @@ class SampledWeights(GatePosterior):
         parts = np.array_split(self.weights, -(-n_draws // 128))
         return np.sum([expit(part @ phi.T).sum(axis=0) for part in parts], axis=0) / n_draws
 
+    def portion(self, index: int, n_portions: int) -> "SampledWeights":
+        return SampledWeights(self.weights[portion_of(len(self.weights), index, n_portions)])
+
     def drawer(self, which: np.ndarray) -> Drawer:
         weights = self.weights[which]
         return lambda phi: expit(weights @ phi.T)
@@ -300,7 +304,8 @@ class BinaryPosterior(GatePosterior):
         return replace(self, posterior=self.posterior.lightened(most_numbers, fewest_draws))
 
     def portion(self, index: int, n_portions: int) -> GatePosterior:
-        return replace(self, posterior=self.posterior.portion(index, n_portions))
+        some = self.posterior.portion(index, n_portions)
+        return self if some is self.posterior else replace(self, posterior=some)
 
     def describe_terms(self) -> list[MarsTerms]:
         return self.posterior.describe_terms()
@@ -335,12 +340,17 @@ class TreePosterior(Posterior):
 
     def routed(self, rights: Iterable[np.ndarray]) -> np.ndarray:
         """(row, rank), from each gate's probability that each row goes right."""
+        return np.column_stack(self.masses(rights))
+
+    def masses(self, rights: Iterable[Any]) -> list[Any]:
+        """Each rank's probability, for `rights` in arrays of any library."""
         mass: dict[tuple[int, int], Any] = {(0, self.n_ranks): 1.0}
-        for (low, split, high), share, right in zip(self.nodes, self.share, rights, strict=True):
+        gates = zip(self.nodes.tolist(), self.share.tolist(), rights, strict=True)
+        for (low, split, high), share, right in gates:
             arriving = share * mass[low, high]
             mass[low, split] = mass.get((low, split), 0) + arriving * (1 - right)
             mass[split, high] = mass.get((split, high), 0) + arriving * right
-        return np.column_stack([mass[rank, rank + 1] for rank in range(self.n_ranks)])
+        return [mass[rank, rank + 1] for rank in range(self.n_ranks)]
 
     def drawer(self) -> Drawer:
         splits = [
@@ -375,7 +385,8 @@ class TreePosterior(Posterior):
         return replace(self, gates=tuple(gate.lightened(each, fewest_draws) for gate in self.gates))
 
     def portion(self, index: int, n_portions: int) -> "TreePosterior":
-        return replace(self, gates=tuple(gate.portion(index, n_portions) for gate in self.gates))
+        gates = tuple(gate.portion(index, n_portions) for gate in self.gates)
+        return self if all(map(is_, gates, self.gates)) else replace(self, gates=gates)
 
     def describe_tree(self) -> dict[Node, float]:
         share = dict(zip(self._nodes(), self.share.tolist(), strict=True))
