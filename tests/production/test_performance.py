@@ -60,7 +60,7 @@ def test_gini_allows_for_ties_and_weights_and_its_error_is_its_spread():
         said, weight = rng.integers(1, 6, 200) / 6, rng.lognormal(0, 0.5, 200)
         y = 1 * (rng.random(200) < said)
         cases = Predictions(y, weight, np.column_stack([1 - said, said]), np.arange(200), True)
-        found.append(cases.somers_d())
+        found.append(list(cases.means({"d": cases.somers_d()}).values()))
     assert found[-1][0] == pytest.approx(2 * roc_auc_score(y, said, sample_weight=weight) - 1)
     values, errors = np.transpose(found)
     assert errors.mean() == pytest.approx(values.std(), rel=0.15)

@@ -19,7 +19,7 @@ from rung.analysis.segments import (
     implied_error,
 )
 from rung.core import scoring
-from rung.core.data import Data, mean_and_error
+from rung.core.data import Data
 from rung.core.scoring import Predictions
 from rung.errors import RungError, listed, warn
 from rung.fitted import Fitted, as_fitted, is_ours
@@ -73,12 +73,8 @@ def _against(
     cases: Predictions, first: Predictions, ordered: bool, prices: np.ndarray | None, level: float
 ) -> dict[str, Any]:
     """Paired differences, and which way that in log loss goes if chance gives it below `level`."""
-    ours, theirs = (scoring.row_scores(c.y, c.proba, ordered, prices) for c in (cases, first))
-    out: dict[str, Any] = {}
-    for name in ours:
-        out[f"{name}_difference"], out[f"{name}_difference_se"] = mean_and_error(
-            ours[name] - theirs[name], cases.weight, cases.group
-        )
+    ours, theirs = (each.all_row_scores(ordered, prices) for each in (cases, first))
+    out = cases.means({f"{name}_difference": ours[name] - theirs[name] for name in ours})
     gap = out["log_loss_difference"]
     # A difference can come from a rare outcome that these cases happen to lack. So its variance is
     # at least what the models' probabilities imply.

@@ -137,7 +137,7 @@ def _show_segments(table: "LabelledTable", segments: Segments, cases: FileCases)
     parts, findings = watch.parts_of(table, given.data, evaluation, segments, None)
     for title, part in parts.items():
         show(f"\n{title}, on {evaluation.source}. {part.note}")
-        show_frame(part.frame)
+        show_frame(part.frame.replace("\u00a0", " ", regex=True))
     for finding in findings:
         show(f"{finding.question} {finding.answer}")
 

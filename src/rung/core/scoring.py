@@ -55,17 +55,21 @@ class Predictions:
         return min(self.n_effective, max(size, self.n_independent))
 
     def scores(self, ordered: bool, costs: np.ndarray | None) -> dict[str, float]:
-        """The mean of each loss, and under `<name>_se` its standard error."""
+        return self.means(row_scores(self.y, self.proba, ordered, costs))
+
+    def means(self, by_row: Mapping[str, np.ndarray]) -> dict[str, float]:
+        """The mean of each, and under `<name>_se` its standard error."""
         out = {}
-        for name, losses in row_scores(self.y, self.proba, ordered, costs).items():
-            out[name], out[f"{name}_se"] = mean_and_error(losses, self.weight, self.group)
+        for name, values in by_row.items():
+            out[name], out[f"{name}_se"] = mean_and_error(values, self.weight, self.group)
         return out
 
-    def somers_d(self) -> tuple[float, float]:
-        """How well the expected rank orders the cases, and the standard error (Somers, 1962).
+    def somers_d(self) -> np.ndarray:
+        """How well the expected rank orders the cases (Somers, 1962), as a score for each row.
 
         Among pairs of cases with different labels, it is the share that are in the right order less
         the share in the wrong one. For two labels, that is the Gini coefficient, 2 AUC - 1.
+        Each row has that plus its influence on it, so their mean has the right standard error.
         """
         ranks = np.arange(self.proba.shape[1])
         place = np.unique(np.round(self.proba @ ranks, 12), return_inverse=True)[1]
@@ -77,17 +81,17 @@ class Predictions:
             net += np.sign(self.y - rank) * lower_less_higher[place]
             pairs += (self.y != rank) * mass.sum()
         if not (usual := np.average(pairs, weights=self.weight)):
-            return np.nan, np.nan
+            return np.full(len(self.y), np.nan)
         mean = np.average(net, weights=self.weight) / usual
-        influence = 2 * (net - mean * pairs) / usual
-        return float(mean), mean_and_error(influence, self.weight, self.group)[1]
+        return np.asarray(mean + 2 * (net - mean * pairs) / usual)
+
+    def all_row_scores(self, ordered: bool, costs: np.ndarray | None) -> dict[str, np.ndarray]:
+        """`row_scores`, and `somers_d` for labels that are ordered or two."""
+        ranking = {"somers_d": self.somers_d()} if ordered or self.proba.shape[1] == 2 else {}
+        return row_scores(self.y, self.proba, ordered, costs) | ranking
 
     def all_scores(self, ordered: bool, costs: np.ndarray | None) -> dict[str, float]:
-        """`scores`, and `somers_d` for labels that are ordered or two."""
-        out = self.scores(ordered, costs)
-        if ordered or self.proba.shape[1] == 2:
-            out["somers_d"], out["somers_d_se"] = self.somers_d()
-        return out
+        return self.means(self.all_row_scores(ordered, costs))
 
 
 @dataclass(frozen=True)

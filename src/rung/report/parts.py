@@ -98,7 +98,11 @@ def in_a_row(names: Sequence[str], most: int = 4) -> str:
 def with_error(row: Any, name: str, sign: str = "") -> str:
     """The score of this `name` in the `row`, and its standard error, as far as either is known."""
     value, error = row.get(name, np.nan), row.get(f"{name}_se", np.nan)
-    return "" if np.isnan(value) else f"{value:{sign}.3f}" + f" ± {error:.3f}" * bool(error >= 0)
+    return (
+        ""
+        if np.isnan(value)
+        else f"{value:{sign}.3f}" + f"\u00a0±\u00a0{error:.3f}" * bool(error >= 0)
+    )
 
 
 def readable(figures: np.ndarray, as_odds: bool) -> list[str]:

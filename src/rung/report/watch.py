@@ -123,7 +123,7 @@ def _differences(ours: pd.DataFrame, theirs: pd.DataFrame) -> PageTable:
         if name in own
     ]
     frame = pd.DataFrame(rows, columns=["Score", "This model", "The other", "The other less this"])
-    note = "The differences are paired case by case, so their errors are smaller than the scores'."
+    note = "The differences are paired case by case, and have standard errors of their own."
     return PageTable("On the same cases", frame, note)
 
 
