@@ -104,12 +104,17 @@ def test_only_the_segment_that_is_off_is_marked_and_groups_count():
         (pd.Categorical(["lo", "hi"], ["lo", "mid", "hi"], ordered=True), ["lo", "hi"]),
         (pd.cut([1, 20], [0, 5, 50]), ["(0, 5]", "(5, 50]"]),
         (pd.date_range("2024-12-20", periods=30), ["2024-12", "2025-01"]),
+        (pd.date_range("2024-12-20", periods=30).astype(str), ["2024-12", "2025-01"]),
+        (
+            pd.to_timedelta(np.arange(25), "D"),
+            ["0 to 4", "5 to 9", "10 to 14", "15 to 19", "20 to 24"],
+        ),
         (np.arange(25) / 2, ["0 to 2", "2.5 to 4.5", "5 to 7", "7.5 to 9.5", "10 to 12"]),
         (np.arange(30), list(map(str, range(30)))),
     ],
 )
 def test_segments_are_named_in_order_and_lose_no_row(values, names):
-    segments = Segments.of("c", pd.DataFrame({"c": values}), None)
+    segments = Segments.of("c", pd.DataFrame({"c": values}), np.zeros(len(values)), None)
     assert list(segments.rows()) == names
     assert sorted(np.concatenate(list(segments.rows().values()))) == list(range(len(values)))
 
@@ -142,6 +147,23 @@ def test_models_are_matched_by_label_and_not_by_column():
         )
 
 
+class LikeLightGBM(LogisticRegression):
+    """It keeps names with underscores for spaces, and takes columns by position."""
+
+    feature_names_in_ = property(lambda self: np.array(["the_a", "the_b"]))
+
+    def predict_proba(self, x):
+        return BOOK.predict_proba(pd.DataFrame(np.asarray(x), columns=["a", "b"]))
+
+
+def test_a_model_that_takes_columns_by_position_gets_its_own():
+    peer = LikeLightGBM()
+    peer.classes_ = np.arange(5)
+    x = NEW["X"][["b", "a"]].add_prefix("the ")
+    found = rung.performance(peer, x, NEW["y"])["log_loss"][0]
+    assert found == pytest.approx(log_loss(NEW["y"], BOOK.predict_proba(NEW["X"])))
+
+
 def test_mistakes_are_named(model):
     x, y = NEW["X"], NEW["y"]
     for arguments, message in [
@@ -149,6 +171,12 @@ def test_mistakes_are_named(model):
         ((model, x[:0], y[:0]), "no rows"),
         ((model, x, y, "c"), "no column 'c'"),
         ((model, x, y, [1, 2]), "by has 2"),
+        ((model, x, y, ["a", "b"]), "one column"),
+        ((model, x, y, y.astype(str)), "the labels themselves"),
+        ((model, x, y, None, None, "a"), "not a name"),
+        ((model, x, np.where(y, y, np.nan)), "target is missing"),
+        ((LogisticRegression().fit(x, y), x, np.where(y, y, np.nan)), "target is missing"),
+        ((LogisticRegression().fit(x, y), x.rename(columns={"a": "z"}), y), "'a', which X lacks"),
         ((model, x, y + 3), "not among the levels"),
         ((LinearSVC().fit(x, y), x, y), "no predict_proba"),
         (({"raw": LogisticRegression()}, x, y), "'raw' failed"),
@@ -218,6 +246,8 @@ def test_compare_repeats_counted_rows_but_refuses_to_drop_sampling_weights(monke
         rung.compare(x, y, models=near, sample_weight=counts, weighting="sampling")
     with pytest.raises(rung.RungError, match="no predict_proba"):
         rung.compare(x, y, models=[LinearSVC()])
+    with pytest.raises(rung.RungError, match="is a class"):
+        rung.compare(x, y, models=[LogisticRegression])
 
 
 def test_a_model_remembers_its_held_out_scores_and_notices_decay(model, tmp_path):
@@ -275,6 +305,9 @@ def test_the_report_shows_decay_segments_and_a_challenger(rung_command):
     assert (
         "When it was made" in page and "Somers" in page and "It is clearly worse in branch" in page
     )
+    assert "The other model is other.rung (OrdinalLinear)." in page
+    twice = "report grades.rung new.csv --against other.rung --against grades.rung --out no.html"
+    assert "takes one model" in rung_command(twice).err
     assert "&lt;b&gt;web" in page and "<b>" not in page and "Ann" not in page
     rung_command("fit new.csv --target grade --model linear --drop shop")
     for models in (

@@ -66,6 +66,8 @@ def test_few_rows_or_groups_leave_wider_intervals_and_later_rows_replace_them(mo
     few, many = rung.recalibrate(model, x[:50], y[:50]), rung.recalibrate(model, x, y)
     assert width(few) > 3 * width(many)
     assert width(rung.recalibrate(few, x, y)) == pytest.approx(width(many))
+    restated = rung.recalibrate(few, rates={0: 0.5})
+    assert width(rung.recalibrate(restated, x, y)) == pytest.approx(width(many))
     clumped = replace(BOOK, group_size=100).draw(np.random.default_rng(3))
     x, y = clumped["X"], clumped["y"]
     assert width(rung.recalibrate(model, x, y, groups=clumped["groups"])) > 2 * width(
@@ -153,6 +155,36 @@ def test_any_model_can_be_adjusted_and_saved(name, tmp_path):
     assert table["p_high"].mean() < 0.7 * model.predict_table(x)["p_high"].mean()
 
 
+def test_new_rows_that_equal_training_rows_by_chance_are_taken():
+    rng, n_matches = np.random.default_rng(0), 0
+    for _ in range(20):
+        old, new = (Book(n).draw(rng) for n in (100, 400))
+        x, later = (each["X"].round(1) for each in (old, new))
+        n_matches += len(x.assign(y=old["y"]).merge(later.assign(y=new["y"])))
+        kept = ~x.assign(y=old["y"]).duplicated()
+        rung.recalibrate(rung.OrdinalLinear().fit(x[kept], old["y"][kept]), later, new["y"])
+    assert n_matches > 20
+
+
+def test_a_model_that_has_lost_its_worth_is_not_flattened_in_silence(model):
+    lost = BOOK.draw(np.random.default_rng(1), slope=0)
+    with pytest.warns(rung.RungWarning, match="no better on these rows"):
+        rung.recalibrate(model, lost["X"], lost["y"])
+
+
+@pytest.mark.slow
+@expecting("The model was recalibrated")
+def test_a_report_says_which_rows_cannot_test_the_adjustment(model, tmp_path):
+    rarer = rung.recalibrate(model, rates={0: 0.9})
+    found = rung.write_report(rarer, OLD["X"], OLD["y"], tmp_path / "r.html")
+    assert found[0].answer == "Before recalibration: better than the baseline."
+    assert found[2].answer.startswith("Before recalibration") and found[2].good is None
+    assert len(found) == 4
+    new = rung.recalibrate(model, RECENT["X"], RECENT["y"])
+    found = rung.write_report(new, RECENT["X"], RECENT["y"], tmp_path / "r.html")
+    assert "some that it was recalibrated to" in found[0].detail
+
+
 def test_a_pipeline_comes_back_as_a_pipeline():
     pipeline = make_pipeline(StandardScaler(), rung.OrdinalLinear()).fit(OLD["X"], OLD["y"])
     new, x = rung.recalibrate(pipeline, RECENT["X"], RECENT["y"]), LATER["X"]
@@ -197,6 +229,10 @@ def test_the_command_gives_what_the_function_does(rung_command):
         pd.testing.assert_frame_equal(
             rung.load("b.rung").predict_table(x), rung.recalibrate(model, **wanted).predict_table(x)
         )
+    assert (
+        "Log loss on these rows" in rung_command("recalibrate grades.rung new.csv --out b.rung").out
+    )
+    assert "recalibrated to these rows" in rung_command("predict b.rung new.csv").err
     for line in ("", "new.csv --rates high=0.1", "--rates high", "grades.csv"):
         assert rung_command(f"recalibrate grades.rung {line} --out c.rung").status == 2
     assert not Path("c.rung").exists()

@@ -12,7 +12,7 @@ from rung.core import scoring
 from rung.core.data import Data, effective_size
 from rung.core.scoring import Predictions
 from rung.fitted import Fitted
-from rung.models.recalibration import as_adjusted_by
+from rung.models.recalibration import layers
 from rung.tables.periods import Periods, Timeline
 from rung.tables.training import GivenRows
 from rung.validation.folds import Folds
@@ -35,6 +35,9 @@ class Evaluation:
     It `is_scant` if refits would hold out more cases, and the verdicts could use those.
 
     `by_row` marks the user's rows that were scored, and has their probabilities, if that is known.
+
+    Training rows are not of the population that a model was recalibrated to. So the predictions
+    for them are `of_first_fit`.
     """
 
     cases: Predictions
@@ -45,6 +48,7 @@ class Evaluation:
     unchecked: bool = False
     is_scant: bool = False
     by_row: tuple[np.ndarray, np.ndarray] | None = None
+    of_first_fit: bool = False
 
     @cached_property
     def log_losses(self) -> tuple[np.ndarray, np.ndarray]:
@@ -143,6 +147,8 @@ def _seemingly_new(n_cases: float, unnoticed: float) -> str:
 
 def _direct(fitted: Fitted, all_rows: Data, new: np.ndarray, source: str) -> Evaluation:
     rows = all_rows.take(new)
+    if fitted.origin.was_adjusted_to(rows):
+        source = f"{rows.cases.sum():,.0f} cases, among them some that it was recalibrated to"
     cases = Predictions.of(rows, fitted.proba(rows.x))
     baseline = replace(cases, proba=np.tile(fitted.rates, (len(rows.y), 1)))
     return Evaluation(cases, baseline, source, new, by_row=(new, cases.proba))
@@ -169,8 +175,9 @@ def _by_refits(fitted: Fitted, refit: Refit, time: Any, every_row: bool, reason:
         how = f"held out by {how}{'' if folds.data.group is None else ', in whole groups'}"
     quick = refit.model.with_effort(_FOLD_EFFORT)
     cases, _ = cross_predict(rng, fitted.name, quick, folds, fitted.labels.ordered, fitted.n_jobs)
-    cases = replace(cases, proba=as_adjusted_by(fitted.posterior, cases.proba))
     source = f"{cases.n_cases:,.0f} cases {how}, since {reason}"
+    if is_adjusted := bool(layers(fitted.posterior)):
+        source += ". The refits are not recalibrated, so they do not test that: later rows would"
     if isinstance(folds, ForwardFolds):
         by_row = folds.scored, cases.proba
     else:
@@ -179,7 +186,9 @@ def _by_refits(fitted: Fitted, refit: Refit, time: Any, every_row: bool, reason:
         scored = folds.held.sum(axis=0)[places] > 0
         by_row = scored, folds.by_row(by_fold)[places[scored]]
     baseline = folds.predictions(folds.baseline())
-    return Evaluation(cases, baseline, source, periods=periods, by_row=by_row)
+    return Evaluation(
+        cases, baseline, source, periods=periods, by_row=by_row, of_first_fit=is_adjusted
+    )
 
 
 def _share_needed(data: Data) -> float:

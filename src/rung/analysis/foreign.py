@@ -19,6 +19,8 @@ from rung.tables.steps import blaming, table_like
 
 
 def check_classifier(name: str, model: Any) -> None:
+    if isinstance(model, type):
+        raise RungError(f"{model.__name__} is a class. Give a model of it: {model.__name__}().")
     if not hasattr(model, "predict_proba"):
         raise RungError(
             f"The model {name!r}, a {type(model).__name__}, has no predict_proba, and the scores "
@@ -31,10 +33,21 @@ def own_columns(model: Any, X: Any, by: Any) -> Any:
     names = as_table(X).names
     if names is None or hasattr(model, "__rung_fitted__") and hasattr(model, "feature_names_in_"):
         return X
-    wanted = list(getattr(model, "feature_names_in_", ()))
-    if not wanted or not set(wanted) <= set(names):
+    # LightGBM writes a space in a name as "_", and makes up names for an array's columns.
+    spellings = {name.replace(" ", "_"): name for name in names} | dict(
+        zip(names, names, strict=True)
+    )
+    own = list(getattr(model, "feature_names_in_", ()))
+    if own == [f"Column_{place}" for place in range(len(own))] and not set(own) & set(names):
         is_extra = np.isscalar(by) and len(names) == getattr(model, "n_features_in_", 0) + 1
         wanted = [name for name in names if not (is_extra and name == as_text(by))]
+    elif absent := [name for name in own if name not in spellings]:
+        raise RungError(
+            f"The {type(model).__name__} was fitted with the columns {listed(absent)}, which X "
+            "lacks. Give X the columns of every model, under the names that they had."
+        )
+    else:
+        wanted = [spellings[name] for name in own]
     if wanted == names:
         return X
     places = [names.index(name) for name in wanted]

@@ -25,7 +25,7 @@ from rung.errors import RungError, listed, warn
 from rung.fitted import Fitted, as_fitted, is_ours
 from rung.helptext import documented
 from rung.tables.frames import as_series, as_table, check_in_step, summary_like
-from rung.tables.labels import Labels, check_present, learn_labels
+from rung.tables.labels import Labels, learn_labels
 from rung.tables.origin import SURE
 from rung.tables.schema import learn_schema
 from rung.tables.spellings import as_text
@@ -172,7 +172,7 @@ def performance(
         raise RungError("X has no rows. Give rows with true labels.")
     ours = {name: as_fitted(model) for name, model in named.items() if is_ours(model)}
     lead = next(iter(ours.values()), None)
-    segments = None if by is None else Segments.of(by, X, lead)
+    segments = None if by is None else Segments.of(by, X, y, lead)
     encoded = {name: each.encode(own_columns(named[name], X, by)) for name, each in ours.items()}
     if lead is None:
         labels, given = _without_a_model_of_ours(named, X, y, sample_weight, groups)
@@ -211,7 +211,6 @@ def _without_a_model_of_ours(
 ) -> tuple[Labels, GivenRows]:
     check_in_step(X, y=y, sample_weight=weight, groups=groups)
     target = as_series(y, "y")
-    check_present(target)
     if getattr(target.dtype, "ordered", False):
         labels = learn_labels(target, None, True, fewest=1)
     else:

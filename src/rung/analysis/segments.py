@@ -31,8 +31,8 @@ class Segments(NamedTuple):
     code: np.ndarray
 
     @classmethod
-    def of(cls, by: Any, X: Any, fitted: Fitted | None) -> "Segments":
-        """`by` names a column of `X`, or has a value for each row."""
+    def of(cls, by: Any, X: Any, y: Any, fitted: Fitted | None) -> "Segments":
+        """`by` names a column of `X`, or has a value for each row, as do the labels `y`."""
         table = as_table(X)
         if np.isscalar(by):
             if (name := as_text(by)) not in table.names_or_places:
@@ -41,8 +41,23 @@ class Segments(NamedTuple):
         else:
             check_in_step(X, by=by)
             values = as_series(by, "by")
+            if 0 < len(values) < table.n_rows and values.isin(table.names_or_places).all():
+                raise RungError(
+                    "by takes one column, and not a list of them. To cross several, give their "
+                    """joined values, as in X[names].astype(str).agg(" / ".join, axis=1)."""
+                )
             check_length(table.n_rows, len(values), "by")
             name = as_text(values.name or "segment")
+        target = as_series(y, "y")
+        if (
+            np.array_equal(pd.factorize(values)[0], pd.factorize(target)[0])
+            and values.duplicated().mean() > 0.9
+            and values.nunique() > 1
+        ):
+            raise RungError(
+                f"The segments of {name!r} are the labels themselves, so no model could be "
+                "calibrated within them. Choose something that is known before the outcome."
+            )
         inputs = () if fitted is None else fitted.schema.columns
         values = _coarsened(values, any(c.name == name and c.kind == "number" for c in inputs))
         codes, texts = factorized(values, name)
@@ -72,6 +87,12 @@ class Segments(NamedTuple):
 def _coarsened(values: pd.Series, is_quantity: bool) -> pd.Series:
     if values.dtype == object and pd.api.types.infer_dtype(values) in ("date", "datetime"):
         values = pd.to_datetime(values, utc=True)
+    if values.dtype.kind == "O" and values.nunique() > _FEW_VALUES:
+        texts = values.dropna().astype(str)
+        if texts.str.match(r"\d{4}-\d\d-\d\d($|[ T]\d\d:)").all():
+            return values.astype(str).str[:7].mask(values.isna())
+    if values.dtype.kind == "m" and values.nunique() > _FEW_VALUES:
+        values, is_quantity = values / pd.Timedelta(days=1), True
     if values.dtype.kind not in "Miuf":
         return values
     n_distinct = values.nunique()

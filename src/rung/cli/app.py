@@ -274,7 +274,7 @@ def report(
     contrast: flags.Contrast = None,
     by: flags.By = None,
     against: Annotated[
-        Path | None, text_flag("MODEL", "Another model, to score on the same rows.")
+        list[Path] | None, text_flag("MODEL", "Another model, to score on the same rows.")
     ] = None,
     target: flags.OtherTarget = None,
     weight: flags.Weight = None,
@@ -300,7 +300,7 @@ def report(
 
     with _cluster(scheduler):
         columns = cases.Columns(target, weight, weighting, group, time, order or [], by)
-        report.run(model, data, _reading(context), out, interval, columns, contrast, against)
+        report.run(model, data, _reading(context), out, interval, columns, contrast, against or [])
 
 
 @app.command()

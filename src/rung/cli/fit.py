@@ -82,7 +82,7 @@ def run(
     asked = parse_contrast(contrast, list(cases.x))
     model = _model(model_name, {**options, **request.formulas}, settings, flags)
     if cases.by is not None:  # A mistake is found before long work.
-        Segments.of(cases.by, cases.x, None)
+        Segments.of(cases.by, cases.x, cases.y, None)
     if not keep_rows:
         _check_that_rows_can_go(model, cases)
     start = time.monotonic()
@@ -115,7 +115,7 @@ def run(
     from rung.analysis.study import effects_of
 
     table = LabelledTable.of(fitted, cases.x, cases.y, cases.weight, cases.groups)
-    segments = None if cases.by is None else Segments.of(cases.by, cases.x, fitted)
+    segments = None if cases.by is None else Segments.of(cases.by, cases.x, cases.y, fitted)
     if page is None and segments is not None:
         _show_segments(table, segments, cases)
     if asked is None and page is None:

@@ -60,6 +60,8 @@ class RunningScores:
 
     def __post_init__(self) -> None:
         self.overlap = self.fitted.origin.overlap()
+        recent = self.fitted.origin.recent
+        self.recent = None if recent is None else recent.overlap()
 
     def add(self, reader: Reader, raw: RawTable, truth: str, x: np.ndarray, p: np.ndarray) -> None:
         """`x` has the rows of `raw`, encoded, and `p` their probabilities."""
@@ -91,7 +93,8 @@ class RunningScores:
         codes = labels.encode(y[known])
         sampling = self.fitted.origin.weighting == "sampling"
         rows = self.fitted.schema.data(x[known], codes, np.asarray(weights, float), p.shape[1])
-        self.overlap.add(replace(rows, sampling=sampling).take(rows.weight > 0))
+        for overlap in filter(None, (self.overlap, self.recent)):
+            overlap.add(replace(rows, sampling=sampling).take(rows.weight > 0))
         self.weight += rows.weight.sum()
         scores = scoring.row_scores(rows.y, p[known], labels.ordered, self.fitted.prices)
         for name, losses in scores.items():
@@ -138,6 +141,8 @@ class RunningScores:
                     f"These {'very likely ' * bool(unnoticed)}include training rows, so the scores "
                     "flatter the model. `rung report` gives held-out ones."
                 )
+            elif self.recent and self.recent.recognition().holds:
+                tell("The model was very likely recalibrated to these rows, which flatters it.")
             elif unnoticed >= 1:
                 tell("The model's file cannot tell whether it was fitted on these rows.")
 

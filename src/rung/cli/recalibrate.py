@@ -3,10 +3,12 @@
 from pathlib import Path
 
 import pandas as pd
+from scipy.stats import entropy
 
 from rung.cli.arguments import check_output, parse_rates
 from rung.cli.cases import Columns, cases_for
 from rung.cli.messages import show, show_frame
+from rung.core.scoring import Predictions
 from rung.errors import RungError
 from rung.estimators.base import load
 from rung.estimators.recalibrate import recalibrate
@@ -44,4 +46,12 @@ def run(
     show_frame(
         pd.DataFrame({"label": labels, "rate before": before.rates, "rate now": after.rates})
     )
+    if data is not None and (scores := after.held_out_scores):
+        given = before.labelled(cases.x, before.encode(cases.x), cases.y, cases.weight, None).data
+        then = Predictions.of(given, before.proba(given.x)).scores(False, None)["log_loss"]
+        show(
+            f"Log loss on these rows: {then:.3f} before, and {scores.means['log_loss']:.3f} now, "
+            "each row being left out. The labels' shares alone give "
+            f"{entropy(given.class_weight):.3f}."
+        )
     show(f"Saved {out}.")

@@ -8,6 +8,7 @@ from rung.analysis.study import effects_of
 from rung.cli.arguments import check_output, check_share, parse_contrast
 from rung.cli.cases import Columns, cases_for
 from rung.cli.messages import show_findings
+from rung.errors import RungError
 from rung.estimators.base import load
 from rung.fitted import as_fitted
 from rung.io.conventions import ReadOptions
@@ -23,18 +24,26 @@ def run(
     interval: float,
     columns: Columns,
     contrast: str | None,
-    against: Path | None,
+    against: list[Path],
 ) -> None:
     check_share(interval)
-    check_output(out, data, model_path, against)
+    if len(against) > 1:
+        raise RungError(
+            f"--against takes one model, not {len(against)}. Write a report for each, or compare "
+            "them all with rung.performance."
+        )
+    check_output(out, data, model_path, *against)
     model = load(model_path)
-    other = None if against is None else load(against)
+    other = load(against[0]) if against else None
     if columns.weighting is not None:
         model.set_params(weighting=columns.weighting)
     fitted = as_fitted(model)
     cases = cases_for(fitted, data, reading, columns, None if other is None else as_fitted(other))
-    segments = None if cases.by is None else Segments.of(cases.by, cases.x, fitted)
-    challenger = None if other is None else Challenger.of(other, cases.other_x, None, fitted.labels)
+    segments = None if cases.by is None else Segments.of(cases.by, cases.x, cases.y, fitted)
+    challenger = None
+    if other is not None:
+        challenger = Challenger.of(other, cases.other_x, None, fitted.labels)
+        challenger = challenger._replace(name=f"{against[0].name} ({challenger.name})")
     table = LabelledTable.of(fitted, cases.x, cases.y, cases.weight, cases.groups)
     effects = effects_of(table, parse_contrast(contrast, fitted.schema.names))
     page = (out, cases.time, cases.notes, interval, segments, challenger)

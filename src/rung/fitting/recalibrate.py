@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.special import log_expit, logit
 
-from rung.core.data import Data
+from rung.core.data import Data, mean_and_error
 from rung.core.model import HeldOut
 from rung.core.reference import Reference
 from rung.core.scoring import HeldOutScores, Predictions
@@ -31,15 +31,17 @@ _NOTICE = "This model was recalibrated to"
 
 
 def to_rows(fitted: Fitted, rows: Data) -> Fitted:
-    """An adjustment to earlier recent rows is replaced, so that they do not pile up."""
+    """An adjustment to earlier recent rows is replaced, with any since, so that none pile up."""
     _check_rows(fitted, rows)
-    posterior = fitted.posterior
-    if isinstance(posterior, RecalibratedPosterior) and posterior.adjustment.n_cases:
-        fitted = replace(fitted, posterior=posterior.inner)
+    if earlier := [
+        each for each in recalibration.layers(fitted.posterior) if each.adjustment.n_cases
+    ]:
+        fitted = replace(fitted, posterior=earlier[0].inner)
     cases = Predictions.of(rows, fitted.proba(rows.x))
     with one_blas_thread():
         adjustment, log_score = recalibration.to_cases(cases, fitted.labels.ordered)
     cases = replace(cases, proba=adjustment(cases.proba))
+    _warn_if_useless(rows, log_score)
     held_out = HeldOut.of(rows, Loo(log_score, np.ones(len(rows.y), bool), "", cases.proba))
     new = _adjusted(fitted, adjustment, f"{cases.n_cases:,.0f} recent cases")
     recent = origin_of(RowHashes.of(rows), rows.class_weight, None, None, (), None, len(rows.y))
@@ -132,6 +134,20 @@ def _check_rows(fitted: Fitted, rows: Data) -> None:
         )
     if fitted.origin.is_among(rows):
         warn("These rows may include training rows, which would make the model too sure. Check.")
+
+
+def _warn_if_useless(rows: Data, log_score: np.ndarray) -> None:
+    """Probabilities that no longer tell the labels apart are flattened, which hides that."""
+    baseline = np.log(rows.class_weight[rows.y] / rows.weight.sum())
+    # The baseline has seen these rows, and gains a unit of log score from each share that it fits.
+    flattery = (np.count_nonzero(rows.class_weight) - 1) / rows.weight.sum()
+    gain, error = mean_and_error(log_score - baseline, rows.weight, rows.group)
+    if gain + flattery < error:
+        warn(
+            "Even adjusted, the model does no better on these rows than always giving the labels' "
+            "shares, as far as they can show. Check that the columns still mean what they did. "
+            "If so, and the rows are many, fit it again."
+        )
 
 
 def _rates(fitted: Fitted, given: Any, before: np.ndarray) -> np.ndarray:

@@ -138,11 +138,11 @@ class RecalibratedPosterior(Wrapper):
         self.inner.check(n_levels, n_classes)
 
 
-def as_adjusted_by(posterior: Posterior, p: np.ndarray) -> np.ndarray:
-    """The probabilities `p` of a model that was never recalibrated, had it been as this was."""
+def layers(posterior: Posterior) -> list[RecalibratedPosterior]:
+    """Its recalibrations, from first to last."""
     if not isinstance(posterior, RecalibratedPosterior):
-        return p
-    return posterior.adjustment(as_adjusted_by(posterior.inner, p))
+        return []
+    return [*layers(posterior.inner), posterior]
 
 
 # --------------------------------------------------------------------------------------------------

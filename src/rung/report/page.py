@@ -93,7 +93,7 @@ def write_report(
     options.share("interval", interval)
     check_writable(path)
     check_in_step(X, time=time)
-    segments = None if by is None else Segments.of(by, X, fitted)
+    segments = None if by is None else Segments.of(by, X, y, fitted)
     challenger = None if against is None else watch.Challenger.of(against, X, by, fitted.labels)
     if fitted.steps is not None or not fitted.schema.named:
         X = own_columns(model, X, by)
@@ -138,8 +138,8 @@ def write_page(
     findings = [
         *verdict.findings(fitted, evaluation, importance, effects),
         *contrast,
-        *verdict.proportional_odds(fitted, given),
-        *watched,
+        *verdict.proportional_odds(fitted, given, evaluation),
+        *(verdict.qualified(each, evaluation) for each in watched),
         *drifted,
     ]
     unchecked = [_UNCHECKED] if evaluation.unchecked else []

@@ -1,5 +1,6 @@
 """The report's opening, in plain words."""
 
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -9,6 +10,7 @@ from rung.analysis.importance import members_of
 from rung.analysis.proportional import failing_inputs
 from rung.analysis.study import Effects, Study
 from rung.fitted import Fitted
+from rung.models.recalibration import layers
 from rung.report.calibration import calibration
 from rung.report.parts import Finding, in_a_row
 from rung.report.quality import failed_periods, quality
@@ -53,11 +55,19 @@ def findings(
             )
     better = falls[-1].usual.better if falls else bool(worth.good)
     return [
-        worth,
+        qualified(worth, evaluation),
         _convergence(fitted, effects.study),
-        calibrated,
+        qualified(calibrated, evaluation),
         _drivers(importance, better, effects.model_ignores_groups),
     ]
+
+
+def qualified(finding: Finding, evaluation: Evaluation) -> Finding:
+    """A verdict on the first fit must not pass for one on the recalibrated model."""
+    if not evaluation.of_first_fit:
+        return finding
+    answer = f"Before recalibration: {finding.answer[:1].lower()}{finding.answer[1:]}"
+    return finding._replace(answer=answer, good=None if finding.good else finding.good)
 
 
 def _convergence(fitted: Fitted, study: Study | None) -> Finding:
@@ -112,8 +122,10 @@ def _drivers(importance: pd.DataFrame, better: bool, grouped: bool) -> Finding:
     return Finding(question, answer + ".", detail, None)
 
 
-def proportional_odds(fitted: Fitted, given: GivenRows) -> list[Finding]:
+def proportional_odds(fitted: Fitted, given: GivenRows, evaluation: Evaluation) -> list[Finding]:
     """A finding only if some inputs' effects differ along the scale."""
+    if evaluation.of_first_fit:
+        fitted = replace(fitted, posterior=layers(fitted.posterior)[0].inner)
     failures = failing_inputs(fitted, given.data)
     if failures is None or failures.empty:
         return []

@@ -15,7 +15,7 @@ from rung.analysis.segments import ALL, Segments
 from rung.core.data import FEWEST_HOLDERS, Data
 from rung.core.scoring import Predictions
 from rung.errors import RungError, cure, listed
-from rung.fitted import Fitted, as_fitted, is_ours
+from rung.fitted import Fitted, as_fitted, is_ours, steps_of
 from rung.report.parts import SCORE_NAMES, TOO_FEW, Finding, PageTable, in_a_row, with_error
 from rung.report.quality import lack
 from rung.tables.labels import Labels
@@ -28,6 +28,7 @@ _MOST_SHOWN = 60
 class Challenger(NamedTuple):
     """Another model's probabilities for all the table's rows, by the codes of this one's labels."""
 
+    name: str
     proba: np.ndarray
     fitted: Fitted | None = None
     x: np.ndarray | None = None
@@ -35,11 +36,12 @@ class Challenger(NamedTuple):
     @classmethod
     def of(cls, model: Any, X: Any, by: Any, labels: Labels) -> "Challenger":
         X = own_columns(model, X, by)
+        name = " + ".join(type(step).__name__ for _, step in steps_of(model))
         if not is_ours(model):
-            return cls(foreign_proba(_THEIRS, model, X, labels))
+            return cls(name, foreign_proba(_THEIRS, model, X, labels))
         fitted = as_fitted(model)
         x = fitted.encode(X)
-        return cls(aligned(fitted, fitted.proba(x), labels, _THEIRS), fitted, x)
+        return cls(name, aligned(fitted, fitted.proba(x), labels, _THEIRS), fitted, x)
 
     def check(self, table: LabelledTable, evaluation: Evaluation) -> None:
         """Stops unless the scored rows are new to both models."""
@@ -86,7 +88,7 @@ def parts_of(
     sections = {}
     if challenger is not None:
         findings.append(_which_is_better(theirs, models[_OURS]))
-        sections["Against the other model"] = _differences(ours, theirs)
+        sections["Against the other model"] = _differences(ours, theirs, challenger.name)
     if segments is not None:
         findings.append(_holds_in_segments(ours.drop(ALL), segments.column, labels))
         sections[f"By {segments.column}"] = _by_segment(ours, theirs, labels)
@@ -110,7 +112,7 @@ def _which_is_better(theirs: pd.DataFrame, cases: Predictions) -> Finding:
     return Finding(question, answers[way], detail, way == "worse" if way else None)
 
 
-def _differences(ours: pd.DataFrame, theirs: pd.DataFrame) -> PageTable:
+def _differences(ours: pd.DataFrame, theirs: pd.DataFrame, its_name: str) -> PageTable:
     own, other = ours.loc[ALL], theirs.loc[ALL]
     rows = [
         [
@@ -123,7 +125,10 @@ def _differences(ours: pd.DataFrame, theirs: pd.DataFrame) -> PageTable:
         if name in own
     ]
     frame = pd.DataFrame(rows, columns=["Score", "This model", "The other", "The other less this"])
-    note = "The differences are paired case by case, and have standard errors of their own."
+    note = (
+        f"The other model is {its_name}. The differences are paired case by case, and have "
+        "standard errors of their own."
+    )
     return PageTable("On the same cases", frame, note)
 
 

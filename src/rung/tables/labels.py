@@ -149,8 +149,8 @@ def plain(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def check_present(y: pd.Series) -> None:
-    missing = y.isna().to_numpy()
+def check_present(y: pd.Series, kept: np.ndarray | bool = True) -> None:
+    missing = y.isna().to_numpy() & kept
     if missing.any():
         raise RungError(
             f"The target is missing (NaN) in {missing.sum():,} rows, first in row "

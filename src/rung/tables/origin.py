@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import betainc, stdtrit
 
 from rung.core.data import Data, row_hashes
 from rung.core.soundness import POSITIVE, check_array, check_range, require
@@ -150,21 +150,24 @@ class Overlap:
         hashes = case_hashes(rows)
         return np.isin(hashes, self.hashes.values) | (hashes >= np.int64(self.fingerprint.ceiling))
 
-    def recognition(self, confidence: float = _CONFIDENCE) -> Recognition:
+    def recognition(self, confidence: float | None = None) -> Recognition:
+        """Unless a `confidence` is asked for, any match counts where training rows had no twins."""
         given = RowHashes.joined(*self.parts).below(self.fingerprint.ceiling)
         if not (total := given.counts.sum()) or given.digest == self.fingerprint.digest:
             return Recognition(True)
         repeats = self.repeats
         of_chance = np.sqrt(repeats * (1 - repeats) * (1 / total + 2 / self.n_trained))
         if self.hashes is not None:
-            return Recognition(self._holds_by_hashes(given, repeats + 3 * of_chance))
+            return Recognition(self._holds_by_hashes(given, repeats + 3 * of_chance, confidence))
         share, error = self.fingerprint.matching(given)
-        n_errors = stdtrit(max(len(self.fingerprint.sums) - 1, 1), confidence)
+        n_errors = stdtrit(max(len(self.fingerprint.sums) - 1, 1), confidence or _CONFIDENCE)
         margin = n_errors * np.hypot(error, of_chance)
         most = (max(share - repeats, 0) + margin) / max(1 - repeats, 1e-9)
         return Recognition(bool(share - repeats > margin), float(min(most, 1)))
 
-    def _holds_by_hashes(self, given: RowHashes, most_by_chance: float) -> bool:
+    def _holds_by_hashes(
+        self, given: RowHashes, most_by_chance: float, confidence: float | None
+    ) -> bool:
         """Whether more cases match than by chance, or one table could be a part of the other."""
         assert self.hashes is not None
         known = self.hashes.below(self.fingerprint.ceiling)
@@ -173,7 +176,11 @@ class Overlap:
         share = matched.sum() / given.counts.sum()
         inside = share > 1 - 1e-9 and (matched <= 1.0001 * known.counts).all()
         around = (matched >= 0.9999 * known.counts).all()
-        return bool(share > most_by_chance or inside or around)
+        # If the rows are new, a pair that matches is as likely to be any pair as any other.
+        n_given, half = len(given.values), len(known.values) / 2
+        chance = betainc(max(len(ours), 1), self.repeats * half + 1, n_given / (n_given + half))
+        is_many = share > most_by_chance and (confidence is None or chance < 1 - confidence)
+        return bool(is_many or inside or around)
 
 
 def case_hashes(data: Data) -> np.ndarray:
@@ -226,7 +233,7 @@ class Origin:
         return Overlap(self.fingerprint, self.hashes, self.repeats, self.n_cases)
 
     def is_among(self, rows: Data, confidence: float = _CONFIDENCE) -> bool:
-        """Whether these rows include training rows."""
+        """Whether more of these rows equal training rows than chance explains."""
         overlap = self.overlap()
         overlap.add(rows)
         return overlap.recognition(confidence).holds

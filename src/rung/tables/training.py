@@ -10,7 +10,7 @@ from rung.core.data import Data, merged
 from rung.errors import RungError, cure, listed
 from rung.runtime import memory
 from rung.tables.frames import Table, as_series, as_table, check_length, factorized, holds_numbers
-from rung.tables.labels import Labels, Order, learn_labels
+from rung.tables.labels import Labels, Order, check_present, learn_labels
 from rung.tables.origin import Origin, RowHashes, origin_of
 from rung.tables.personal import NO_FORMULA, FormulaColumns, screened_rows
 from rung.tables.schema import Schema, learn_schema
@@ -128,6 +128,7 @@ def given_rows(
     check_length(len(x), len(target), "y")
     weights = as_weights(weight, len(x))
     kept = weights > 0
+    check_present(target, kept)
     data = schema.data(
         x if kept.all() else x[kept], labels.encode(target[kept]), weights[kept], len(labels.values)
     )
@@ -180,6 +181,8 @@ def _target(y: Any) -> pd.Series:
 
 
 def _group_codes(groups: Any, kept: np.ndarray) -> np.ndarray:
+    if isinstance(groups, str):
+        raise RungError(f"groups takes a value for each row, not a name. Give X[{groups!r}].")
     names = as_series(groups, "groups")
     check_length(len(kept), len(names), "groups")
     if names[kept].isna().any():
