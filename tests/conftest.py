@@ -1,4 +1,5 @@
 import gc
+import warnings
 from types import SimpleNamespace
 
 import pytest
@@ -37,3 +38,10 @@ def pytest_collection_finish():
     """Otherwise each full collection of garbage searches all the libraries and all the tests."""
     gc.freeze()
     gc.set_threshold(10_000)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes():
+    """ArviZ 0.x writes a file at its first import of a day, and workers that race to it crash."""
+    with warnings.catch_warnings(action="ignore"):
+        import arviz  # noqa: F401
