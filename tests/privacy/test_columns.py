@@ -2,6 +2,7 @@
 
 import warnings
 from collections import Counter
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -165,9 +166,10 @@ def test_a_sparse_table_is_fitted_and_explained_as_a_dense_one():
         rung.OrdinalLinear(order=ORDER, random_state=0).fit(x, Y)
         for x in (sparse.csr_array(dense), dense)
     )
-    rows = sparse.coo_matrix(dense[:20])
-    pd.testing.assert_frame_equal(ours.predict_table(rows), plain.predict_table(dense[:20]))
-    pd.testing.assert_frame_equal(rung.reasons(ours, rows), rung.reasons(plain, dense[:20]))
+    for kind, n in product((sparse.coo_matrix, sparse.dok_array), (1, 20)):
+        rows = kind(dense[:n])
+        pd.testing.assert_frame_equal(ours.predict_table(rows), plain.predict_table(dense[:n]))
+        pd.testing.assert_frame_equal(rung.reasons(ours, rows), rung.reasons(plain, dense[:n]))
     with pytest.raises(rung.RungError, match="max_features"):
         ours.fit(sparse.eye(len(Y), 10**6), Y)
 

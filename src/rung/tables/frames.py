@@ -55,8 +55,9 @@ def as_table(x: Any) -> Table:
     """From a frame of any library, an array, a sparse matrix, a list of rows, or a dict."""
     if isinstance(x, Table):
         return x
-    rows = [x] if isinstance(x, Mapping) else x
-    if isinstance(x, Mapping) and all(types.is_list_like(value) for value in x.values()):
+    is_dict = isinstance(x, Mapping) and not hasattr(x, "toarray")  # SciPy's DOK is a dict too.
+    rows = [x] if is_dict else x
+    if is_dict and all(types.is_list_like(value) for value in x.values()):
         x = _from_columns(x)
     elif isinstance(rows, list | tuple) and rows and all(isinstance(r, Mapping) for r in rows):
         if len(rows) == 1 and rows[0] and all(isinstance(name, str) for name in rows[0]):
