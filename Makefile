@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-LOCK := $(BIN)/uv pip compile -q pyproject.toml --universal --python-version 3.11 \
+LOCK := $(BIN)/uv pip compile -q pyproject.toml --python-version 3.11 \
 	--no-header --no-annotate
 PYTEST := pytest -q -n 2 --dist worksteal
 OLDEST := (not slow or libraries)
@@ -36,9 +36,10 @@ oldest: .venv-oldest/ready
 smoke: .venv/benchmarks-ready
 	$(BIN)/$(PYTEST) benchmarks
 
+# The oldest libraries are solved for Python 3.11 alone, since they have no solution from 3.13 on.
 lock: $(BIN)/pip
 	$(BIN)/pip install -q uv
-	$(LOCK) --extra test --extra benchmarks -o constraints.txt
+	$(LOCK) --universal --extra test --extra benchmarks -o constraints.txt
 	$(LOCK) --extra dask --extra onnx --extra parquet --extra stats --no-deps --resolution lowest-direct > .venv/floors.txt
 	$(LOCK) --extra test -c .venv/floors.txt -o constraints-oldest.txt
 
