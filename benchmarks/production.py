@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 import rung
-from benchmarks import datasets
+from benchmarks import datasets, large
 from benchmarks.runner import Job, Result
 from benchmarks.setup import Setup, show
 from rung.fitted import as_fitted
@@ -65,8 +65,7 @@ def _table(data: Path, job: Job) -> tuple[pd.DataFrame, np.ndarray]:
     x = pd.read_csv(data / "raw" / f"{job.set}.csv", sep=None, engine="python")
     x = x.sample(min(N_ROWS, len(x)), random_state=job.partition, ignore_index=True)
     y = x.pop(RAW[job.set])
-    cuts = ["Fair", "Good", "Very Good", "Premium", "Ideal"]
-    return x, rung.to_ranks(y, cuts) if job.set == "diamonds" else y.to_numpy()
+    return x, rung.to_ranks(y, large.CUTS) if job.set == "diamonds" else y.to_numpy()
 
 
 def score_beside_lightgbm(data: Path, job: Job) -> Result:

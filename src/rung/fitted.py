@@ -115,9 +115,8 @@ class Fitted:
         origin = self.origin
         if given is not None or not origin.is_weighted:
             return given
-        table = as_table(X)
-        if table.names is not None and origin.weight in table.names:
-            return table.columns[table.names.index(origin.weight)]
+        if (column := as_table(X).find(origin.weight)) is not None:
+            return column
         raise RungError(
             f"The model was fitted with weights{f' ({origin.weight!r})' * bool(origin.weight)}, "
             "and an average without them would be for another population. Give these rows' "
@@ -129,9 +128,8 @@ class Fitted:
         """Those `given`, or else the column of `X` that had the groups in fitting, if any."""
         if given is not None or not self.origin.n_groups:
             return given
-        table = as_table(X)
-        if table.names is not None and self.origin.group in table.names:
-            return table.columns[table.names.index(self.origin.group)]
+        if (column := as_table(X).find(self.origin.group)) is not None:
+            return column
         if not isinstance(self.posterior.unwrapped(), RegressionPosterior):
             warn(
                 "The model was fitted with groups, but these rows were given none. They are taken "

@@ -30,7 +30,8 @@ def check_classifier(name: str, model: Any) -> None:
 
 def own_columns(model: Any, X: Any, by: Any) -> Any:
     """`X` without the columns that only other models take, or that only name segments."""
-    names = as_table(X).names
+    table = as_table(X)
+    names = table.names
     if names is None or hasattr(model, "__rung_fitted__") and hasattr(model, "feature_names_in_"):
         return X
     # LightGBM writes a space in a name as "_", and makes up names for an array's columns.
@@ -53,7 +54,7 @@ def own_columns(model: Any, X: Any, by: Any) -> Any:
     places = [names.index(name) for name in wanted]
     if isinstance(X, pd.DataFrame):
         return X.iloc[:, places]
-    return frame_like(X, {names[at]: as_table(X).columns[at].to_numpy() for at in places})
+    return frame_like(X, {names[at]: table.columns[at].to_numpy() for at in places})
 
 
 def foreign_proba(name: str, model: Any, X: Any, labels: Labels) -> np.ndarray:

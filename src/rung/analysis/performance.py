@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -35,6 +35,11 @@ from rung.tables.training import GivenRows, given_rows
 FALSE_ALARMS = 0.04
 
 
+class _Scored(NamedTuple):
+    cases: Predictions
+    by_row: dict[str, np.ndarray]
+
+
 def performance_table(
     models: Mapping[str, Predictions],
     segments: Segments | None,
@@ -46,14 +51,20 @@ def performance_table(
     counts = np.bincount(first.y, first.weight, len(labels.values))
     baseline = replace(first, proba=np.broadcast_to(counts / counts.sum(), first.proba.shape))
     parts = {ALL: np.arange(len(first.y))} | ({} if segments is None else segments.rows())
+    of_baseline = {
+        segment: baseline.take(rows).scores(labels.ordered, prices)
+        for segment, rows in parts.items()
+    }
+    of_first: dict[str, _Scored] = {}
     found = []
     for name, all_cases in models.items():
         correlation = correlation_in_groups(all_cases)
         for segment, rows in parts.items():
             cases = all_cases.take(rows)
             chance = chance_if_calibrated(cases, labels.ordered, correlation)
-            figures = cases.all_scores(labels.ordered, prices)
-            for score, value in baseline.take(rows).scores(labels.ordered, prices).items():
+            scored = _Scored(cases, cases.all_row_scores(labels.ordered, prices))
+            figures = cases.means(scored.by_row)
+            for score, value in of_baseline[segment].items():
                 figures[f"baseline_{score}"] = value
             row: dict[str, Any] = {"model": name, "segment": segment, "cases": cases.n_cases}
             row |= figures | {"miscalibrated": chance < FALSE_ALARMS / len(parts) / len(models)}
@@ -62,18 +73,16 @@ def performance_table(
             )
             if len(models) > 1:
                 level = FALSE_ALARMS / len(parts) / (len(models) - 1)
-                row |= _against(cases, first.take(rows), labels.ordered, prices, level)
+                row |= _against(scored, of_first.setdefault(segment, scored), level)
             if cases.n_independent < 1.5:  # One case or group shows nothing of their spread.
                 row |= {column: np.nan for column in row if column.endswith("_se")}
             found.append(row | _rates(cases, labels))
     return pd.DataFrame(found)
 
 
-def _against(
-    cases: Predictions, first: Predictions, ordered: bool, prices: np.ndarray | None, level: float
-) -> dict[str, Any]:
+def _against(scored: _Scored, of_first: _Scored, level: float) -> dict[str, Any]:
     """Paired differences, and which way that in log loss goes if chance gives it below `level`."""
-    ours, theirs = (each.all_row_scores(ordered, prices) for each in (cases, first))
+    (cases, ours), (first, theirs) = scored, of_first
     out = cases.means({f"{name}_difference": ours[name] - theirs[name] for name in ours})
     gap = out["log_loss_difference"]
     # A difference can come from a rare outcome that these cases happen to lack. So its variance is

@@ -52,7 +52,9 @@ class Shapley:
         n_orders = n_rows * -(-_FEWEST_ORDERS // n_rows)
         times = rng.permuted(np.tile(np.arange(n_orders), (n_inputs, 1)), axis=1).T
         places = np.argsort(np.argsort(times + rng.random(times.shape)))
-        self.places = places.reshape(n_rows, -1, n_inputs)
+        places = places.reshape(n_rows, -1, 1, n_inputs)
+        # (background row, order, 1, input), with the reverses of a row's orders after them.
+        self.places = np.concatenate([places, n_inputs - 1 - places], axis=1)
 
     def contributions(
         self, x: np.ndarray, worth: np.ndarray, total: np.ndarray, n_jobs: int | None
@@ -61,7 +63,7 @@ class Shapley:
 
         What sampling leaves over is shared among them by their sizes, so that a zero stays zero.
         """
-        width = len(self._design(0)[0]) * max(x.shape[1] // 16, 1)
+        width = len(self._coalitions(0)) * max(x.shape[1] // 16, 1)
         parts = list(blocks(len(x), width, _PREDICTIONS_A_BLOCK))
         found = parallel.each(lambda part: self._of_block(x[part], worth[part]), parts, n_jobs)
         out = np.concatenate([x[:0], *found])
@@ -72,7 +74,7 @@ class Shapley:
         """The mean of the contributions against each background row."""
         mixed, copies = [], []
         for index, other in enumerate(self.background):
-            rows = np.where(self._design(index)[0], x[:, None], other).reshape(-1, x.shape[1])
+            rows = np.where(self._coalitions(index), x[:, None], other).reshape(-1, x.shape[1])
             first = which = np.arange(len(rows))
             if len(x) > 1:  # Equal mixed rows are predicted once, if there may be many.
                 _, first, which = np.unique(
@@ -82,22 +84,29 @@ class Shapley:
             copies.append(which.reshape(len(x), -1))
         found = enumerate(zip(self.proba(mixed), copies, strict=True))
         return np.mean(
-            [np.einsum("rck,rk->rc", p[at], worth) @ self._design(i)[1] for i, (p, at) in found],
+            [np.einsum("rck,rk->rc", p[at], worth) @ self._credit(i) for i, (p, at) in found],
             axis=0,
         )
 
-    def _design(self, index: int) -> tuple[np.ndarray, np.ndarray]:
-        """(coalition, input): who is in each, and the weight of its worth in each contribution."""
+    def _coalitions(self, index: int) -> np.ndarray:
+        """(coalition, input): who is in each."""
         n_inputs = self.background.shape[1]
         if self.is_exact:
-            inside = (np.arange(2**n_inputs)[:, None] >> np.arange(n_inputs)) % 2 == 1
+            return (np.arange(2**n_inputs)[:, None] >> np.arange(n_inputs)) % 2 == 1
+        return (self.places[index] < np.arange(n_inputs + 1)[:, None]).reshape(-1, n_inputs)
+
+    def _credit(self, index: int) -> np.ndarray:
+        """(coalition, input): the weight of each one's worth in each contribution."""
+        n_inputs = self.background.shape[1]
+        if self.is_exact:
+            inside = self._coalitions(index)
             chance = np.array([1 / n_inputs / comb(n_inputs - 1, k) for k in range(n_inputs)])
             n_others = inside.sum(axis=1, keepdims=True) - inside
-            return inside, np.where(inside, 1, -1) * chance[n_others]
-        places = np.concatenate([self.places[index], n_inputs - 1 - self.places[index]])[:, None]
+            return np.where(inside, 1, -1) * chance[n_others]
+        places = self.places[index]
         n_inside = np.arange(n_inputs + 1)[:, None]
         credit = (1.0 * (places == n_inside - 1) - (places == n_inside)) / len(places)
-        return (places < n_inside).reshape(-1, n_inputs), credit.reshape(-1, n_inputs)
+        return credit.reshape(-1, n_inputs)
 
 
 # --------------------------------------------------------------------------------------------------

@@ -50,6 +50,12 @@ class Table:
     def names_or_places(self) -> list[str]:
         return self.names or [f"x{i}" for i in range(len(self.columns))]
 
+    def find(self, name: str | None) -> pd.Series | None:
+        """The column that has this name of its own, if any."""
+        if self.names is None or name not in self.names:
+            return None
+        return self.columns[self.names.index(name)]
+
 
 def as_table(x: Any) -> Table:
     """From a frame of any library, an array, a sparse matrix, a list of rows, or a dict."""
