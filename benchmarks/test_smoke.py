@@ -27,6 +27,7 @@ from benchmarks import (
     peers,
     privacy,
     production,
+    protocols,
     reading,
     reasons,
     rivals,
@@ -123,6 +124,7 @@ def small(monkeypatch):
         peers: {"ebm": quick_ebm, "ORDERED": peers.ORDERED | {"ebm": quick_ebm}},
         privacy: {"N_TRIALS": 3},
         production: {"N_ROWS": 200, "N_ROUNDS": 1, "N_INPUTS": (3,), "N_TABLES": 4, "N_FITS": 1},
+        protocols: {"N_ROUNDS": 1, "N_VALUES": (300,)},
         reading: {
             "N_ROUNDS": 1,
             "SHAPES": {"mixed": (N_ROWS, 5, reading.mixed)},

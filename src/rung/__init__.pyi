@@ -8,6 +8,7 @@ from .analysis.effects import effects as effects
 from .analysis.importance import importance as importance
 from .analysis.importance import interactions as interactions
 from .analysis.performance import performance as performance
+from .analysis.predictive import predictive_check as predictive_check
 from .analysis.proportional import proportional_odds as proportional_odds
 from .analysis.reasons import reasons as reasons
 from .analysis.structure import gate_tree as gate_tree

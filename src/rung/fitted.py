@@ -5,6 +5,7 @@ of one. `as_fitted` gets it from the estimator or pipeline that a user gives.
 """
 
 from dataclasses import dataclass, replace
+from math import prod
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -19,8 +20,10 @@ from rung.core.sets import label_sets
 from rung.core.soundness import require
 from rung.errors import RungError, cure, listed, warn
 from rung.models.recalibration import RecalibratedPosterior
+from rung.models.regression.continuous import Wanted
 from rung.models.regression.posterior import RegressionPosterior
 from rung.registry import ESTIMATORS, Recipe
+from rung.runtime import parallel
 from rung.tables.costs import cost_matrix
 from rung.tables.frames import Table, as_table, check_in_step
 from rung.tables.labels import Labels
@@ -28,6 +31,7 @@ from rung.tables.origin import Origin
 from rung.tables.schema import Schema
 from rung.tables.spellings import as_text
 from rung.tables.steps import Steps
+from rung.tables.studies import NO_STUDY, StudyColumns
 from rung.tables.training import GivenRows, given_rows
 from rung.tables.weights import as_weights
 
@@ -100,6 +104,19 @@ class Fitted:
             return None
         return reference.scores or reference.conformal.log_loss()
 
+    @property
+    def wanted(self) -> Wanted:
+        """What is told of a continuous outcome."""
+        tops, given = self.labels.values, self.recipe.options
+        return Wanted.of(given.get("quantiles"), given.get("above"), tops[len(tops) // 2 - 1])
+
+    @property
+    def regression(self) -> RegressionPosterior:
+        """For a model that is known to be one."""
+        posterior = self.posterior.unwrapped()
+        assert isinstance(posterior, RegressionPosterior)
+        return posterior
+
     def with_options(self, **options: Any) -> "Fitted":
         return replace(self, recipe=Recipe(self.name, {**self.recipe.options, **options}))
 
@@ -148,14 +165,50 @@ class Fitted:
         return replace(given, data=replace(given.data, group=group))
 
     def labelled(self, X: Any, x: np.ndarray, y: Any, weight: Any, groups: Any) -> GivenRows:
-        """`x` is what `encode` made of `X`. Weights are of the kind that the model had."""
-        check_in_step(X, y=y, sample_weight=weight, groups=groups)
+        """`in_study`, for a purpose that needs every row's own label."""
+        given = self.in_study(X, x, y, weight, groups)
+        if given.data.ranges is not None:
+            raise RungError(
+                f"Some of these labels are only ranges, up to {self.origin.upper!r}, so they "
+                "cannot be scored. A predictive check and the report do take ranges."
+            )
+        return given
+
+    def in_study(
+        self,
+        X: Any,
+        x: np.ndarray,
+        y: Any,
+        weight: Any,
+        groups: Any,
+        study: StudyColumns = NO_STUDY,
+    ) -> GivenRows:
+        """`x` is what `encode` made of `X`. Weights are of the kind that the model had.
+
+        Unless they are given, strata and upper ends are the columns of `X` that had them.
+        """
+        origin = self.origin
+        strata, upper = (
+            as_table(X).find(name) if given is None and name else given
+            for given, name in ((study.strata, origin.strata), (study.upper, origin.upper))
+        )
+        check_in_step(X, y=y, sample_weight=weight, groups=groups, strata=strata, y_upper=upper)
         weighting = self.recipe.options.get("weighting", "auto")
         weight = self.weights_of(X, weight)
         if weighting == "auto" and weight is not None and self.origin.is_weighted:
             whole = not (as_weights(weight, len(x)) % 1).any()
             weighting = "counts" if whole and self.origin.weighting == "counts" else "sampling"
-        return given_rows(self.schema, self.labels, x, y, weight, groups, weighting)
+        if strata is not None and weight is None and origin.weighting == "sampling":
+            weight = 1.0  # Those of the fit were all equal.
+        study = StudyColumns(strata, upper)
+        rows = given_rows(self.schema, self.labels, x, y, weight, groups, weighting, study)
+        if upper is None and origin.n_in_ranges and origin.is_among(rows.data):
+            raise RungError(
+                "These are training rows, and some of their labels were only the lower ends of "
+                f"ranges. Give the upper ends too, as {cure('y_upper', '--upper')} of a report or "
+                "a predictive check. Other scores need rows with exact labels."
+            )
+        return rows
 
     def proba(self, x: np.ndarray) -> np.ndarray:
         """(row, level)."""
@@ -181,8 +234,37 @@ class Fitted:
             return codes[self.by_class(p).argmax(axis=1)]
         return codes[(p @ prices[:, codes]).argmin(axis=1)]
 
+    def predict(self, x: np.ndarray) -> np.ndarray:
+        """The label that is decided on, or the mean of a continuous outcome."""
+        if not self.labels.continuous:
+            return np.asarray(self.labels.levels[self.decide(self.proba(x))])
+        p = mean_proba(self.regression.in_stretches, x, self.n_jobs)
+        return self.regression.figures(p, Wanted((), ()))[:, 0]
+
+    def _continuous_table(self, x: np.ndarray, interval: float) -> dict[str, np.ndarray]:
+        """A quantile is that of a new outcome, and its interval is for the true quantile."""
+        own, wanted = self.regression, self.wanted
+        draw, n_draws = own.in_stretches.drawer(), prod(own.shape)
+        out = np.empty((3, len(x), len(wanted.names)))
+
+        def fill(part: slice) -> None:
+            p = draw(x[part]).reshape(n_draws, part.stop - part.start, -1)
+            ends = np.quantile(own.figures(p, wanted), [(1 - interval) / 2, (1 + interval) / 2], 0)
+            mean = own.figures(p.mean(axis=0), wanted)
+            out[:, part] = mean, np.minimum(ends[0], mean), np.maximum(ends[1], mean)
+
+        parallel.each(fill, list(parallel.blocks(len(x), 1, 32)), self.n_jobs, "Scoring")
+        columns = {"prediction": out[0, :, 0]}
+        for k, name in enumerate(wanted.names):
+            own_name = name.removeprefix("p_")
+            names = (name, f"low_{own_name}", f"high_{own_name}")
+            columns |= dict(zip(names, out[:, :, k], strict=True))
+        return columns
+
     def table(self, x: np.ndarray, p: np.ndarray, interval: float) -> dict[str, np.ndarray]:
         """The columns of `predict_table`, for rows `x` whose `proba` is `p`."""
+        if self.labels.continuous:
+            return self._continuous_table(x, interval)
         parts = {"p": p}
         if self.posterior.has_draws:
             bounds = intervals(self.posterior, x, p, interval, self.n_jobs)
@@ -245,6 +327,8 @@ class Fitted:
         self.labels.check()
         self.origin.check(n_classes)
         self.posterior.check(self.schema.n_levels, n_classes)
+        is_measured = getattr(self.posterior, "continuum", None) is not None
+        require(is_measured == self.labels.continuous, "the labels are not of the posterior's kind")
         self.diagnostics.check(self.posterior.shape)
         if self.reference is not None:
             self.reference.check(self.schema.n_levels, n_classes)

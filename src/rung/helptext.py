@@ -171,6 +171,16 @@ _PASSAGES = {
         groups : array-like of shape (n_rows,), default=None
             Rows that share a value, such as one patient's visits, are held out together.
         """,
+    "strata": """
+        strata : array-like of shape (n_rows,), default=None
+            Each row's stratum in a survey, which needs sampling weights. Any `groups` are then its
+            sampling units, and need only be numbered within a stratum.
+        """,
+    "y_upper": """
+        y_upper : array-like of shape (n_rows,), default=None
+            Each row's label lies from `y` to this, both included. `inf` here is no upper limit,
+            and a gap or `-inf` in `y` is no lower one. A gap here means that `y` is exact.
+        """,
     "by": """
         by : str or array-like of shape (n_rows,), default=None
             A column of `X`, which need not be an input, or each row's segment. With over 20

@@ -36,10 +36,9 @@ def rich_rows(weight):
 def draws_of(rows, rng, **settings):
     """The cut points, slopes, and each block's draws, with the chains one after another."""
     problem = problem_of(rows, LOGIT, priors.EFFECT_SD)
-    found = sampler.sample(rng, problem, LOGIT, RunSettings(thin=1, n_jobs=1, **settings))
+    found = sampler.sample(rng, problem, RunSettings(thin=1, n_jobs=1, **settings))
     originals = [np.unique(block.group) for block in rows.group_terms]
-    cuts, groups = fit._decoded(problem, found, originals)
-    slopes = found.shared[..., problem.n_cuts : len(problem.precision)]
+    cuts, slopes, groups = fit.decoded(problem, found, originals)
     roots = [np.concatenate(group.root) for group in groups]
     return np.concatenate(cuts), np.concatenate(slopes), roots, [g.effects for g in groups]
 

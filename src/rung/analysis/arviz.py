@@ -5,18 +5,22 @@ The tree is built directly, since ArviZ's own converters differ between its vers
 
 from importlib import metadata
 from itertools import pairwise
+from math import prod
 from typing import Any
 
 import numpy as np
 import xarray
 
 from rung.analysis.coefficients import by_class, change_in_words, named_parameters, regression_of
+from rung.analysis.predictive import drawn_labels
+from rung.core.data import Data
 from rung.core.parts import Coefficients
 from rung.errors import RungError
 from rung.fitted import Fitted
 from rung.inference.mixing import rhat_and_ess
+from rung.runtime.parallel import blocks
 from rung.tables.spellings import as_text
-from rung.tables.training import given_rows
+from rung.tables.studies import StudyColumns
 
 # ArviZ gives each row a plot of its own, and refuses to draw more than about forty.
 _MOST_WATCHED_ROWS = 8
@@ -25,7 +29,7 @@ _DRAWS = ("chain", "draw")
 _AS_LINEAR = {"effect": ("coefficient", "term"), "cut": ("cut_point", "cut")}
 
 
-def data_tree(fitted: Fitted, X: Any, y: Any) -> Any:
+def data_tree(fitted: Fitted, X: Any, y: Any, upper: Any) -> Any:
     if X is None and y is not None:
         raise RungError("y was given without its rows. Give both: to_arviz(X, y).")
     groups = {"posterior": _traces(fitted) | _coefficients(fitted) | _parameters(fitted)}
@@ -40,19 +44,44 @@ def data_tree(fitted: Fitted, X: Any, y: Any) -> Any:
         if y is None:
             groups["posterior"]["probability"] = probability
         else:
-            codes = given_rows(fitted.schema, fitted.labels, x, y, None).data.y
-            own = np.maximum(draws[:, :, np.arange(len(codes)), codes], 1e-300)
-            groups |= {
-                "predictions": {"probability": probability},
-                "log_likelihood": {"y": xarray.DataArray(np.log(own), dims=(*_DRAWS, "row"))},
-                "observed_data": {"y": xarray.DataArray(fitted.labels.levels[codes], dims="row")},
-            }
+            rows = fitted.in_study(X, x, y, 1, None, StudyColumns(upper=upper)).data
+            groups |= {"predictions": {"probability": probability}} | _outcomes(fitted, rows, draws)
     tree = xarray.DataTree.from_dict({name: _dataset(group) for name, group in groups.items()})
     if not any(each.version.startswith("0.") for each in metadata.distributions(name="arviz")):
         return tree
     import arviz  # Python 3.11 gets version 0, which takes only a class of its own.
 
     return arviz.from_datatree(tree)
+
+
+def _outcomes(
+    fitted: Fitted, rows: Data, draws: np.ndarray
+) -> dict[str, dict[str, xarray.DataArray]]:
+    """A range is observed as its lower end. A continuous outcome's likelihood is its band's."""
+    rng = np.random.default_rng(0)
+    levels = np.arange(rows.n_classes)
+    highest = rows.y if rows.ranges is None else rows.ranges[:, 1]
+    inside = (rows.y[:, None] <= levels) & (levels <= highest[:, None])
+    likelihood = np.maximum(np.einsum("cdrl,rl->cdr", draws, inside), 1e-300)
+    if rows.bounds is None:
+        codes = drawn_labels(rng, draws)
+        observed, simulated = fitted.labels.levels[rows.y], fitted.labels.levels[codes]
+    else:
+        own = fitted.regression
+        assert own.continuum is not None
+        parts = blocks(len(rows.y), prod(own.shape) * len(own.continuum.means))
+        stretch = np.dstack([drawn_labels(rng, own.in_stretches.draws(rows.x[p])) for p in parts])
+        simulated = own.continuum.value_at(stretch + rng.random(stretch.shape))
+        observed, codes = rows.bounds[:, 0], fitted.labels.band_of(simulated)
+
+    def named(dims: tuple[str, ...], **arrays: np.ndarray) -> dict[str, xarray.DataArray]:
+        return {name: xarray.DataArray(each, dims=dims) for name, each in arrays.items()}
+
+    return {
+        "log_likelihood": named((*_DRAWS, "row"), y=np.log(likelihood)),
+        "observed_data": named(("row",), y=observed, code=rows.y),
+        "posterior_predictive": named((*_DRAWS, "row"), y=simulated, code=codes),
+    }
 
 
 def _dataset(variables: dict[str, xarray.DataArray]) -> xarray.Dataset:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
+from scipy.special import ndtri, stdtr, stdtrit
 
 from rung.core.parts import Change, Coefficients, Pair
 from rung.fitted import Fitted
@@ -96,12 +96,31 @@ class PosteriorSummary(NamedTuple):
     p_positive: np.ndarray
 
     @classmethod
-    def of(cls, draws: np.ndarray, interval: float) -> "PosteriorSummary":
-        """`draws` is (draw, quantity). A draw of exactly 0 is half positive."""
-        low, high = np.quantile(draws, [(1 - interval) / 2, (1 + interval) / 2], axis=0)
+    def of(
+        cls, draws: np.ndarray, interval: float, freedom: int | None = None
+    ) -> "PosteriorSummary":
+        """`draws` is (draw, quantity). A draw of exactly 0 is half positive.
+
+        Where their spread is known with only so many degrees of `freedom`, the interval and the
+        probability allow for that, as Student's t does.
+        """
+        upper = (1 + interval) / 2
+        mean = draws.mean(axis=0)
+        low, high = np.quantile(draws, [1 - upper, upper], axis=0)
         size = np.maximum(np.abs(draws).max(axis=0), 1e-300)
+        sd = (draws / size).std(axis=0) * size
         positive = (1 + np.sign(draws).mean(axis=0)) / 2
-        return cls(draws.mean(axis=0), (draws / size).std(axis=0) * size, low, high, positive)
+        if freedom is not None:
+            low, high = mean + ([low, high] - mean) * stdtrit(freedom, upper) / ndtri(upper)
+            z = ndtri(positive)
+            positive = stdtr(freedom, np.where(np.isinf(z), mean / np.maximum(sd, 1e-300), z))
+        return cls(mean, sd, low, high, positive)
+
+
+def freedom_of(fitted: Fitted) -> int | None:
+    """The degrees of freedom of a survey in strata."""
+    posterior = regression_of(fitted)
+    return None if posterior is None or posterior.survey is None else posterior.survey.freedom
 
 
 def regression_of(fitted: Fitted) -> RegressionPosterior | None:
@@ -119,11 +138,21 @@ def named_parameters(fitted: Fitted) -> list[Parameter]:
     return named
 
 
-def summary_table(fitted: Fitted, interval: float) -> pd.DataFrame:
+def summary_table(fitted: Fitted, interval: float, exceeds: float | None = None) -> pd.DataFrame:
     found = named_parameters(fitted)
-    figures = PosteriorSummary.of(np.column_stack([each.draws.ravel() for each in found]), interval)
+    draws = np.column_stack([each.draws.ravel() for each in found])
+    figures = PosteriorSummary.of(draws, interval, freedom_of(fitted))
     names = {"kind": [each.kind for each in found], "term": [each.term for each in found]}
     table = pd.DataFrame(names | figures._asdict())
+    towards_higher = table["kind"].map({"effect": 1.0, "nominal": -1.0}).to_numpy(float)
+    if exceeds is not None:
+        beyond = PosteriorSummary.of(draws * towards_higher - exceeds, interval, freedom_of(fitted))
+        table["p_exceeds"] = beyond.p_positive
+    if fitted.regression.link.on_log_odds:
+        with np.errstate(over="ignore"):
+            odds = np.exp(towards_higher * [figures.estimate, figures.low, figures.high])
+        table["odds_ratio"] = odds[0]
+        table["odds_ratio_low"], table["odds_ratio_high"] = np.sort(odds[1:], axis=0)
     if included := included_terms(fitted):
         is_slope = table["kind"].isin(["effect", "nominal", "scale"])
         table["includes"] = table["term"].str.replace(r" @ .*", "", regex=True).map(included)

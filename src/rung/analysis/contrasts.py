@@ -1,15 +1,18 @@
 """What changes, on average, when one input is set to another value."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from rung.analysis.coefficients import PosteriorSummary, regression_of
+from rung.analysis.coefficients import PosteriorSummary, freedom_of, regression_of
 from rung.analysis.effects import with_value, without_gaps
 from rung.analysis.explainer import MISSING, Explainer, decoded
+from rung.analysis.pipelines import AfterSteps
 from rung.core.data import row_hashes, weighted_quantiles
+from rung.core.posterior import Posterior
 from rung.errors import RungError, cure, listed, no_such, warn
 from rung.fitted import Explainable, Fitted
 from rung.fitting import options
@@ -68,9 +71,13 @@ def contrast(
         The same kind of frame as `X`. After any `by` columns come `from`, `to` and `quantity`,
         which is the change in each level's probability, "p_<label>", and for ordered labels that in
         "expected_rank", and "superiority". That is the chance that a random row with the `to` value
-        ranks above an independent one with the `from` value, where a tie counts half. `estimate`,
-        `sd`, `low` and `high` describe the posterior. `p_positive` is the probability that a change
-        is above 0, or the superiority above one half.
+        ranks above an independent one with the `from` value, where a tie counts half. Then come
+        "at_least_<label>", the change in the chance of that level or a higher one, and
+        "ratio_at_least_<label>", the ratio of those chances. A continuous outcome has the changes
+        in its "mean", quantiles and "p_above_<value>", the "superiority", and
+        "ratio_above_<value>". `estimate`, `sd`, `low` and `high` describe the posterior; a ratio's
+        estimate is its geometric mean. `p_positive` is the probability of a rise: that a change is
+        above 0, a ratio above 1, or the superiority above one half.
 
     Examples
     --------
@@ -163,8 +170,14 @@ def _by_subset(
     index = explainer.position(column)
     chosen = values_to_set(explainer, index, values)
     shown = decoded(fitted.schema.columns[index], chosen)
-    names = [f"p_{as_text(label)}" for label in fitted.labels.values]
-    names += ["expected_rank", "superiority"] * fitted.labels.ordered
+    own = fitted
+    if isinstance(fitted.posterior, AfterSteps):
+        own = replace(fitted, posterior=fitted.posterior.posterior)
+    if fitted.labels.continuous:
+        finer: Posterior = own.regression.in_stretches
+        if isinstance(fitted.posterior, AfterSteps):
+            finer = replace(fitted.posterior, posterior=finer)
+        explainer = replace(explainer, fitted=replace(fitted, posterior=finer))
     for key, rows in subsets:
         if not explainer.weight[rows].any():
             continue
@@ -180,8 +193,10 @@ def _by_subset(
                     f"{listed([to])}{where}, so it would be 0 whatever the truth. Choose values "
                     "that training rows had, or fit an OrdinalRegression with that input.",
                 )
-            figures = _figures(first, other, fitted.labels.ordered, interval)
-            yield key, pd.DataFrame({"from": shown[0], "to": to, "quantity": names} | figures)
+            yield (
+                key,
+                pd.DataFrame({"from": shown[0], "to": to} | _figures(own, first, other, interval)),
+            )
 
 
 def values_to_set(explainer: Explainer, index: int, values: Sequence[Any] | None) -> np.ndarray:
@@ -276,15 +291,35 @@ def _mean_draws(
 
 
 def _figures(
-    before: np.ndarray, after: np.ndarray, ordered: bool, interval: float
-) -> dict[str, np.ndarray]:
+    fitted: Fitted, before: np.ndarray, after: np.ndarray, interval: float
+) -> dict[str, Any]:
+    """`before` and `after` are (draw, level), or (draw, stretch) for a continuous outcome."""
     change = after - before
-    if not ordered:
-        return PosteriorSummary.of(change, interval)._asdict()
+    labels = list(map(as_text, fitted.labels.values))
+    changes = {f"p_{label}": each for label, each in zip(labels, change.T, strict=False)}
+    chances = {}
     # The superiority less one half, which is exactly 0 where nothing changes.
     edge = np.sum(change * (np.cumsum(before, axis=1) - before / 2), axis=1)
-    ranks = change @ np.arange(change.shape[1])
-    figures = PosteriorSummary.of(np.column_stack([change, ranks, edge]), interval)
-    for figure in (figures.estimate, figures.low, figures.high):
-        figure[-1] += 0.5
-    return figures._asdict()
+    if fitted.labels.continuous:
+        figures = fitted.regression.figures(np.array([before, after]), fitted.wanted).T
+        pairs = dict(zip(fitted.wanted.names, figures, strict=True))
+        changes = {name: pair[:, 1] - pair[:, 0] for name, pair in pairs.items()}
+        changes["superiority"] = edge
+        chances = {name[2:]: pair for name, pair in pairs.items() if name.startswith("p_")}
+    elif fitted.labels.ordered:
+        at_least = np.cumsum(np.array([before, after]).T[::-1], axis=0)[-2::-1]
+        chances = {
+            f"at_least_{name}": pair for name, pair in zip(labels[1:], at_least, strict=True)
+        }
+        changes |= {"expected_rank": change @ np.arange(len(labels)), "superiority": edge}
+        changes |= {name: pair[:, 1] - pair[:, 0] for name, pair in chances.items()}
+    logs = {f"ratio_{n}": np.diff(np.log(np.maximum(p, 1e-100)))[:, 0] for n, p in chances.items()}
+    names = np.array([*changes, *logs], object)
+    draws = np.column_stack([*changes.values(), *logs.values()])
+    found = PosteriorSummary.of(draws, interval, freedom_of(fitted))
+    ratios = slice(len(changes), None)
+    found.sd[ratios] = np.exp(draws[:, ratios]).std(axis=0)
+    for figure in (found.estimate, found.low, found.high):
+        figure[names == "superiority"] += 0.5
+        figure[ratios] = np.exp(figure[ratios])
+    return {"quantity": names.tolist()} | found._asdict()

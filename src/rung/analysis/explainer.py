@@ -18,6 +18,7 @@ from rung.fitted import Explainable, Fitted, as_fitted
 from rung.runtime.parallel import blocks, one_blas_thread
 from rung.tables.frames import check_in_step
 from rung.tables.schema import Column
+from rung.tables.studies import NO_STUDY, StudyColumns
 from rung.tables.training import GivenRows
 from rung.tables.weights import as_weights
 
@@ -112,9 +113,17 @@ class LabelledTable:
     explainer: Explainer
 
     @classmethod
-    def of(cls, fitted: Fitted, X: Any, y: Any, weight: Any, groups: Any) -> "LabelledTable":
+    def of(
+        cls,
+        fitted: Fitted,
+        X: Any,
+        y: Any,
+        weight: Any,
+        groups: Any,
+        study: StudyColumns = NO_STUDY,
+    ) -> "LabelledTable":
         x = fitted.encode(X)
-        given = fitted.labelled(X, x, y, weight, groups)
+        given = fitted.in_study(X, x, y, weight, groups, study)
         return cls(fitted, X, groups, x, given, Explainer.of_encoded(fitted, X, x, weight))
 
 

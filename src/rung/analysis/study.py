@@ -15,12 +15,15 @@ from rung.core.data import Data
 from rung.core.parts import Pair
 from rung.errors import RungError, warn
 from rung.fitted import Fitted
+from rung.fitting import options
+from rung.fitting.fit import model_for
 from rung.formulas.model import FormulaModel, allows_for_groups, imputed_inputs
 from rung.formulas.terms import Texts
 from rung.inference.chains import RunSettings
 from rung.models.regression.problem import EFFECT_SD, lies_within
 from rung.registry import Recipe
 from rung.tables.frames import as_series
+from rung.tables.origin import Fingerprint, RowHashes
 from rung.tables.schema import Schema
 from rung.tables.training import GivenRows
 
@@ -32,11 +35,13 @@ _LARGE = "large effects"
 @dataclass(frozen=True)
 class Study:
     """A regression with the user's rows. Unless it is the user's own model, it was fitted to them,
-    and `allows_for` names what that model does not.
+    and `allows_for` names what that model does not. It has its `rows` if they are known to be
+    those that it was fitted to.
     """
 
     explainer: Explainer
-    texts: Texts
+    model: FormulaModel
+    rows: Data | None
     allows_for: str = ""
 
 
@@ -51,10 +56,12 @@ class Effects:
     contrast: tuple[str, pd.DataFrame, bool] | None
     troubles: tuple[str, ...]
     model_ignores_groups: bool
+    exceeds: float | None = None
 
 
-def effects_of(table: LabelledTable, contrast: Any) -> Effects:
-    """`contrast` is as `write_report` takes it."""
+def effects_of(table: LabelledTable, contrast: Any, exceeds: float | None = None) -> Effects:
+    """`contrast` and `exceeds` are as `write_report` takes them."""
+    exceeds = options.finite_or_none("exceeds", exceeds)
     fitted = table.fitted
     explainer = table.explainer
     given = table.given
@@ -86,13 +93,13 @@ def effects_of(table: LabelledTable, contrast: Any) -> Effects:
             "Unlike the model that predicts, it does not keep to monotone.",
         )
     if contrast is None:
-        return Effects(study, None, troubles, ignores_groups)
+        return Effects(study, None, troubles, ignores_groups, exceeds)
     if study is not None and fitted.steps is None and name in study.explainer.fitted.schema.names:
         explainer = study.explainer
     shrunk = regression_of(fitted) is None and regression_of(explainer.fitted) is None
     troubles += warn_of_gaps(explainer, name)
     figures = contrast_table(explainer, name, values, INTERVAL)
-    return Effects(study, (name, figures, shrunk), troubles, ignores_groups)
+    return Effects(study, (name, figures, shrunk), troubles, ignores_groups, exceeds)
 
 
 def _ignores_groups(fitted: Fitted, rows: Data) -> bool:
@@ -140,24 +147,37 @@ def _study_of(fitted: Fitted, given: GivenRows, groups: Any, need: str) -> Study
         run = RunSettings(n_jobs=fitted.n_jobs)
         model = FormulaModel(run, Texts(), fitted.posterior.latent_link(), EFFECT_SD)
     else:
-        own = fitted.recipe.model()
+        own = model_for(fitted.recipe, fitted.labels, schema)
         assert isinstance(own, FormulaModel)
         if not need:
-            return Study(Explainer(replace(fitted, steps=None), rows.x, rows.weight), own.texts)
+            explainer = Explainer(replace(fitted, steps=None), rows.x, rows.weight)
+            return Study(explainer, own, rows.merged() if _was_fitted_to(fitted, rows) else None)
         model = own
-    texts = model.texts
     if posterior is None and rows.group is not None:
         kept = ~_names_of_groups(schema, rows, as_series(groups, "groups")[given.kept])
         schema = Schema(tuple(compress(schema.columns, kept)), named=True)
         rows = replace(rows, x=rows.x[:, kept], n_levels=schema.n_levels, n_bands={})
-    fit = replace(model, schema=schema).fit(np.random.default_rng(0), rows.merged())
+    model = replace(model, schema=schema)
+    fit = model.fit(np.random.default_rng(0), merged := rows.merged())
     origin = replace(fitted.origin, class_weight=rows.class_weight, n_rows=len(rows.y))
     origin = replace(origin, weighting=given.weighting)
     if rows.group is not None:
         origin = origin.in_groups(groups, len(np.unique(rows.group)))
-    recipe = Recipe("OrdinalRegression", {})
+    recipe = Recipe("OrdinalRegression", {} if posterior is None else fitted.recipe.options)
     refit = Fitted(recipe, schema, fitted.labels, origin, fit.posterior, fit.diagnostics)
-    return Study(Explainer(refit, rows.x, rows.weight), texts, need)
+    return Study(Explainer(refit, rows.x, rows.weight), model, merged, need)
+
+
+def _was_fitted_to(fitted: Fitted, rows: Data) -> bool:
+    """Whether these are the training rows, with the same weights, groups and strata."""
+    origin = fitted.origin
+    n_groups = 0 if rows.group is None else len(np.unique(rows.group))
+    return (
+        Fingerprint.of(RowHashes.of(rows)).digest == origin.fingerprint.digest
+        and np.allclose(rows.class_weight, origin.class_weight)
+        and n_groups == origin.n_groups
+        and (rows.strata is None) == (fitted.regression.survey is None)
+    )
 
 
 def _names_of_groups(schema: Schema, rows: Data, groups: pd.Series) -> np.ndarray:

@@ -5,13 +5,14 @@ import shlex
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Option
 
 from rung.cli import flags
 from rung.cli.flags import as_list, as_lists, text_flag
+from rung.errors import RungError
 from rung.registry import short_names
 from rung.version import __version__
 
@@ -42,6 +43,21 @@ def _reading(context: typer.Context) -> "ReadOptions":
     )
 
 
+def _regression_flags(context: typer.Context) -> list[str]:
+    """Those given that only a regression takes."""
+    names = (*_FORMULAS, "prior", "strata", "upper", "above", "quantiles")
+    return [name for name in names if context.params.get(name) not in (None, (), [])]
+
+
+def _regression_options(context: typer.Context) -> dict[str, Any]:
+    from rung.cli.arguments import parse_numbers, parse_priors
+
+    given = context.params
+    found = {name: parse_numbers(given.get(name), name) for name in ("above", "quantiles")}
+    priors = parse_priors(given.get("prior") or ())
+    return {name: value for name, value in (*found.items(), ("priors", priors)) if value}
+
+
 def _request(context: typer.Context) -> "Request":
     from rung.cli.cases import Request
 
@@ -55,6 +71,10 @@ def _request(context: typer.Context) -> "Request":
         time=given["time"],
         monotone=as_lists(given["monotone"]),
         by=given.get("by"),
+        strata=given.get("strata"),
+        upper=given.get("upper"),
+        regression=_regression_options(context),
+        is_regression=given.get("model") == "regression" or bool(_regression_flags(context)),
         formulas={name: given[name] for name in _FORMULAS if given.get(name) is not None},
         **{name: given[name] for name in names},
     )
@@ -125,7 +145,13 @@ def fit(
     formula: flags.Formula = None,
     nominal: flags.Nominal = None,
     scale: flags.Scale = None,
+    prior: flags.Prior = None,
+    strata: flags.Strata = None,
+    upper: flags.Upper = None,
     contrast: flags.Contrast = None,
+    exceeds: flags.Exceeds = None,
+    above: flags.Above = None,
+    quantiles: flags.Quantiles = None,
     settings: Annotated[
         list[str] | None,
         Option("--set", metavar="OPTION=VALUE", help="An option of the model. May be repeated."),
@@ -168,9 +194,16 @@ def fit(
     """Fit a model to a table, and save it."""
     from rung.cli import fit
 
+    if own := _regression_flags(context):
+        if model not in ("auto", "regression"):
+            raise RungError(
+                f"--{own[0]} is for the model 'regression', and not for {model!r}. Leave --model "
+                "out."
+            )
+        model = "regression"
     command = shlex.join(["rung", *context.obj])
     with _cluster(scheduler):
-        outputs = fit.Outputs(out, report, interval, contrast, keep_rows)
+        outputs = fit.Outputs(out, report, interval, contrast, exceeds, keep_rows)
         own_flags = {"checkpoint": checkpoint, "max_seconds": max_seconds}
         fit.run(_request(context), model, settings or [], outputs, own_flags, command)
 
@@ -205,6 +238,8 @@ def predict(
     coverage: Annotated[
         float | None, text_flag("SHARE", "Add the labels that hold the truth so often, as in 0.9.")
     ] = None,
+    above: flags.Above = None,
+    quantiles: flags.Quantiles = None,
     target: flags.OtherTarget = None,
     sheet: flags.Sheet = None,
     header_row: flags.HeaderRow = None,
@@ -221,7 +256,7 @@ def predict(
         from rung.cli import predict
 
     wanted = predict.Wanted(as_lists(keep), line_numbers, interval, reasons, towards, coverage)
-    predict.run(model, data, _reading(context), out, wanted, target)
+    predict.run(model, data, _reading(context), out, wanted, target, _regression_options(context))
 
 
 @app.command()
@@ -272,6 +307,11 @@ def report(
     out: Annotated[Path, text_flag("FILE.html", "Where to write the page.")],
     interval: flags.Interval = 0.9,
     contrast: flags.Contrast = None,
+    exceeds: flags.Exceeds = None,
+    above: flags.Above = None,
+    quantiles: flags.Quantiles = None,
+    strata: flags.Strata = None,
+    upper: flags.Upper = None,
     by: flags.By = None,
     against: Annotated[
         list[Path] | None, text_flag("MODEL", "Another model, to score on the same rows.")
@@ -299,8 +339,11 @@ def report(
     from rung.cli import cases, report
 
     with _cluster(scheduler):
-        columns = cases.Columns(target, weight, weighting, group, time, order or [], by)
-        report.run(model, data, _reading(context), out, interval, columns, contrast, against or [])
+        columns = cases.Columns(
+            target, weight, weighting, group, time, order or [], by, strata, upper
+        )
+        asked = report.Asked(interval, contrast, exceeds, _regression_options(context))
+        report.run(model, data, _reading(context), out, columns, asked, against or [])
 
 
 @app.command()

@@ -83,6 +83,32 @@ def _by_label(items: list[str], flag: str, what: str) -> list[tuple[str, float]]
     return pairs
 
 
+def parse_numbers(text: str | None, flag: str) -> list[float]:
+    try:
+        return [float(item.replace("\N{MINUS SIGN}", "-")) for item in as_list(text or "")]
+    except ValueError:
+        raise RungError(f"--{flag} has {text!r}. Give numbers, with commas between.") from None
+
+
+def parse_priors(texts: Iterable[str]) -> dict[str, tuple[float, ...]]:
+    """Each is TERM=MEAN,SD. A term may have an = of its own."""
+    priors: dict[str, tuple[float, ...]] = {}
+    for text in texts:
+        term, _, numbers = (part.strip() for part in text.rpartition("="))
+        pair = tuple(parse_numbers(numbers.strip("()"), "prior")) if term else ()
+        if len(pair) != 2:
+            raise RungError(f"--prior has {text!r}. Write TERM=MEAN,SD, as in 'arm[drug]=0,0.35'.")
+        if priors.setdefault(term, pair) != pair:
+            raise RungError(f"--prior gives {term!r} two priors. Choose one.")
+    return priors
+
+
+def check_continuous(options: Iterable[str], is_continuous: bool) -> None:
+    """`options` are those of a saved model that flags would change."""
+    if (given := list(options)) and not is_continuous:
+        raise RungError(f"--{given[0]} is for a model of a continuous outcome. Leave it out.")
+
+
 def parse_contrast(text: str | None, inputs: list[str]) -> dict[str, list[str] | None] | None:
     """COLUMN or COLUMN=A,B, as `write_report` takes it."""
     if text is None:

@@ -23,6 +23,7 @@ from rung.tables.labels import Labels, learn_labels
 from rung.tables.periods import time_order
 from rung.tables.quantities import parse_number
 from rung.tables.spellings import as_text
+from rung.tables.studies import NO_STUDY, Ends, StudyColumns
 
 _NO_AND_YES = (["false", "true"], ["f", "t"], ["no", "yes"], ["n", "y"])
 _BARE_NUMBER = re.compile(r"[-+]?(0|[1-9]\d*)?([.,]\d+)?")
@@ -45,6 +46,11 @@ class Request:
     monotone: Sequence[str] = ()
     formulas: Mapping[str, str] = field(default_factory=dict)
     by: str | None = None
+    strata: str | None = None
+    upper: str | None = None
+    # The other options that only a regression has.
+    regression: Mapping[str, Any] = field(default_factory=dict)
+    is_regression: bool = False
 
 
 class Columns(NamedTuple):
@@ -57,6 +63,8 @@ class Columns(NamedTuple):
     time: str | None = None
     order: Sequence[str] = ()
     by: str | None = None
+    strata: str | None = None
+    upper: str | None = None
 
 
 @dataclass(frozen=True)
@@ -74,6 +82,7 @@ class FileCases:
     time: pd.Series | None = None
     by: pd.Series | None = None
     other_x: pd.DataFrame | None = None
+    study: StudyColumns = NO_STUDY
 
 
 def load_cases(request: Request) -> tuple[FileCases, dict[str, Any]]:
@@ -83,14 +92,14 @@ def load_cases(request: Request) -> tuple[FileCases, dict[str, Any]]:
     reader = Reader(request.data, request.reading, [request.target, *request.drop])
     raw = reader.whole()
     target = reader.names.need(request.target)
-    parts = (request.weight, request.group, request.time)
-    weight, group, time = (column_named(name, None, reader) for name in parts)
+    parts = (request.weight, request.group, request.time, request.strata, request.upper)
+    weight, group, time, strata, upper = (column_named(name, None, reader) for name in parts)
     dropped = [each for name in request.drop for each in reader.names.every(name)]
-    others = {target, weight, group, time, *dropped, *reader.context.declared.index}
+    others = {target, weight, group, time, strata, upper, *dropped, *reader.context.declared.index}
     inputs = [name for name in raw if name not in others]
     as_labels: list[str] = []
     if request.formulas:
-        inputs, as_labels = _in_formulas(request.formulas, inputs, group)
+        inputs, as_labels = _in_formulas(request.formulas, inputs, [group, strata])
     reader.names.check_distinct(inputs)
     if not inputs:
         raise RungError(
@@ -108,6 +117,7 @@ def load_cases(request: Request) -> tuple[FileCases, dict[str, Any]]:
     declared = reader.declared_order(target)
     if order is None and not request.unordered and declared and y.dropna().isin(declared).all():
         order = declared
+    y, high = _with_upper_ends(reader, raw, y, upper, order)
     used = raw.where(y.notna())
     scales = {
         name: _in_order(reader, used, name, orders[name]) for name in inputs if name in orders
@@ -115,14 +125,23 @@ def load_cases(request: Request) -> tuple[FileCases, dict[str, Any]]:
     reader.take_as_labels(as_labels)
     x = _with_categories(reader.typed(used.only(n for n in inputs if n not in scales)), reader)
     x = x.assign(**scales)[inputs] if scales else x
+    study = StudyColumns(_read_groups(reader, used, strata), high)
     cases = labelled(reader, raw, x, y, weight, group, time, orders.get(time or ""))
-    cases = replace(cases, by=_segments(reader, used, x, request.by))
+    cases = replace(cases, by=_segments(reader, used, x, request.by), study=study)
     for part in (cases.x, cases.y, cases.weight):
         if part is not None:
             part.attrs = reader.attrs(inputs if part is cases.x else [part.name])
     ordered = order is not None or (cases.y.dtype.kind in "if" and not request.unordered)
-    labels = learn_labels(cases.y, order and _checked_order(order, cases.y), ordered)
-    if ordered:
+    levels = order and _checked_order(order, cases.y)
+    if ordered and request.is_regression:
+        ends = Ends.of(cases.y, high, np.ones(len(cases.y), bool))
+        is_measured = bool({"above", "quantiles"} & request.regression.keys())
+        labels = ends.learn_labels(np.ones(len(cases.y)), levels, is_measured)
+    else:
+        labels = learn_labels(cases.y, levels, ordered)
+    if labels.continuous:
+        tell(f"{target!r} is continuous: each of its values is a level.")
+    elif ordered:
         tell(f"{target!r} is ordered: {' < '.join(map(as_text, labels.values))}.")
     else:
         tell(f"{target!r} is unordered: {listed(labels.values)}. To rank the labels, give --order.")
@@ -136,14 +155,16 @@ def load_cases(request: Request) -> tuple[FileCases, dict[str, Any]]:
         _put_yes_above_no(cases.x, options["monotone"])
         if ordered or len(labels.values) == 2:
             tell(_in_words(options["monotone"], labels))
-    return cases, options | ({"order": list(labels.values)} if ordered else {})
+    if ordered:
+        options["order"] = None if labels.continuous else list(labels.values)
+    return cases, options
 
 
 def cases_for(
     fitted: Fitted, data: Path, reading: ReadOptions, columns: Columns, other: Fitted | None = None
 ) -> FileCases:
     """The labelled rows of a file, as a fitted model and any `other` one read them."""
-    target, weight, weighting, group, time, order, by = columns
+    target, weight, weighting, group, time, order, by, strata, upper = columns
     origin = fitted.origin
     reader = Reader(data, reading, schema=fitted.schema, others=origin.written)
     raw = reader.whole()
@@ -157,15 +178,22 @@ def cases_for(
     group = column_named(group, origin.group, reader)
     time = column_named(time, origin.time, reader)
     check_weighting(weighting, weight)
-    y = true_labels(fitted.labels, reader, raw, target)
-    unknown = y[y.notna() & ~y.isin(fitted.labels.values)]
-    if len(unknown):
+    strata = column_named(strata, origin.strata, reader)
+    upper = column_named(upper, origin.upper, reader)
+    labels = fitted.labels
+    if labels.continuous:
+        y, known = read_labels(reader, raw, target, None), None
+    else:
+        y, known = true_labels(labels, reader, raw, target), list(map(as_text, labels.values))
+    unknown = y[y.notna() & ~y.isin([*labels.values, -np.inf])]
+    if len(unknown) and not labels.continuous:
         raise RungError(
             f"Line {unknown.index[0]} has the label {listed(unknown[:1])}, which the model does "
             f"not know; it has {listed(fitted.labels.values)}. Correct it, mark it as missing with "
             "--missing, or fit again with it."
         )
-    used, besides = raw.where(y.notna()), [target, weight, group, time]
+    y, high = _with_upper_ends(reader, raw, y, upper, known)
+    used, besides = raw.where(y.notna()), [target, weight, group, time, strata, upper]
     if by is not None and reader.names.need(by) not in map(reader.names.find, fitted.schema.names):
         besides.append(reader.names.need(by))
     other_x = None if other is None else reader.aside().inputs_of(other.schema, used, besides)
@@ -175,11 +203,32 @@ def cases_for(
         raise RungError(
             "The model has the order of its labels and inputs. Here --order is for --time."
         )
+    study = StudyColumns(_read_groups(reader, used, strata), high)
     cases = labelled(reader, raw, x, y, weight, group, time, orders.get(time or ""))
-    cases = replace(cases, by=_segments(reader, used, x, by), other_x=other_x)
+    cases = replace(cases, by=_segments(reader, used, x, by), other_x=other_x, study=study)
     if each_once:
         cases = replace(cases, weight=pd.Series(1.0, cases.y.index))
     return cases
+
+
+def _with_upper_ends(
+    reader: Reader, raw: RawTable, y: pd.Series, name: str | None, order: list[str] | None
+) -> tuple[pd.Series, pd.Series | None]:
+    """A row that has only an upper end is kept, and may lie anywhere below that."""
+    if name is None:
+        return y, None
+    high = read_labels(reader, raw, name, order)
+    is_number = y.dtype.kind in "if" or order is None
+    y = y.mask(y.isna() & high.notna(), -np.inf if is_number or not order else order[0])
+    return y, high[y.notna()]
+
+
+def _read_groups(reader: Reader, raw: RawTable, name: str | None) -> pd.Series | None:
+    if name is None:
+        return None
+    reader.keep_no_answers(name)
+    groups = pd.Series(reader.cells(raw, name).labels(), raw.lines, name=name)
+    return groups.astype("category") if reader.is_as_written(name) else groups
 
 
 def _segments(reader: Reader, raw: RawTable, x: pd.DataFrame, name: str | None) -> pd.Series | None:
@@ -222,14 +271,17 @@ def _in_words(monotone: Mapping[str, int], labels: Labels) -> str:
 
 
 def _in_formulas(
-    given: Mapping[str, str], inputs: list[str], group: str | None
+    given: Mapping[str, str], inputs: list[str], of_design: list[str | None]
 ) -> tuple[list[str], list[str]]:
-    """The columns that the formulas use, and those of them that are read as labels."""
+    """The columns that the formulas use, and those of them that are read as labels.
+
+    Those `of_design`, which are the groups and the strata, are inputs only if they are named.
+    """
     from rung.formulas.terms import Texts  # Only now, since `rung predict` does not need it.
 
-    columns = [*inputs, *filter(None, [group])]
+    columns = [*inputs, *filter(None, of_design)]
     formulas = Texts(**given).read(columns)
-    used = (formulas.columns - (formulas.implied & {group})) | formulas.removed
+    used = (formulas.columns - (formulas.implied & {*of_design})) | formulas.removed
     return [name for name in columns if name in used] or inputs, sorted(formulas.label_columns)
 
 
@@ -257,7 +309,8 @@ def column_named(given: str | None, remembered: str | None, reader: Reader) -> s
 
 def true_labels(labels: Labels, reader: Reader, raw: RawTable, name: str) -> pd.Series:
     """The model's own labels where the file's match them, whatever their type there."""
-    return labels.as_own(read_labels(reader, raw, name, list(map(as_text, labels.values))))
+    known = None if labels.continuous else list(map(as_text, labels.values))
+    return labels.as_own(read_labels(reader, raw, name, known))
 
 
 def labelled(
@@ -289,11 +342,7 @@ def labelled(
         account += f": {len(y):,} are used, and {len(lines):,} left out for having no "
         account += f"{y.name!r} ({LineRanges(lines)})"
     weights = None if weight is None else read_weights(reader, used, weight)
-    groups = None
-    if group is not None:
-        reader.keep_no_answers(group)
-        groups = pd.Series(reader.cells(used, group).labels(), y.index, name=group)
-        groups = groups.astype("category") if reader.is_as_written(group) else groups
+    groups = _read_groups(reader, used, group)
     times = None if time is None else _read_times(reader, used, time, periods)
     zeros = []
     if weights is not None and not weights.all():
@@ -347,7 +396,7 @@ def _checked_order(order: list[Any], y: pd.Series) -> list[Any]:
             (parse_number(text, ".") or parse_number(text, ",") or (np.nan,))[0] for text in order
         ]
         order = [int(n) if n % 1 == 0 else n for n in numbers]
-    outside = y[~y.isin(order)]
+    outside = y[~y.isin([*order, -np.inf])]
     if len(outside):
         raise RungError(
             f"--order leaves out the labels {listed(outside.unique())} of {y.name!r}, first in "

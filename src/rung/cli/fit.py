@@ -30,7 +30,9 @@ from rung.estimators.base import (
 from rung.estimators.catalogue import by_name
 from rung.fitted import Fitted, as_fitted
 from rung.fitting.off_rows import needs_its_rows
+from rung.fitting.options import finite_or_none
 from rung.io.packing import STANDARD_INPUT, unpacked_name
+from rung.tables.spellings import as_text
 
 if TYPE_CHECKING:
     from rung.analysis.explainer import LabelledTable
@@ -51,6 +53,7 @@ class Outputs(NamedTuple):
     page: Path | None
     interval: float
     contrast: str | None
+    exceeds: float | None
     keep_rows: bool
 
 
@@ -63,30 +66,31 @@ def run(
     command: str,
 ) -> None:
     """`flags` are the model's options that have a flag of their own, and None if not given."""
-    out, page, interval, contrast, keep_rows = outputs
+    out, page, interval, contrast, exceeds, keep_rows = outputs
     stem = "model" if request.data == STANDARD_INPUT else unpacked_name(request.data).stem
     out = out or Path(f"{stem}.rung")
     inputs = (request.data, costs_file(request.costs))
     check_share(interval)
+    finite_or_none("--exceeds", exceeds)
     check_output(out, *inputs)
     if page is not None:
         check_output(page, *inputs, out)
-    if request.formulas:
-        if model_name not in ("auto", "regression"):
-            raise RungError(
-                f"--{next(iter(request.formulas))} is for the model 'regression', and not for "
-                f"{model_name!r}. Leave --model out."
-            )
-        model_name = "regression"
     cases, options = load_cases(request)
     asked = parse_contrast(contrast, list(cases.x))
-    model = _model(model_name, {**options, **request.formulas}, settings, flags)
+    model = _model(
+        model_name, {**options, **request.formulas, **request.regression}, settings, flags
+    )
     if cases.by is not None:  # A mistake is found before long work.
         Segments.of(cases.by, cases.x, cases.y, None)
     if not keep_rows:
         _check_that_rows_can_go(model, cases)
     start = time.monotonic()
-    model.fit(cases.x, cases.y, sample_weight=cases.weight, groups=cases.groups)
+    study = (
+        {"strata": cases.study.strata, "y_upper": cases.study.upper}
+        if request.is_regression
+        else {}
+    )
+    model.fit(cases.x, cases.y, sample_weight=cases.weight, groups=cases.groups, **study)
     record_command(model, command, request.group, request.time)
     if model.diagnostics_.interrupted and out.exists():
         tell(f"The fit was interrupted, so {out} is left as it was.")
@@ -107,20 +111,23 @@ def run(
     if model.diagnostics_.interrupted:
         raise typer.Exit(130)
     if regression_of(fitted) is not None:
-        _show_summary(fitted)
+        _show_summary(fitted, exceeds)
     if asked is None and page is None and cases.by is None:
         return
     # These are imported only now, since few fits need them, and Matplotlib is slow to import.
     from rung.analysis.explainer import LabelledTable
     from rung.analysis.study import effects_of
 
-    table = LabelledTable.of(fitted, cases.x, cases.y, cases.weight, cases.groups)
+    table = LabelledTable.of(fitted, cases.x, cases.y, cases.weight, cases.groups, cases.study)
     segments = None if cases.by is None else Segments.of(cases.by, cases.x, cases.y, fitted)
     if page is None and segments is not None:
-        _show_segments(table, segments, cases)
+        if regression_of(fitted) is not None:
+            _show_check(table, segments)
+        if table.given.data.ranges is None:
+            _show_segments(table, segments, cases)
     if asked is None and page is None:
         return
-    effects = effects_of(table, asked)
+    effects = effects_of(table, asked, exceeds)
     _show_contrast(effects)
     if page is not None:
         from rung.report.page import write_page
@@ -142,13 +149,32 @@ def _show_segments(table: "LabelledTable", segments: Segments, cases: FileCases)
         show(f"{finding.question} {finding.answer}")
 
 
-def _show_summary(fitted: Fitted) -> None:
+def _show_check(table: "LabelledTable", segments: Segments) -> None:
+    from rung.analysis.predictive import check_table
+    from rung.report.predictive import finding
+
+    found = check_table(table, segments, INTERVAL)
+    show("\nEach level's share, beside the interval that holds 95% of the simulated ones.")
+    show_frame(
+        found.assign(cases=found["cases"].round().astype(int), level=found["level"].map(as_text))
+    )
+    verdict = finding(found, segments)
+    show(f"{verdict.question} {verdict.answer}")
+
+
+def _show_summary(fitted: Fitted, exceeds: float | None) -> None:
     show("\nOn the link's scale, with 95% intervals. A positive effect raises the level.")
-    table = summary_table(fitted, INTERVAL)
+    table = summary_table(fitted, INTERVAL, exceeds)
     if "nominal" in table["kind"].to_numpy():
         show("Nominal effects are added to the cut points, so a positive one lowers it.")
     figures = ["estimate", "sd", "low", "high"]
     table[figures] = table[figures].map(lambda v: f"{v:.3f}" if abs(v) >= 0.01 else f"{v:.2g}")
+    odds = table.filter(like="odds_ratio").map("{:.3g}".format, na_action="ignore")
+    table = table.drop(columns=odds.columns)
+    if len(odds.columns):
+        table["odds ratio"] = odds.agg(
+            lambda row: "{} ({} to {})".format(*row) if row.notna().all() else "", axis=1
+        )
     show_frame(table)
 
 

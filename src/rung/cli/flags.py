@@ -90,13 +90,35 @@ Nominal = Annotated[
 Scale = Annotated[
     str | None, text_flag("TERMS", "The regression's terms that change the labels' spread.")
 ]
+Prior = Annotated[
+    list[str] | None,
+    text_flag("TERM=MEAN,SD", "A normal prior for one term of a regression. May be repeated."),
+]
+Strata = Annotated[
+    str | None,
+    text_flag("COLUMN", "A survey's strata, for a regression. --group is numbered within them."),
+]
+Upper = Annotated[
+    str | None,
+    text_flag("COLUMN", "For a regression: each label lies from the target's to this column's."),
+]
+Above = Annotated[
+    str | None, text_flag("A,B", "Give a continuous outcome's chance of exceeding these values.")
+]
+Quantiles = Annotated[
+    str | None, text_flag("A,B", "Give these quantiles of a continuous outcome, as in 0.5,0.9.")
+]
+Exceeds = Annotated[
+    float | None,
+    text_flag("SIZE", "Give each effect's probability of being above this, on the link's scale."),
+]
 Contrast = Annotated[
     str | None,
     text_flag("COLUMN", "Show this input's mean effect; COLUMN=A,B sets B against A."),
 ]
 By = Annotated[
     str | None,
-    text_flag("COLUMN", "Show held-out scores for each segment, such as a region or a month."),
+    text_flag("COLUMN", "Show held-out scores, and a regression's predictive check, by segment."),
 ]
 Scheduler = Annotated[str | None, text_flag("ADDRESS", "Fit on this Dask cluster.")]
 Seed = Annotated[int, Option(metavar="N", min=0, help="The random seed.")]

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,7 @@ from rung import modelfile
 from rung.analysis.decay import Decay
 from rung.analysis.drift import DriftMonitor
 from rung.analysis.reasons import ReasonCodes
-from rung.cli.arguments import check_output, check_share
+from rung.cli.arguments import check_continuous, check_output, check_share
 from rung.cli.cases import column_named, read_weights, true_labels
 from rung.cli.messages import tell
 from rung.core import scoring
@@ -73,6 +73,10 @@ class RunningScores:
                 raise RungError(
                     "The model was fitted with weights, which the file lacks. For scores, use "
                     "`rung report` with --weight COLUMN, or --weight 1 if each row counts once."
+                )
+            if upper := column_named(None, self.fitted.origin.upper, reader):
+                raise RungError(
+                    f"With {upper!r}, labels may be ranges. `rung report` checks those."
                 )
             y = true_labels(labels, reader, raw, truth)
             known = y.isin(labels.values).to_numpy()
@@ -130,6 +134,8 @@ class RunningScores:
                 if n_all > self.n_rows
                 else ""
             )
+            if self.fitted.labels.continuous:
+                others += f", taken in {len(self.fitted.labels.values)} bands"
             tell(f"On the {self.n_rows:,} rows with a true label{others}: {scores}.")
             holds, unnoticed = self.overlap.recognition()
             if then := self.fitted.held_out_scores:
@@ -169,7 +175,9 @@ def run(
     out: Path | None,
     wanted: Wanted,
     target: str | None,
+    options: dict[str, Any],
 ) -> None:
+    """`options` are the model's, for a continuous outcome."""
     keep, line_numbers, interval, n_reasons, towards, coverage = wanted
     out = None if out == STANDARD_INPUT else out
     if out is not None:
@@ -177,7 +185,8 @@ def run(
     check_share(interval)
     if towards is not None and not n_reasons:
         raise RungError("--towards chooses among the reasons. Say how many, as in --reasons 3.")
-    fitted = modelfile.read(model_path)
+    fitted = modelfile.read(model_path).with_options(**options)
+    check_continuous(options, fitted.labels.continuous)
     if coverage is not None:
         check_share(coverage, "--coverage")
     threshold = None if coverage is None else fitted.set_threshold(coverage)
@@ -228,6 +237,8 @@ def run(
     if n_reasons:
         is_scale = fitted.labels.ordered and len(fitted.labels.values) > 2
         unit = "levels" if is_scale else "probability"
+        if fitted.labels.continuous:
+            unit = f"{unit} of the outcome's {len(fitted.labels.values)} bands"
         tell(f"The reasons' sizes are in {unit}, against typical training rows.")
     if n_in_new_groups:
         tell(
@@ -267,7 +278,10 @@ def _set_columns(fitted: Fitted, inside: np.ndarray) -> dict[str, np.ndarray]:
     levels = fitted.labels.levels
     if fitted.labels.ordered:
         last = inside.shape[1] - 1 - inside[:, ::-1].argmax(axis=1)
-        return {"set_low": levels[inside.argmax(axis=1)], "set_high": levels[last]}
+        lows = highs = levels
+        if fitted.labels.continuous:
+            lows, highs = np.append(-np.inf, levels[:-1]), np.append(levels[:-1], np.inf)
+        return {"set_low": lows[inside.argmax(axis=1)], "set_high": highs[last]}
     distinct, which = np.unique(inside, axis=0, return_inverse=True)
     texts = np.array([" | ".join(map(as_text, levels[each])) for each in distinct], dtype=object)
     return {"set": texts[which.ravel()]}

@@ -1,11 +1,12 @@
 """`rung report`."""
 
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from rung.analysis.explainer import LabelledTable
 from rung.analysis.segments import Segments
 from rung.analysis.study import effects_of
-from rung.cli.arguments import check_output, check_share, parse_contrast
+from rung.cli.arguments import check_continuous, check_output, check_share, parse_contrast
 from rung.cli.cases import Columns, cases_for
 from rung.cli.messages import show_findings
 from rung.errors import RungError
@@ -16,16 +17,25 @@ from rung.report.page import write_page
 from rung.report.watch import Challenger
 
 
+class Asked(NamedTuple):
+    """What the page should show. `options` are the model's, for a continuous outcome."""
+
+    interval: float
+    contrast: str | None
+    exceeds: float | None
+    options: dict[str, Any]
+
+
 def run(
     model_path: Path,
     data: Path,
     reading: ReadOptions,
     out: Path,
-    interval: float,
     columns: Columns,
-    contrast: str | None,
+    asked: Asked,
     against: list[Path],
 ) -> None:
+    interval, contrast, exceeds, options = asked
     check_share(interval)
     if len(against) > 1:
         raise RungError(
@@ -37,14 +47,15 @@ def run(
     other = load(against[0]) if against else None
     if columns.weighting is not None:
         model.set_params(weighting=columns.weighting)
-    fitted = as_fitted(model)
+    check_continuous(options, as_fitted(model).labels.continuous)
+    fitted = as_fitted(model.set_params(**options))
     cases = cases_for(fitted, data, reading, columns, None if other is None else as_fitted(other))
     segments = None if cases.by is None else Segments.of(cases.by, cases.x, cases.y, fitted)
     challenger = None
     if other is not None:
         challenger = Challenger.of(other, cases.other_x, None, fitted.labels)
         challenger = challenger._replace(name=f"{against[0].name} ({challenger.name})")
-    table = LabelledTable.of(fitted, cases.x, cases.y, cases.weight, cases.groups)
-    effects = effects_of(table, parse_contrast(contrast, fitted.schema.names))
+    table = LabelledTable.of(fitted, cases.x, cases.y, cases.weight, cases.groups, cases.study)
+    effects = effects_of(table, parse_contrast(contrast, fitted.schema.names), exceeds)
     page = (out, cases.time, cases.notes, interval, segments, challenger)
     show_findings(write_page(model, table, effects, *page), out)

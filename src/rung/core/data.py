@@ -3,9 +3,11 @@
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
+from rung.core.ranges import level_mass
 from rung.runtime.parallel import blocks
 
 # What fewer cases or groups than this have in common is personal, and is not kept.
@@ -26,6 +28,11 @@ class Data:
 
     `directions` has 1 for an input that may only raise the class, and -1 for one that may only
     lower it. A model that cannot keep to them must not be given any.
+
+    Only a regression is given the last three, which are (row, 2). `ranges` has the lowest and the
+    highest class that a row can be in, and `y` is then only the lowest. `bounds` has those ends as
+    values of a continuous outcome, whose classes are bands. `strata` has each row's stratum, and
+    how many sampling units of that have no row here.
     """
 
     x: np.ndarray
@@ -37,6 +44,9 @@ class Data:
     group: np.ndarray | None = None
     n_bands: Mapping[int, int] = field(default_factory=dict)
     directions: Mapping[int, int] = field(default_factory=dict)
+    ranges: np.ndarray | None = None
+    bounds: np.ndarray | None = None
+    strata: np.ndarray | None = None
 
     @property
     def class_start(self) -> np.ndarray:
@@ -45,7 +55,9 @@ class Data:
 
     @property
     def class_weight(self) -> np.ndarray:
-        return np.bincount(self.y, self.weight, self.n_classes)
+        if self.ranges is None:
+            return np.bincount(self.y, self.weight, self.n_classes)
+        return level_mass(self.ranges, self.weight, self.n_classes)
 
     @property
     def cases(self) -> np.ndarray:
@@ -66,9 +78,8 @@ class Data:
     def checksum(self) -> int:
         """Two `merged` tables have the same one if their rows, weights and groups are the same."""
         total = int(self.sampling)
-        for array in (self.x, self.y, self.weight, self.group):
-            if array is not None:
-                total = zlib.crc32(np.ascontiguousarray(array).data, total)
+        for array in (self.x, self.y, self.weight, *self._optional.values()):
+            total = zlib.crc32(np.ascontiguousarray(array).data, total)
         return total
 
     def holders(self, codes: np.ndarray, n_codes: int = 0) -> np.ndarray:
@@ -99,17 +110,24 @@ class Data:
         return replace(self, weight=weight).take(weight > 0)
 
     def take(self, rows: np.ndarray | slice) -> "Data":
-        group = None if self.group is None else self.group[rows]
-        return replace(self, x=self.x[rows], y=self.y[rows], weight=self.weight[rows], group=group)
+        others: dict[str, Any] = {name: each[rows] for name, each in self._optional.items()}
+        return replace(self, x=self.x[rows], y=self.y[rows], weight=self.weight[rows], **others)
+
+    @property
+    def _optional(self) -> dict[str, np.ndarray]:
+        """Those of its other arrays with an entry for each row that it has."""
+        names = ("group", "ranges", "bounds", "strata")
+        return {name: each for name in names if (each := getattr(self, name)) is not None}
 
     def _runs(self) -> tuple[np.ndarray, np.ndarray]:
         """The canonical order of the rows, and in that order which of them start a merged row."""
-        keys = [*([] if self.group is None else [self.group]), row_hashes(self.x), self.y]
+        keys = [key for each in self._optional.values() for key in np.atleast_2d(each.T)]
+        keys += [row_hashes(self.x), self.y]
         first = np.ones(len(self.y), dtype=bool)
         if self.sampling:
             return np.lexsort([self.weight, *keys]), first
         order = np.lexsort(keys)
-        alike = np.all([np.diff(key[order]) == 0 for key in keys], axis=0)
+        alike = np.all([key[order[1:]] == key[order[:-1]] for key in keys], axis=0)
         suspects = 1 + np.flatnonzero(alike)
         for part in blocks(len(suspects), self.x.shape[1]):
             this = self.x[order[suspects[part]]]

@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Self, TypeVar
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
@@ -28,7 +29,7 @@ from rung.registry import ESTIMATORS, Recipe, converted
 from rung.runtime.files import PathLike
 from rung.tables.costs import as_mapping
 from rung.tables.frames import as_series, check_in_step, check_length, frame_like, is_dask
-from rung.tables.labels import check_present
+from rung.tables.labels import as_measurements, check_present
 from rung.tables.origin import without_places
 from rung.tables.personal import names_kept
 from rung.tables.weights import as_weights
@@ -114,7 +115,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
         Returns
         -------
         ndarray of shape (n_rows,)
-            The labels. For a Dask DataFrame it is a Dask Series.
+            The labels, or the means of a continuous outcome.
+            For a Dask DataFrame it is a Dask Series.
 
         Examples
         --------
@@ -126,7 +128,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         fitted = self.__rung_fitted__()
         if is_dask(X):
             return dask.predict(fitted, X)
-        return fitted.labels.levels[fitted.decide(fitted.proba(fitted.encode(X)))]
+        return fitted.predict(fitted.encode(X))
 
     @documented
     def predict_table(self, X: Any, interval: float = 0.9) -> Any:
@@ -143,7 +145,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
             The same kind of frame as `X`, or pandas for an array. Its columns are `prediction`,
             then `p_<label>`, `low_<label>` and `high_<label>` for each level in rank order.
             Ordinal models add `median` and `expected_rank`, which counts from 1. The SVM has no
-            intervals.
+            intervals. A continuous outcome has its `mean`, quantiles such as `median` and `q90`,
+            and `p_above_<value>`, each with a `low_` and a `high_` column.
 
         Examples
         --------
@@ -215,7 +218,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         Returns
         -------
         float
-            The accuracy.
+            The accuracy, or R² for a continuous outcome.
 
         Examples
         --------
@@ -228,6 +231,9 @@ class Classifier(ClassifierMixin, BaseEstimator):
         truth = as_series(y, "y")
         check_length(len(predicted), len(truth), "y")
         check_present(truth)
+        if self._fitted.labels.continuous:
+            weight = as_weights(sample_weight, len(truth))
+            return float(r2_score(as_measurements(truth), predicted, sample_weight=weight))
         right = self._fitted.labels.as_own(truth).to_numpy(object) == predicted.astype(object)
         return float(np.average(right, weights=as_weights(sample_weight, len(right))))
 
@@ -397,7 +403,7 @@ class BayesianClassifier(Classifier):
         return fitted.by_class(fitted.draws(fitted.encode(X)))
 
     @documented
-    def to_arviz(self, X: Any = None, y: Any = None) -> Any:
+    def to_arviz(self, X: Any = None, y: Any = None, y_upper: Any = None) -> Any:
         """The posterior's draws, as a tree that ArviZ accepts.
 
         Parameters
@@ -407,6 +413,7 @@ class BayesianClassifier(Classifier):
         y : array-like of shape (n_rows,), default=None
             Their labels. Give the training rows and labels for `arviz.loo`, which counts each
             row once, whatever its weight in the fit.
+        $y_upper
 
         Returns
         -------
@@ -417,8 +424,9 @@ class BayesianClassifier(Classifier):
             the other kinds of its `summary`. Without `X`, `probability` is
             that of the likeliest class on the eight watched rows that mixed worst. With `X`
             alone, it is that of every class on those rows. With `y` too, those go to the group
-            `predictions`, beside `log_likelihood` and `observed_data`. Where ArviZ 0.x is
-            installed, the tree is converted to its `InferenceData`.
+            `predictions`, beside `log_likelihood`, `observed_data` and `posterior_predictive`.
+            The last two have `y` and, for ArviZ's plots of text labels, its `code` from 0. Where
+            ArviZ 0.x is installed, the tree is converted to its `InferenceData`.
 
         Examples
         --------
@@ -431,7 +439,7 @@ class BayesianClassifier(Classifier):
         """
         from rung.analysis.arviz import data_tree  # Only now, since xarray is slow.
 
-        return data_tree(self.__rung_fitted__(), X, y)
+        return data_tree(self.__rung_fitted__(), X, y, y_upper)
 
 
 @documented

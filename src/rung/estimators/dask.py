@@ -42,7 +42,7 @@ def _table(part: pd.DataFrame, fitted: Fitted, interval: float) -> pd.DataFrame:
 
 
 def _prediction(part: pd.DataFrame, fitted: Fitted) -> pd.Series:
-    labels = fitted.labels.levels[fitted.decide(fitted.proba(fitted.encode(part)))]
+    labels = fitted.predict(fitted.encode(part))
     return pd.Series(_typed(labels), part.index, name="prediction")
 
 

@@ -67,6 +67,8 @@ def recalibrate(
     ['mid', 'mid']
     """
     fitted = as_fitted(model)
+    if fitted.labels.continuous:
+        raise RungError("A model of a continuous outcome cannot be recalibrated. Fit it again.")
     if (X is None) != (y is None) or (X is None) == (rates is None):
         raise RungError(
             f"Give either recent rows with their true labels ({cure('X and y', 'DATA')}), or "

@@ -26,6 +26,11 @@ def write_onnx(fitted: Fitted, path: PathLike) -> float:
             f"An {fitted.name} cannot be exported to ONNX. The stacks, the linear models, MARS, "
             "OrdinalHME and OrdinalRegression can: fit one of those."
         )
+    if fitted.labels.continuous:
+        raise RungError(
+            "A model of a continuous outcome cannot be exported to ONNX, whose file gives the "
+            "probabilities of labels. Cut the outcome into levels, and fit those."
+        )
     if fitted.posterior.holds_rows:
         raise RungError(
             f"This {fitted.name} rests on training rows, which an ONNX file would give away. Fit "

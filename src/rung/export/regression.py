@@ -41,6 +41,9 @@ _OPERATIONS = {
     "log": lambda values, unit: ndx.log(values) / unit,
     "exp": lambda values, _: ndx.exp(values),
     "abs": lambda values, _: ndx.abs(values),
+    "above": lambda values, limit: where(ndx.isnan(values), values, floats(values > limit)),
+    "below": lambda values, limit: where(ndx.isnan(values), values, floats(values < limit)),
+    "equal": lambda values, limit: where(ndx.isnan(values), values, floats(values == limit)),
 }
 
 
@@ -79,11 +82,14 @@ def _variable(variable: Variable, rows: Array) -> Array:
         )
         return where(count(marks, axis=1)[:, None] > 0, floats(marks), variable.fill)
     values = where(unknown, 0.0, values)
-    columns = (
-        values ** constant(variable.points)
-        if variable.basis == "powers"
-        else _spline(variable, values)
-    )
+    points = variable.points
+    if variable.basis == "ordered":
+        passed = clip((values - constant(points[:-1])) / constant(np.diff(points)), 0.0, 1.0)
+        columns = dot(passed, np.eye(len(points) - 1) - np.eye(len(points) - 1, k=-1))
+    elif variable.basis in ("powers", "offset"):
+        columns = values ** constant(points)
+    else:
+        columns = _spline(variable, values)
     return where(unknown, variable.fill, columns)
 
 

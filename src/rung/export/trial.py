@@ -93,6 +93,8 @@ def _thresholds(rng: np.random.Generator, fitted: Fitted) -> dict[int, list[floa
         for index, source in enumerate(own.source.tolist()):
             at = some(trees.threshold[trees.feature == index]).astype(float)
             found[source] += (at * own.scale[index] + own.centre[index]).tolist()
+    for variable in parts_of(fitted.posterior, Variable):
+        found[variable.source] += [step.constant for step in variable.steps[:1]]
     for grouping in parts_of(fitted.posterior, Grouping):
         for source, keys in zip(grouping.sources, grouping.keys.T, strict=True):
             found[source] += some(keys).tolist()

@@ -13,7 +13,8 @@ import numpy as np
 
 from rung.core.data import Data
 from rung.core.model import Fit, HeldOut, Model, Partitioned
-from rung.core.posterior import traced_at
+from rung.core.posterior import Posterior, mean_proba, traced_at
+from rung.core.ranges import within
 from rung.core.reference import Reference
 from rung.errors import ConvergenceWarning, RungError, warn
 from rung.fitted import Fitted, OwnScores
@@ -27,11 +28,12 @@ from rung.registry import Recipe
 from rung.runtime import checkpoints, deadline, progress
 from rung.runtime.parallel import one_blas_thread
 from rung.tables.costs import cost_matrix
-from rung.tables.frames import as_table, check_in_step, is_dask
+from rung.tables.frames import Table, as_table, check_in_step, is_dask
 from rung.tables.labels import Labels
 from rung.tables.monotone import against_directions, directions_of
 from rung.tables.partitions import scan
 from rung.tables.schema import Schema
+from rung.tables.studies import NO_STUDY, StudyColumns
 from rung.tables.training import Training, encode_training, weighting_of_whole
 from rung.validation.held_out import held_out_scores
 from rung.version import __version__
@@ -52,11 +54,13 @@ class Encoded(NamedTuple):
     partitions: Partitioned | None = None
 
 
-def fit_table(recipe: Recipe, X: Any, y: Any, weight: Any, groups: Any) -> Fitted:
+def fit_table(
+    recipe: Recipe, X: Any, y: Any, weight: Any, groups: Any, study: StudyColumns = NO_STUDY
+) -> Fitted:
     """The whole of an estimator's `fit`."""
     start = deadline.CLOCK.now()
     with progress.shown(options.progress(recipe.options["progress"])):
-        encoded = encode(recipe, X, y, weight, groups)
+        encoded = encode(recipe, X, y, weight, groups, study)
         return fit_encoded(recipe, encoded, seconds_spent=deadline.CLOCK.now() - start)
 
 
@@ -79,6 +83,7 @@ def fit_encoded(recipe: Recipe, encoded: Encoded, seconds_spent: float = 0.0) ->
 
     # Score rows as if they had been held out. Ctrl-C here keeps the fit, as an interrupted one.
     held_out = None
+    data = _with_drawn_labels(fit.posterior, data)
     diagnostics = fit.diagnostics
     if not diagnostics.interrupted:
         try:
@@ -108,11 +113,13 @@ def fit_encoded(recipe: Recipe, encoded: Encoded, seconds_spent: float = 0.0) ->
         posterior=posterior,
         diagnostics=replace(diagnostics, notes=notes),
         reference=reference,
-        own_scores=OwnScores.of(held_out, training.data),
+        own_scores=OwnScores.of(held_out, training.data) if training.data.ranges is None else None,
     )
 
 
-def encode(recipe: Recipe, X: Any, y: Any, weight: Any, groups: Any) -> Encoded:
+def encode(
+    recipe: Recipe, X: Any, y: Any, weight: Any, groups: Any, study: StudyColumns = NO_STUDY
+) -> Encoded:
     """Learns the table's columns and labels, and warns of anything doubtful in them."""
     model = recipe.model()
     order = recipe.options.get("order")
@@ -127,8 +134,9 @@ def encode(recipe: Recipe, X: Any, y: Any, weight: Any, groups: Any) -> Encoded:
         partitions = scan(X, y, weight, groups, order, weighting)
         training = partitions.training
     elif isinstance(model, FormulaModel):  # It takes only the columns that its formulas name.
-        check_in_step(X, y=y, sample_weight=weight, groups=groups)
-        table = as_table(X)
+        strata, upper, _ = study
+        check_in_step(X, y=y, sample_weight=weight, groups=groups, strata=strata, y_upper=upper)
+        table = _without_upper_ends(as_table(X), upper)
         formulas = model.texts.read(table.names_or_places)
         training = encode_training(
             needed(table, formulas),
@@ -139,6 +147,7 @@ def encode(recipe: Recipe, X: Any, y: Any, weight: Any, groups: Any) -> Encoded:
             groups,
             weighting_of_whole(table, y, weight, weighting),
             asked_by(formulas),
+            study,
         )
     else:
         check_in_step(X, y=y, sample_weight=weight, groups=groups)
@@ -148,6 +157,32 @@ def encode(recipe: Recipe, X: Any, y: Any, weight: Any, groups: Any) -> Encoded:
     for notice in notices:
         warn(notice)
     return Encoded(replace(training, origin=replace(training.origin, notices=notices)), partitions)
+
+
+def _without_upper_ends(table: Table, upper: Any) -> Table:
+    """They are a part of the outcome, and so are never an input."""
+    if table.names is None or not isinstance(name := getattr(upper, "name", None), str):
+        return table
+    kept = [
+        (own, values) for own, values in zip(table.names, table.columns, strict=True) if own != name
+    ]
+    return replace(table, names=[own for own, _ in kept], columns=[values for _, values in kept])
+
+
+def _with_drawn_labels(posterior: Posterior, data: Data) -> Data:
+    """Each case that has a range gets a label in it, as likely as the `posterior` makes that."""
+    if data.ranges is None:
+        return data
+    vague = data.ranges[:, 0] < data.ranges[:, 1]
+    own, rows = data.take(vague), replace(data, ranges=None, bounds=None)
+    p = within(mean_proba(posterior.portion(0, 8), own.x, 1), data.ranges[vague])
+    n_cases = np.ceil(own.cases).astype(int)
+    counts = np.random.default_rng(0).multinomial(n_cases, p)
+    row, label = np.nonzero(counts)
+    drawn = rows.take(np.append(np.flatnonzero(vague)[row], np.flatnonzero(~vague)))
+    drawn.y[: len(row)] = label
+    drawn.weight[: len(row)] *= counts[row, label] / n_cases[row]
+    return drawn.merged()
 
 
 def model_for(recipe: Recipe, labels: Labels, schema: Schema) -> Model:

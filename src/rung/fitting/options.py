@@ -1,5 +1,6 @@
 """Checks of estimator options. Each returns the value in the form that the models take."""
 
+from collections.abc import Mapping
 from numbers import Integral, Real
 from typing import Any, Protocol, TypeVar, cast, get_args
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from rung.errors import RungError, listed
 from rung.inference.chains import RunSettings
+from rung.models.regression.posterior import StatedPrior
 from rung.runtime.parallel import configured_jobs
 from rung.tables.weights import Weighting
 
@@ -50,6 +52,12 @@ def positive(name: str, value: Any) -> float:
     return float(value)
 
 
+def finite_or_none(name: str, value: Any) -> float | None:
+    if value is not None and not (isinstance(value, Real) and np.isfinite(float(value))):
+        raise RungError(f"{name} cannot be {value!r}. Give a finite number.")
+    return None if value is None else float(value)
+
+
 def positive_or_auto(name: str, value: Any) -> float | None:
     return None if is_auto(value) else positive(name, value)
 
@@ -90,6 +98,24 @@ def run(sampler: ChainOptions) -> RunSettings:
         thin=whole_or_auto("thin", sampler.thin, 1),
         effort=positive("effort", sampler.effort),
     )
+
+
+def priors(value: Any) -> tuple[StatedPrior, ...]:
+    if not isinstance(value, Mapping | None):
+        raise RungError(
+            f'priors cannot be {value!r}. Give a dict, as in {{"arm[drug]": (0, 0.35)}}.'
+        )
+    found = []
+    for term, given in (value or {}).items():
+        pair = list(given) if isinstance(given, list | tuple | np.ndarray) else []
+        are_numbers = len(pair) == 2 and all(isinstance(each, Real) for each in pair)
+        if not (are_numbers and np.isfinite(pair).all() and 1e-100 < pair[1] < 1e100):
+            raise RungError(
+                f"The prior of {term!r} cannot be {given!r}. Give its mean and an SD above 0, as "
+                "in (0, 0.35)."
+            )
+        found.append(StatedPrior(str(term), float(pair[0]), float(pair[1])))
+    return tuple(found)
 
 
 def generator(random_state: Seed) -> np.random.Generator:

@@ -24,6 +24,7 @@ from rung.tables.schema import RARE, Column, Schema
 from rung.tables.spellings import as_text, spelt_as
 
 MOST_COLUMNS = 500
+_MOST_STEPS = 30
 _NONE = np.zeros(0)
 
 # A column repeats earlier ones if they leave less than this share of its variance.
@@ -46,7 +47,10 @@ class NamedVariable(NamedTuple):
 def learn_variable(factor: FormulaFactor, schema: Schema, data: Data) -> NamedVariable:
     source = schema.names.index(factor.column)
     column = schema.columns[source]
-    if column.kind == "category" and factor.needs_numbers:
+    is_ranked = factor.shape == "ordered"
+    if factor.compared_with is not None:
+        factor = _with_encoded_limit(factor, column)
+    elif column.kind == "category" and factor.needs_numbers and not is_ranked:
         raise RungError(
             f"{factor.name} needs numbers, but column {column.name!r} holds categories "
             f"({column.summary()}). Name the column alone, or give it numbers."
@@ -54,7 +58,9 @@ def learn_variable(factor: FormulaFactor, schema: Schema, data: Data) -> NamedVa
     plain = Variable(factor.name, source, (), "powers", np.ones(1), np.zeros(1))
     if factor.shape == "missing":
         return NamedVariable(replace(plain, basis="missing", points=_NONE), [factor.name])
-    if column.kind == "category" or factor.shape == "levels":
+    if is_ranked:
+        variable, labels = _steps(plain, column, data.x[:, source])
+    elif factor.shape == "levels" or (column.kind == "category" and not factor.steps):
         variable, labels = _levels(plain, column, factor.reference, data.x[:, source])
     else:
         variable, labels = _curve(plain, factor, column, data)
@@ -105,6 +111,44 @@ def _levels(
     return replace(plain, basis="levels", points=levels), [label or '""' for label in labels]
 
 
+def _check_has_order(name: str, column: Column) -> None:
+    if column.kind == "category" and not column.ordered:
+        raise RungError(
+            f"{name} needs an order, but column {column.name!r} has none ({column.summary()}). "
+            + cure("Make it an ordered Categorical.", f"Give --order {column.name}=A,B,C.")
+        )
+
+
+def _with_encoded_limit(factor: FormulaFactor, column: Column) -> FormulaFactor:
+    """The text that its column is compared with becomes a position, or a number of days."""
+    first, *rest = factor.steps
+    text = str(factor.compared_with)
+    if first.operation != "equal":
+        _check_has_order(factor.name, column)
+    if column.kind == "category":
+        if (chosen := spelt_as(text, column.categories, factor.name)) is None:
+            raise no_such(f"category of {column.name!r} called", text, column.categories)
+        limit = column.categories.index(chosen)
+    elif np.isnan(limit := column.encode(pd.Series([text]))[0][0]):
+        raise RungError(f"In {factor.name}, {text!r} is no value of {column.name!r}. Give another.")
+    return replace(factor, steps=(Step(first.operation, float(limit)), *rest))
+
+
+def _steps(plain: Variable, column: Column, values: np.ndarray) -> tuple[Variable, list[str]]:
+    """Those of `mo`. Each level is set against the lowest."""
+    _check_has_order(plain.name, column)
+    levels = np.unique(values[~np.isnan(values)])
+    if len(levels) > _MOST_STEPS:
+        raise RungError(
+            f"{plain.name} has {len(levels):,} levels; the limit is {_MOST_STEPS}. Cut the column "
+            "into bands, or give it a spline with ns()."
+        )
+    if len(levels) < 2:
+        return plain, [""]
+    labels = [level_name(column, level) for level in levels[1:]]
+    return replace(plain, basis="ordered", points=levels), labels
+
+
 def _curve(
     plain: Variable, factor: FormulaFactor, column: Column, data: Data
 ) -> tuple[Variable, list[str]]:
@@ -125,7 +169,11 @@ def _curve(
             )
         variable = replace(variable, steps=(*variable.steps, step))
     values = variable.values(x)
+    # A fold may lack the values around a chosen knot, which the whole table has.
+    reach = np.append(values, _ends(variable, column) if factor.knots else [])
     variable = replace(variable, source=plain.source)
+    if factor.shape == "offset":
+        return replace(variable, basis="offset"), [""]
     numbered = [str(k + 1) for k in range(factor.size)]
     if factor.shape == "powers":
         return replace(variable, points=np.arange(1.0, factor.size + 1)), [
@@ -134,14 +182,30 @@ def _curve(
     if factor.shape == "plain" or values.min() == values.max():
         return variable, [""]
     n_knots = factor.size + (1 if factor.shape == "natural" else -1)
-    inner = weighted_quantiles(values, weight, np.linspace(0, 1, n_knots)[1:-1])
-    knots = np.unique([values.min(), *inner, values.max()])
+    low, high = factor.boundary or (reach.min(), reach.max())
+    inside = (low <= values) & (values <= high)
+    if not inside.any() or not all(reach.min() < knot < reach.max() for knot in factor.knots):
+        raise RungError(
+            f"{factor.name} has knots outside its values, which run from {reach.min():g} to "
+            f"{reach.max():g}. Choose knots between those."
+        )
+    shares = np.linspace(0, 1, n_knots)[1:-1]
+    inner = factor.knots or weighted_quantiles(values[inside], weight[inside], shares)
+    knots = np.unique([low, *inner, high])
     knots = knots[np.diff(knots, prepend=-np.inf) > 1e-9 * np.ptp(knots)]
     if factor.shape == "bspline":
         return replace(variable, basis="bspline", points=knots), numbered[: len(knots) + 1]
     in_words = "{:.6g}".format if factor.steps else column.in_words
     labels = [f"{in_words(knot)} vs {in_words(knots[0])}" for knot in knots[1:]]
     return replace(variable, basis="natural", points=knots), labels
+
+
+def _ends(variable: Variable, column: Column) -> np.ndarray:
+    """Its values at the ends of the column's range, if it has any there."""
+    try:
+        return variable.values(np.array(column.span)[:, None])
+    except RungError:
+        return _NONE
 
 
 def _means(variable: Variable, data: Data) -> np.ndarray:
@@ -217,7 +281,7 @@ class DesignBuilder:
         variables = tuple(self.learnt[factor].variable for factor in used)
         moments = _moments(variables, factors, self.data, centred)
         kept = self._independent(columns, moments, start)
-        if centred and (ties := _ties(variables, factors, columns, moments, np.array(kept, int))):
+        if centred and (ties := _ties(variables, factors, columns, moments, kept)):
             self.ties.append(ties)
         kept = [k for k in kept if k >= start]
         transform = _standardising(columns, moments, kept)
@@ -244,7 +308,7 @@ class DesignBuilder:
                 "categories groups, as in (1 | site), or use "
                 f"{cure('OrdinalLinear', '--model linear')}."
             )
-        marks_cells = all(part.variable.basis in ("levels", "missing") for part in parts)
+        marks_cells = all(part.variable.basis in ("levels", "missing", "ordered") for part in parts)
         wanted = marks_cells and len(term) > 1 and self._has_empty_cells(parts)
         return [
             _Column(
@@ -285,6 +349,9 @@ class DesignBuilder:
         aliased = []
         basis: list[int] = []
         for k, column in enumerate(columns):
+            if column.term[0].shape == "offset":  # Its effect is not estimated.
+                kept.append(k)
+                continue
             n = len(basis)
             known = (
                 solve_triangular(root[:n, :n], covariance[basis, k], lower=True)
@@ -301,6 +368,11 @@ class DesignBuilder:
                 kept.append(k)
             elif k >= start and (varies or len(column.term) > 1):
                 aliased.append(column.name)
+            if column.term[0].shape == "ordered" and varies and k not in kept:
+                raise RungError(
+                    f"{column.term[0].name} repeats other terms, so its steps cannot be told from "
+                    "theirs. Leave those terms out."
+                )
         if aliased:
             self.notices.append(
                 f"Some terms repeat earlier ones, or the nominal ones, and are left out: "
@@ -343,15 +415,16 @@ def _ties(
     factors: np.ndarray,
     columns: list[_Column],
     moments: _Moments,
-    kept: np.ndarray,
+    every_kept: list[int],
 ) -> Design:
-    """Each column that is not `kept`, less the sum of kept ones that it equals, in its own SDs.
+    """Each column that is not kept, less the sum of kept ones that it equals, in its own SDs.
 
     The kept ones in those sums are columns of the result too, which are always 0.
     """
     covariance = moments.covariance
     size = moments.size
-    dropped = np.setdiff1d(np.arange(len(columns)), kept)
+    dropped = np.setdiff1d(np.arange(len(columns)), every_kept)
+    kept = np.array([k for k in every_kept if columns[k].term[0].shape != "offset"], int)
     sd = np.sqrt(np.diag(covariance))
     transform = np.zeros(covariance.shape)
     if len(dropped):
@@ -378,6 +451,8 @@ def _standardising(columns: list[_Column], moments: _Moments, kept: list[int]) -
     covariance = moments.covariance[np.ix_(kept, kept)]
     size = moments.size[kept]
     inputs = [{factor.column for factor in columns[k].term} for k in kept]
+    # The effects of offsets and of monotone terms are not free to take a part of another's.
+    is_fixed = [columns[k].term[0].stands_alone for k in kept]
     transform = np.eye(len(kept))
     for place, k in enumerate(kept):
         own = transform[:, place]
@@ -387,7 +462,10 @@ def _standardising(columns: list[_Column], moments: _Moments, kept: list[int]) -
         if columns[k].marks_cells:
             own *= 2
             continue
-        if parents := [other for other in range(place) if inputs[other] <= inputs[place]]:
+        if is_fixed[place]:
+            own /= np.sqrt(covariance[place, place]) * size[place] or 1
+            continue
+        if parents := [j for j in range(place) if inputs[j] <= inputs[place] and not is_fixed[j]]:
             among = covariance[np.ix_(parents, parents)]
             own[parents] = -np.linalg.lstsq(among, covariance[parents, place], rcond=1e-14)[0]
         variance = max(own @ covariance @ own, _ALIASED * covariance[place, place])

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress, pairwise
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -17,12 +19,19 @@ from rung.formulas.designs import MOST_COLUMNS, DesignBuilder, learn_variable
 from rung.formulas.terms import FormulaFactor, Formulas, Term, Texts, Varying, distinct
 from rung.inference.importance import Loo
 from rung.models.prepared.model import as_predicted_by, sharing_with_unseen_levels
-from rung.models.regression.posterior import Grouping, RegressionPosterior, RegressionTerms
+from rung.models.regression.posterior import (
+    Grouping,
+    RegressionPosterior,
+    RegressionTerms,
+    StatedPrior,
+)
 from rung.models.regression.problem import lies_within
+from rung.models.regression.rules import Priors, terms_with_priors
 from rung.runtime.parallel import one_blas_thread
 from rung.tables.frames import Table, factorized
 from rung.tables.personal import FormulaColumns
 from rung.tables.schema import Schema
+from rung.tables.spellings import as_text
 from rung.validation.held_out import by_importance_sampling
 
 # --------------------------------------------------------------------------------------------------
@@ -70,12 +79,24 @@ _MOST_PARAMETERS = 1000
 
 @dataclass(frozen=True)
 class FormulaModel(SamplingModel):
-    """It can be fitted once it has been given the `schema` of its rows."""
+    """It can be fitted once it has been given the `schema` of its rows, and their `labels`.
+
+    A rough fit `is_refit` to a part of the rows, which may lack a term that has a prior.
+    """
 
     texts: Texts
     link: Link
     prior_scale: float
+    priors: tuple[StatedPrior, ...] = ()
     schema: Schema = Schema((), False)
+    labels: tuple[Any, ...] = ()
+    is_refit: bool = False
+
+    def for_labels(self, labels: Sequence[Any]) -> Self:
+        return replace(self, labels=tuple(labels))
+
+    def with_effort(self, factor: float) -> Self:
+        return replace(super().with_effort(factor), is_refit=True)
 
     @property
     def formulas(self) -> Formulas:
@@ -84,6 +105,11 @@ class FormulaModel(SamplingModel):
     def fit(self, rng: np.random.Generator, data: Data) -> Fit:
         from rung.models.regression.fit import fit_regression  # Only now, since it needs Numba.
 
+        if data.bounds is not None and self.texts.nominal is not None:
+            raise RungError(
+                "A continuous outcome has too many cut points for an effect at each. Give those "
+                "terms to scale in place of nominal, or cut the outcome into levels."
+            )
         with one_blas_thread():
             gaps = imputed_inputs(self.formulas, self.schema, data)
             terms, notices = learn_terms(self.formulas, self.schema, _filled_at_random(data, gaps))
@@ -98,7 +124,8 @@ class FormulaModel(SamplingModel):
                         "The rows of a group nearly always have the same label, so each group "
                         "counts as about one case, and has no intercept."
                     )
-            fit = fit_regression(rng, rows, terms, self.link, self.prior_scale, self.run, gaps)
+            priors = self._priors(terms, data)
+            fit = fit_regression(rng, rows, terms, self.link, priors, self.run, gaps, self.labels)
         posterior = fit.posterior
         assert isinstance(posterior, RegressionPosterior)
         posterior = posterior.forgetting(data.x.shape[1])
@@ -111,6 +138,15 @@ class FormulaModel(SamplingModel):
         verdict = replace(fit.diagnostics, notes=(*notices, *fit.diagnostics.notes))
         return _RegressionFit(sharing_with_unseen_levels(posterior, data), verdict, posterior.terms)
 
+    def _priors(self, terms: RegressionTerms, data: Data) -> Priors:
+        if not self.priors:
+            return Priors(self.prior_scale)
+        seen = map(as_text, compress(self.labels, data.class_weight))
+        cuts = tuple(map("|".join, pairwise(seen)))
+        known = terms_with_priors(terms, cuts)
+        stated = tuple(each for each in self.priors if each.term in known or not self.is_refit)
+        return Priors(self.prior_scale, stated, cuts)
+
     def memory(self, data: Data) -> float:
         formulas = self.formulas
         levels = dict(zip(self.schema.names, np.maximum(self.schema.n_levels, 1), strict=True))
@@ -121,6 +157,7 @@ class FormulaModel(SamplingModel):
         a_row = 8 * min(width, MOST_COLUMNS) + 200 * n_varying + 16 * self.run.n_chains + 100
         # Each chain has its own completed table.
         a_row += self.run.n_chains * (12 * min(width, MOST_COLUMNS) + 400) * np.isnan(data.x).any()
+        a_row += (300 + 100 * self.run.n_chains) * (data.bounds is not None)
         return float(
             copies * len(data.y) * a_row + 3e8 * min(len(data.y) / 1e5, 1) * bool(n_varying)
         )
@@ -287,7 +324,8 @@ def _with_missing(formulas: Formulas, schema: Schema, data: Data) -> tuple[Formu
         uses = [factor for factor in formulas.factors if factor.column == column.name]
         if uses and 0 < np.isnan(values).sum() < len(values):
             gaps.append(source)
-            if column.kind != "category" and all(use.shape != "levels" for use in uses):
+            is_plain = column.kind == "category" and not all(use.needs_numbers for use in uses)
+            if not is_plain and all(use.shape != "levels" for use in uses):
                 marks.append(
                     (FormulaFactor(f"{column.name}[(missing)]", column.name, shape="missing"),)
                 )

@@ -1,8 +1,9 @@
 """A formula's text as a tree. The text is only ever parsed, and never run.
 
 A regular expression cuts the text into tokens, and precedence climbing joins those into a tree. The
-grammar is R's, with Python's `**` and `{x + 1}` for `I(x + 1)`. It admits some things that mean
-nothing in a formula, such as `x > 1`, so that their errors can quote them whole.
+grammar is R's, with Python's `**` and `{x + 1}` for `I(x + 1)`. R's list `c(1, 2)` may be
+written `[1, 2]` or `(1, 2)`. It admits some things that mean nothing in a formula, such as `x[1]`,
+so that their errors can quote them whole.
 
 The formula libraries do not serve, since their public interfaces evaluate a call as Python.
 """
@@ -223,23 +224,27 @@ class _Parser:
             return Signed(sign, self._power())
         node = self._atom()
         while self._take("("):
-            node = Call(node, self._arguments())
+            node = Call(node, self._arguments(")"))
         if operator := self._take(*POWER):
             return Operation(node, operator, self._power())
         return node
 
-    def _arguments(self) -> tuple[Expression, ...]:
-        if self._take(")"):
+    def _arguments(self, closing: str) -> tuple[Expression, ...]:
+        if self._take(closing):
             return ()
         arguments = [self._expression()]
         while self._take(","):
             arguments.append(self._expression())
-        self._expect(")")
+        self._expect(closing)
         return tuple(arguments)
 
     def _atom(self) -> Expression:
+        if self._take("["):
+            return Call(Name("c"), self._arguments("]"))
         if bracket := self._take("(", "{"):
             inside = self._expression()
+            if bracket == "(" and self._take(","):
+                return Call(Name("c"), (inside, *self._arguments(")")))
             self._expect(")" if bracket == "(" else "}")
             return Bracketed(inside) if bracket == "(" else Call(Name("I"), (inside,))
         if self.unread[-1].kind in ("sign", "end"):

@@ -47,7 +47,7 @@ _TRANSFORMS = {
     "center": (Step("center"),),
     "scale": (Step("center"), Step("scale")),
 }
-Shape = Literal["plain", "levels", "powers", "natural", "bspline", "missing"]
+Shape = Literal["plain", "levels", "powers", "natural", "bspline", "missing", "offset", "ordered"]
 # Each curve's shape, the name of its size, and the least, default and greatest of that.
 _CURVES: dict[str, tuple[Shape, str, int, int, int]] = {
     "poly": ("powers", "degree", 1, 1, 6),
@@ -55,6 +55,15 @@ _CURVES: dict[str, tuple[Shape, str, int, int, int]] = {
     "bs": ("bspline", "df", 3, 3, 20),
 }
 _CATEGORICAL = ("C", "factor")
+# These are terms of their own, and are never in a product or a transform.
+_ALONE: dict[str, Shape] = {"offset": "offset", "mo": "ordered"}
+_MOST_KNOTS = 19
+# Each comparison as a step, and whether that is then negated.
+_COMPARISONS = {
+    ">": ("above", False), "<=": ("above", True), "<": ("below", False), ">=": ("below", True),
+    "==": ("equal", False), "!=": ("equal", True),
+}  # fmt: skip
+_MIRRORED = str.maketrans("<>", "><")
 
 
 @dataclass(frozen=True)
@@ -62,6 +71,8 @@ class FormulaFactor:
     """One column as a formula asks for it. A "plain" one is as the table has it.
 
     `size` is a curve's number of columns, and `reference` the level that others are set against.
+    A spline may have chosen inner `knots` and a `boundary`. If the first step compares the column
+    with some text, that is `compared_with`.
     """
 
     name: str
@@ -70,10 +81,17 @@ class FormulaFactor:
     shape: Shape = "plain"
     size: int = 1
     reference: str | None = None
+    knots: tuple[float, ...] = ()
+    boundary: tuple[float, ...] = ()
+    compared_with: str | None = None
 
     @property
     def needs_numbers(self) -> bool:
-        return bool(self.steps) or self.shape in ("powers", "natural", "bspline")
+        return bool(self.steps) or self.shape not in ("plain", "levels", "missing")
+
+    @property
+    def stands_alone(self) -> bool:
+        return self.shape in _ALONE.values()
 
 
 def _factor_of(source: FormulaText, node: Expression) -> FormulaFactor:
@@ -86,15 +104,54 @@ def _factor_of(source: FormulaText, node: Expression) -> FormulaFactor:
                 raise source.error(f'{text_of(node)} needs a column, as in C(arm, ref="placebo").')
             level = None if reference is None else _level(source, reference)
             return FormulaFactor(column, column, shape="levels", reference=level)
-        case Call(Name(function), (argument, *_)) if function in _CURVES:
-            shape, option, least, default, most = _CURVES[function]
-            given = _option(source, node, option)
-            size = default if given is None else _number(given)
-            if size not in range(least, most + 1):
-                raise source.error(f"{text_of(node)} needs a {option} from {least} to {most}.")
-            inner = _transformed(source, argument)
-            return replace(inner, name=text_of(node), shape=shape, size=int(size or 0))
+        case Call(Name(function), (_, *_)) if function in _CURVES:
+            return _curve_of(source, node, function)
+        case Call(Name(function), (argument,)) if function in _ALONE:
+            if function == "mo" and not isinstance(argument, Name):
+                raise source.error(f"{text_of(node)} needs a column alone, as in mo(stage).")
+            return replace(
+                _transformed(source, argument), name=text_of(node), shape=_ALONE[function]
+            )
     return replace(_transformed(source, node), name=text_of(node))
+
+
+def _curve_of(source: FormulaText, call: Call, function: str) -> FormulaFactor:
+    shape, option, least, default, most = _CURVES[function]
+    name = text_of(call)
+    lists: dict[str, tuple[float, ...]] = {}
+    others = []
+    for each in call.arguments:
+        key = text_of(each.name).casefold().replace("_", ".") if isinstance(each, Keyword) else ""
+        if isinstance(each, Keyword) and key in ("knots", "boundary.knots") and shape != "powers":
+            lists[key] = _numbers(source, each)
+        else:
+            others.append(each)
+    knots, boundary = lists.get("knots", ()), lists.get("boundary.knots", ())
+    given = _option(source, Call(call.function, tuple(others)), option)
+    if not others or (knots and given is not None):
+        raise source.error(f"{name} needs a column, and either df= or knots=.")
+    if boundary and (len(boundary) != 2 or not all(boundary[0] < k < boundary[1] for k in knots)):
+        raise source.error(f"{name} needs two Boundary.knots, with the other knots between them.")
+    size = len(knots) + least if knots else default if given is None else _number(given)
+    if not knots and size not in range(least, most + 1):
+        raise source.error(f"{name} needs a {option} from {least} to {most}.")
+    inner = _transformed(source, others[0])
+    return replace(
+        inner, name=name, shape=shape, size=int(size or 0), knots=knots, boundary=boundary
+    )
+
+
+def _numbers(source: FormulaText, given: Keyword) -> tuple[float, ...]:
+    """One number or a list of them, sorted."""
+    is_list = isinstance(given.value, Call) and name_of(given.value.function) == "c"
+    items = given.value.arguments if isinstance(given.value, Call) and is_list else [given.value]
+    numbers = sorted({number for number in map(_number, items) if number is not None})
+    if not 0 < len(items) == len(numbers) <= _MOST_KNOTS:
+        raise source.error(
+            f"{text_of(given)} needs from 1 to {_MOST_KNOTS} different numbers, as in "
+            "knots=c(40, 60)."
+        )
+    return tuple(numbers)
 
 
 def _option(source: FormulaText, call: Call, name: str) -> Expression | None:
@@ -106,7 +163,8 @@ def _option(source: FormulaText, call: Call, name: str) -> Expression | None:
             return value
         case (value,) if not isinstance(value, Keyword):
             return value
-    raise source.error(f"{text_of(call)} takes only a column and {name}=.")
+    or_knots = ", or knots=" * (name == "df")
+    raise source.error(f"{text_of(call)} takes only a column and {name}={or_knots}.")
 
 
 def _level(source: FormulaText, node: Expression) -> str:
@@ -144,16 +202,37 @@ def _transformed(source: FormulaText, node: Expression) -> FormulaFactor:
         return FormulaFactor(node.name, node.name)
     if isinstance(node, Bracketed):
         return _transformed(source, node.inside)
+    if isinstance(node, Operation) and node.operator in _COMPARISONS:
+        return _compared(source, node)
     argument, steps = _outer_steps(source, node)
     inner = _transformed(source, argument)
     return replace(inner, steps=inner.steps + steps)
+
+
+def _compared(source: FormulaText, node: Operation) -> FormulaFactor:
+    """With a number, or a column alone with a category or a date in quotes."""
+    left, operator, right = node.left, node.operator, node.right
+    if isinstance(left, Constant) or _number(left) is not None:
+        left, operator, right = right, operator.translate(_MIRRORED), left
+    inner = _transformed(source, left)
+    limit = _number(right)
+    if isinstance(right, Constant) and isinstance(right.value, str | bool) and not inner.steps:
+        inner, limit = replace(inner, compared_with=as_text(right.value)), 0.0
+    if limit is None:
+        raise source.error(
+            f"{text_of(node)} cannot be worked out. Compare one column with a number or with text "
+            'in quotes, as in I(dose > 0) or I(arm == "drug").'
+        )
+    operation, is_negated = _COMPARISONS[operator]
+    negation = (Step("multiply", -1.0), Step("add")) * is_negated
+    return replace(inner, steps=(*inner.steps, Step(operation, limit), *negation))
 
 
 def _outer_steps(source: FormulaText, node: Expression) -> tuple[Expression, tuple[Step, ...]]:
     """The argument of the node's last operation, and that operation."""
     if isinstance(node, Call):
         name = text_of(node.function)
-        known = [*_TRANSFORMS, *_CURVES, *_CATEGORICAL]
+        known = [*_TRANSFORMS, *_CURVES, *_CATEGORICAL, *_ALONE]
         if name not in known:
             raise source.error(str(no_such("function", name, known)))
         if name in _TRANSFORMS and len(node.arguments) == 1:
@@ -284,6 +363,14 @@ class _Expansion:
             raise self.source.error("it is too long or too deep. A . is all columns.") from None
         if not intercept:
             raise self.source.error("the cut points are the intercept. Leave out the 0 or - 1.")
+        in_groups = [term for each in self.varying for term in each.terms]
+        for term in (*terms, *in_groups):
+            is_main = len(term) == 1 and self.source.option == "formula" and term not in in_groups
+            if alone := [each.name for each in term if each.stands_alone and not is_main]:
+                raise self.source.error(
+                    f"{alone[0]} can only be added to formula, as a term of its own. For an "
+                    "interaction, a slope, or a nominal or scale effect, name the column itself."
+                )
         return tuple(sorted(terms, key=len))
 
     def fixed_only(self) -> tuple[Term, ...]:

@@ -23,6 +23,7 @@ from rung.modelfile import (
     format_10,
     format_11,
     format_12,
+    format_13,
 )
 from rung.modelfile.codecs import Codec
 from rung.runtime.files import PathLike
@@ -42,6 +43,7 @@ FORMATS: Mapping[int, Codec] = {
     10: format_10.CONTENT,
     11: format_11.CONTENT,
     12: format_12.CONTENT,
+    13: format_13.CONTENT,
 }
 
 

@@ -182,7 +182,7 @@ COLUMN = Record("Column", Column, {
     "written": _WRITTEN,
 })
 SCHEMA = Record("Schema", Schema, {"columns": TupleOf(COLUMN), "named": TRUTH})
-_LABELS = Record("Labels", Labels, {
+LABELS = Record("Labels", Labels, {
     "values": TupleOf(Scalar("text or a number", (str, int, float, bool))),
     "seen": TupleOf(TRUTH), "ordered": TRUTH,
 })
@@ -262,6 +262,6 @@ STACK: Record = Record("StackPosterior", _stack, {
 }, renamed={"standings": "scores"})
 
 CONTENT = _Content("content", Fitted, {
-    "recipe": RECIPE, "schema": SCHEMA, "labels": _LABELS, "origin": ORIGIN,
+    "recipe": RECIPE, "schema": SCHEMA, "labels": LABELS, "origin": ORIGIN,
     "posterior": _POSTERIOR, "diagnostics": _DIAGNOSTICS,
 })

@@ -30,11 +30,11 @@ from rung.models.regression.posterior import (
 COLUMN = earlier.COLUMN.with_fields({"grouping": TRUTH})
 SCHEMA = earlier.SCHEMA.with_fields({"columns": TupleOf(COLUMN)})
 
-_STEP = Record("Step", Step, {
+STEP = Record("Step", Step, {
     "operation": words("add", "multiply", "power", "log", "exp", "abs"), "constant": NUMBER,
 })
 VARIABLE = Record("Variable", Variable, {
-    "name": TEXT, "source": COUNT, "steps": TupleOf(_STEP),
+    "name": TEXT, "source": COUNT, "steps": TupleOf(STEP),
     "basis": words("powers", "natural", "bspline", "levels", "missing"),
     "points": VECTOR, "fill": VECTOR,
 })
@@ -42,11 +42,11 @@ DESIGN = Record("Design", Design, {
     "variables": TupleOf(VARIABLE), "factors": Array(np.int64, 2), "names": TupleOf(TEXT),
     "centre": VECTOR, "transform": MATRIX,
 })
-_GROUPING = Record("Grouping", Grouping, {
+GROUPING = Record("Grouping", Grouping, {
     "name": TEXT, "sources": TupleOf(COUNT), "keys": MATRIX, "design": DESIGN,
 })
 TERMS = Record("Terms", RegressionTerms, {
-    "effects": DESIGN, "nominal": DESIGN, "scale": DESIGN, "groupings": TupleOf(_GROUPING),
+    "effects": DESIGN, "nominal": DESIGN, "scale": DESIGN, "groupings": TupleOf(GROUPING),
 })
 _GROUP_DRAWS = Record("GroupDraws", GroupDraws, {
     "root": Array(np.float64, 4), "effects": Array(np.float32, 3),

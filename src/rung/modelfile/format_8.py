@@ -21,13 +21,13 @@ PROFILE = earlier.PROFILE.with_fields({
 })
 REFERENCE = earlier.REFERENCE.with_fields({"profile": PROFILE})
 
-_FILLER = Record("Filler", Filler, {
+FILLER = Record("Filler", Filler, {
     "source": COUNT, "values": VECTOR, "shares": VECTOR, "predictors": TupleOf(format_4.VARIABLE),
     "weights": MATRIX, "grouping": COUNT, "of_groups": VECTOR,
 })
 REGRESSION = format_4.REGRESSION.with_fields({
     "terms": format_4.TERMS.with_fields({"ties": TupleOf(format_4.DESIGN)}),
-    "fillers": TupleOf(_FILLER), "prior_cases": Maybe(NUMBER),
+    "fillers": TupleOf(FILLER), "prior_cases": Maybe(NUMBER),
 })
 _UNSHRUNK = Maybe(Record("Unshrunk", Unshrunk, {
     "mean": MATRIX, "covariance": Array(np.float64, 3),

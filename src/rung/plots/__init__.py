@@ -17,6 +17,7 @@ from rung.plots.tables import (
     importance,
     interactions,
     mars_terms,
+    predictive_check,
     reasons,
     traces,
 )
@@ -29,6 +30,7 @@ __all__ = [
     "importance",
     "interactions",
     "mars_terms",
+    "predictive_check",
     "rank_maps",
     "reasons",
     "traces",

@@ -19,6 +19,7 @@ from rung.tables.spellings import as_text, printable
 
 MOST_BARS = 15
 _MOST_PAIRS = 8
+_MOST_SEGMENTS = 8
 # A probability below this is only rounding.
 NOTHING = 1e-9
 _MOST_IN_LEGEND = 12
@@ -252,6 +253,41 @@ def calibration(ax: Axes, table: pd.DataFrame, ordered: bool) -> Axes:
     return _finish(
         ax, handles, levels, key, xlabel="Predicted probability", ylabel="Share that came true"
     )
+
+
+def predictive_check(ax: Axes, table: pd.DataFrame) -> Axes:
+    """Each segment's levels side by side. Of many segments, any that are marked come first."""
+    is_marked = table.groupby("segment", sort=False)["marked"].any()
+    is_marked.iloc[0] = True
+    chosen = is_marked.sort_values(ascending=False, kind="stable").index[:_MOST_SEGMENTS]
+    shown = table[table["segment"].isin(chosen)]
+    names, levels = shown["segment"].unique(), shown["level"].unique()
+    width = 0.8 / len(levels)
+    place = np.add.outer(
+        range(len(names)), width * np.arange(len(levels)) - 0.4 + width / 2
+    ).ravel()
+    shades = np.tile(colours(len(levels), ordered=True), (len(names), 1))
+    reach = shown["high"] - shown["low"]
+    bands = ax.bar(place, reach, 0.85 * width, bottom=shown["low"], color=shades, alpha=0.55)
+    observed, marked = shown["observed"].to_numpy(), shown["marked"].to_numpy()
+    size = float(np.clip(150 / len(place), 2, 5))
+    ax.plot(place[~marked], observed[~marked], "o", color="#222", markersize=size, clip_on=False)
+    ax.plot(
+        place[marked], observed[marked], "X", color="#b4421f", markersize=size + 3, clip_on=False
+    )
+    ax.set_ylim(0, 1.06 * max(observed.max(), shown["high"].max()))
+    ax.yaxis.set_major_formatter("{x:.0%}")
+    some = f"{len(names) - 1} of {len(is_marked) - 1} segments" * (len(names) < len(is_marked))
+    _finish(
+        ax,
+        list(bands[: len(levels)]),
+        list(levels),
+        "Simulated",
+        ylabel="Share of cases",
+        xlabel=some,
+    )
+    ticks.name_columns(ax, texts(list(names), 16))
+    return ax
 
 
 def confusion(ax: Axes, table: pd.DataFrame) -> Axes:

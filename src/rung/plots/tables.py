@@ -9,6 +9,7 @@ from rung.analysis import checks, structure
 from rung.analysis.effects import effect_tables
 from rung.analysis.explainer import Explainer
 from rung.analysis.importance import importance_table, interaction_table, members_of
+from rung.analysis.predictive import checked
 from rung.analysis.reasons import prepared
 from rung.errors import RungError, no_such
 from rung.fitted import Explainable, as_fitted
@@ -16,6 +17,7 @@ from rung.helptext import documented
 from rung.plots import drawing
 from rung.plots.drawing import captions_of, waterfall
 from rung.tables.frames import as_table
+from rung.tables.studies import StudyColumns
 
 
 @documented
@@ -195,6 +197,47 @@ def calibration(
     """
     table = checks.calibration(model, X, y, sample_weight)
     return drawing.calibration(_axes(ax), table, as_fitted(model).labels.ordered)
+
+
+@documented
+def predictive_check(
+    model: Explainable,
+    X: Any,
+    y: Any,
+    by: Any = None,
+    interval: float = 0.95,
+    *,
+    sample_weight: Any = None,
+    groups: Any = None,
+    strata: Any = None,
+    y_upper: Any = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """`rung.predictive_check`, for up to eight segments. A share that is marked gets a red cross.
+
+    Parameters
+    ----------
+    $model
+    $X
+    $y
+    $by
+    interval : float, default=0.95
+        The share of the simulated tables that each bar holds.
+    $later_weight
+    groups : array-like of shape (n_rows,), default=None
+        Rows that share a value are related.
+    $strata
+    $y_upper
+    $ax
+
+    Examples
+    --------
+    $trial
+    >>> rung.plots.predictive_check(model, X, y, by="arm").get_ylabel()
+    'Share of cases'
+    """
+    table = checked(model, X, y, by, interval, sample_weight, groups, StudyColumns(strata, y_upper))
+    return drawing.predictive_check(_axes(ax), table)
 
 
 @documented

@@ -8,16 +8,28 @@ from rung.analysis.explainer import LabelledTable
 from rung.analysis.foreign import own_columns
 from rung.analysis.segments import Segments
 from rung.analysis.study import Effects, effects_of
-from rung.errors import warn
+from rung.errors import RungError, warn
 from rung.fitted import Explainable, as_fitted
 from rung.fitting import options
 from rung.helptext import documented
-from rung.report import drift, drivers, insides, performance, provenance, study, verdict, watch
+from rung.report import (
+    drift,
+    drivers,
+    insides,
+    performance,
+    predictive,
+    provenance,
+    study,
+    verdict,
+    watch,
+)
 from rung.report.parts import Finding, render
 from rung.runtime import progress
 from rung.runtime.files import PathLike, atomic_write, check_writable
 from rung.tables.frames import check_in_step
+from rung.tables.labels import Labels
 from rung.tables.spellings import as_text
+from rung.tables.studies import StudyColumns
 
 _UNCHECKED = (
     "The model's file cannot tell whether these are training rows, since they are too few or too "
@@ -41,6 +53,9 @@ def write_report(
     contrast: str | Mapping[str, Sequence[Any]] | None = None,
     by: Any = None,
     against: Any = None,
+    strata: Any = None,
+    y_upper: Any = None,
+    exceeds: float | None = None,
 ) -> list[Finding]:
     """Writes one HTML page about a model, which needs no other file.
 
@@ -50,9 +65,10 @@ def write_report(
     are refitted without weights. The model's `weighting` says what `sample_weight` means.
     Given `time`, each period's scores are shown, and a failure in the latest decides the verdict.
 
-    The page of an `OrdinalRegression` has its effects, priors and methods, with 95% intervals.
-    So has that of any other model of ordered labels, or of two, if the rows have missing values, or
-    `groups` that it was not fitted with. They then come from a regression on these rows.
+    The page of an `OrdinalRegression` has a predictive check, and its effects, priors and methods,
+    with 95% intervals. If some labels are ranges, it has no held-out scores. Any other model of
+    ordered labels, or of two, gets the effects of a regression on these rows, if they have missing
+    values, or `groups` that it was not fitted with.
 
     Parameters
     ----------
@@ -73,14 +89,18 @@ def write_report(
     against : fitted classifier, default=None
         Another model, Rung's or anyone's, which is scored on the same rows. They must be new to
         both, and `X` must have the columns of both.
+    $strata
+    $y_upper
+    exceeds : float, default=None
+        A size on the link's scale. The page gives each effect's probability of being above it.
 
     Returns
     -------
     list of Finding
         The page's opening verdict. Each has a `question`, its `answer`, the `detail` behind that,
         and whether the answer is `good`, which is None where it is neither. A contrast, a
-        failure of proportional odds, decay, `against`, `by` and drift each add one to the usual
-        four.
+        failure of proportional odds or of the predictive check, decay, `against`, `by` and drift
+        each add one to the usual four.
 
     Examples
     --------
@@ -97,9 +117,9 @@ def write_report(
     challenger = None if against is None else watch.Challenger.of(against, X, by, fitted.labels)
     if fitted.steps is not None or not fitted.schema.named:
         X = own_columns(model, X, by)
-    table = LabelledTable.of(fitted, X, y, sample_weight, groups)
+    table = LabelledTable.of(fitted, X, y, sample_weight, groups, StudyColumns(strata, y_upper))
     with progress.shown(options.progress(fitted.recipe.options["progress"])):
-        effects = effects_of(table, contrast)
+        effects = effects_of(table, contrast, exceeds)
         return write_page(model, table, effects, path, time, notes, interval, segments, challenger)
 
 
@@ -120,29 +140,39 @@ def write_page(
     for caution in cautions:
         warn(caution)
     given = fitted.in_its_groups(table.given)
-    evaluation = verdict.evaluate(fitted, table.X, given, time, every_row=segments is not None)
-    watch_parts, watched = watch.parts_of(table, given.data, evaluation, segments, challenger)
+    evaluation = None
+    if given.data.ranges is None:
+        evaluation = verdict.evaluate(fitted, table.X, given, time, every_row=segments is not None)
+        watch_parts, watched = watch.parts_of(table, given.data, evaluation, segments, challenger)
+    elif time is not None or challenger is not None or regression_of(fitted) is None:
+        raise RungError(
+            "Labels that are ranges cannot be scored. They are only for the report of an "
+            "OrdinalRegression, without a time or another model."
+        )
     with progress.task("Drawing the report") as update:
         importance = drivers.importance_of(table, interval)
         study_section, contrast = study.section(effects)
-        drift_section, drifted = drift.section(table, evaluation)
-        sections = [
-            study_section,
-            performance.section(fitted, evaluation, given, effects),
-            render("watch", parts=watch_parts),
-            drift_section,
+        check_section, misfit = predictive.section(table, effects, segments)
+        sections = [study_section, check_section]
+        findings = [*verdict.findings(fitted, evaluation, importance, effects), *contrast, *misfit]
+        if evaluation is not None:
+            drift_section, drifted = drift.section(table, evaluation)
+            sections += [
+                performance.section(fitted, evaluation, given, effects),
+                render("watch", parts=watch_parts),
+                drift_section,
+            ]
+            findings += [
+                *verdict.proportional_odds(fitted, given, evaluation),
+                *(verdict.qualified(each, evaluation) for each in watched),
+                *drifted,
+            ]
+        sections += [
             drivers.section(table, importance, interval, update),
             insides.section(fitted, interval, with_effects=effects.study is None),
             provenance.section(model, table, notes),
         ]
-    findings = [
-        *verdict.findings(fitted, evaluation, importance, effects),
-        *contrast,
-        *verdict.proportional_odds(fitted, given, evaluation),
-        *(verdict.qualified(each, evaluation) for each in watched),
-        *drifted,
-    ]
-    unchecked = [_UNCHECKED] if evaluation.unchecked else []
+    unchecked = [_UNCHECKED] if evaluation is not None and evaluation.unchecked else []
     steps = () if fitted.steps is None else fitted.steps.transformers
     page = render(
         "page",
@@ -150,7 +180,7 @@ def write_page(
         steps=[type(step).__name__ for step in steps],
         origin=fitted.origin,
         n_inputs=len(fitted.schema.columns),
-        levels=(" < " if fitted.labels.ordered else ", ").join(map(as_text, fitted.labels.values)),
+        levels=_levels(fitted.labels),
         verdict=findings,
         warnings=dict.fromkeys([*fitted.origin.notices, *cautions, *effects.troubles, *unchecked]),
         sections=sections,
@@ -158,6 +188,16 @@ def write_page(
     with atomic_write(path) as file:
         file.write(page.encode(errors="replace"))
     return findings
+
+
+def _levels(labels: Labels) -> str:
+    listed = (" < " if labels.ordered else ", ").join(map(as_text, labels.values))
+    if not labels.continuous:
+        return listed
+    return (
+        "The outcome is continuous. The effects and any contrast use every value. Elsewhere, a "
+        f"label or level is one of these bands, each named by its upper end: {listed}"
+    )
 
 
 def _cautions(table: LabelledTable) -> list[str]:
@@ -168,6 +208,12 @@ def _cautions(table: LabelledTable) -> list[str]:
         found.append(
             "The model was fitted with groups, but the report was given none. It takes rows as "
             "independent, so its scores may flatter the model. Give it the groups too."
+        )
+    posterior = regression_of(table.fitted)
+    if posterior is not None and posterior.survey and table.given.data.strata is None:
+        found.append(
+            "The model was fitted with strata, but the report was given none. The effects allow "
+            "for them, and the scores and checks do not. Give it the strata too."
         )
     if table.fitted.origin.was_adjusted_to(table.given.data):
         found.append(

@@ -40,10 +40,21 @@ def evaluate(
 
 def findings(
     fitted: Fitted,
-    evaluation: Evaluation,
+    evaluation: Evaluation | None,
     importance: pd.DataFrame,
     effects: Effects,
 ) -> list[Finding]:
+    """There is no `evaluation` of labels that are ranges."""
+    if evaluation is None:
+        detail = (
+            "Some labels are only ranges. Scoring just the exact ones would mislead, since a range "
+            "hides some levels more often than others. See the predictive check instead."
+        )
+        return [
+            Finding("How good is it?", "Not scored.", detail, None),
+            _convergence(fitted, effects.study),
+            _drivers(importance, True, effects.model_ignores_groups),
+        ]
     falls = failed_periods(evaluation)
     worth = quality(evaluation, fitted.labels, falls)
     calibrated = calibration(evaluation.cases, fitted.labels)

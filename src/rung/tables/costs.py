@@ -26,6 +26,8 @@ def cost_matrix(costs: Costs, labels: Labels) -> np.ndarray:
     matrix = 1.0 - np.eye(len(ranks))
     if costs is None:
         return matrix
+    if labels.continuous:
+        raise RungError("costs price labels, and the outcome is continuous. Leave them out.")
     if isinstance(costs, str):
         if costs not in ("absolute", "squared") or not labels.ordered:
             raise RungError(f"costs={costs!r} does not apply here. {_FORMS}")

@@ -22,11 +22,15 @@ Order = Sequence[Any] | str | None
 
 @dataclass(frozen=True)
 class Labels:
-    """`values` are in the order of their codes: by rank if `ordered`, else sorted."""
+    """`values` are in the order of their codes: by rank if `ordered`, else sorted.
+
+    Those of a `continuous` outcome are bands, each named by its upper end. The last has no limit.
+    """
 
     values: tuple[Any, ...]
     seen: tuple[bool, ...]
     ordered: bool
+    continuous: bool = False
 
     @property
     def levels(self) -> np.ndarray:
@@ -43,10 +47,15 @@ class Labels:
         return self.levels[self.class_codes]
 
     def encode(self, y: pd.Series) -> np.ndarray:
-        return _codes(y, self.values)
+        return self.band_of(as_measurements(y)) if self.continuous else _codes(y, self.values)
+
+    def band_of(self, values: np.ndarray) -> np.ndarray:
+        return np.asarray(np.searchsorted(self.values[:-1], values))
 
     def as_own(self, y: pd.Series) -> pd.Series:
         """With each label that is one of these, however it is written, as this has it."""
+        if self.continuous:
+            return pd.Series(self.levels[self.encode(y)], y.index, name=y.name).where(y.notna())
         rows, distinct = pd.factorize(y)
         own = {as_text(label): label for label in self.values}
         texts = as_known(map(as_text, distinct), list(own), not holds_numbers(y), "The target")
@@ -68,6 +77,8 @@ class Labels:
         numbers = [value for value in self.values if not isinstance(value, str)]
         require(not (texts and numbers), "the labels mix text and numbers")
         require(np.isfinite(np.array(numbers, dtype=float)).all(), "a label is not finite")
+        is_rising = not texts and sorted(numbers) == numbers
+        require(is_rising or not self.continuous, "the bands are out of order")
         require(len(set(self.values)) == len(self.values), "a label is repeated")
         require(
             len(self.seen) == len(self.values), "the labels do not match the list of those seen"
@@ -177,10 +188,29 @@ def _check_types(labels: list[Any], where: str) -> None:
         raise RungError(f"{where} holds infinity or NaN. Give each level a finite label.")
 
 
-def _check_not_continuous(labels: list[Any], n_rows: int) -> None:
-    fractional = any(isinstance(label, float) and not label.is_integer() for label in labels)
+def as_measurements(y: pd.Series) -> np.ndarray:
+    """The values of a continuous outcome, with NaN for gaps."""
+    values = pd.to_numeric(y.astype(object) if y.dtype == "category" else y, errors="coerce")
+    numbers = values.to_numpy(dtype=float, na_value=np.nan)
+    if (bad := ~np.isfinite(numbers) & y.notna().to_numpy()).any():
+        raise RungError(
+            f"The outcome is continuous, but has {listed(y[bad].unique(), 3)}. Give finite "
+            "numbers. For one that is only known to lie in a range, use "
+            f"{cure('y_upper', '--upper')}."
+        )
+    return np.asarray(numbers)
+
+
+def looks_continuous(y: pd.Series, n_rows: int) -> bool:
+    """Whether it has too many values to be labels."""
+    labels = y.unique()
+    fractional = any(isinstance(v, float | np.floating) and not v.is_integer() for v in labels)
     limit = min(_MAX_FRACTIONAL_LEVELS, max(2, n_rows // 2)) if fractional else MAX_LEVELS
-    if len(labels) <= limit:
+    return len(labels) > limit
+
+
+def _check_not_continuous(labels: list[Any], n_rows: int) -> None:
+    if not looks_continuous(pd.Series(labels, dtype=object), n_rows):
         return
     if isinstance(labels[0], str):
         raise RungError(
@@ -188,8 +218,9 @@ def _check_not_continuous(labels: list[Any], n_rows: int) -> None:
             "Check that it is the right column, or merge rare labels."
         )
     raise RungError(
-        f"The target looks continuous: it has {len(labels):,} different values, and Rung predicts "
-        "categories. Bin it into a few ordered levels first"
+        f"The target looks continuous: it has {len(labels):,} different values, and this needs "
+        f"categories. Fit {cure('OrdinalRegression', '--model regression')}, which takes it as it "
+        "is. Bin it into a few ordered levels for anything else"
         f"{cure(', for instance with pandas.qcut(y, 5, labels=False)', '')}."
     )
 

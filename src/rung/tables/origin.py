@@ -205,7 +205,8 @@ class Origin:
     `class_weight` is in the units of the fit, so for sampling weights it adds up to the effective
     size. `n_rows` and `n_groups` are 0 where they are not known. Unless `groups_are_modelled`,
     as in files of formats 1 to 10, any groups served only to hold rows out. `recent` is of any rows
-    that the model was recalibrated to.
+    that the model was recalibrated to. `strata` and `upper` name those columns of a study, in which
+    the outcomes of `n_in_ranges` cases were not known exactly.
     """
 
     target: str | None
@@ -224,6 +225,9 @@ class Origin:
     hashes: RowHashes | None = None
     groups_are_modelled: bool = False
     recent: "Origin | None" = None
+    strata: str | None = None
+    upper: str | None = None
+    n_in_ranges: float = 0.0
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle gets no hashes either."""
@@ -274,6 +278,12 @@ class Origin:
 
     def in_groups(self, groups: Any, n_groups: int) -> "Origin":
         return replace(self, group=_name_of(groups), n_groups=n_groups, groups_are_modelled=True)
+
+    def of_study(self, strata: Any, upper: Any, n_in_ranges: float) -> "Origin":
+        names = {"strata": _name_of(strata), "upper": _name_of(upper)}
+        # A column that was made from the labels may well have kept their name.
+        strata, upper = (None if name == self.target else name for name in names.values())
+        return replace(self, strata=strata, upper=upper, n_in_ranges=n_in_ranges)
 
     def check(self, n_classes: int) -> None:
         check_array("the labels' numbers of cases", self.class_weight, (n_classes,), 0)

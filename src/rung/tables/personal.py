@@ -70,7 +70,7 @@ def screened_rows(schema: Schema, data: Data, asked: FormulaColumns) -> tuple[Sc
             known = ~np.isnan(x[:, source])
             x[known, source] = np.nan if after.left_out else codes[x[known, source].astype(int)]
     rows = found.schema.data(x, data.y, data.weight, data.n_classes)
-    return found, replace(rows, sampling=data.sampling, group=data.group)
+    return found, replace(data, x=x, n_levels=rows.n_levels, n_bands=rows.n_bands)
 
 
 def screened(

@@ -49,7 +49,7 @@ def unseen_levels(labels: Labels) -> tuple[str, ...]:
 
 def unanswered_labels(labels: Labels, target: object) -> tuple[str, ...]:
     """Those that seem to stand for no answer, and so have no place among ranks."""
-    if not labels.ordered:
+    if not labels.ordered or labels.continuous:
         return ()
     seen = [label for label, seen in zip(labels.values, labels.seen, strict=True) if seen]
     marks: list[Any] = no_answers.at_the_ends(seen)

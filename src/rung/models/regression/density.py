@@ -12,7 +12,6 @@ from scipy.special import factorial
 
 from rung.core.links import LOGIT_CODE, PROBIT_CODE
 from rung.models.regression.problem import (
-    GROUP_SD_MEAN,
     LKJ_SHAPE,
     PRIOR_CASES,
     ROWS_A_BLOCK,
@@ -33,9 +32,11 @@ _E2, _E3, _E4, _E5, _E6, _E7, _E8, _E9, _E10 = 1 / factorial(np.arange(2, 11))
 
 
 class Decoded(NamedTuple):
-    """(draw, cut) `cuts`, (draw, component, component) `roots`, and (draw, effect) `effects`."""
+    """For each draw, these arrays of a `DensityWorkspace`."""
 
     cuts: np.ndarray
+    slopes: np.ndarray
+    stated: np.ndarray
     roots: np.ndarray
     effects: np.ndarray
 
@@ -54,15 +55,20 @@ def log_density(
     total = _keep_order(problem, work, position)
     if not total > -np.inf:
         return -np.inf
+    total += set_slopes(problem, work, position)
     for k in range(len(work.cuts), len(problem.precision)):
         total -= problem.precision[k] * position[k] ** 2 / 2
         work.gradient[k] -= problem.precision[k] * position[k]
     total += _set_effects(problem, work, position, full)
-    total += _add_rows(problem, work, position, full)
+    total += _set_fine_cuts(problem, work)
+    total += _add_rows(problem, work, work.slopes, full)
+    _through_fine_cuts(problem, work)
     for component in range(len(problem.start) - 1, -1, -1):
         _through_effects(problem, work, position, component)
         _through_root(problem, work, position, component)
     total += _cut_prior(problem, work, position)
+    total += _stated_priors(problem, work, position)
+    _through_slopes(problem, work, position)
     _through_cuts(problem, work, position)
     return total if np.isfinite(total) and np.isfinite(work.gradient[problem.anchor]) else -np.inf
 
@@ -73,15 +79,29 @@ def evaluate(problem: RegressionProblem, work: DensityWorkspace, position: np.nd
     return log_density(problem, work, position, len(position) > 0)
 
 
+def decode(problem: RegressionProblem, positions: np.ndarray) -> Decoded:
+    """What each of the (..., coordinate) `positions` stands for."""
+    work = DensityWorkspace.of(problem)
+    flat = np.ascontiguousarray(positions.reshape(-1, positions.shape[-1]))
+    shapes = (work.cuts.shape, work.slopes.shape, work.stated.shape, work.root.shape)
+    shared = (np.empty((len(flat), *shape)) for shape in shapes)
+    out = Decoded._make([*shared, np.empty((len(flat), len(work.effect)), np.float32)])
+    _decode(problem, work, flat, out)
+    return Decoded._make(each.reshape(*positions.shape[:-1], *each.shape[1:]) for each in out)
+
+
 @compiled
-def decode(
+def _decode(
     problem: RegressionProblem, work: DensityWorkspace, positions: np.ndarray, out: Decoded
 ) -> None:
-    """Fills in what each of the (draw, coordinate) `positions` stands for."""
     for draw in range(len(positions)):
         _set_cuts(problem, work, positions[draw])
+        set_slopes(problem, work, positions[draw])
         _set_effects(problem, work, positions[draw], False)
+        _stated_priors(problem, work, positions[draw])
         copy_to(out.cuts[draw], work.cuts)
+        copy_to(out.slopes[draw], work.slopes)
+        copy_to(out.stated[draw], work.stated)
         copy_to(out.effects[draw], work.effect)
         for component in range(len(work.root)):
             copy_to(out.roots[draw, component], work.root[component])
@@ -110,7 +130,7 @@ def dot(first: np.ndarray, second: np.ndarray) -> float:
 
 
 # --------------------------------------------------------------------------------------------------
-# The rows' log likelihood and its gradient, a block of rows of one rank at a time.
+# The rows' log likelihood and its gradient, a block of rows of one run at a time.
 
 
 @inlined
@@ -127,16 +147,16 @@ def _exp(x: Any) -> Any:
 
 @inner
 def _add_rows(
-    problem: RegressionProblem, work: DensityWorkspace, position: np.ndarray, full: bool
+    problem: RegressionProblem, work: DensityWorkspace, slopes: np.ndarray, full: bool
 ) -> float:
     """Adds to the gradients. Only a `full` evaluation gives the log likelihood, and otherwise 0."""
     total = 0.0
-    for rank in range(len(problem.rank_start) - 1):
-        start = problem.rank_start[rank]
-        end = problem.rank_start[rank + 1]
+    for run in range(len(problem.run_start) - 1):
+        start = problem.run_start[run]
+        end = problem.run_start[run + 1]
         while start < end:
             rows = slice(start, min(start + ROWS_A_BLOCK, end))
-            _set_ends(problem, work, position, rank, rows)
+            _set_ends(problem, work, slopes, run, rows)
             term = work.row_log_likelihood[rows]
             if problem.link_code == LOGIT_CODE:
                 _logistic(work, term, full)
@@ -144,7 +164,7 @@ def _add_rows(
                 _normal(work, term, full)
             else:
                 _gumbel(work, term, full)
-            _add_gradients(problem, work, rank, rows)
+            _add_gradients(problem, work, run, rows)
             if full:
                 for i in range(len(term)):
                     term[i] *= problem.weight[start + i]
@@ -156,9 +176,10 @@ def _add_rows(
 
 @inner
 def _set_ends(
-    problem: RegressionProblem, work: DensityWorkspace, position: np.ndarray, rank: int, rows: slice
+    problem: RegressionProblem, work: DensityWorkspace, slopes: np.ndarray, run: int, rows: slice
 ) -> None:
     """The ends of each row's interval, in units of its own noise."""
+    low, high = problem.run_ranks[run]
     size = rows.stop - rows.start
     n_cuts = len(work.cuts)
     n_nominal = len(problem.nominal)
@@ -167,31 +188,38 @@ def _set_ends(
     lower = work.lower
     score[:size] = 0.0
     for k in range(len(problem.effects)):
-        add_multiple(score, position[n_cuts + k], problem.effects[k][rows])
+        add_multiple(score, slopes[n_cuts + k], problem.effects[k][rows])
     effect = work.effect
     for component in range(len(problem.member)):
         member = problem.member[component][rows]
         loading = problem.loading[component][rows]
         for i in range(size):
             score[i] += loading[i] * effect[member[i]]
-    above = work.cuts[rank] if rank < n_cuts else _OPEN
-    below = work.cuts[rank - 1] if rank > 0 else -_OPEN
-    for i in range(size):
-        upper[i] = above - score[i]
-        lower[i] = below - score[i]
+    if len(work.fine):
+        fine_cuts = work.fine_cuts
+        under, over = problem.fine.ends[0][rows], problem.fine.ends[1][rows]
+        for i in range(size):
+            upper[i] = fine_cuts[over[i]] - score[i]
+            lower[i] = fine_cuts[under[i]] - score[i]
+    else:
+        above = work.cuts[high] if high < n_cuts else _OPEN
+        below = work.cuts[low - 1] if low > 0 else -_OPEN
+        for i in range(size):
+            upper[i] = above - score[i]
+            lower[i] = below - score[i]
     first = n_cuts + len(problem.effects)
     for k in range(n_nominal):
         column = problem.nominal[k][rows]
-        if rank < n_cuts:
-            add_multiple(upper, position[first + rank * n_nominal + k], column)
-        if rank > 0:
-            add_multiple(lower, position[first + (rank - 1) * n_nominal + k], column)
+        if high < n_cuts:
+            add_multiple(upper, slopes[first + high * n_nominal + k], column)
+        if low > 0:
+            add_multiple(lower, slopes[first + (low - 1) * n_nominal + k], column)
     if len(problem.scale):
         inverse_scale = work.inverse_scale
         first += n_cuts * n_nominal
         inverse_scale[:size] = 0.0
         for k in range(len(problem.scale)):
-            add_multiple(inverse_scale, -position[first + k], problem.scale[k][rows])
+            add_multiple(inverse_scale, -slopes[first + k], problem.scale[k][rows])
         for i in range(size):
             inverse_scale[i] = _exp(max(inverse_scale[i], -150.0))
             upper[i] *= inverse_scale[i]
@@ -260,9 +288,10 @@ def _gumbel(work: DensityWorkspace, term: np.ndarray, full: bool) -> None:
 
 @inner
 def _add_gradients(
-    problem: RegressionProblem, work: DensityWorkspace, rank: int, rows: slice
+    problem: RegressionProblem, work: DensityWorkspace, run: int, rows: slice
 ) -> None:
     """Leaves each row's slope in its score in `work.score`."""
+    low, high = problem.run_ranks[run]
     size = rows.stop - rows.start
     n_cuts = len(work.cuts)
     n_nominal = len(problem.nominal)
@@ -272,8 +301,9 @@ def _add_gradients(
     gradient = work.gradient
     weight = problem.weight[rows]
     first = n_cuts + len(problem.effects)
-    has_upper = 1.0 * (rank < n_cuts)
-    has_lower = 1.0 * (rank > 0)
+    is_fine = len(work.fine) > 0
+    has_upper = 1.0 * (is_fine or high < n_cuts)
+    has_lower = 1.0 * (is_fine or low > 0)
     if len(problem.scale):
         for i in range(size):
             ends = has_lower * at_lower[i] * work.lower[i] - has_upper * at_upper[i] * work.upper[i]
@@ -289,16 +319,24 @@ def _add_gradients(
         total_upper += at_upper[i]
         total_lower += at_lower[i]
         slope[i] = at_lower[i] - at_upper[i]
-    if rank < n_cuts:
-        work.cut_gradient[rank] += total_upper
-    if rank > 0:
-        work.cut_gradient[rank - 1] -= total_lower
+    if is_fine:
+        by_cut = work.fine_cut_gradient
+        under, over = problem.fine.ends[0][rows], problem.fine.ends[1][rows]
+        for i in range(size):
+            by_cut[over[i]] += at_upper[i]
+        for i in range(size):
+            by_cut[under[i]] -= at_lower[i]
+    else:
+        if high < n_cuts:
+            work.cut_gradient[high] += total_upper
+        if low > 0:
+            work.cut_gradient[low - 1] -= total_lower
     for k in range(n_nominal):
         column = problem.nominal[k][rows]
-        if rank < n_cuts:
-            gradient[first + rank * n_nominal + k] += dot(column, at_upper)
-        if rank > 0:
-            gradient[first + (rank - 1) * n_nominal + k] -= dot(column, at_lower)
+        if high < n_cuts:
+            gradient[first + high * n_nominal + k] += dot(column, at_upper)
+        if low > 0:
+            gradient[first + (low - 1) * n_nominal + k] -= dot(column, at_lower)
     for k in range(len(problem.effects)):
         gradient[n_cuts + k] += dot(problem.effects[k][rows], slope)
     effect_gradient = work.effect_gradient
@@ -350,10 +388,10 @@ def _set_effects(
         term_start = problem.term_start[component]
         softness = problem.softness[component]
         raw = position[len(problem.precision) + component] / softness
-        sd = softness * _softplus(raw)
+        sd = work.slopes[len(problem.precision) + component] = softness * _softplus(raw)
         ratios = position[_ratios(problem, component)]
         norm = np.sqrt(1.0 + dot(ratios, ratios))
-        total -= sd / GROUP_SD_MEAN + _softplus(-raw)
+        total -= sd * problem.sd_rate[component] + _softplus(-raw)
         total -= (problem.term_size[component] + 2 * LKJ_SHAPE - 1) * np.log(norm)
         own = work.root[component, component] = sd / norm
         groups = _groups(problem, component)
@@ -414,7 +452,7 @@ def _through_effects(
         by_coordinate[j] = h * by_innovation
     work.root_gradient[component, component] = by_own
     by_offset = work.offset_gradient[groups]
-    for j in range(len(parent) if parent[0] >= 0 else 0):
+    for j in range(len(parent) if len(parent) and parent[0] >= 0 else 0):
         by_parent = by_offset[j] - own * information[j] * shrinkage[j] * by_coordinate[j]
         work.offset_gradient[parent[j]] += by_parent
         work.effect_gradient[parent[j]] += by_parent
@@ -441,13 +479,167 @@ def _through_root(
     square = 1.0 + dot(ratios, ratios)
     along = by_root[component] + dot(ratios, by_root[term_start:])
     rate = 1.0 / (1.0 + np.exp(-position[index] / problem.softness[component]))
-    by_sd = along / np.sqrt(square) - 1 / GROUP_SD_MEAN
+    by_sd = along / np.sqrt(square) - problem.sd_rate[component]
     work.gradient[index] = by_sd * rate + (1 - rate) / problem.softness[component]
     own = work.root[component, component]
     power = problem.term_size[component] + 2 * LKJ_SHAPE - 1
     for k in range(len(ratios)):
         by_ratio = own * by_root[term_start + k] - (own * along + power) * ratios[k] / square
         work.gradient[problem.correlation_start[component] + k] = by_ratio
+
+
+# --------------------------------------------------------------------------------------------------
+# The slopes, which are their own coordinates but for the `SlopeRules`.
+#
+# The last effect of a monotone term is its whole rise. The others are the shares of that which have
+# been reached, and each share that a step adds is Dirichlet (Burkner and Charpentier, 2020). Their
+# coordinates are the logs of the steps over the last. That of an offset is only a standard normal.
+
+
+@inlined
+def _log_unit(problem: RegressionProblem, position: np.ndarray) -> float:
+    return dot(problem.rules.log_unit, position)
+
+
+@inlined
+def _step_total(position: np.ndarray, start: int, last: int) -> float:
+    total = 1.0
+    for k in range(start, last):
+        total += np.exp(position[k])
+    return total
+
+
+@inner
+def set_slopes(problem: RegressionProblem, work: DensityWorkspace, position: np.ndarray) -> float:
+    """Gives the log prior of the coordinates that are not slopes themselves."""
+    rules = problem.rules
+    slopes = work.slopes
+    copy_to(slopes, position[: len(problem.precision)])
+    total = 0.0
+    for term in range(len(rules.monotone)):
+        start, last = rules.monotone[term, 0], rules.monotone[term, 1] - 1
+        steps = _step_total(position, start, last)
+        total -= (last - start + 1) * np.log(steps)
+        reached = 0.0
+        for k in range(start, last):
+            reached += np.exp(position[k]) / steps
+            slopes[k] = position[last] * reached
+            total += position[k]
+    for j, k in enumerate(rules.offsets):
+        slopes[k] = rules.offset_slopes[j] * np.exp(-_log_unit(problem, position))
+        total -= position[k] ** 2 / 2
+    return total
+
+
+@inner
+def _through_slopes(
+    problem: RegressionProblem, work: DensityWorkspace, position: np.ndarray
+) -> None:
+    """From the gradient in the slopes, to that in their coordinates."""
+    rules = problem.rules
+    gradient = work.gradient
+    for term in range(len(rules.monotone)):
+        start, last = rules.monotone[term, 0], rules.monotone[term, 1] - 1
+        steps = _step_total(position, start, last)
+        reached = by_rise = later = 0.0
+        for k in range(start, last):
+            reached += np.exp(position[k]) / steps
+            by_rise += gradient[k] * reached
+        gradient[last] += by_rise
+        for k in range(last - 1, start - 1, -1):
+            later += gradient[k]
+            by_share = position[last] * (later - by_rise) - (last - start + 1)
+            gradient[k] = 1 + np.exp(position[k]) / steps * by_share
+    for k in rules.offsets:
+        add_multiple(gradient, -gradient[k] * work.slopes[k], rules.log_unit)
+        gradient[k] = -position[k]
+
+
+@inner
+def _stated_priors(
+    problem: RegressionProblem, work: DensityWorkspace, position: np.ndarray
+) -> float:
+    """Their log density, with the Jacobian of the units that they are stated in."""
+    rules = problem.rules
+    n_slopes = len(problem.precision)
+    total = 0.0
+    for j in range(len(rules.mean)):
+        factors = rules.stated[j]
+        log_unit = rules.in_units[j] * _log_unit(problem, position)
+        value = work.stated[j] = dot(factors, work.slopes) * np.exp(log_unit)
+        z = (value - rules.mean[j]) / rules.sd[j]
+        total += log_unit - z * z / 2
+        by_sum = -z / rules.sd[j] * np.exp(log_unit)
+        by_log_unit = rules.in_units[j] * (1 - z / rules.sd[j] * value)
+        add_multiple(work.gradient, by_sum, factors[:n_slopes])
+        add_multiple(work.gradient, by_log_unit, rules.log_unit)
+        for k in range(n_slopes, len(factors)):
+            rate = 1.0 / (1.0 + np.exp(-position[k] / problem.softness[k - n_slopes]))
+            work.gradient[k] += by_sum * factors[k] * rate
+    return total
+
+
+# --------------------------------------------------------------------------------------------------
+# A continuous outcome's cut points between the knots. The gaps in a stretch matter only as shares,
+# so their total may have any prior. It gets the gamma under which they are nearly independent.
+
+
+@inner
+def _set_fine_cuts(problem: RegressionProblem, work: DensityWorkspace) -> float:
+    """Gives the log prior of their coordinates."""
+    fine = problem.fine
+    coordinate = work.fine
+    n_cuts = len(work.cuts)
+    gaps = work.fine_gap
+    for j in range(len(coordinate)):
+        gaps[j] = _exp(coordinate[j])
+    total = dot(fine.concentration, coordinate)
+    for stretch in range(len(fine.stretch_count)):
+        own = gaps[fine.starts[stretch] : fine.starts[stretch + 1]]
+        out = work.fine_cuts[fine.starts[stretch] + 1 :]
+        whole = 0.0
+        for j in range(len(own)):
+            whole += own[j]
+        work.stretch_total[stretch] = whole
+        total += fine.stretch_count[stretch] * np.log(whole) - whole
+        if 0 < stretch < n_cuts:
+            reached = work.cuts[stretch - 1]
+            rate = (work.cuts[stretch] - reached) / whole
+            for j in range(len(own)):
+                reached += rate * own[j]
+                out[j] = reached
+        out[len(own) - 1] = work.cuts[stretch] if stretch < n_cuts else _OPEN
+    work.fine_cuts[0] = -_OPEN
+    work.fine_cut_gradient[:] = 0.0
+    return total
+
+
+@inner
+def _through_fine_cuts(problem: RegressionProblem, work: DensityWorkspace) -> None:
+    """From the gradient in them, to that in their coordinates and in the knots."""
+    fine = problem.fine
+    n_cuts = len(work.cuts)
+    for stretch in range(len(fine.stretch_count)):
+        levels = slice(fine.starts[stretch], fine.starts[stretch + 1])
+        own = work.fine_gap[levels]
+        by_gap = work.fine_gradient[levels]
+        by_cut = work.fine_cut_gradient[1:][levels]
+        concentration = fine.concentration[levels]
+        whole = work.stretch_total[stretch]
+        later = 0.0
+        for j in range(len(own) - 1, -1, -1):
+            later += by_cut[j]
+            by_gap[j] = later
+        by_above = dot(own, by_gap) / whole
+        rate = 0.0
+        if stretch < n_cuts:
+            work.cut_gradient[stretch] += by_above
+            if stretch > 0:
+                work.cut_gradient[stretch - 1] += later - by_above
+                rate = (work.cuts[stretch] - work.cuts[stretch - 1]) / whole
+        by_whole = fine.stretch_count[stretch] / whole - 1
+        for j in range(len(own)):
+            by_gap[j] = concentration[j] + own[j] * (rate * (by_gap[j] - by_above) + by_whole)
 
 
 # --------------------------------------------------------------------------------------------------
@@ -476,7 +668,7 @@ def _cut_prior(problem: RegressionProblem, work: DensityWorkspace, position: np.
     """
     cuts = work.cuts
     numeric = problem.numeric
-    slopes = position[len(work.cuts) :]
+    slopes = work.slopes[len(work.cuts) :]
     variance = problem.noise_variance
     for a in range(len(numeric)):
         work.covariance[a] = 0.0

@@ -19,9 +19,13 @@ OPERATIONS: Mapping[str, Callable[[np.ndarray, float], Any]] = {
     "log": lambda values, unit: np.log(values) / unit,
     "exp": lambda values, _: np.exp(values),
     "abs": lambda values, _: np.abs(values),
+    # A comparison gives 1 or 0, and keeps a gap.
+    "above": lambda values, limit: (values > limit) + 0 * values,
+    "below": lambda values, limit: (values < limit) + 0 * values,
+    "equal": lambda values, limit: (values == limit) + 0 * values,
 }
 
-Basis = Literal["powers", "natural", "bspline", "levels", "missing"]
+Basis = Literal["powers", "natural", "bspline", "levels", "missing", "offset", "ordered"]
 
 
 @dataclass(frozen=True)
@@ -35,8 +39,10 @@ class Variable:
     """The input numbered `source`, after some `steps`, as one column or several.
 
     `points` are the exponents of "powers", a spline's knots, or the values that "levels" mark,
-    where NaN marks a missing one. `fill` is each column's value for any other missing input, and
-    for a level not in `points`. `name` is for messages.
+    where NaN marks a missing one. "ordered" marks each but the first of its rising `points`, and
+    runs straight between them. An "offset" is a first power whose effect is fixed. `fill` is each
+    column's value for any other missing input, and for a level not in `points`. `name` is for
+    messages.
     """
 
     name: str
@@ -67,9 +73,12 @@ class Variable:
         if self.basis == "levels":
             columns = (values == self.points) | (unknown & np.isnan(self.points))
             return np.where(columns.any(axis=1, keepdims=True), columns, self.fill)
-        if self.basis == "powers":
+        if self.basis in ("powers", "offset"):
             with np.errstate(over="ignore"):
                 columns = values**self.points
+        elif self.basis == "ordered":
+            passed = np.clip((values - self.points[:-1]) / np.diff(self.points), 0, 1)
+            columns = -np.diff(passed, append=0)
         else:
             columns = self._spline(np.nan_to_num(values[:, 0]))
         return np.where(unknown, self.fill, columns)
@@ -100,12 +109,12 @@ class Variable:
         check_range(
             "a transform's constant", np.array([s.constant for s in self.steps]), -FINITE, FINITE
         )
-        widths = {"natural": len(self.points) - 1, "bspline": len(self.points) + 1, "missing": 1}
-        width = widths.get(self.basis, len(self.points))
+        more = {"natural": -1, "ordered": -1, "bspline": 1}.get(self.basis, 0)
+        width = 1 if self.basis == "missing" else len(self.points) + more
         check_array("a term's typical value", self.fill, (width,), -FINITE, FINITE)
-        if self.basis == "powers":
+        if self.basis in ("powers", "offset"):
             require(np.isin(self.points, np.arange(1, 11)).all(), "a power is out of range")
-        elif self.basis in ("natural", "bspline"):
+        elif self.basis in ("natural", "bspline", "ordered"):
             check_range("a knot", self.points, -FINITE / 2, FINITE / 2)
             gaps = np.diff(self.points)
             require(len(gaps) > 0 and gaps.min() > 1e-12 * gaps.sum(), "knots are out of order")
@@ -137,6 +146,13 @@ class Design:
     @property
     def sources(self) -> set[int]:
         return {variable.source for variable in self.variables}
+
+    def columns_of(self, basis: Basis) -> list[np.ndarray]:
+        """The columns of each variable of this basis, which must be in no interaction."""
+        sizes = [1, *(len(each.fill) for each in self.variables)]
+        owner = np.repeat(np.arange(-1, len(self.variables)), sizes)[self.factors[:, 0]]
+        own = [k for k in np.unique(owner) if k >= 0 and self.variables[k].basis == basis]
+        return [np.flatnonzero(owner == k) for k in own]
 
     def check(self, n_inputs: int) -> None:
         for variable in self.variables:

@@ -1,6 +1,7 @@
 """Fitting a regression whose terms are known: from rows to draws, a posterior and a verdict."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import compress
 
 import numpy as np
@@ -9,11 +10,13 @@ from rung.core.data import Data
 from rung.core.diagnostics import Diagnostics
 from rung.core.links import LOGIT, Link
 from rung.core.model import Fit
-from rung.errors import listed
+from rung.core.ranges import Levels
+from rung.errors import RungError, listed
 from rung.inference.chains import RunSettings
 from rung.inference.mixing import rhat_and_ess
 from rung.models.regression import survey
-from rung.models.regression.density import Decoded, decode
+from rung.models.regression.continuous import Continuum, stretch_starts, with_firm_ends
+from rung.models.regression.density import decode
 from rung.models.regression.design import Design
 from rung.models.regression.imputation import Imputation, fillers_of, one_case_a_row
 from rung.models.regression.posterior import (
@@ -26,12 +29,13 @@ from rung.models.regression.posterior import (
 )
 from rung.models.regression.problem import (
     PRIOR_CASES,
-    DensityWorkspace,
     GroupTerm,
     RegressionProblem,
     RegressionRows,
     problem_of,
+    without_rows,
 )
+from rung.models.regression.rules import Priors, rules_of
 from rung.models.regression.sampler import ESS_LIMIT, RHAT_LIMIT, RegressionDraws, sample
 from rung.runtime.parallel import blocks
 
@@ -50,40 +54,78 @@ def fit_regression(
     data: Data,
     terms: RegressionTerms,
     link: Link,
-    prior_scale: float,
+    priors: Priors,
     run: RunSettings,
     imputed: Sequence[int] = (),
+    band_tops: Sequence[float] = (),
 ) -> Fit:
     """`terms` has its groupings in order, from few groups to many.
 
-    The missing values of the inputs in `imputed` are sampled too.
+    The missing values of the inputs in `imputed` are sampled too. A continuous outcome has the
+    highest value of each of its classes in `band_tops`.
     """
-    data = _with_two_ranks(data)
-    seen = data.class_weight > 0
+    # Find the ranks, and put the rows in their order.
+    levels = starts = None
+    if data.bounds is None:
+        data = _with_two_ranks(data)
+        seen = data.class_weight > 0
+        n_cuts = int(seen.sum()) - 1
+    else:
+        levels = with_firm_ends(Levels.of(data.bounds, data.weight))
+        band = np.searchsorted(band_tops[:-1], levels.tops)
+        if band[0] == band[-1]:
+            raise RungError("The outcome has too few different values. Give more rows.")
+        seen = np.bincount(band, minlength=data.n_classes) > 0
+        starts = stretch_starts(levels.mass, band)
+        n_cuts = len(starts) - 2
+        data = replace(data, y=levels.ranges[:, 0], ranges=levels.ranges, n_classes=len(band))
+    if data.ranges is not None:
+        data = data.take(np.lexsort(data.ranges.T[::-1]))
+
+    # Sample.
     cases = one_case_a_row(data, imputed) if imputed else data
-    rows = rows_of(cases, terms)
+    rows = rows_of(cases, terms)._replace(starts=starts)
+    rules = rules_of(terms, n_cuts, priors)
     originals = [np.arange(len(grouping.keys)) for grouping in terms.groupings]
     weighted = None
     if data.sampling:
         assert cases.clusters is not None
-        weighted = survey.sample_of(rows, cases.clusters, terms)
+        weighted = survey.sample_of(rows, cases.clusters, cases.strata, terms)
         rows = weighted.rows
         originals = [a[b] for a, b in zip(weighted.originals, originals, strict=True)]
-    problem = problem_of(rows, link, prior_scale)
+    sampled = rules if weighted is None else survey.with_weak_priors(rules, priors.scale)
+    problem = problem_of(rows, link, priors.scale, sampled)
     del rows
     imputation = None
     if imputed:
         x = cases.x if weighted is None else cases.x[weighted.source]
         imputation = Imputation.first(rng, problem, terms, x, imputed)
         problem = imputation.problem
-    found = sample(rng, problem, link, run, imputation)
+    found = sample(rng, problem, run, imputation)
     fillers = () if imputation is None else tuple(fillers_of(found.imputations, originals))
     if weighted is not None:
-        found = survey.stretched(rng, problem, weighted, found)
-    cuts, groups = _decoded(problem, found, originals)
-    slopes = found.shared[..., problem.n_cuts : len(problem.precision)].copy()
+        found = survey.stretched(rng, problem, weighted, found, rules.sd)
+
+    # Keep what the draws stand for.
+    cuts, slopes, groups = decoded(problem, found, originals)
+    continuum = None
+    if levels is not None and starts is not None:
+        continuum = Continuum.of(levels, starts, cuts[:, found.kept])
+        cuts = cuts[..., np.diff(band[starts[:-1]]) > 0]
     posterior = RegressionPosterior(
-        link, terms, seen, cuts, slopes, groups, found.kept, prior_scale, fillers, PRIOR_CASES
+        link,
+        terms,
+        seen,
+        cuts,
+        slopes,
+        groups,
+        found.kept,
+        priors.scale,
+        fillers,
+        PRIOR_CASES,
+        priors.stated,
+        continuum,
+        weighted.design if weighted else None,
     )
     notes = (*_notices(posterior, problem), *(weighted.notices if weighted else ()))
     return Fit(posterior, _verdict(found, notes))
@@ -91,9 +133,9 @@ def fit_regression(
 
 def _with_two_ranks(data: Data) -> Data:
     """A fold may hold one rank alone. It gets half a case of the next."""
-    if data.y[0] != data.y[-1]:
+    if np.count_nonzero(data.class_weight) > 1:
         return data
-    more = data.take(np.append(np.arange(len(data.y)), 0))
+    more = replace(data, ranges=None).take(np.append(np.arange(len(data.y)), 0))
     more.y[-1] += 1 if data.y[0] == 0 else -1
     more.weight[-1] = min(0.5, data.weight.mean() / 2)
     return more.merged()
@@ -107,9 +149,10 @@ def rows_of(data: Data, terms: RegressionTerms) -> RegressionRows:
         return out
 
     of_groups = [GroupTerm(_codes(each, data.x), columns(each.design)) for each in terms.groupings]
-    y = np.unique(data.y, return_inverse=True)[1]
+    rank = np.cumsum(data.class_weight > 0) - 1
+    highest = None if data.ranges is None else rank[data.ranges[:, 1]]
     effects, nominal, scale = map(columns, (terms.effects, terms.nominal, terms.scale))
-    return RegressionRows(y, data.weight, effects, nominal, scale, of_groups)
+    return RegressionRows(rank[data.y], data.weight, effects, nominal, scale, of_groups, highest)
 
 
 def _codes(grouping: Grouping, x: np.ndarray) -> np.ndarray:
@@ -119,33 +162,18 @@ def _codes(grouping: Grouping, x: np.ndarray) -> np.ndarray:
     return group
 
 
-def _decoded(
+def decoded(
     problem: RegressionProblem, found: RegressionDraws, originals: list[np.ndarray]
-) -> tuple[np.ndarray, tuple[GroupDraws, ...]]:
-    """The cut points of every draw, and each grouping's draws for the groups in `originals`."""
-    n_components = len(problem.start)
-
-    def decoded(problem: RegressionProblem, positions: np.ndarray) -> Decoded:
-        flat = np.ascontiguousarray(positions.reshape(-1, positions.shape[2]))
-        out = Decoded(
-            np.empty((len(flat), problem.n_cuts)),
-            np.empty((len(flat), n_components, n_components)),
-            np.empty((len(flat), len(problem.information)), np.float32),
-        )
-        decode(problem, DensityWorkspace.of(problem), flat, out)
-        return out
-
-    nothing = np.zeros(n_components, np.int64)
-    without_groups = problem._replace(start=nothing, n_groups=nothing, information=np.zeros(0))
-    cuts, roots, _ = decoded(without_groups, found.shared)
-    effects = decoded(problem, found.positions).effects
-    roots = roots.reshape(*found.shared.shape[:2], n_components, n_components)
+) -> tuple[np.ndarray, np.ndarray, tuple[GroupDraws, ...]]:
+    """Every draw's cut points and slopes, and each grouping's draws for its `originals`."""
+    cuts, slopes, _, roots, _ = decode(without_rows(problem), found.shared)
+    effects = np.concatenate(decode(problem, found.positions).effects)
     groups = []
     for first, known in zip(np.unique(problem.term_start), originals, strict=True):
         own = slice(first, first + problem.term_size[first])
         of_groups = np.ascontiguousarray(effects[:, problem.start[own, None] + known])
         groups.append(GroupDraws(roots[..., own, own].copy(), of_groups))
-    return cuts.reshape(*found.shared.shape[:2], -1), tuple(groups)
+    return cuts, slopes[..., problem.n_cuts : len(problem.precision)].copy(), tuple(groups)
 
 
 def _verdict(found: RegressionDraws, notes: tuple[str, ...]) -> Diagnostics:
@@ -197,6 +225,8 @@ def _notices(posterior: RegressionPosterior, problem: RegressionProblem) -> Iter
     spread = posterior.slopes.std(axis=(0, 1))
     sensitive = _prior_sensitivity(posterior, problem) > _SENSITIVE * spread
     unsettled = sensitive | (spread > _VAGUE * posterior.prior_scale)
+    # Only the default priors are meant to say little.
+    unsettled &= problem.precision[problem.n_cuts :] > 0
     effects, nominal, _ = posterior.split(unsettled)
     names = (*terms.effects.names, *terms.nominal.names)
     if vague := list(compress(names, np.append(effects, nominal.any(axis=0)))):

@@ -20,7 +20,7 @@ from scipy.special import softmax
 
 from rung.core.data import Data
 from rung.inference.hamiltonian import adapted_step
-from rung.models.regression.density import add_multiple, copy_to, log_density
+from rung.models.regression.density import add_multiple, copy_to, log_density, set_slopes
 from rung.models.regression.design import Variable
 from rung.models.regression.input_model import (
     GapCandidates,
@@ -134,9 +134,13 @@ class GapSubproblem(NamedTuple):
     def of(cls, chain: "Imputation", gaps: GapRows, n_candidates: int) -> "GapSubproblem":
         whole = chain.problem
         rows = gaps.rows
+        ends = whole.fine.ends
         columns = padded_zeros((len(chain.columns), len(rows)), np.float32)
         problem = with_designs(whole, columns)._replace(
-            rank_start=np.searchsorted(rows, whole.rank_start),
+            run_start=np.searchsorted(rows, whole.run_start),
+            fine=whole.fine._replace(
+                ends=np.ascontiguousarray(ends[:, rows] if ends.size else ends)
+            ),
             weight=whole.weight[rows],
             patterns=np.empty((0, 0)),
             member=np.ascontiguousarray(whole.member[:, rows]),
@@ -400,11 +404,17 @@ class Imputation:
         """Of one `update`, in gradients of one row."""
         return sum((15 * len(state.code) + 3e4) / state.input.wait for state in self.states)
 
-    def update(self, rng: np.random.Generator, position: np.ndarray, tuning: bool = False) -> None:
-        """Draws the missing values anew, and with them moves the groups in `position`."""
+    def update(
+        self, rng: np.random.Generator, position: np.ndarray, fine: np.ndarray, tuning: bool = False
+    ) -> None:
+        """Draws the missing values anew, and with them moves the groups in `position`.
+
+        `fine` has the chain's coordinates of a continuous outcome's levels.
+        """
         self.n_updates += 1
         for state in self.states:
             if len(state.input.missing) and (tuning or self.n_updates % state.input.wait == 0):
+                state.trial.work.fine[:] = fine
                 state.update(rng, position, tuning)
 
 
@@ -531,10 +541,11 @@ def _set_scores(gaps: GapRows, trial: GapSubproblem, position: np.ndarray, candi
     scores = trial.scores[candidate]
     n_cuts = len(trial.work.cuts)
     scores[:] = 0.0
+    set_slopes(trial.problem, trial.work, position)
     for c in gaps.changed:
         for i in range(len(gaps.unit) if c < len(trial.problem.effects) else 0):
             unit = gaps.unit[i]
-            scores[unit] += position[n_cuts + c] * trial.columns[c, i] / gaps.sizes[unit]
+            scores[unit] += trial.work.slopes[n_cuts + c] * trial.columns[c, i] / gaps.sizes[unit]
 
 
 @inner

@@ -53,7 +53,7 @@ def model_of(
 ) -> tuple["InputModel", np.ndarray]:
     """Also gives each `known` value's index in the model. `variables` are the formula's uses."""
     values, code = np.unique(known, return_inverse=True)
-    if any(each.basis == "levels" for each in variables):
+    if any(each.basis in ("levels", "ordered") for each in variables):
         return InputModel(values, np.eye(len(values))), code
     share = np.bincount(code, weight) / weight.sum()
     score = ndtri(np.clip(np.cumsum(share) - share / 2, 1e-9, 1 - 1e-9))

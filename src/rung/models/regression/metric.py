@@ -10,8 +10,6 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from rung.core.cumulative import first_cuts
-from rung.core.links import Link
 from rung.models.regression.density import evaluate
 from rung.models.regression.problem import DensityWorkspace, RegressionProblem, padded_zeros
 from rung.runtime.compiled import compiled, inner
@@ -58,7 +56,7 @@ class _Curvature(NamedTuple):
 
 
 def find_start(
-    problem: RegressionProblem, link: Link, rngs: list[np.random.Generator]
+    problem: RegressionProblem, rngs: list[np.random.Generator]
 ) -> tuple[list[np.ndarray], Metric]:
     """A position near the mode for each of the `rngs`. Also sets the problem's `information`.
 
@@ -66,7 +64,7 @@ def find_start(
     the mode of the Laplace approximation.
     """
     work = DensityWorkspace.of(problem)
-    position = _first_position(problem, link)
+    position = _first_position(problem)
     for done in range(_MOST_NEWTON_STEPS):
         if measuring := done < _MEASURING_STEPS and len(problem.start):
             _measure_information(problem, work, position)
@@ -122,13 +120,26 @@ def learn_metric(
     return _metric_of(problem, curvature._replace(directions=directions))
 
 
+def shared_curvature(
+    problem: RegressionProblem, work: DensityWorkspace, position: np.ndarray
+) -> np.ndarray:
+    """(shared parameter, coordinate): minus the Hessian, by differences of the gradient."""
+    columns = np.zeros((problem.n_shared, problem.size))
+    evaluate(problem, work, position)
+    gradient = work.gradient.copy()
+    for k in range(problem.n_shared):
+        if evaluate(problem, work, _nudged(position, k)) > -np.inf:
+            columns[k] = (gradient - work.gradient) / _NUDGE
+    return columns
+
+
 def _curvature_at(
     problem: RegressionProblem,
     work: DensityWorkspace,
     positions: np.ndarray,
     root: np.ndarray | None = None,
 ) -> _Curvature:
-    """The mean over the `positions`, by differences of the gradient.
+    """The mean over the `positions`.
 
     `root` gives the shared parameters' part of the directions, if that is known already.
     """
@@ -137,11 +148,7 @@ def _curvature_at(
     of_rows = np.zeros(len(problem.weight))
     for position in positions:
         of_rows += _row_curvature(problem, work, position) / len(positions)
-        evaluate(problem, work, position)
-        gradient = work.gradient.copy()
-        for k in range(n_shared):
-            if evaluate(problem, work, _nudged(position, k)) > -np.inf:
-                columns[k] += (gradient - work.gradient) / (_NUDGE * len(positions))
+        columns += shared_curvature(problem, work, position) / len(positions)
     of_groups = _group_curvature(problem, work, positions.mean(axis=0), of_rows)
     factor = _factor_of(of_groups)
     following = -_solve(of_groups, factor, columns[:, n_shared:])
@@ -173,10 +180,10 @@ def _metric_of(problem: RegressionProblem, curvature: _Curvature) -> Metric:
     return Metric(np.ascontiguousarray(directions), factor)
 
 
-def _first_position(problem: RegressionProblem, link: Link) -> np.ndarray:
+def _first_position(problem: RegressionProblem) -> np.ndarray:
     position = np.zeros(problem.size)
     anchor = problem.anchor
-    cuts = first_cuts(link, np.add.reduceat(problem.weight, problem.rank_start[:-1]))
+    cuts = problem.first_cuts
     position[: len(cuts)] = np.insert(np.log(np.diff(cuts)), anchor, cuts[anchor])
     # About the least SD that the rows could show, at a typical curvature of a quarter for each.
     for component, member in enumerate(problem.member):

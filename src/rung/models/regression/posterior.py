@@ -21,6 +21,7 @@ from rung.core.groups import averaged_cdf
 from rung.core.links import Link
 from rung.core.posterior import Drawer, Posterior, portion_of
 from rung.core.soundness import FINITE, POSITIVE, check_array, check_range, check_rising, require
+from rung.models.regression.continuous import Continuum, Wanted
 from rung.models.regression.design import Design, Variable
 from rung.runtime.parallel import blocks
 
@@ -155,6 +156,29 @@ class RegressionTerms:
 
 
 @dataclass(frozen=True)
+class StatedPrior:
+    """A normal prior for a `term` of the summary, in its own units."""
+
+    term: str
+    mean: float
+    sd: float
+
+
+@dataclass(frozen=True)
+class SurveyDesign:
+    """Of a sample in strata. `n_lonely` of them have only one of the sampling units."""
+
+    n_strata: int
+    n_units: int
+    n_lonely: int
+
+    @property
+    def freedom(self) -> int:
+        """The degrees of freedom of its variances."""
+        return max(self.n_units - self.n_strata + self.n_lonely, 1)
+
+
+@dataclass(frozen=True)
 class GroupDraws:
     """Of one grouping, for its standardised columns.
 
@@ -175,6 +199,8 @@ class RegressionPosterior(Posterior):
     those numbered `kept` in each chain give the probabilities. Each input that was imputed in
     training has one of the `fillers`. The cut points' prior was worth `prior_cases`; a model from a
     file before format 8 has none, and had normal priors with SD 10.
+
+    A continuous outcome has a `continuum`. Its ranks are then a few wide bands of values.
     """
 
     link: Link
@@ -187,6 +213,9 @@ class RegressionPosterior(Posterior):
     prior_scale: float
     fillers: tuple[Filler, ...] = ()
     prior_cases: float | None = None
+    priors: tuple[StatedPrior, ...] = ()
+    continuum: Continuum | None = None
+    survey: SurveyDesign | None = None
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -205,7 +234,26 @@ class RegressionPosterior(Posterior):
         groups = tuple(GroupDraws(each.root[chains], each.effects[which]) for each in self.groups)
         cuts = self.cuts[chains]
         slopes = self.slopes[chains]
-        return replace(self, cuts=cuts, slopes=slopes, groups=groups, kept=self.kept[draws])
+        kept = self.kept[draws]
+        return replace(self, cuts=cuts, slopes=slopes, groups=groups, kept=kept, continuum=None)
+
+    @cached_property
+    def in_stretches(self) -> "RegressionPosterior":
+        """Of a continuous outcome: with the stretches between its knots as the ranks."""
+        assert self.continuum is not None
+        return replace(
+            self,
+            seen=np.ones(len(self.continuum.means), bool),
+            cuts=self.continuum.knots,
+            slopes=self.slopes[:, self.kept],
+            groups=tuple(replace(each, root=each.root[:, self.kept]) for each in self.groups),
+            kept=np.arange(len(self.kept)),
+        )
+
+    def figures(self, p: np.ndarray, wanted: Wanted) -> np.ndarray:
+        """Of a continuous outcome: (..., figure), from the probabilities of `in_stretches`."""
+        assert self.continuum is not None
+        return self.continuum.figures(np.cumsum(p[..., :-1], axis=-1), self.link, wanted)
 
     def forgetting(self, source: int) -> "RegressionPosterior":
         """Without the groups that the input numbered `source` names, but with their spread."""
@@ -342,6 +390,12 @@ class RegressionPosterior(Posterior):
         require(prod(self.shape) > 0, "there are no draws")
         check_range("the number of a kept draw", self.kept, 0, draws[1] - 1)
         check_range("the prior's scale", self.prior_scale, POSITIVE)
+        for prior in self.priors:
+            check_range("a prior's mean", prior.mean, -FINITE, FINITE)
+            check_range("a prior's SD", prior.sd, POSITIVE, FINITE)
+        if self.continuum is not None:
+            require(not len(terms.nominal), "a continuous outcome has nominal effects")
+            self.continuum.check(self.shape)
         require(len(terms.groupings) == len(self.groups), "the groupings do not match their draws")
         for grouping, drawn in zip(terms.groupings, self.groups, strict=True):
             grouping.design.check(len(n_levels))
@@ -378,7 +432,9 @@ def parameters(posterior: RegressionPosterior) -> list[Parameter]:
     cuts = (posterior.cuts + shift) * unit
     ranks = np.flatnonzero(posterior.seen).tolist()
     pairs = list(zip(ranks[:-1], ranks[1:], strict=True))
+    offsets = [own[0] for own in terms.effects.columns_of("offset")]
     found = _named("effect", terms.effects, effects * unit)
+    found = [each for k, each in enumerate(found) if k not in offsets]
     found += [Parameter("cut", "", cuts[..., r], pair) for r, pair in enumerate(pairs)]
     for grouping, drawn in zip(terms.groupings, posterior.groups, strict=True):
         found += _spreads(grouping, grouping.design.transform @ drawn.root * unit[..., None])
@@ -413,13 +469,15 @@ def _named(
     ]
 
 
+def sd_name(grouping: Grouping, column: int) -> str:
+    name = grouping.design.names[column]
+    return f"{name} | " * (name != INTERCEPT) + grouping.name
+
+
 def _spreads(grouping: Grouping, root: np.ndarray) -> list[Parameter]:
     names = grouping.design.names
     sd = np.linalg.norm(root, axis=-1)
-    found = [
-        Parameter("group_sd", f"{name} | " * (name != INTERCEPT) + grouping.name, sd[..., k])
-        for k, name in enumerate(names)
-    ]
+    found = [Parameter("group_sd", sd_name(grouping, k), sd[..., k]) for k in range(len(names))]
     unit = root / np.maximum(sd[..., None], 1e-300)
     for a, b in combinations(range(len(names)), 2):
         correlation = np.sum(unit[..., a, :] * unit[..., b, :], axis=-1)

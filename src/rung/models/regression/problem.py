@@ -5,6 +5,9 @@ the groups' standard deviations, and their correlations. Each group's own coordi
 
 A group term, such as `(visit | patient)`, has one or more correlated components. Each is an effect
 that varies between the term's groups: its intercept, or a slope.
+
+Of a continuous outcome, the cut points in a position are the knots of `continuous.py`. The gaps
+between all the others have coordinates of their own, which are held apart from it.
 """
 
 from collections.abc import Sequence
@@ -15,8 +18,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
+from rung.core.cumulative import first_cuts
 from rung.core.groups import GROUP_SD_MEAN
 from rung.core.links import Link
+from rung.core.ranges import level_mass
+from rung.models.regression.rules import NO_RULES, SlopeRules
 
 # The priors are fixed and weak. They are on the link's scale, for standardised inputs.
 # These are standard deviations of normal ones. A change of category counts as two of an input's.
@@ -45,7 +51,11 @@ class GroupTerm(NamedTuple):
 
 
 class RegressionRows(NamedTuple):
-    """Standardised (row, column) designs, and ranks `y` of which every one occurs."""
+    """Standardised (row, column) designs, and ranks `y` of which every one is possible.
+
+    With `highest`, a row's rank lies from `y` to that. A continuous outcome has the `starts` of its
+    stretches, as `stretch_starts` gives them.
+    """
 
     y: np.ndarray
     weight: np.ndarray
@@ -53,18 +63,70 @@ class RegressionRows(NamedTuple):
     nominal: np.ndarray
     scale: np.ndarray
     group_terms: Sequence[GroupTerm]
+    highest: np.ndarray | None = None
+    starts: np.ndarray | None = None
+
+    @property
+    def ranges(self) -> np.ndarray:
+        return np.column_stack([self.y, self.y if self.highest is None else self.highest])
 
     def take(self, rows: np.ndarray) -> "RegressionRows":
         terms = [GroupTerm(term.group[rows], term.loadings[rows]) for term in self.group_terms]
         arrays = (self.y, self.weight, self.effects, self.nominal, self.scale)
-        return RegressionRows._make([*(array[rows] for array in arrays), terms])
+        highest = None if self.highest is None else self.highest[rows]
+        return RegressionRows._make([*(each[rows] for each in arrays), terms, highest, self.starts])
+
+
+class FineLevels(NamedTuple):
+    """The levels of a continuous outcome. For any other, these arrays are empty.
+
+    The levels in a stretch share its width in proportion to the exponentials of their coordinates.
+    Those shares have a Dirichlet prior with this `concentration`.
+    """
+
+    starts: np.ndarray = np.zeros(1, np.int64)
+    # (2, row): the cut points below and above each row, of which 0 is that below the lowest level.
+    ends: np.ndarray = np.zeros((2, 0), np.uint32)
+    concentration: np.ndarray = np.zeros(0)
+    # The rest only help the sampler. The weight of rows that have just this level, and that of
+    # each stretch; a typical coordinate; and how far a unit of momentum moves it.
+    exact: np.ndarray = np.zeros(0)
+    stretch_count: np.ndarray = np.zeros(0)
+    typical: np.ndarray = np.zeros(0)
+    pace: np.ndarray = np.zeros(0)
+
+    @classmethod
+    def of(cls, rows: RegressionRows, mass: np.ndarray, link: Link) -> "FineLevels":
+        assert rows.starts is not None
+        low, high = rows.ranges.T
+        starts, sizes = rows.starts[:-1], np.diff(rows.starts)
+        count = np.bincount(low, rows.weight * (low == high), len(mass))
+        # A level of less than one case could otherwise be narrower than a number's last digit.
+        concentration = np.maximum(PRIOR_CASES / len(mass), 1 - count)
+        shape = count + concentration
+        middle = (np.cumsum(mass) - mass / 2 + 0.5) / (mass.sum() + 1)
+        gaps = shape * np.exp(-link.log_density(link.quantile(middle))[0])
+        gaps *= np.repeat(np.add.reduceat(shape, starts) / np.add.reduceat(gaps, starts), sizes)
+        return cls(
+            rows.starts.astype(np.int64),
+            np.array([low, high + 1], np.uint32),
+            concentration,
+            count,
+            np.add.reduceat(count, starts),
+            np.log(gaps),
+            # Levels of a large stretch move slowly, so that steps need not shorten with the rows.
+            np.repeat(sizes**-0.25, sizes) / np.sqrt(shape),
+        )
 
 
 class RegressionProblem(NamedTuple):
-    """Rows are sorted by rank, and designs are (column, row)."""
+    """Designs are (column, row). The rows come in runs, which share a lowest and highest rank."""
 
     link_code: int
-    rank_start: np.ndarray  # The first row of each rank, and then the number of rows.
+    run_start: np.ndarray  # The first row of each run, and then the number of rows.
+    run_ranks: np.ndarray  # (run, 2)
+    first_cuts: np.ndarray
+    fine: FineLevels
     weight: np.ndarray
     effects: np.ndarray
     nominal: np.ndarray
@@ -81,6 +143,9 @@ class RegressionProblem(NamedTuple):
     numeric_covariance: np.ndarray
     # 0 for each cut point, and then that of the normal priors of the three kinds of effect.
     precision: np.ndarray
+    # That of the exponential prior of each component's SD.
+    sd_rate: np.ndarray
+    rules: SlopeRules
     n_shared: int
     # (component, row): the index of the row's group among all groups' effects, and its loading.
     member: np.ndarray
@@ -102,7 +167,7 @@ class RegressionProblem(NamedTuple):
 
     @property
     def n_cuts(self) -> int:
-        return len(self.rank_start) - 2
+        return len(self.first_cuts)
 
     @property
     def size(self) -> int:
@@ -115,6 +180,16 @@ class DensityWorkspace(NamedTuple):
     gradient: np.ndarray
     cuts: np.ndarray
     cut_gradient: np.ndarray
+    # The slopes and SDs that a position stands for, at the same places, and the terms with priors.
+    slopes: np.ndarray
+    stated: np.ndarray
+    # The coordinates of `FineLevels`, which the caller sets, and the cut points that they give.
+    fine: np.ndarray
+    fine_gradient: np.ndarray
+    fine_gap: np.ndarray
+    fine_cuts: np.ndarray
+    fine_cut_gradient: np.ndarray
+    stretch_total: np.ndarray
     # Of each numeric column with the score that those columns give.
     covariance: np.ndarray
     # The lower root of the components' covariance.
@@ -149,13 +224,29 @@ class DensityWorkspace(NamedTuple):
         shapes |= dict.fromkeys(["root", "root_gradient"], (len(problem.start), len(problem.start)))
         shapes |= dict.fromkeys(["row_log_likelihood", "row_slope"], len(problem.weight))
         shapes |= dict.fromkeys(cls._fields[cls._fields.index("upper") :], ROWS_A_BLOCK)
+        n_fine = len(problem.fine.typical)
+        shapes |= {"slopes": problem.n_shared, "stated": len(problem.rules.mean)}
+        shapes |= dict.fromkeys(["fine", "fine_gradient", "fine_gap"], n_fine)
+        shapes |= dict.fromkeys(["fine_cuts", "fine_cut_gradient"], n_fine + 1)
+        shapes["stretch_total"] = len(problem.fine.stretch_count)
         n_effects = len(problem.information)
-        return cls(*(padded_zeros(shapes.get(name, n_effects)) for name in cls._fields))
+        work = cls(*(padded_zeros(shapes.get(name, n_effects)) for name in cls._fields))
+        work.fine[:] = problem.fine.typical
+        return work
 
 
-def problem_of(rows: RegressionRows, link: Link, prior_scale: float) -> RegressionProblem:
-    """`rows` must be sorted by rank, and their group terms from few groups to many."""
-    n_cuts = int(rows.y.max())
+def problem_of(
+    rows: RegressionRows, link: Link, prior_scale: float, rules: SlopeRules = NO_RULES
+) -> RegressionProblem:
+    """`rows` must be sorted by their ranges, and their group terms from few groups to many."""
+    ranges = rows.ranges
+    mass = level_mass(ranges, rows.weight, ranges.max() + 1)
+    fine = FineLevels()
+    if rows.starts is not None:
+        fine = FineLevels.of(rows, mass, link)
+        mass, ranges = np.add.reduceat(mass, rows.starts[:-1]), np.zeros((1, 2), np.int64)
+    run_start = np.flatnonzero(np.diff(ranges, axis=0, prepend=-1).any(axis=1))
+    n_cuts = len(mass) - 1
     n_rows = len(rows.y)
     n_slopes = rows.effects.shape[1] + n_cuts * rows.nominal.shape[1]
     prior_sd = np.repeat([np.inf, prior_scale, SCALE_SD], [n_cuts, n_slopes, rows.scale.shape[1]])
@@ -173,7 +264,10 @@ def problem_of(rows: RegressionRows, link: Link, prior_scale: float) -> Regressi
     for component, each in enumerate(term):
         member[component] = start[component] + rows.group_terms[each].group
         loading[component] = rows.group_terms[each].loadings[:, n_earlier[component]]
-    below = np.cumsum(np.bincount(rows.y, rows.weight))[:-1] / rows.weight.sum()
+    rates = np.append(prior_sd**-2.0, np.full(len(term), 1 / GROUP_SD_MEAN))
+    steps = (np.arange(first, stop - 1) for first, stop in rules.monotone)
+    rates[np.concatenate([rules.replaced, rules.offsets, *steps])] = 0
+    below = np.cumsum(mass)[:-1] / rows.weight.sum()
     anchor = int(np.argmin(np.abs(below - 0.5)))
     numeric = np.flatnonzero([len(np.unique(each)) > FEW_VALUES for each in rows.effects.T])
     centred = rows.effects[:, numeric]
@@ -182,18 +276,23 @@ def problem_of(rows: RegressionRows, link: Link, prior_scale: float) -> Regressi
     nominal = np.ascontiguousarray(rows.nominal.T, np.float32)
     return RegressionProblem(
         link_code=link.code,
-        rank_start=np.searchsorted(rows.y, np.arange(n_cuts + 2)),
+        run_start=np.append(run_start, n_rows),
+        run_ranks=ranges[run_start].astype(np.int64),
+        first_cuts=first_cuts(link, mass),
+        fine=fine,
         weight=np.array(rows.weight, dtype=float),
         effects=np.ascontiguousarray(rows.effects.T, np.float32),
         nominal=nominal,
         scale=np.ascontiguousarray(rows.scale.T, np.float32),
         patterns=np.unique(nominal.T, axis=0).astype(float) if len(nominal) else np.empty((0, 0)),
         anchor=anchor,
-        to_log_odds=link.log_odds_slope(below[anchor]),
+        to_log_odds=link.log_odds_slope(float(np.clip(below[anchor], 1e-12, 1 - 1e-12))),
         noise_variance=link.variance,
         numeric=numeric,
         numeric_covariance=np.asarray(squares, float) / rows.weight.sum(),
-        precision=prior_sd**-2.0,
+        precision=rates[: len(prior_sd)],
+        sd_rate=rates[len(prior_sd) :],
+        rules=rules,
         n_shared=int(len(prior_sd) + len(term) + n_earlier.sum()),
         member=member,
         loading=loading,
@@ -213,6 +312,18 @@ def with_designs(problem: RegressionProblem, columns: np.ndarray) -> RegressionP
     ends = np.cumsum([len(problem.effects), len(problem.nominal), len(problem.scale)])
     effects, nominal, scale, loading = np.split(columns, ends)
     return problem._replace(effects=effects, nominal=nominal, scale=scale, loading=loading)
+
+
+def without_rows(problem: RegressionProblem) -> RegressionProblem:
+    """Its density is the prior of the shared parameters, and a position has only those."""
+    nothing = np.zeros(len(problem.start), np.int64)
+    return problem._replace(
+        run_start=problem.run_start[:1],
+        fine=FineLevels(),
+        start=nothing,
+        n_groups=nothing,
+        information=np.zeros(0),
+    )
 
 
 def lies_within(inner: np.ndarray, outer: np.ndarray) -> bool:

@@ -12,14 +12,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rung.core.links import Link
 from rung.inference.chains import Driver, RunSettings
 from rung.inference.hamiltonian import MCLACHLAN, acceptance_probability, adapted_step, integrate
 from rung.inference.mixing import rhat_and_ess
 from rung.models.regression.density import add_multiple, copy_to, dot, log_density
 from rung.models.regression.imputation import Imputation
 from rung.models.regression.metric import Metric, find_start, learn_metric, solve_lower, solve_upper
-from rung.models.regression.problem import DensityWorkspace, RegressionProblem, padded_zeros
+from rung.models.regression.problem import (
+    DensityWorkspace,
+    RegressionProblem,
+    padded_copy,
+    padded_zeros,
+)
 from rung.runtime import progress
 from rung.runtime.compiled import compiled, inner
 from rung.runtime.parallel import blocks
@@ -95,14 +99,13 @@ class RegressionDraws(NamedTuple):
 def sample(
     rng: np.random.Generator,
     problem: RegressionProblem,
-    link: Link,
     run: RunSettings,
     imputation: Imputation | None = None,
 ) -> RegressionDraws:
     """A table with missing values comes with a first `imputation`, whose `problem` this is."""
     many = len(problem.weight) > _MANY_ROWS
     n_warmup = (40 if many else 100) if run.n_warmup is None else run.n_warmup
-    chains = _RegressionChains(rng, problem, link, run)
+    chains = _RegressionChains(rng, problem, run)
     chains.warm_up(n_warmup)
     sought = _WANTED_OF_MANY if many else _WANTED_ESS
     if imputation is not None:
@@ -144,7 +147,9 @@ class _ChainSystem(NamedTuple):
     duration: float
     step: np.ndarray  # One number, which the kernel tunes.
     position: np.ndarray
+    fine: np.ndarray  # The coordinates of the problem's `FineLevels`.
     gradient: np.ndarray  # At the position. From here on, the arrays are scratch.
+    fine_gradient: np.ndarray
     proposal: np.ndarray
     proposal_log_density: np.ndarray  # One number.
     of_groups: np.ndarray  # A number for each group's coordinate.
@@ -154,18 +159,21 @@ class _RegressionChains:
     """Chains that share one metric. With `imputations`, each has a problem of its own."""
 
     def __init__(
-        self, rng: np.random.Generator, problem: RegressionProblem, link: Link, run: RunSettings
+        self, rng: np.random.Generator, problem: RegressionProblem, run: RunSettings
     ) -> None:
         self.problem = problem
         self.n_jobs = run.n_jobs
         self.rngs = rng.spawn(run.n_chains)
         self.imputations: tuple[Imputation, ...] = ()
         self.systems = []
-        starts, metric = find_start(problem, link, self.rngs)
-        sizes = [problem.size, problem.size, 1, len(problem.information)]
-        for start in starts:
+        starts, metric = find_start(problem, self.rngs)
+        fine = problem.fine
+        shape = fine.exact + fine.concentration
+        sizes = [problem.size, len(shape), problem.size, 1, len(problem.information)]
+        for start, own in zip(starts, self.rngs, strict=True):
             step = np.array([min(1.2 * problem.size**-0.25, 0.5)])
-            arrays = (step, start, *map(padded_zeros, sizes))
+            scattered = padded_copy(fine.typical + np.log(own.gamma(shape) / shape))
+            arrays = (step, start, scattered, *map(padded_zeros, sizes))
             work = DensityWorkspace.of(problem)
             self.systems.append(_ChainSystem(problem, work, metric, _DURATION, *arrays))
 
@@ -175,7 +183,7 @@ class _RegressionChains:
         problem = self.problem
         n_steps = min(system.duration / system.step[0], _MOST_STEPS) + 1
         width = len(problem.effects) + len(problem.nominal) + len(problem.member)
-        of_rows = len(problem.weight) * (1 + width / 20)
+        of_rows = len(problem.weight) * (1 + width / 20) + len(system.fine)
         of_gaps = self.imputations[0].cost / _DRAWS_AN_IMPUTATION if self.imputations else 0
         return n_steps * (of_rows + system.metric.directions.size / 20 + 100) + of_gaps
 
@@ -223,7 +231,7 @@ class _RegressionChains:
         problem = self.problem
         metric = self.systems[0].metric
         n_chains = len(self.systems)
-        n_momenta = len(metric.directions) + len(problem.information)
+        n_momenta = len(metric.directions) + len(problem.information) + len(problem.fine.pace)
         shared = np.empty((n_chains, n_draws, problem.n_shared))
         positions = np.empty((n_chains, -(-n_draws // thin), problem.size))
         accepted = np.zeros(n_chains)
@@ -238,7 +246,7 @@ class _RegressionChains:
             out = padded_zeros((len(draws), problem.size))
             for part in blocks(len(out), 1, _DRAWS_AN_IMPUTATION if self.imputations else len(out)):
                 if self.imputations:
-                    self.imputations[chain].update(rng, system.position, gain > 0)
+                    self.imputations[chain].update(rng, system.position, system.fine, gain > 0)
                 accepted[chain] += _draw(system, momenta[part], uniforms[part], gain, out[part])
             shared[chain, draws] = out[:, : problem.n_shared]
             positions[chain, draws[draws % thin == 0] // thin] = out[draws % thin == 0]
@@ -277,8 +285,10 @@ def _draw(
     Each draw takes a row of standard normal `momenta`, and a row of three `uniforms`.
     """
     work = system.work
+    copy_to(work.fine, system.fine)
     here = log_density(system.problem, work, system.position, len(system.position) > 0)
     copy_to(system.gradient, work.gradient)
+    copy_to(system.fine_gradient, work.fine_gradient)
     accepted = 0.0
     for draw in range(len(out)):
         momentum = momenta[draw]
@@ -288,14 +298,18 @@ def _draw(
         step = time / n_steps * min(0.05 + 10 * uniforms[draw, 0], 1.0)
         energy = dot(momentum, momentum) / 2 - here
         copy_to(system.proposal, system.position)
+        copy_to(work.fine, system.fine)
         copy_to(work.gradient, system.gradient)
+        copy_to(work.fine_gradient, system.fine_gradient)
         integrate((system, momentum), _kick, _drift, step, n_steps, MCLACHLAN)
         there = system.proposal_log_density[0]
         probability = acceptance_probability(energy - (dot(momentum, momentum) / 2 - there))
         if uniforms[draw, 2] < probability:
             here = there
             copy_to(system.position, system.proposal)
+            copy_to(system.fine, work.fine)
             copy_to(system.gradient, work.gradient)
+            copy_to(system.fine_gradient, work.fine_gradient)
         surplus = probability - _TARGET_ACCEPTANCE
         system.step[0] = adapted_step(system.step[0], surplus, gain, 0, 1.0)
         accepted += probability
@@ -314,6 +328,14 @@ def _kick(moving: tuple[_ChainSystem, np.ndarray], time: float) -> None:
     add_multiple(system.of_groups, time, gradient[system.problem.n_shared :])
     solve_lower(system.metric.factor, system.of_groups)
     add_multiple(momentum[len(directions) :], 1.0, system.of_groups)
+    pace = system.problem.fine.pace
+    _add_product(momentum[len(momentum) - len(pace) :], time, pace, system.work.fine_gradient)
+
+
+@inner
+def _add_product(out: np.ndarray, factor: float, first: np.ndarray, second: np.ndarray) -> None:
+    for i in range(len(out)):
+        out[i] += factor * first[i] * second[i]
 
 
 @inner
@@ -323,7 +345,10 @@ def _drift(moving: tuple[_ChainSystem, np.ndarray], time: float, is_last: bool) 
     for k in range(len(directions)):
         add_multiple(system.proposal, time * momentum[k], directions[k])
     system.of_groups[:] = 0.0
-    add_multiple(system.of_groups, time, momentum[len(directions) :])
+    pace = system.problem.fine.pace
+    first_fine = len(momentum) - len(pace)
+    _add_product(system.work.fine, time, pace, momentum[first_fine:])
+    add_multiple(system.of_groups, time, momentum[len(directions) : first_fine])
     solve_upper(system.metric.factor, system.of_groups)
     add_multiple(system.proposal[system.problem.n_shared :], 1.0, system.of_groups)
     there = log_density(system.problem, system.work, system.proposal, is_last)

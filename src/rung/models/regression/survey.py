@@ -3,24 +3,32 @@
 The draws of the weighted posterior are stretched to the sandwich covariance (Binder, 1983; Williams
 and Savitsky, 2021). With group effects, a group's weight belongs outside the integral over its
 effect (Rabe-Hesketh and Skrondal, 2006). Copies of it, each with its own effect, put it there.
+
+A weighted likelihood does not say how much the sample knows, and so cannot be weighed against a
+strong prior. Such a prior comes in afterwards, as a normal update of the stretched draws.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from rung.errors import RungError, listed
 from rung.inference.importance import MOST_LEVERAGE
-from rung.models.regression.density import evaluate
-from rung.models.regression.posterior import RegressionTerms
+from rung.models.regression.density import decode, evaluate
+from rung.models.regression.imputation import Imputation
+from rung.models.regression.metric import shared_curvature
+from rung.models.regression.posterior import RegressionTerms, SurveyDesign
 from rung.models.regression.problem import (
     DensityWorkspace,
     GroupTerm,
     RegressionProblem,
     RegressionRows,
     lies_within,
+    without_rows,
 )
+from rung.models.regression.rules import SlopeRules
 from rung.models.regression.sampler import RegressionDraws
 
 _FEW_CLUSTERS = 30
@@ -39,6 +47,45 @@ _N_IMPUTATIONS = 6
 _NUDGE = 1e-5
 # No variance is put below this share of the model's own or, with few clusters, below all of it.
 _LEAST_SHARE = 0.25
+# Strata can explain most of a variance, so with them the floor is only this.
+_LEAST_IN_STRATA = 0.02
+# An effect rests on too few sampling units if fitting it hides this share of its variance.
+_MOST_HIDDEN = 0.3
+
+
+class Strata(NamedTuple):
+    """The stratum of each sampling `unit` that has rows, and each stratum's `n_units` in all."""
+
+    unit: np.ndarray
+    n_units: np.ndarray
+
+    @classmethod
+    def of(cls, strata: np.ndarray, cluster: np.ndarray) -> "Strata":
+        """`strata` is as in `Data`, and `cluster` is each row's unit."""
+        _, first, stratum = np.unique(strata[:, 0], return_index=True, return_inverse=True)
+        if not lies_within(cluster, stratum):
+            raise RungError(
+                "A group of the formula has rows in several strata, so those were not sampled "
+                "apart. If its groups are numbered within the strata, write (1 | stratum:group)."
+            )
+        unit = stratum[np.unique(cluster, return_index=True)[1]]
+        return cls(unit, np.bincount(unit) + strata[first, 1])
+
+    def deviations(self, totals: np.ndarray) -> np.ndarray:
+        """From (unit, column) totals, to rows whose cross product is the variance of their sum.
+
+        A stratum's only unit is set against 0, which is about the mean of all.
+        """
+        size = self.n_units[:, None]
+        means = _summing(self.unit) @ totals / size * (size > 1)
+        factor = np.sqrt(size / np.maximum(size - 1, 1))
+        without_any = np.sqrt(size - np.bincount(self.unit)[:, None]) * means * factor
+        return np.vstack([(totals - means[self.unit]) * factor[self.unit], without_any])
+
+
+def _summing(code: np.ndarray) -> sparse.csr_array:
+    """The matrix that adds up the rows of each code."""
+    return sparse.csr_array((np.ones(len(code)), (code, np.arange(len(code)))))
 
 
 class SurveySample(NamedTuple):
@@ -55,14 +102,38 @@ class SurveySample(NamedTuple):
     originals: list[np.ndarray]
     source: np.ndarray
     notices: tuple[str, ...]
+    strata: Strata | None = None
+
+    @property
+    def design(self) -> SurveyDesign | None:
+        if self.strata is None:
+            return None
+        sizes = self.strata.n_units
+        return SurveyDesign(len(sizes), int(sizes.sum()), int(np.sum(sizes == 1)))
 
 
-def sample_of(rows: RegressionRows, cluster: np.ndarray, terms: RegressionTerms) -> SurveySample:
-    """Rows of one `cluster` were sampled together."""
-    if not rows.group_terms:
+def sample_of(
+    rows: RegressionRows, cluster: np.ndarray, strata: np.ndarray | None, terms: RegressionTerms
+) -> SurveySample:
+    """Rows of one `cluster` were sampled together. `strata` is as in `Data`."""
+    if rows.group_terms:
+        found = _with_copies(rows, cluster, terms)
+    else:
         cluster = np.unique(cluster, return_inverse=True)[1]
-        notices = (*_notice_of_few(cluster),)
-        return SurveySample(rows, cluster, 1.0, [], np.arange(len(cluster)), notices)
+        found = SurveySample(rows, cluster, 1.0, [], np.arange(len(cluster)), ())
+    if strata is not None:
+        found = found._replace(strata=Strata.of(strata[found.source], found.cluster))
+    return found._replace(notices=(*_notices_of_design(found), *found.notices))
+
+
+def with_weak_priors(rules: SlopeRules, prior_scale: float) -> SlopeRules:
+    """Each stated prior is at least about as wide as the default one."""
+    return rules._replace(
+        sd=np.maximum(rules.sd, prior_scale * np.linalg.norm(rules.stated, axis=1))
+    )
+
+
+def _with_copies(rows: RegressionRows, cluster: np.ndarray, terms: RegressionTerms) -> SurveySample:
     outer = rows.group_terms[0].group
     for grouping, term in zip(terms.groupings, rows.group_terms, strict=True):
         if not lies_within(term.group, outer):
@@ -95,15 +166,21 @@ def sample_of(rows: RegressionRows, cluster: np.ndarray, terms: RegressionTerms)
     cluster = np.unique(cluster if lies_within(outer, cluster) else outer, return_inverse=True)[1]
     multiple = float(copies @ copies / copies.sum())
     relative = rows.weight / (total / np.bincount(outer))[outer]
-    notices = (*_notice_of_few(cluster), *_notices_of_groups(relative, wanted))
+    notices = tuple(_notices_of_groups(relative, wanted))
     return SurveySample(copied, cluster[source], multiple, originals, source, notices)
 
 
-def _notice_of_few(cluster: np.ndarray) -> Iterator[str]:
-    if (n_clusters := cluster.max() + 1) < _FEW_CLUSTERS:
+def _notices_of_design(sample: SurveySample) -> Iterator[str]:
+    if (n_clusters := sample.cluster.max() + 1) < _FEW_CLUSTERS:
         yield (
             f"The intervals for sampling weights rest on only {n_clusters} independent cases or "
             "groups, and may be too narrow."
+        )
+    if (design := sample.design) and design.n_lonely:
+        yield (
+            f"Only one sampling unit is in {design.n_lonely:,} of the {design.n_strata:,} strata. "
+            "Such a unit is set against the mean of all strata, which errs on the wide side, as "
+            'survey.lonely.psu="adjust" does in R. For narrower intervals, merge like strata.'
         )
 
 
@@ -126,8 +203,12 @@ def stretched(
     problem: RegressionProblem,
     sample: SurveySample,
     found: RegressionDraws,
+    stated_sd: np.ndarray,
 ) -> RegressionDraws:
-    """With the design's covariance of the shared parameters. The groups' effects follow them."""
+    """With the design's covariance of the shared parameters. The groups' effects follow them.
+
+    `stated_sd` has the true SDs of the stated priors, in place of those of `with_weak_priors`.
+    """
     n_shared = problem.n_shared
     directions = found.metric.directions[:n_shared]
     mean = found.shared.mean(axis=(0, 1))
@@ -137,19 +218,88 @@ def stretched(
     # Along these, the draws have unit covariance.
     directions = root.T @ directions
     whitened = whitened @ np.linalg.inv(root.T)
-    scores = _cluster_scores(rng, problem, sample.cluster, directions, found)
-    # A cluster draws the fit towards itself, which lowers its score (Kauermann and Carroll, 2001).
-    weight = _cluster_weights(problem, sample)
-    scores /= np.sqrt(1 - np.minimum(np.sum(scores**2, axis=1) / weight, MOST_LEVERAGE))[:, None]
-    of_prior = directions[:, problem.n_cuts : len(problem.precision)]
-    of_prior = of_prior * np.sqrt(problem.precision[problem.n_cuts :])
-    variances, axes = np.linalg.eigh(scores.T @ scores + of_prior @ of_prior.T)
-    least = sample.multiple * (1 if len(scores) < _FEW_CLUSTERS + n_shared else _LEAST_SHARE)
-    shift = whitened @ (axes * (np.sqrt(np.maximum(variances, least)) - 1)) @ axes.T
+    own = directions[:, :n_shared]
+
+    # Without groups or gaps, the scores and the curvature need no draws, and so are exact.
+    is_plain = not len(problem.information) and not found.imputations
+    positions = mean[None] if is_plain else found.spread_positions(_N_POSITIONS)
+    scores = _cluster_scores(rng, problem, sample.cluster, directions, positions, found.imputations)
+    of_prior = _curvature_along(without_rows(problem), mean, own, 0)
+    if sample.strata is None:
+        # A cluster pulls the fit its way, which lowers its score (Kauermann and Carroll, 2001).
+        leverage = np.sum(scores**2, axis=1) / _cluster_weights(problem, sample)
+        scores /= np.sqrt(1 - np.minimum(leverage, MOST_LEVERAGE))[:, None]
+        covariance = scores.T @ scores + of_prior
+        least = 1 if len(scores) < _FEW_CLUSTERS + n_shared else _LEAST_SHARE
+    else:
+        scores = sample.strata.deviations(scores)
+        curvature = _curvature_along(problem, mean, own, 0.25) if is_plain else np.eye(n_shared)
+        bread = np.linalg.inv(curvature)
+        hidden = _hidden_spread(problem, sample.strata, sample.cluster, own)
+        covariance = bread @ (scores.T @ scores + of_prior) @ bread
+        covariance += sample.multiple * hidden.T @ hidden
+        least = _LEAST_IN_STRATA
+    variances, axes = np.linalg.eigh(covariance)
+    moved = whitened @ (axes * np.sqrt(np.maximum(variances, least * sample.multiple))) @ axes.T
+
+    stated = decode(without_rows(problem), mean + moved @ own).stated
+    gains = stated_sd**-2.0 - problem.rules.sd**-2.0
+    shift = _updated(np.dstack([stated, moved]), problem.rules.mean, gains) - whitened
     return found._replace(
-        shared=found.shared + shift @ directions[:, :n_shared],
+        shared=found.shared + shift @ own,
         positions=found.positions + shift[:, found.kept] @ directions,
     )
+
+
+def _curvature_along(
+    problem: RegressionProblem, position: np.ndarray, directions: np.ndarray, least: float
+) -> np.ndarray:
+    """Minus the Hessian of a problem without groups. It is at least `least` in any direction."""
+    found = directions @ shared_curvature(problem, DensityWorkspace.of(problem), position)
+    values, axes = np.linalg.eigh((found @ directions.T + directions @ found.T) / 2)
+    return np.asarray(axes * np.maximum(values, least) @ axes.T)
+
+
+def _updated(draws: np.ndarray, means: np.ndarray, gains: np.ndarray) -> np.ndarray:
+    """(chain, draw, parameter), after the first few gain a normal prior of these precisions.
+
+    Each is moved and narrowed as a normal posterior would be, and the rest follow it by their
+    regression on it. Only those others are returned.
+    """
+    for k, (mean, gain) in enumerate(zip(means, gains, strict=True)):
+        centred = draws - draws.mean(axis=(0, 1))
+        covariances = np.mean(centred * centred[..., k, None], axis=(0, 1))
+        kept = 1 / (1 + gain * covariances[k])
+        change = (1 - kept) * (mean - draws[..., k].mean()) + (kept**0.5 - 1) * centred[..., k]
+        draws = draws + change[..., None] * covariances / covariances[k]
+    return draws[..., len(means) :]
+
+
+def _hidden_spread(
+    problem: RegressionProblem, strata: Strata, cluster: np.ndarray, directions: np.ndarray
+) -> np.ndarray:
+    """(effect, direction): the SD that the scores cannot show, of effects that rest on few units.
+
+    An effect of one unit alone fits that unit exactly, and would seem to have no error at all.
+    What is hidden follows from how unevenly the units share the information (Bell and McCaffrey,
+    2002), and the model's own variance stands in for it.
+    """
+    free = np.setdiff1d(problem.n_cuts + np.arange(len(problem.effects)), problem.rules.offsets)
+    share = problem.weight / problem.weight.sum()
+    x = problem.effects[free - problem.n_cuts].T * np.sqrt(share)[:, None]
+    sizes, axes = np.linalg.eigh(x.T @ x)
+    sizes = np.sqrt(np.maximum(sizes, 1e-6))
+    x = x @ axes / sizes
+    summing = _summing(cluster)
+    hidden = np.zeros((len(free), len(free)))
+    for column in x.T:
+        uneven = strata.deviations(summing @ (x * column[:, None]))
+        hidden += uneven.T @ uneven
+    shares, turns = np.linalg.eigh(hidden)
+    turns = turns[:, shares > _MOST_HIDDEN]
+    sd = np.linalg.norm(directions[:, free] @ (axes * sizes) @ turns, axis=0)
+    moves = (axes / sizes) @ turns * sd * np.sqrt(np.minimum(shares[shares > _MOST_HIDDEN], 1))
+    return np.asarray(moves.T @ np.linalg.inv(directions)[free])
 
 
 def _cluster_weights(problem: RegressionProblem, sample: SurveySample) -> np.ndarray:
@@ -165,7 +315,8 @@ def _cluster_scores(
     problem: RegressionProblem,
     cluster: np.ndarray,
     directions: np.ndarray,
-    found: RegressionDraws,
+    positions: np.ndarray,
+    imputations: Sequence[Imputation] = (),
 ) -> np.ndarray:
     """(cluster, direction): the slope of its log likelihood, with the groups' effects and any
     missing values integrated out. By Fisher's identity, that is the mean over draws of the slope
@@ -182,13 +333,13 @@ def _cluster_scores(
         return of_rows + np.bincount(of_group, work.group_log_prior, n_clusters)
 
     scores = np.zeros((len(directions), n_clusters))
-    for position in found.spread_positions(_N_POSITIONS):
-        for imputation in found.imputations[:1] * _N_IMPUTATIONS:
-            imputation.update(rng, position)
+    for position in positions:
+        for imputation in [*imputations[:1]] * _N_IMPUTATIONS:
+            imputation.update(rng, position, work.fine)
             problem = imputation.problem
         here = totals(position)
         for score, direction in zip(scores, directions, strict=True):
             there = totals(position + _NUDGE * direction)
             # A nudge that crosses cut points leaves no terms.
             score += (there - here) * work.gradient[problem.anchor].astype(bool)
-    return scores.T / (_NUDGE * _N_POSITIONS)
+    return scores.T / (_NUDGE * len(positions))
