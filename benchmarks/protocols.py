@@ -55,7 +55,7 @@ def protocols(setup: Setup) -> None:
     found = pd.concat({name: means[name].stack() for name in means.columns.levels[0]}, axis=1)
     found = found.dropna().assign(bias=found["estimate"] / found["truth"] - 1)
     show("Bias and coverage, in %", 100 * found[["bias", "covered"]], 1)
-    jobs = [Job(name, seed, "marks") for seed in seeds for name in _CHECKED]
+    jobs = [Job(name, seed, "marks") for seed in seeds[::2] for name in _CHECKED]
     found = _means(setup.run(jobs, work, "protocols.jsonl"))
     show("Predictive checks with any mark, in % of studies", 100 * found, 1)
     alone = {"store": "protocols.jsonl", "workers": 1, "fresh": True}

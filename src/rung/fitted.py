@@ -9,6 +9,7 @@ from math import prod
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+import pandas as pd
 
 from rung.core.data import Data
 from rung.core.diagnostics import Diagnostics
@@ -154,12 +155,21 @@ class Fitted:
             )
         return None
 
-    def in_its_groups(self, given: GivenRows) -> GivenRows:
-        """Where no groups were given, those of a regression's formula hold rows together."""
+    def in_its_groups(self, X: Any, given: GivenRows) -> GivenRows:
+        """Where no groups were given, those of a regression's formula hold rows together.
+
+        So do groups that are new to the model, which `given` has as missing and `X` by name.
+        """
         posterior = self.posterior.unwrapped()
         if given.data.group is not None or not isinstance(posterior, RegressionPosterior):
             return given
-        group = posterior.terms.sampling_groups(given.data.x)
+        x = given.data.x.copy()
+        names = self.schema.matched(self.inputs(X), self.name)
+        for source in {source for each in posterior.terms.groupings for source in each.sources}:
+            code = pd.factorize(names[source])[0][given.kept]
+            is_new = np.isnan(x[:, source]) & (code >= 0)
+            x[is_new, source] = -1 - code[is_new]
+        group = posterior.terms.sampling_groups(x)
         if group is None or not group.any():
             return given
         return replace(given, data=replace(given.data, group=group))
@@ -245,17 +255,23 @@ class Fitted:
         """A quantile is that of a new outcome, and its interval is for the true quantile."""
         own, wanted = self.regression, self.wanted
         draw, n_draws = own.in_stretches.drawer(), prod(own.shape)
-        out = np.empty((3, len(x), len(wanted.names)))
+        figure_names = own.names_of(wanted)
+        out = np.empty((3, len(x), len(figure_names)))
 
         def fill(part: slice) -> None:
             p = draw(x[part]).reshape(n_draws, part.stop - part.start, -1)
-            ends = np.quantile(own.figures(p, wanted), [(1 - interval) / 2, (1 + interval) / 2], 0)
+            ends = [
+                np.quantile(
+                    own.figures(p, wanted, end), (1 + side * interval) / 2, 0, method="nearest"
+                )
+                for end, side in enumerate((-1, 1))
+            ]
             mean = own.figures(p.mean(axis=0), wanted)
             out[:, part] = mean, np.minimum(ends[0], mean), np.maximum(ends[1], mean)
 
         parallel.each(fill, list(parallel.blocks(len(x), 1, 32)), self.n_jobs, "Scoring")
         columns = {"prediction": out[0, :, 0]}
-        for k, name in enumerate(wanted.names):
+        for k, name in enumerate(figure_names):
             own_name = name.removeprefix("p_")
             names = (name, f"low_{own_name}", f"high_{own_name}")
             columns |= dict(zip(names, out[:, :, k], strict=True))

@@ -47,7 +47,7 @@ def test_contrasts_by_subset_by_default_and_in_polars():
     model = make("linear", ORDER).fit(x, y)
     frame = pl.DataFrame({name: x[name].tolist() for name in x})
     by_flag = rung.contrast(model, frame, "region", by="flag")
-    assert by_flag.columns[:4] == ["flag", "from", "to", "quantity"] and len(by_flag) == 20
+    assert by_flag.columns[:4] == ["flag", "from", "to", "quantity"] and len(by_flag) == 36
     alone = rung.contrast(model, x[x["flag"]], "region")
     np.testing.assert_allclose(by_flag.filter("flag")["estimate"], alone["estimate"])
     quartiles = rung.contrast(model, x, "size").loc[0, ["from", "to"]].astype(float)
@@ -118,7 +118,7 @@ def test_groups_that_the_fit_lacked_get_intercepts_in_the_reports_effects(tmp_pa
     arm = mixed.summary().iloc[0]
     shown = np.log(np.array(row_of(page, "arm")[:3], float))
     np.testing.assert_allclose(shown, arm[["estimate", "low", "high"]].astype(float), atol=0.15)
-    assert page.count("<td>arm</td>") == 3  # Also in what drives it, and among the inputs.
+    assert page.count("<td>arm</td>") == 6  # Also under each prior, as a driver and as an input.
     assert "<b>" not in page and "SD of groups" in page and "allow for the groups" in page
     rise = rung.contrast(mixed, X, "arm").set_index("quantity")["estimate"]["expected_rank"]
     assert float(re.search(r": (\S+) levels", found[4].answer)[1]) == pytest.approx(rise, abs=0.05)

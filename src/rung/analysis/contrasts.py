@@ -77,7 +77,8 @@ def contrast(
         in its "mean", quantiles and "p_above_<value>", the "superiority", and
         "ratio_above_<value>". `estimate`, `sd`, `low` and `high` describe the posterior; a ratio's
         estimate is its geometric mean. `p_positive` is the probability of a rise: that a change is
-        above 0, a ratio above 1, or the superiority above one half.
+        above 0, a ratio above 1, or the superiority above one half. A quantile that may lie beyond
+        a limit of detection has no figures.
 
     Examples
     --------
@@ -300,12 +301,15 @@ def _figures(
     chances = {}
     # The superiority less one half, which is exactly 0 where nothing changes.
     edge = np.sum(change * (np.cumsum(before, axis=1) - before / 2), axis=1)
+    untold = []
     if fitted.labels.continuous:
-        figures = fitted.regression.figures(np.array([before, after]), fitted.wanted).T
-        pairs = dict(zip(fitted.wanted.names, figures, strict=True))
+        own, wanted, both = fitted.regression, fitted.wanted, np.array([before, after])
+        pairs = dict(zip(own.names_of(wanted), own.figures(both, wanted).T, strict=True))
         changes = {name: pair[:, 1] - pair[:, 0] for name, pair in pairs.items()}
         changes["superiority"] = edge
         chances = {name[2:]: pair for name, pair in pairs.items() if name.startswith("p_")}
+        in_a_range = own.figures(both, wanted, 0) != own.figures(both, wanted, 1)
+        untold = np.flatnonzero(in_a_range.any(axis=0).mean(axis=0) > (1 - interval) / 2).tolist()
     elif fitted.labels.ordered:
         at_least = np.cumsum(np.array([before, after]).T[::-1], axis=0)[-2::-1]
         chances = {
@@ -322,4 +326,6 @@ def _figures(
     for figure in (found.estimate, found.low, found.high):
         figure[names == "superiority"] += 0.5
         figure[ratios] = np.exp(figure[ratios])
+    for figure in found:
+        figure[untold] = np.nan
     return {"quantity": names.tolist()} | found._asdict()

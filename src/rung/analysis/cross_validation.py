@@ -18,6 +18,7 @@ from rung.tables.labels import Labels, Order
 from rung.tables.periods import Periods, Timeline
 from rung.tables.personal import FormulaColumns
 from rung.tables.schema import Schema
+from rung.tables.studies import StudyColumns
 from rung.tables.training import GivenRows, learn_rows
 from rung.validation.folds import Folds
 
@@ -67,11 +68,12 @@ def rows_to_score(
     groups: Any,
     weighting: Any,
     asked: FormulaColumns,
+    study: StudyColumns | None = None,
 ) -> tuple[Schema, Labels, GivenRows]:
     """`learn_rows`, with the warnings that bear on held-out scores."""
     check_in_step(X, y=y, sample_weight=weight, groups=groups)
     kind = options.weighting(weighting)
-    schema, labels, given = learn_rows(X, y, weight, order, ordered, groups, kind, asked)
+    schema, labels, given = learn_rows(X, y, weight, order, ordered, groups, kind, asked, study)
     for notice in given.doubts:
         warn(notice)
     return schema, labels, given

@@ -186,9 +186,9 @@ def performance(
     if lead is None:
         labels, given = _without_a_model_of_ours(named, X, y, sample_weight, groups)
     else:
-        x = next(iter(encoded.values()))
+        x, own = next(iter(encoded.values())), own_columns(named[next(iter(ours))], X, by)
         given = lead.labelled(X, x, y, sample_weight, lead.groups_of(X, groups))
-        labels, given = lead.labels, lead.in_its_groups(given)
+        labels, given = lead.labels, lead.in_its_groups(own, given)
     for doubt in given.doubts:
         warn(doubt)
     predictions = {}

@@ -111,7 +111,7 @@ def checked(
 def check_table(table: LabelledTable, segments: Segments | None, interval: float) -> pd.DataFrame:
     """`segments` are of all the user's rows."""
     fitted = table.fitted
-    given = fitted.in_its_groups(table.given)
+    given = fitted.in_its_groups(table.X, table.given)
     rows = replace(given.data, x=table.explainer.x[given.kept])
     if fitted.origin.n_groups and rows.group is None and fitted.name == "OrdinalRegression":
         warn(
@@ -144,20 +144,20 @@ def check_table(table: LabelledTable, segments: Segments | None, interval: float
         simulated.append(shares)
         sizes.append((part.n_cases, part.n_effective))
 
-    n_cases, n_effective = np.repeat(sizes, rows.n_classes, axis=0).T
-    real, made = np.concatenate(observed), np.hstack(simulated)
+    n_cases, n_effective = np.transpose(sizes)
+    real, made = np.array(observed), np.stack(simulated, axis=1)
     low, high = np.quantile(made, [(1 - interval) / 2, (1 + interval) / 2], axis=0)
     columns = {
         "segment": np.repeat(list(by_name), rows.n_classes).astype(object),
         "level": np.tile(fitted.labels.levels, len(by_name)),
-        "cases": n_cases,
+        "cases": np.repeat(n_cases, rows.n_classes),
         "observed": real,
         "expected": made.mean(axis=0),
         "low": low,
         "high": high,
-        "marked": _too_far(real, made, n_effective),
+        "marked": _too_far(real, made, n_effective[:, None], fitted.labels.ordered),
     }
-    return pd.DataFrame(columns)
+    return pd.DataFrame({name: values.ravel() for name, values in columns.items()})
 
 
 def drawn_labels(rng: np.random.Generator, p: np.ndarray) -> np.ndarray:
@@ -193,14 +193,22 @@ def _widening(cases: Predictions, correlation: float) -> np.ndarray:
     )
 
 
-def _too_far(observed: np.ndarray, simulated: np.ndarray, n_cases: np.ndarray) -> np.ndarray:
-    """Which shares lie further out than the furthest of nearly every simulated table does.
+def _too_far(
+    observed: np.ndarray, simulated: np.ndarray, n_cases: np.ndarray, ordered: bool
+) -> np.ndarray:
+    """Which (segment, level) shares lie further out than any does in nearly every simulated table.
 
-    Distances are in SDs of the arcsine of the root, which treats rare and common levels alike.
+    Distances are in SDs of the arcsine of the root, which treats rare and common levels alike. Of
+    ordered levels, the shares up to each count too, and mark the segment's furthest level.
     """
-    shares = (np.vstack([observed, simulated]) * n_cases + 3 / 8) / (n_cases + 3 / 4)
-    angles = np.arcsin(np.sqrt(shares))
+    n_levels = observed.shape[1]
+    shares = np.concatenate([observed[None], simulated])
+    if ordered:
+        shares = np.dstack([shares, np.cumsum(shares, axis=2)[..., 1:-2]])
+    angles = np.arcsin(np.sqrt((shares * n_cases + 3 / 8) / (n_cases + 3 / 4)))
     spread = np.maximum(angles[1:].std(axis=0), 0.2 / np.sqrt(n_cases + 0.5))
     distance = np.abs(angles - angles[1:].mean(axis=0)) / spread
-    limit = np.quantile(distance[1:].max(axis=1), 1 - _FALSE_ALARMS, method="higher")
-    return np.asarray(distance[0] > limit + 1e-9)
+    limit = np.quantile(distance[1:].max(axis=(1, 2)), 1 - _FALSE_ALARMS, method="higher")
+    is_far = distance[0] > limit + 1e-9
+    is_furthest = distance[0, :, :n_levels].argmax(axis=1)[:, None] == np.arange(n_levels)
+    return np.asarray(is_far[:, :n_levels] | (is_furthest & is_far.any(axis=1, keepdims=True)))

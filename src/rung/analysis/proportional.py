@@ -26,6 +26,7 @@ from rung.runtime.parallel import one_blas_thread
 from rung.tables.frames import as_table, check_in_step, summary_like
 from rung.tables.labels import Order
 from rung.tables.schema import Schema
+from rung.tables.studies import NO_STUDY
 from rung.tables.training import weighting_of_whole
 
 # The assumption fails for an input whose evidence passes all three. The first is for all inputs.
@@ -52,6 +53,7 @@ def proportional_odds(
 
     All inputs are freed at once, so that none is blamed for another's fault. An effect that is
     curved, but taken as straight, can look the same: give such an input a spline in `formula`.
+    A continuous outcome is taken in ten bands.
 
     Parameters
     ----------
@@ -91,7 +93,15 @@ def proportional_odds(
     formulas = Texts(formula).read(table.names_or_places)
     kind = weighting_of_whole(table, y, sample_weight, options.weighting(weighting))
     schema, _, given = rows_to_score(
-        needed(table, formulas), y, sample_weight, order, True, groups, kind, asked_by(formulas)
+        needed(table, formulas),
+        y,
+        sample_weight,
+        order,
+        True,
+        groups,
+        kind,
+        asked_by(formulas),
+        NO_STUDY,
     )
     data = given.data.merged()
     with one_blas_thread():

@@ -139,7 +139,7 @@ def run(
 def _show_segments(table: "LabelledTable", segments: Segments, cases: FileCases) -> None:
     from rung.report import verdict, watch
 
-    given = table.fitted.in_its_groups(table.given)
+    given = table.fitted.in_its_groups(table.X, table.given)
     evaluation = verdict.evaluate(table.fitted, table.X, given, cases.time, every_row=True)
     parts, findings = watch.parts_of(table, given.data, evaluation, segments, None)
     for title, part in parts.items():

@@ -146,7 +146,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
             then `p_<label>`, `low_<label>` and `high_<label>` for each level in rank order.
             Ordinal models add `median` and `expected_rank`, which counts from 1. The SVM has no
             intervals. A continuous outcome has its `mean`, quantiles such as `median` and `q90`,
-            and `p_above_<value>`, each with a `low_` and a `high_` column.
+            and `p_above_<value>`, each with a `low_` and a `high_` column. If some outcomes
+            were only known to lie beyond a limit, the first is a `restricted_mean`.
 
         Examples
         --------

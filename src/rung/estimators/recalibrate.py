@@ -80,7 +80,7 @@ def recalibrate(
         adjusted = to_rates(fitted, rates)
     else:
         given = fitted.labelled(X, fitted.encode(X), y, sample_weight, fitted.groups_of(X, groups))
-        adjusted = to_rows(fitted, fitted.in_its_groups(given).data)
+        adjusted = to_rows(fitted, fitted.in_its_groups(X, given).data)
     _, last = steps_of(model)[-1]
     # A pipeline is copied around its new last step.
     return deepcopy(model, {id(last): holding(last, adjusted)})

@@ -39,8 +39,9 @@ class OrdinalRegression(BayesianClassifier):
     at random, so no row is dropped and the intervals allow for them. A new row with gaps gets the
     average over the values that its other inputs make likely.
 
-    An outcome of over 100 different numbers, or over 21 with fractions, is continuous: each value
-    is a level. `predict`, `predict_table` and `rung.contrast` then give means, quantiles and
+    An outcome of over 100 different numbers, or over 21 with fractions, is continuous unless it
+    has an `order`: each value is a level.
+    `predict`, `predict_table` and `rung.contrast` then give means, quantiles and
     chances of exceeding a value. All else takes it in ten bands, each named by its upper end.
 
     Parameters

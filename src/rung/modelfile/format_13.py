@@ -19,7 +19,7 @@ from rung.modelfile.codecs import (
     Record,
     TupleOf,
 )
-from rung.modelfile.format_1 import VECTOR
+from rung.modelfile.format_1 import MATRIX, VECTOR
 from rung.modelfile.format_3 import words
 from rung.models.regression.continuous import Continuum
 from rung.models.regression.posterior import StatedPrior, SurveyDesign
@@ -45,7 +45,7 @@ REGRESSION = format_8.REGRESSION.with_fields({
     })),
     "continuum": Maybe(Record("Continuum", Continuum, {
         "knots": Array(np.float64, 3), "means": VECTOR, "places": VECTOR, "values": VECTOR,
-        "n_levels": COUNT,
+        "n_levels": COUNT, "outermost": MATRIX,
     })),
     "survey": Maybe(Record("SurveyDesign", SurveyDesign, {
         "n_strata": COUNT, "n_units": COUNT, "n_lonely": COUNT,

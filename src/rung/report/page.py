@@ -139,7 +139,7 @@ def write_page(
     cautions = _cautions(table)
     for caution in cautions:
         warn(caution)
-    given = fitted.in_its_groups(table.given)
+    given = fitted.in_its_groups(table.X, table.given)
     evaluation = None
     if given.data.ranges is None:
         evaluation = verdict.evaluate(fitted, table.X, given, time, every_row=segments is not None)

@@ -38,6 +38,7 @@ _MOST_ROWS = 200
 _MOST_IN_FOREST = 25
 _MOST_SENSITIVE = 5
 _INCLUDES = " †"
+_MEANS = ("mean", "restricted_mean")
 
 
 class _Regression(NamedTuple):
@@ -265,17 +266,20 @@ def _spread_tables(found: list[Parameter], freedom: int | None) -> Iterator[Page
 def _contrast_rows(table: pd.DataFrame) -> pd.DataFrame:
     """The table of `rung.contrast`, in words."""
     rows = []
-    is_continuous = "mean" in table["quantity"].to_numpy()
+    is_continuous = table["quantity"].isin(_MEANS).any()
     for _, row in table.iterrows():
         quantity = row["quantity"]
         figures = row[["estimate", "low", "high"]].to_numpy(float)
+        words = _in_words(quantity, is_continuous)
+        if np.isnan(figures).any():
+            rows.append([_change(row), words, "not known: it may lie beyond a limit", "", "", ""])
+            continue
         if quantity.startswith("ratio_"):
             texts = readable(np.log(figures), as_odds=True)
         elif is_continuous and not quantity.startswith(("p_", "superiority")):
             texts = [f"{'+' * (text[0] != '-')}{text}" for text in readable(figures, False)]
         else:
             texts = [f"{each:{'' if quantity == 'superiority' else '+'}.3f}" for each in figures]
-        words = _in_words(quantity, is_continuous)
         rows.append([_change(row), words, *texts, _chance(row["p_positive"])])
     return pd.DataFrame(
         rows, columns=["contrast", "quantity", "estimate", "low", "high", "probability of a rise"]
@@ -286,6 +290,7 @@ def _in_words(quantity: str, is_continuous: bool) -> str:
     wordings = {
         "superiority": "probability of superiority",
         "expected_rank": "change in expected rank",
+        "restricted_mean": "change in the mean, with outcomes beyond a limit taken as at it",
         "at_least_": "change in chance of {} or higher",
         "ratio_at_least_": "ratio of chances of {} or higher",
         "ratio_above_": "ratio of chances above {}",
@@ -318,7 +323,7 @@ def _contrast(column: str, table: pd.DataFrame, shrunk: bool) -> tuple[list[Page
         "OrdinalRegression (--formula)."
     )
     question = f"What is the effect of {column}?"
-    ranks = table[table["quantity"].isin(["expected_rank", "mean"])]
+    ranks = table[table["quantity"].isin(["expected_rank", *_MEANS])]
     if len(ranks):
         note += (
             " Superiority is the chance that a row with the one value ranks above a row with the "
@@ -343,8 +348,12 @@ def _contrast(column: str, table: pd.DataFrame, shrunk: bool) -> tuple[list[Page
         " levels",
         "level",
     )
-    if row["quantity"] == "mean":
-        figures, unit, outcome = list(_contrast_rows(ranks).iloc[0, 2:5]), "", "mean"
+    if row["quantity"] in _MEANS:
+        figures, unit, outcome = (
+            list(_contrast_rows(ranks).iloc[0, 2:5]),
+            "",
+            row["quantity"].replace("_", " "),
+        )
     answer = f"{_change(row)}: {figures[0]}{unit} on average."
     detail = (
         f"The 95% interval is {figures[1]} to {figures[2]}. The probability that it "

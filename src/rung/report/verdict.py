@@ -145,11 +145,13 @@ def proportional_odds(fitted: Fitted, given: GivenRows, evaluation: Evaluation) 
     quoted = " + ".join(
         name if name.replace(":", "_").isidentifier() else f"`{name}`" for name in names[:5]
     )
+    option = "scale" if fitted.labels.continuous else "nominal"
+    otherwise = ", or predict with the default stack" * (not fitted.labels.continuous)
     detail = (
         f"The model gives an input one effect at every cut point, but that of {worst['term']} "
         f"differs between them by about {worst['spread']:.1f} in log odds. Its one figure is a "
         "compromise, and some levels' probabilities are off. Free it, in OrdinalRegression with "
-        f'nominal="{quoted}" (--nominal), or predict with the default stack.'
+        f'{option}="{quoted}" (--{option}){otherwise}.'
     )
     more = f" and {len(names) - 5} more" * (len(names) > 5)
     answer = f"Not for {', '.join(names[:5])}{more}."

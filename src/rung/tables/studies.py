@@ -73,7 +73,7 @@ class Ends(NamedTuple):
             elif low.dtype.kind in "iu" and known.dtype.kind == "f" and not (known % 1).any():
                 known = known.astype(np.int64)
         are_numbers = holds_numbers(known) and known.dtype != "category"
-        is_free = are_numbers and (order is None or isinstance(order, str))
+        is_free = are_numbers and order is None
         if is_measured and not is_free:
             raise RungError(
                 "quantiles and above are for an outcome of numbers, without an order. Leave them "
@@ -170,18 +170,15 @@ def _beyond_the_ends(bounds: np.ndarray, weight: np.ndarray) -> list[str]:
     if (bounds[:, 0] == bounds[:, 1]).all():
         return []
     levels = Levels.of(bounds, weight)
-    found = []
-    for end, side, is_beyond in (
-        (0, "below", bounds[:, 0] < levels.high[0]),
-        (-1, "above", bounds[:, 1] > levels.low[-1]),
-    ):
-        limit = (levels.high, levels.low)[end][end]
-        if is_beyond.any():
-            found.append(
-                f"Nothing tells how far {side} {limit:g} an outcome can lie. Means and quantiles "
-                f"count such a one as {levels.values[end]:g}; the effects do not depend on that."
-            )
-    return found
+    first, last = levels.ranges.T
+    lowest, highest = bounds[last == 0, 0].min(), bounds[first == first.max(), 1].max()
+    sides = (("below", lowest, levels.high[0], 0), ("above", highest, levels.low[-1], -1))
+    return [
+        f"Nothing tells how far {side} {limit:g} an outcome lies. Means count such a one as "
+        f"{levels.values[end]:g}; the effects do not depend on that."
+        for side, furthest, limit, end in sides
+        if furthest != limit
+    ]
 
 
 def in_strata(data: Data, stratum: np.ndarray, unit: np.ndarray, kept: np.ndarray) -> Data:

@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from rung.core.data import FEWEST_HOLDERS
+from rung.core.data import FEWEST_HOLDERS, Data
 from rung.core.links import Link
-from rung.core.ranges import Levels
+from rung.core.ranges import Levels, level_mass
 from rung.core.soundness import FINITE, check_array, check_rising, require
 from rung.errors import RungError, listed
 
@@ -44,11 +44,6 @@ class Wanted(NamedTuple):
             raise RungError(f"quantiles cannot be {quantiles!r}. Give shares, such as 0.5 and 0.9.")
         return cls(shares, _numbers("above", typical if above is None else above))
 
-    @property
-    def names(self) -> list[str]:
-        quantiles = ("median" if q == 0.5 else f"q{100 * q:.10g}" for q in self.quantiles)
-        return ["mean", *quantiles, *(f"p_above_{value:.12g}" for value in self.above)]
-
 
 def _numbers(name: str, given: Any) -> tuple[float, ...]:
     values = list(given) if np.iterable(given) else [given]
@@ -63,7 +58,8 @@ class Continuum:
     """`knots` is (chain, kept draw, knot), and `means` has the mean value in each stretch.
 
     The outcome runs straight from each of the `values` to the next, between their `places`.
-    `n_levels` is how many levels were sampled.
+    `n_levels` is how many levels were sampled. The first and the last stretch are one level each,
+    and `outermost` has their (2, 2) ends, which differ where outcomes were only known as ranges.
     """
 
     knots: np.ndarray
@@ -71,17 +67,21 @@ class Continuum:
     places: np.ndarray
     values: np.ndarray
     n_levels: int
+    outermost: np.ndarray
 
     @classmethod
-    def of(cls, levels: Levels, starts: np.ndarray, knots: np.ndarray) -> "Continuum":
-        """`starts` has the first level of each stretch, and then the number of levels."""
+    def of(cls, rows: Data, levels: Levels, starts: np.ndarray, knots: np.ndarray) -> "Continuum":
+        """`starts` is that of `stretch_starts`, and the `rows` have their levels as ranges."""
+        assert rows.ranges is not None
+        assert rows.bounds is not None
         mass, values = levels.mass + 1e-12, levels.values
+        holders = level_mass(rows.ranges, rows.cases, len(mass))
         below = np.append(0, np.cumsum(mass))
         place = np.interp(below, below[starts], np.arange(len(starts)))
         means = np.add.reduceat(mass * values, starts[:-1]) / np.diff(below[starts])
         # A value that many cases share keeps its whole width. The rest are averaged, a few at once.
-        least = max(FEWEST_HOLDERS, below[-1] / _MOST_VALUES)
-        whole = mass >= least
+        least = below[-1] * max((FEWEST_HOLDERS + 1) / holders.sum(), 1 / _MOST_VALUES)
+        whole = (mass >= least) & (holders >= FEWEST_HOLDERS)
         whole[[0, -1]] = True
         kept = np.flatnonzero(whole)
         turns = np.flatnonzero(np.diff(below[:-1] // least)) + 1
@@ -91,16 +91,26 @@ class Continuum:
         value = np.clip(value, values[first], values[after - 1])
         ends = np.column_stack([place[first], place[after]])
         ends = np.where(whole[first, None], ends, ends.mean(axis=1, keepdims=True))
-        is_private = ~whole[first] & (below[after] - below[first] < FEWEST_HOLDERS - 1.01)
+        is_private = ~whole[first] & (np.add.reduceat(holders, first) < FEWEST_HOLDERS)
         points = np.unique(
             np.column_stack([ends[~is_private].ravel(), np.repeat(value[~is_private], 2)]), axis=0
         )
-        return cls(knots, means, points[:, 0].copy(), points[:, 1].copy(), len(mass))
+        outermost = np.column_stack([levels.low, levels.high])[[0, -1]]
+        outermost[0, 0] = rows.bounds[rows.ranges[:, 1] == 0, 0].min()
+        outermost[1, 1] = rows.bounds[rows.ranges[:, 0] == len(mass) - 1, 1].max()
+        return cls(knots, means, points[:, 0].copy(), points[:, 1].copy(), len(mass), outermost)
 
-    def figures(self, below: np.ndarray, link: Link, wanted: Wanted) -> np.ndarray:
+    def names(self, wanted: Wanted) -> list[str]:
+        """Of the `figures`. Where an end is open, the mean takes what lies beyond it as at it."""
+        mean = "restricted_mean" if np.isinf(self.outermost).any() else "mean"
+        quantiles = ("median" if q == 0.5 else f"q{100 * q:.10g}" for q in wanted.quantiles)
+        return [mean, *quantiles, *(f"p_above_{value:.12g}" for value in wanted.above)]
+
+    def figures(self, below: np.ndarray, link: Link, wanted: Wanted, end: int | None) -> np.ndarray:
         """(..., figure), from the (..., knot) probabilities of lying `below` each knot.
 
-        Between two knots, a probability runs straight on the link's scale.
+        Between two knots, a probability runs straight on the link's scale. A quantile within an
+        outermost level is put at its `end` 0 or 1, if that is given.
         """
         padding = [(0, 0)] * (below.ndim - 1) + [(1, 1)]
         below = np.pad(below, padding, constant_values=(0, 1))
@@ -115,7 +125,11 @@ class Continuum:
             ends = np.take_along_axis(below, stretch[..., None] + [0, 1], axis=-1)
             low, high = np.moveaxis(on_link(ends), -1, 0)
             fraction = (on_link(share) - low) / np.maximum(high - low, 1e-12)
-            found.append(self.value_at(stretch + np.clip(fraction, 0, 1)))
+            quantile = self.value_at(stretch + np.clip(fraction, 0, 1))
+            if end is not None:
+                outer = [stretch == 0, stretch == last]
+                quantile = np.select(outer, list(self.outermost[:, end]), quantile)
+            found.append(quantile)
         for value in wanted.above:
             self.check_within(value)
             place = float(np.interp(value, self.values, self.places))
@@ -142,6 +156,7 @@ class Continuum:
         check_array("the outcome's means", self.means, (n_stretches,), -FINITE, FINITE)
         check_array("the outcome's places", self.places, self.values.shape, 0, n_stretches)
         check_array("the outcome's values", self.values, self.places.shape, -FINITE, FINITE)
+        check_array("the outcome's ends", self.outermost, (2, 2), -np.inf, np.inf)
         require((np.diff([self.places, self.values]) >= 0).all(), "the outcome is out of order")
 
 

@@ -110,7 +110,7 @@ def fit_regression(
     cuts, slopes, groups = decoded(problem, found, originals)
     continuum = None
     if levels is not None and starts is not None:
-        continuum = Continuum.of(levels, starts, cuts[:, found.kept])
+        continuum = Continuum.of(data, levels, starts, cuts[:, found.kept])
         cuts = cuts[..., np.diff(band[starts[:-1]]) > 0]
     posterior = RegressionPosterior(
         link,

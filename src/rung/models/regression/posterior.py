@@ -250,10 +250,14 @@ class RegressionPosterior(Posterior):
             kept=np.arange(len(self.kept)),
         )
 
-    def figures(self, p: np.ndarray, wanted: Wanted) -> np.ndarray:
+    def names_of(self, wanted: Wanted) -> list[str]:
+        assert self.continuum is not None
+        return self.continuum.names(wanted)
+
+    def figures(self, p: np.ndarray, wanted: Wanted, end: int | None = None) -> np.ndarray:
         """Of a continuous outcome: (..., figure), from the probabilities of `in_stretches`."""
         assert self.continuum is not None
-        return self.continuum.figures(np.cumsum(p[..., :-1], axis=-1), self.link, wanted)
+        return self.continuum.figures(np.cumsum(p[..., :-1], axis=-1), self.link, wanted, end)
 
     def forgetting(self, source: int) -> "RegressionPosterior":
         """Without the groups that the input numbered `source` names, but with their spread."""
