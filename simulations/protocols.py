@@ -65,7 +65,7 @@ def stated_prior(rng: np.random.Generator) -> Protocol:
 
 
 def ranges(rng: np.random.Generator) -> Protocol:
-    """One rater says only "at least 2", and another only "at most 1". The arms get them unevenly."""
+    """One rater says only "at least 2", and another only "at most 1". Their shares vary by arm."""
     study = plain(rng)
     y = study.y
     rater = rng.random(len(y)) + 0.4 * study.x["arm"].to_numpy()

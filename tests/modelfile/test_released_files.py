@@ -12,7 +12,7 @@ import rung
 from rung import modelfile
 from rung.analysis.coefficients import regression_of
 from rung.analysis.structure import term_table, tree_table
-from rung.report import study
+from rung.report import methods
 from tests.modelfile.edits import HEADER, edits_of, members_of, rewritten
 from tests.support import expecting
 
@@ -146,5 +146,5 @@ def test_a_negative_leaf_is_refused_in_a_forest_that_was_never_refined(tmp_path)
 @pytest.mark.parametrize(("version", "prior"), [(7, "normal priors"), (8, "Dirichlet")])
 def test_the_methods_name_the_prior_that_the_saved_regression_had(version, prior, tmp_path):
     rung.load(FIXTURES / f"format-{version}" / "regression.rung").save(tmp_path / "again.rung")
-    sentences = study.priors(regression_of(modelfile.read(tmp_path / "again.rung")))
+    sentences = methods.priors(regression_of(modelfile.read(tmp_path / "again.rung")))
     assert prior in next(each for each in sentences if each.startswith("Cut points"))

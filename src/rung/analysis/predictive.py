@@ -204,7 +204,7 @@ def _too_far(
     n_levels = observed.shape[1]
     shares = np.concatenate([observed[None], simulated])
     if ordered:
-        shares = np.dstack([shares, np.cumsum(shares, axis=2)[..., 1:-2]])
+        shares = np.dstack([shares, np.cumsum(shares, axis=2)[..., 1:-2].clip(0, 1)])
     angles = np.arcsin(np.sqrt((shares * n_cases + 3 / 8) / (n_cases + 3 / 4)))
     spread = np.maximum(angles[1:].std(axis=0), 0.2 / np.sqrt(n_cases + 0.5))
     distance = np.abs(angles - angles[1:].mean(axis=0)) / spread

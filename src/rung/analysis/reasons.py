@@ -226,7 +226,8 @@ class ReasonCodes:
     def _way(self, code: int | None, contribution: float) -> str:
         values = self.labels.values
         if code is None:
-            return f"towards {as_text(values[-1 if contribution > 0 else 0])}"
+            ends = ("lower", "higher") if self.labels.continuous else values
+            return f"towards {as_text(ends[-1 if contribution > 0 else 0])}"
         if contribution > 0:
             return f"towards {as_text(values[code])}"
         if len(values) == 2:

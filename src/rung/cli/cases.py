@@ -113,7 +113,7 @@ def load_cases(request: Request) -> tuple[FileCases, dict[str, Any]]:
         raise RungError(f"--order names {listed(idle)}, which is no input. Leave it out.")
     if request.unordered:
         reader.keep_no_answers(target)
-    y = read_labels(reader, raw, target, order)
+    y = _read_end(reader, raw, target, order, upper and "-")
     declared = reader.declared_order(target)
     if order is None and not request.unordered and declared and y.dropna().isin(declared).all():
         order = declared
@@ -181,10 +181,9 @@ def cases_for(
     strata = column_named(strata, origin.strata, reader)
     upper = column_named(upper, origin.upper, reader)
     labels = fitted.labels
-    if labels.continuous:
-        y, known = read_labels(reader, raw, target, None), None
-    else:
-        y, known = true_labels(labels, reader, raw, target), list(map(as_text, labels.values))
+    known = None if labels.continuous else list(map(as_text, labels.values))
+    y = _read_end(reader, raw, target, known, upper and "-")
+    y = y if labels.continuous else labels.as_own(y)
     unknown = y[y.notna() & ~y.isin([*labels.values, -np.inf])]
     if len(unknown) and not labels.continuous:
         raise RungError(
@@ -211,13 +210,26 @@ def cases_for(
     return cases
 
 
+def _read_end(
+    reader: Reader, raw: RawTable, name: str, known: list[str] | None, sign: str | None
+) -> pd.Series:
+    """As `read_labels`. Given a `sign`, a cell may be that infinity, for a range's open end."""
+    if sign is None:
+        return read_labels(reader, raw, name, known)
+    words = raw.series(name).astype(str).str.strip().str.lower()
+    is_open = words.str.fullmatch(("-" if sign == "-" else r"\+?") + "(inf|infinity|∞)", na=False)
+    found = read_labels(reader, raw.where(~is_open), name, known).reindex(raw.lines)
+    found = found if found.dtype.kind in "if" or not is_open.any() else found.astype(object)
+    return found.mask(is_open, float(f"{sign}inf"))
+
+
 def _with_upper_ends(
     reader: Reader, raw: RawTable, y: pd.Series, name: str | None, order: list[str] | None
 ) -> tuple[pd.Series, pd.Series | None]:
     """A row that has only an upper end is kept, and may lie anywhere below that."""
     if name is None:
         return y, None
-    high = read_labels(reader, raw, name, order)
+    high = _read_end(reader, raw, name, order, "+")
     is_number = y.dtype.kind in "if" or order is None
     y = y.mask(y.isna() & high.notna(), -np.inf if is_number or not order else order[0])
     return y, high[y.notna()]

@@ -105,6 +105,15 @@ def with_error(row: Any, name: str, sign: str = "") -> str:
     )
 
 
+def chance(p: float) -> str:
+    """The draws cannot tell smaller chances apart."""
+    if p > 0.995:
+        return "over 99.5%"
+    if p < 0.005:
+        return "under 0.5%"
+    return f"{p:.0%}" if 0.1 < p < 0.9 else f"{p:.1%}"
+
+
 def readable(figures: np.ndarray, as_odds: bool) -> list[str]:
     """An estimate and its interval, with enough decimals to tell them apart."""
     values = np.exp(np.clip(figures, -20, 20)) if as_odds else figures
