@@ -21,7 +21,7 @@ from rung.core.sets import label_sets
 from rung.core.soundness import require
 from rung.errors import RungError, cure, listed, warn
 from rung.models.recalibration import RecalibratedPosterior
-from rung.models.regression.continuous import Wanted
+from rung.models.regression.continuous import BEST, HIGHEST, LOWEST, Continuum, Wanted
 from rung.models.regression.posterior import RegressionPosterior
 from rung.registry import ESTIMATORS, Recipe
 from rung.runtime import parallel
@@ -117,6 +117,16 @@ class Fitted:
         posterior = self.posterior.unwrapped()
         assert isinstance(posterior, RegressionPosterior)
         return posterior
+
+    @property
+    def continuum(self) -> Continuum:
+        """For a model whose labels are continuous."""
+        assert self.regression.continuum is not None
+        return self.regression.continuum
+
+    def figures(self, p: np.ndarray, reading: int = BEST) -> np.ndarray:
+        """(..., figure): those `wanted`, from the probabilities of the `continuum`'s stretches."""
+        return self.continuum.figures(p, self.regression.link, self.wanted, reading)
 
     def with_options(self, **options: Any) -> "Fitted":
         return replace(self, recipe=Recipe(self.name, {**self.recipe.options, **options}))
@@ -249,24 +259,24 @@ class Fitted:
         if not self.labels.continuous:
             return np.asarray(self.labels.levels[self.decide(self.proba(x))])
         p = mean_proba(self.regression.in_stretches, x, self.n_jobs)
-        return self.regression.figures(p, Wanted((), ()))[:, 0]
+        return self.continuum.figures(p, self.regression.link, Wanted((), ()))[:, 0]
 
     def _continuous_table(self, x: np.ndarray, interval: float) -> dict[str, np.ndarray]:
         """A quantile is that of a new outcome, and its interval is for the true quantile."""
-        own, wanted = self.regression, self.wanted
+        own = self.regression
         draw, n_draws = own.in_stretches.drawer(), prod(own.shape)
-        figure_names = own.names_of(wanted)
+        figure_names = self.continuum.names(self.wanted)
         out = np.empty((3, len(x), len(figure_names)))
 
         def fill(part: slice) -> None:
             p = draw(x[part]).reshape(n_draws, part.stop - part.start, -1)
             ends = [
                 np.quantile(
-                    own.figures(p, wanted, end), (1 + side * interval) / 2, 0, method="nearest"
+                    self.figures(p, reading), (1 + side * interval) / 2, 0, method="nearest"
                 )
-                for end, side in enumerate((-1, 1))
+                for reading, side in ((LOWEST, -1), (HIGHEST, 1))
             ]
-            mean = own.figures(p.mean(axis=0), wanted)
+            mean = self.figures(p.mean(axis=0))
             out[:, part] = mean, np.minimum(ends[0], mean), np.maximum(ends[1], mean)
 
         parallel.each(fill, list(parallel.blocks(len(x), 1, 32)), self.n_jobs, "Scoring")

@@ -68,6 +68,7 @@ def under_other_priors(page):
         (ARMS, {}, {"strata": X["site"]}, "need its sampling weights"),
         (ARMS, {"weighting": "counts"}, {"strata": X["site"], "sample_weight": 2}, "not counts"),
         ("(1 | site)", {}, {"strata": X["stage"], "sample_weight": 1.5}, "several strata"),
+        ("(1 | site)", {"priors": {"site": (0, 1)}}, {"sample_weight": 1.5 + Y}, "no prior of its"),
         (ARMS, {}, {"y_upper": Y.mask(Y.index == 7, -1)}, "cross in 1 rows.*index 7"),
         (ARMS, {}, {"y_upper": Y.mask(Y.index < 9)}, "a blank may mean"),
         (ARMS, {"order": range(5), "above": [2]}, {}, "without an order"),
@@ -190,6 +191,14 @@ def test_units_are_numbered_within_strata_and_few_widen_the_intervals():
     assert terms(ignored)["sd"]["urban"] > 1.5 * table["sd"]["urban"]
 
 
+@expecting("The spread between groups", "The intervals for sampling")
+def test_rows_outside_a_domain_are_no_units_where_the_formula_has_the_groups():
+    weight = 1.5 * (X.index % 20 < 7)
+    model = fit("arm + (1 | site)", given={"sample_weight": weight, "strata": X["site"] // 2})
+    assert as_fitted(model).regression.survey.freedom == 10
+    assert terms(model)["low"]["site"] >= 0
+
+
 def test_an_effect_of_one_sampling_unit_does_not_seem_certain():
     design = {"sample_weight": 1.5, "strata": np.arange(400) // 20, "groups": np.arange(400) // 10}
     x = X.assign(special=X.index < 10)
@@ -223,7 +232,9 @@ def test_levels_that_no_row_tells_apart_are_left_open():
 def test_lower_ends_are_never_scored_as_labels_and_upper_ends_are_no_input(tmp_path):
     study = protocols.ranges(np.random.default_rng(0))
     x = study.x.assign(upper=study.given["y_upper"])
-    model = fit(None, study.y, {"y_upper": x["upper"]}, x)
+    model = fit(None, study.y, {"y_upper": x["upper"].to_numpy()}, x)
+    with pytest.raises(rung.RungError, match="cannot be scored"):
+        rung.leave_one_out(model, x, study.y)
     assert list(model.feature_names_in_) == ["arm", "age"]
     with pytest.raises(rung.RungError, match="only ranges"):
         rung.performance(model, x, study.y)
@@ -233,6 +244,42 @@ def test_lower_ends_are_never_scored_as_labels_and_upper_ends_are_no_input(tmp_p
     assert found[0].answer == "Not scored." and "known only to lie in a range" in page
     new = protocols.plain(np.random.default_rng(1), 4000)
     assert 0.88 < model.predict_set(new.x)[np.arange(4000), new.y].mean() < 0.96
+
+
+def test_an_input_stays_though_the_upper_ends_were_made_from_it():
+    x = X[["age"]].assign(limit=1 + X.index % 2)
+    upper = x["limit"].where(x["limit"] >= Y)
+    with pytest.warns(rung.RungWarning, match="only within ranges"):
+        model = fit(None, Y.mask(upper.notna(), 0), {"y_upper": upper.mask(upper == 0)}, x)
+    assert list(model.feature_names_in_) == ["age", "limit"]
+    assert as_fitted(model).origin.upper is None
+
+
+def test_brackets_are_the_bands_that_they_name_and_hide_what_lies_within():
+    assert list(fit(y=20 * Y, given={"y_upper": 20 * Y + 19}).classes_) == [19, 39, 59, 79, 100]
+    model = fit(y=20 * Y, given={"y_upper": 20 * Y + 20})
+    figures = [terms(each)[["estimate", "sd"]] for each in (model, fit())]
+    np.testing.assert_allclose(*figures, atol=0.03)
+    assert list(model.classes_) == [20, 40, 60, 80, 100]
+    model.set_params(quantiles=[0.5], above=[40, 50])
+    row, p = model.predict_table(X[:1]).iloc[0], fit().predict_proba(X[:1])[0]
+    assert row["p_above_40"] == pytest.approx(p[2:].sum(), abs=0.01)
+    assert (
+        row["low_above_50"] < p[3:].sum() < row["p_above_50"] < p[2:].sum() < row["high_above_50"]
+    )
+    assert row["high_median"] - row["low_median"] >= 20
+    found = rung.contrast(model, X, "arm").set_index("quantity")["estimate"]
+    assert list(found.index[found.isna()]) == ["median", "p_above_50", "ratio_above_50"]
+
+
+def test_the_chance_of_outlasting_the_follow_up_can_be_asked_for():
+    model = fit(
+        y=AMOUNT.clip(upper=3), given={"y_upper": AMOUNT.mask(AMOUNT > 3, np.inf)}, above=[3]
+    )
+    assert model.predict_table(X)["p_above_3"].mean() == pytest.approx(
+        (AMOUNT > 3).mean(), abs=0.01
+    )
+    assert "restricted_superiority" in rung.contrast(model, X, "arm")["quantity"].to_numpy()
 
 
 ends = st.lists(st.tuples(st.integers(-6, 6), st.integers(0, 4)), min_size=1, max_size=12)
@@ -251,6 +298,22 @@ def test_each_range_holds_just_its_levels_and_each_band_has_one(pairs, unit):
     if len(codes) > 1:
         tops = band_tops(levels, 4)
         assert set(np.searchsorted(tops, levels.tops)) == set(range(len(tops))) != {0}
+
+
+@settings(derandomize=True, deadline=None, max_examples=25)
+@given(st.integers(0, 10**6))
+@expecting("")
+def test_any_mix_of_ties_ranges_and_weights_gives_a_sound_model(seed):
+    rng = np.random.default_rng(seed)
+    n = rng.choice([12, 150])
+    low = rng.normal(size=n).round(rng.integers(3)) * 10.0 ** rng.integers(-3, 9)
+    high = low + np.ptp(low) * rng.random(n) / 4 * (rng.random(n) < rng.choice([0, 0.3, 1]))
+    low[rng.random(n) < rng.choice([0, 0.2])] = -np.inf
+    given = {"y_upper": high, "sample_weight": rng.lognormal(0, rng.choice([0, 1.5]), n)}
+    model = fit("age", low, given, X[:n], quantiles=[0.01, 0.5], n_draws=20, n_warmup=20)
+    as_fitted(model).check()
+    table = model.predict_table(X[:3])
+    assert table.notna().all(axis=None) and (table["q1"] <= table["median"]).all()
 
 
 # --------------------------------------------------------------------------------------------------
@@ -279,10 +342,11 @@ def test_effects_depend_only_on_the_order_of_the_values_and_no_rare_value_is_kep
     np.testing.assert_allclose(
         *(terms(m)[:2][["estimate", "sd"]] for m in (model, fit(y=AMOUNT**5))), atol=0.02
     )
-    continuum = as_fitted(model).regression.continuum
+    continuum = as_fitted(model).continuum
     assert continuum.n_levels == 400
-    assert set(continuum.values) & set(AMOUNT) == {AMOUNT.min(), AMOUNT.max()}
+    assert set(continuum.values.ravel()) & set(AMOUNT) == {AMOUNT.min(), AMOUNT.max()}
     assert model.score(X, AMOUNT) > 0.1
+    assert rung.leave_one_out(model, X[["arm", "age"]], AMOUNT).log_loss < np.log(10)
 
 
 def test_a_value_that_many_share_keeps_its_own_probability():
@@ -300,7 +364,7 @@ def test_nothing_is_claimed_of_what_lies_beyond_a_limit(tmp_path):
     found = rung.contrast(model, study.x, "arm").set_index("quantity")["estimate"]
     assert list(found.index[found.isna()]) == ["q10"]
     page, _ = page_of(model, tmp_path, study.y, study.x, contrast="arm", **study.given)
-    assert "it may lie beyond a limit" in page and "each distinct value a level" in page
+    assert "ranges hide it" in page and "each distinct value a level" in page
 
 
 @pytest.mark.parametrize(

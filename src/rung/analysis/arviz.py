@@ -69,7 +69,7 @@ def _outcomes(
     else:
         own = fitted.regression
         assert own.continuum is not None
-        parts = blocks(len(rows.y), prod(own.shape) * len(own.continuum.means))
+        parts = blocks(len(rows.y), prod(own.shape) * own.continuum.n_stretches)
         stretch = np.dstack([drawn_labels(rng, own.in_stretches.draws(rows.x[p])) for p in parts])
         simulated = own.continuum.value_at(stretch + rng.random(stretch.shape))
         observed, codes = rows.bounds[:, 0], fitted.labels.band_of(simulated)

@@ -1,6 +1,7 @@
 """The coefficients of the linear models and of the regression, under the user's names."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -116,6 +117,12 @@ class PosteriorSummary(NamedTuple):
             positive = stdtr(freedom, np.where(np.isinf(z), mean / np.maximum(sd, 1e-300), z))
         return cls(mean, sd, low, high, positive)
 
+    def within_bounds(self, kinds: Sequence[str]) -> "PosteriorSummary":
+        """No interval of these kinds of parameter goes where such a one cannot."""
+        least = [{"group_sd": 0, "group_correlation": -1}.get(kind, -np.inf) for kind in kinds]
+        most = [1 if kind == "group_correlation" else np.inf for kind in kinds]
+        return self._replace(low=np.maximum(self.low, least), high=np.minimum(self.high, most))
+
 
 def freedom_of(fitted: Fitted) -> int | None:
     """The degrees of freedom of a survey in strata."""
@@ -142,6 +149,7 @@ def summary_table(fitted: Fitted, interval: float, exceeds: float | None = None)
     found = named_parameters(fitted)
     draws = np.column_stack([each.draws.ravel() for each in found])
     figures = PosteriorSummary.of(draws, interval, freedom_of(fitted))
+    figures = figures.within_bounds([each.kind for each in found])
     names = {"kind": [each.kind for each in found], "term": [each.term for each in found]}
     table = pd.DataFrame(names | figures._asdict())
     towards_higher = table["kind"].map({"effect": 1.0, "nominal": -1.0}).to_numpy(float)

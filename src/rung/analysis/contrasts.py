@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from rung.fitted import Explainable, Fitted
 from rung.fitting import options
 from rung.formulas.designs import levels_in_order
 from rung.helptext import documented
+from rung.models.regression.continuous import BEST, HIGHEST, LOWEST
 from rung.runtime import progress
 from rung.runtime.parallel import blocks
 from rung.tables.frames import as_table, summary_like
@@ -77,8 +79,8 @@ def contrast(
         in its "mean", quantiles and "p_above_<value>", the "superiority", and
         "ratio_above_<value>". `estimate`, `sd`, `low` and `high` describe the posterior; a ratio's
         estimate is its geometric mean. `p_positive` is the probability of a rise: that a change is
-        above 0, a ratio above 1, or the superiority above one half. A quantile that may lie beyond
-        a limit of detection has no figures.
+        above 0, a ratio above 1, or the superiority above one half. A quantile or a chance that
+        depends on where outcomes lie within their ranges has no figures.
 
     Examples
     --------
@@ -301,15 +303,22 @@ def _figures(
     chances = {}
     # The superiority less one half, which is exactly 0 where nothing changes.
     edge = np.sum(change * (np.cumsum(before, axis=1) - before / 2), axis=1)
-    untold = []
+    superiority, untold = "superiority", []
     if fitted.labels.continuous:
-        own, wanted, both = fitted.regression, fitted.wanted, np.array([before, after])
-        pairs = dict(zip(own.names_of(wanted), own.figures(both, wanted).T, strict=True))
+        both = np.array([before, after])
+        lowest, best, highest = (
+            fitted.figures(both, reading) for reading in (LOWEST, BEST, HIGHEST)
+        )
+        pairs = dict(zip(fitted.continuum.names(fitted.wanted), best.T, strict=True))
         changes = {name: pair[:, 1] - pair[:, 0] for name, pair in pairs.items()}
-        changes["superiority"] = edge
+        superiority = fitted.continuum.restricted(superiority)
+        changes[superiority] = edge
         chances = {name[2:]: pair for name, pair in pairs.items() if name.startswith("p_")}
-        in_a_range = own.figures(both, wanted, 0) != own.figures(both, wanted, 1)
-        untold = np.flatnonzero(in_a_range.any(axis=0).mean(axis=0) > (1 - interval) / 2).tolist()
+        # Where the outcomes lie within their ranges may matter more than all that is sampled.
+        doubt = np.quantile((highest - lowest).max(axis=0), interval, axis=0, method="nearest")
+        untold = list(compress(pairs, doubt > 2 * (best[1] - best[0]).std(axis=0)))
+        untold = [name for name in untold if not name.endswith("mean")]
+        untold += [f"ratio_{name[2:]}" for name in untold]
     elif fitted.labels.ordered:
         at_least = np.cumsum(np.array([before, after]).T[::-1], axis=0)[-2::-1]
         chances = {
@@ -324,8 +333,8 @@ def _figures(
     ratios = slice(len(changes), None)
     found.sd[ratios] = np.exp(draws[:, ratios]).std(axis=0)
     for figure in (found.estimate, found.low, found.high):
-        figure[names == "superiority"] += 0.5
+        figure[names == superiority] += 0.5
         figure[ratios] = np.exp(figure[ratios])
     for figure in found:
-        figure[untold] = np.nan
+        figure[np.isin(names, untold)] = np.nan
     return {"quantity": names.tolist()} | found._asdict()

@@ -36,6 +36,13 @@ class Levels(NamedTuple):
         ranges = np.column_stack([first, np.searchsorted(high, bounds[:, 1], "right") - 1])
         return cls(low, high, ranges, level_mass(ranges, weight, len(low)))
 
+    def with_outer_ranges(self, bounds: np.ndarray) -> "Levels":
+        """With the outermost levels as wide as the `bounds` of the rows that have only those."""
+        low, high = self.low.copy(), self.high.copy()
+        low[0] = bounds[bounds[:, 1] < self.low[1], 0].min()
+        high[-1] = bounds[bounds[:, 0] > self.high[-2], 1].max()
+        return self._replace(low=low, high=high)
+
     @property
     def tops(self) -> np.ndarray:
         """Each level's highest value, or its lowest if it has no upper end."""
@@ -68,8 +75,12 @@ def band_tops(levels: Levels, n_bands: int) -> list[float]:
     below = np.cumsum(levels.mass) / levels.mass.sum()
     shares = (np.arange(1, n_bands)[:, None] + [-0.15, 0.15]) / n_bands
     windows = np.minimum(np.searchsorted(below, shares), len(tops) - 2)
-    edges = np.array([_roundest(tops[a], np.nextafter(tops[b + 1], -np.inf)) for a, b in windows])
-    distinct = np.unique(np.searchsorted(tops, edges, "right"), return_index=True)[1]
+    before_next = np.nextafter(levels.low[1:], -np.inf)
+    edges = np.array([_roundest(tops[a], before_next[b]) for a, b in windows])
+    # None may cut through a level that is a range.
+    last_below = np.searchsorted(tops, edges, "right") - 1
+    edges = np.where(edges <= before_next[last_below], edges, tops[last_below])
+    distinct = np.unique(last_below, return_index=True)[1]
     last = max(tops[-1], np.nextafter(edges.max(), np.inf))
     return [*edges[distinct].tolist(), _roundest(last, last + (last - edges.max()) / 10)]
 
@@ -78,8 +89,9 @@ def _roundest(low: float, high: float) -> float:
     """The number with the fewest digits from `low` to `high`."""
     coarsest = -math.ceil(math.log10(max(abs(low), abs(high), 1e-300))) - 1
     for digits in range(coarsest, coarsest + 17):
-        if low <= (number := round(float(low / 2 + high / 2), digits)) <= high:
-            return number + 0.0
+        for near in (low / 2 + high / 2, low, high):
+            if low <= (number := round(float(near), digits)) <= high:
+                return number + 0.0
     return float(low)
 
 

@@ -36,6 +36,7 @@ from rung.tables.frames import as_table, check_in_step, summary_like
 from rung.tables.labels import Order
 from rung.tables.monotone import Monotone, directions_of
 from rung.tables.personal import FormulaColumns
+from rung.tables.studies import StudyColumns
 from rung.validation.folds import Folds
 from rung.validation.held_out import checked_loo
 
@@ -236,12 +237,31 @@ def leave_one_out(
             "one fit, so no row can be left out of a Pipeline's other steps. For a Pipeline, use "
             "rung.compare."
         )
-    if hasattr(model, "classes_"):
-        sample_weight = as_fitted(model).weights_of(X, sample_weight)
     recipe = recipe_of(model)
+    strata = None
+    if hasattr(model, "classes_"):
+        fitted = as_fitted(model)
+        sample_weight = fitted.weights_of(X, sample_weight)
+        if fitted.origin.n_in_ranges:
+            raise RungError(
+                "The model was fitted to ranges of labels, which cannot be scored. Use "
+                "rung.predictive_check or, for rows with exact labels, an unfitted copy."
+            )
+        strata = None if sample_weight is None else as_table(X).find(fitted.origin.strata)
+    study = None
+    if isinstance(own := recipe.model(), FormulaModel):
+        study = StudyColumns(strata, None, own.is_measured)
     order = recipe.options.get("order")
     schema, labels, given = rows_to_score(
-        X, y, sample_weight, order, recipe.ordered, groups, model.weighting, _asked_of([recipe], X)
+        X,
+        y,
+        sample_weight,
+        order,
+        recipe.ordered,
+        groups,
+        model.weighting,
+        _asked_of([recipe], X),
+        study,
     )
     data = given.data.merged()
     # A copy, so that a generator given as the seed is left as it was.

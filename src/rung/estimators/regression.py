@@ -163,8 +163,7 @@ class OrdinalRegression(BayesianClassifier):
         >>> model.fit(X, y, y_upper=upper).diagnostics_.converged
         True
         """
-        is_measured = self.quantiles is not None or self.above is not None
-        study = StudyColumns(strata, y_upper, is_measured)
+        study = StudyColumns(strata, y_upper, self._model().is_measured)
         self._adopt(fit_table(recipe_of(self), X, y, sample_weight, groups, study))
         warn_of_diagnostics(self._fitted)
         return self
@@ -247,4 +246,5 @@ class OrdinalRegression(BayesianClassifier):
             LINKS[options.one_of("link", self.link, *LINKS)],
             options.positive_or_auto("prior_scale", self.prior_scale) or EFFECT_SD,
             options.priors(self.priors),
+            is_measured=self.quantiles is not None or self.above is not None,
         )

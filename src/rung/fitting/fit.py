@@ -28,12 +28,12 @@ from rung.registry import Recipe
 from rung.runtime import checkpoints, deadline, progress
 from rung.runtime.parallel import one_blas_thread
 from rung.tables.costs import cost_matrix
-from rung.tables.frames import Table, as_table, check_in_step, is_dask
+from rung.tables.frames import as_table, check_in_step, is_dask
 from rung.tables.labels import Labels
 from rung.tables.monotone import against_directions, directions_of
 from rung.tables.partitions import scan
 from rung.tables.schema import Schema
-from rung.tables.studies import NO_STUDY, StudyColumns
+from rung.tables.studies import NO_STUDY, StudyColumns, among_inputs
 from rung.tables.training import Training, encode_training, weighting_of_whole
 from rung.validation.held_out import held_out_scores
 from rung.version import __version__
@@ -136,7 +136,7 @@ def encode(
     elif isinstance(model, FormulaModel):  # It takes only the columns that its formulas name.
         strata, upper, _ = study
         check_in_step(X, y=y, sample_weight=weight, groups=groups, strata=strata, y_upper=upper)
-        table = _without_upper_ends(as_table(X), upper)
+        study, table = among_inputs(study, as_table(X))
         formulas = model.texts.read(table.names_or_places)
         training = encode_training(
             needed(table, formulas),
@@ -157,16 +157,6 @@ def encode(
     for notice in notices:
         warn(notice)
     return Encoded(replace(training, origin=replace(training.origin, notices=notices)), partitions)
-
-
-def _without_upper_ends(table: Table, upper: Any) -> Table:
-    """They are a part of the outcome, and so are never an input."""
-    if table.names is None or not isinstance(name := getattr(upper, "name", None), str):
-        return table
-    kept = [
-        (own, values) for own, values in zip(table.names, table.columns, strict=True) if own != name
-    ]
-    return replace(table, names=[own for own, _ in kept], columns=[values for _, values in kept])
 
 
 def _with_drawn_labels(posterior: Posterior, data: Data) -> Data:

@@ -88,6 +88,7 @@ class FormulaModel(SamplingModel):
     link: Link
     prior_scale: float
     priors: tuple[StatedPrior, ...] = ()
+    is_measured: bool = False  # As in `StudyColumns`.
     schema: Schema = Schema((), False)
     labels: tuple[Any, ...] = ()
     is_refit: bool = False

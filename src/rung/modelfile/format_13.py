@@ -44,8 +44,8 @@ REGRESSION = format_8.REGRESSION.with_fields({
         "term": TEXT, "mean": NUMBER, "sd": NUMBER,
     })),
     "continuum": Maybe(Record("Continuum", Continuum, {
-        "knots": Array(np.float64, 3), "means": VECTOR, "places": VECTOR, "values": VECTOR,
-        "n_levels": COUNT, "outermost": MATRIX,
+        "knots": Array(np.float64, 3), "means": MATRIX, "places": VECTOR, "values": MATRIX,
+        "n_levels": COUNT, "is_open": TupleOf(TRUTH, 2),
     })),
     "survey": Maybe(Record("SurveyDesign", SurveyDesign, {
         "n_strata": COUNT, "n_units": COUNT, "n_lonely": COUNT,

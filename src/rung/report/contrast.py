@@ -11,6 +11,7 @@ _MEANS = ("mean", "restricted_mean")
 _WORDINGS = {
     "superiority": "probability of superiority",
     "expected_rank": "change in expected rank",
+    "restricted_superiority": "restricted probability of superiority",
     "restricted_mean": "change in restricted mean",
     "at_least_": "change in chance of {} or higher",
     "ratio_at_least_": "ratio of chances of {} or higher",
@@ -28,16 +29,17 @@ def _contrast_rows(table: pd.DataFrame) -> pd.DataFrame:
     for _, row in table.iterrows():
         quantity = row["quantity"]
         figures = row[["estimate", "low", "high"]].to_numpy(float)
+        is_superiority = quantity.removeprefix("restricted_") == "superiority"
         words = _in_words(quantity, is_continuous)
         if np.isnan(figures).any():
-            rows.append([_change(row), words, "not known: it may lie beyond a limit", "", "", ""])
+            rows.append([_change(row), words, "not known: ranges hide it", "", "", ""])
             continue
         if quantity.startswith("ratio_"):
             texts = readable(np.log(figures), as_odds=True)
-        elif is_continuous and not quantity.startswith(("p_", "superiority")):
+        elif is_continuous and not quantity.startswith("p_") and not is_superiority:
             texts = [f"{'+' * (text[0] != '-')}{text}" for text in readable(figures, False)]
         else:
-            texts = [f"{each:{'' if quantity == 'superiority' else '+'}.3f}" for each in figures]
+            texts = [f"{each:{'' if is_superiority else '+'}.3f}" for each in figures]
         rows.append([_change(row), words, *texts, chance(row["p_positive"])])
     return pd.DataFrame(
         rows, columns=["contrast", "quantity", "estimate", "low", "high", "probability of a rise"]
@@ -79,7 +81,7 @@ def contrast_parts(
             "other, with ties as half; a rise is above 0.5."
         )
     if table["quantity"].eq("restricted_mean").any():
-        note += " The restricted mean takes an outcome beyond a limit as at that limit."
+        note += " A restricted figure takes an outcome beyond a limit as at that limit."
     is_cumulative = table["quantity"].str.match("(ratio_)?at_least_")
     title = f"The contrast of {column}, with 95% intervals"
     part = [PageTable(title, _contrast_rows(table[~is_cumulative]), note + caution)]

@@ -25,7 +25,7 @@ def _cut_prior(posterior: RegressionPosterior) -> str:
     noise = ", for logistic noise scaled to the link at the middle cut point"
     start, parts, n_parts = "", "levels", int(posterior.seen.sum())
     if (fine := posterior.continuum) is not None:
-        parts, n_parts = "stretches", len(fine.means)
+        parts, n_parts = "stretches", fine.n_stretches
         start = (
             f"The {fine.n_levels:,} levels were taken in {n_parts} stretches, within which the "
             "gaps between cut points had Dirichlet shares. "

@@ -223,7 +223,7 @@ def _spread_tables(found: list[Parameter], freedom: int | None) -> Iterator[Page
                 step, words = _step(each)
                 estimate, _, low, high, _ = PosteriorSummary.of(
                     step * each.draws.reshape(-1, 1), INTERVAL, freedom
-                )
+                ).within_bounds([each.kind])
                 figures = readable(np.concatenate([estimate, low, high]), as_ratio)
                 yield [kinds[each.kind] + each.term + words, *figures]
 

@@ -219,8 +219,8 @@ def _check_not_continuous(labels: list[Any], n_rows: int) -> None:
         )
     raise RungError(
         f"The target looks continuous: it has {len(labels):,} different values, and this needs "
-        f"categories. To fit it as it is, use {cure('OrdinalRegression', '--model regression')} "
-        "without an order. Bin it into a few ordered levels for any other model"
+        f"categories. Only {cure('OrdinalRegression.fit', '`rung fit --model regression`')}, "
+        "without an order, takes it as it is. Bin it into a few ordered levels for anything else"
         f"{cure(', for instance with pandas.qcut(y, 5, labels=False)', '')}."
     )
 

@@ -10,7 +10,7 @@ from rung.core.data import Data
 from rung.core.ranges import Levels, band_tops
 from rung.errors import RungError, cure, listed
 from rung.tables import no_answers
-from rung.tables.frames import as_series, check_length, holds_numbers
+from rung.tables.frames import Table, as_series, check_length, holds_numbers
 from rung.tables.labels import (
     Labels,
     Order,
@@ -36,6 +36,39 @@ class StudyColumns(NamedTuple):
 
 
 NO_STUDY = StudyColumns()
+
+
+def among_inputs(study: StudyColumns, table: Table) -> tuple[StudyColumns, Table]:
+    """Names the study's columns after those of the `table` with their values, to find them again.
+
+    The upper ends are a part of the outcome, and so leave the table.
+    """
+    if table.names is None:
+        return study, table
+    strata, upper = (
+        _named_as_in(table, given, what)
+        for given, what in ((study.strata, "strata"), (study.upper, "y_upper"))
+    )
+    if isinstance(upper, pd.Series) and upper.name in table.names:
+        kept = [place for place, name in enumerate(table.names) if name != upper.name]
+        names, columns = [table.names[k] for k in kept], [table.columns[k] for k in kept]
+        table = replace(table, names=names, columns=columns)
+    return study._replace(strata=strata, upper=upper), table
+
+
+def _named_as_in(table: Table, given: Any, what: str) -> Any:
+    """One that was worked out from a column keeps that name, but is not that column."""
+    if given is None or isinstance(given, str):
+        return given
+    own = as_series(given, what)
+    check_length(table.n_rows, len(own), what)
+    known = own.notna().to_numpy()
+    values = own.to_numpy(object)[known]
+    for name, column in zip(table.names_or_places, table.columns, strict=True):
+        has_same_gaps = known.any() and np.array_equal(column.notna().to_numpy(), known)
+        if has_same_gaps and np.array_equal(column.to_numpy(object)[known], values):
+            return own.rename(name)
+    return own.rename(None) if own.name in table.names_or_places else own
 
 
 class Ends(NamedTuple):
@@ -79,7 +112,10 @@ class Ends(NamedTuple):
                 "quantiles and above are for an outcome of numbers, without an order. Leave them "
                 "out: a contrast gives the chance of each level or higher."
             )
-        if is_free and known.nunique() > 1 and (is_measured or looks_continuous(known, len(low))):
+        can_be_measured = is_free and known.nunique() > 1
+        if can_be_measured and (
+            is_measured or looks_continuous(known, len(low)) or self._are_brackets(known)
+        ):
             return self._bands(weight)
         labels = learn_labels(known, order, ordered=True)
         if high is None:
@@ -89,6 +125,17 @@ class Ends(NamedTuple):
         seen = [bool(np.any((first <= level) & (level <= last))) for level in levels]
         return replace(labels, seen=tuple(seen))
 
+    def _are_brackets(self, known: pd.Series) -> bool:
+        """Whether the ends are no scale of whole steps, and no row is exact where two ranges meet.
+
+        So it is with 0 to 20 and 20 to 40, or with 0 to 19 and 20 to 39.
+        """
+        if self.high is None or (np.diff(np.unique(known)) == 1).all():
+            return False
+        is_exact = self.low == self.high
+        meets = self.low.isin(self.high[~is_exact].dropna()) & ~self.low.isin(self.low[is_exact])
+        return bool(meets.any() or not is_exact.any())
+
     def _bands(self, weight: np.ndarray) -> Labels:
         levels = Levels.of(self.bounds(), weight)
         if len(levels.mass) < 2:
@@ -97,10 +144,14 @@ class Ends(NamedTuple):
         return Labels(tuple(tops), (True,) * len(tops), ordered=True, continuous=True)
 
     def bounds(self) -> np.ndarray:
-        """(row, 2), as numbers."""
+        """(row, 2), as numbers. A range that starts where another ends lies above that value."""
         high = self.low if self.high is None else self.high
         found = np.column_stack([as_measurements(self.low), as_measurements(high)])
-        return self._checked(np.where(np.isnan(found), [-np.inf, np.inf], found))
+        found = self._checked(np.where(np.isnan(found), [-np.inf, np.inf], found))
+        is_range = found[:, 0] < found[:, 1]
+        meets = is_range & np.isin(found[:, 0], found[is_range, 1])
+        found[meets, 0] = np.nextafter(found[meets, 0], np.inf)
+        return found
 
     def codes(self, labels: Labels) -> np.ndarray:
         """(row, 2). The labels must not be bands."""
@@ -167,17 +218,16 @@ def notices(labels: Labels, data: Data, target: object) -> tuple[str, ...]:
 
 
 def _beyond_the_ends(bounds: np.ndarray, weight: np.ndarray) -> list[str]:
-    if (bounds[:, 0] == bounds[:, 1]).all():
+    if np.isfinite(bounds).all():
         return []
     levels = Levels.of(bounds, weight)
-    first, last = levels.ranges.T
-    lowest, highest = bounds[last == 0, 0].min(), bounds[first == first.max(), 1].max()
-    sides = (("below", lowest, levels.high[0], 0), ("above", highest, levels.low[-1], -1))
+    outer = levels.with_outer_ranges(bounds)
+    sides = (("below", outer.low[0], levels.high[0]), ("above", outer.high[-1], levels.low[-1]))
     return [
-        f"Nothing tells how far {side} {limit:g} an outcome lies. Means count such a one as "
-        f"{levels.values[end]:g}; the effects do not depend on that."
-        for side, furthest, limit, end in sides
-        if furthest != limit
+        f"Nothing tells how far {side} {limit:g} an outcome lies, so means are restricted: they "
+        "take such a one as at the limit. The effects do not depend on that."
+        for side, furthest, limit in sides
+        if np.isinf(furthest)
     ]
 
 

@@ -18,7 +18,7 @@ from scipy.special import expit
 from rung.core.data import FEWEST_HOLDERS, Data
 from rung.core.links import Link
 from rung.core.ranges import Levels, level_mass
-from rung.core.soundness import FINITE, check_array, check_rising, require
+from rung.core.soundness import FINITE, check_array, check_range, check_rising, require
 from rung.errors import RungError, listed
 
 # Knots are spaced by the log odds of the share of cases below them: within this reach of 0 by this
@@ -26,6 +26,8 @@ from rung.errors import RungError, listed
 _MIDDLE = (2.0, 0.25)
 _TAIL_STEP = 0.7
 _MOST_VALUES = 500
+# Three readings of a level that is a range: all at its lower end, spread evenly, all at its upper.
+LOWEST, BEST, HIGHEST = range(3)
 _QUANTILES = (0.1, 0.5, 0.9)
 _MOST_FIGURES = 100
 
@@ -55,31 +57,36 @@ def _numbers(name: str, given: Any) -> tuple[float, ...]:
 
 @dataclass(frozen=True)
 class Continuum:
-    """`knots` is (chain, kept draw, knot), and `means` has the mean value in each stretch.
+    """`knots` is (chain, kept draw, knot). `n_levels` is how many levels were sampled.
 
-    The outcome runs straight from each of the `values` to the next, between their `places`.
-    `n_levels` is how many levels were sampled. The first and the last stretch are one level each,
-    and `outermost` has their (2, 2) ends, which differ where outcomes were only known as ranges.
+    `means` has the mean value in each stretch. The outcome runs straight from each of the `values`
+    to the next, between their `places`. Both have a row for each of the three readings.
+    An end of the scale that `is_open` is taken to be at its limit.
     """
 
     knots: np.ndarray
     means: np.ndarray
     places: np.ndarray
     values: np.ndarray
+    is_open: tuple[bool, bool]
     n_levels: int
-    outermost: np.ndarray
 
     @classmethod
     def of(cls, rows: Data, levels: Levels, starts: np.ndarray, knots: np.ndarray) -> "Continuum":
         """`starts` is that of `stretch_starts`, and the `rows` have their levels as ranges."""
         assert rows.ranges is not None
         assert rows.bounds is not None
-        mass, values = levels.mass + 1e-12, levels.values
-        holders = level_mass(rows.ranges, rows.cases, len(mass))
+        mass = levels.mass + 1e-12
+        ends = levels.with_outer_ranges(rows.bounds)
+        is_open = bool(np.isinf(ends.low[0])), bool(np.isinf(ends.high[-1]))
+        values = np.array([ends.low, levels.values, ends.high])
+        values = np.where(np.isinf(values), levels.values, values)
         below = np.append(0, np.cumsum(mass))
         place = np.interp(below, below[starts], np.arange(len(starts)))
-        means = np.add.reduceat(mass * values, starts[:-1]) / np.diff(below[starts])
-        # A value that many cases share keeps its whole width. The rest are averaged, a few at once.
+        means = np.add.reduceat(mass * values, starts[:-1], axis=1) / np.diff(below[starts])
+
+        # A level that many cases share keeps its whole width. The rest are averaged, a few at once.
+        holders = level_mass(rows.ranges, rows.cases, len(mass))
         least = below[-1] * max((FEWEST_HOLDERS + 1) / holders.sum(), 1 / _MOST_VALUES)
         whole = (mass >= least) & (holders >= FEWEST_HOLDERS)
         whole[[0, -1]] = True
@@ -87,62 +94,71 @@ class Continuum:
         turns = np.flatnonzero(np.diff(below[:-1] // least)) + 1
         first = np.setdiff1d(np.concatenate([kept, kept + 1, turns]), len(mass))
         after = np.append(first[1:], len(mass))
-        value = np.add.reduceat(mass * values, first) / np.add.reduceat(mass, first)
-        value = np.clip(value, values[first], values[after - 1])
-        ends = np.column_stack([place[first], place[after]])
-        ends = np.where(whole[first, None], ends, ends.mean(axis=1, keepdims=True))
-        is_private = ~whole[first] & (np.add.reduceat(holders, first) < FEWEST_HOLDERS)
-        points = np.unique(
-            np.column_stack([ends[~is_private].ravel(), np.repeat(value[~is_private], 2)]), axis=0
-        )
-        outermost = np.column_stack([levels.low, levels.high])[[0, -1]]
-        outermost[0, 0] = rows.bounds[rows.ranges[:, 1] == 0, 0].min()
-        outermost[1, 1] = rows.bounds[rows.ranges[:, 0] == len(mass) - 1, 1].max()
-        return cls(knots, means, points[:, 0].copy(), points[:, 1].copy(), len(mass), outermost)
+        of_runs = np.add.reduceat(mass * values, first, axis=1) / np.add.reduceat(mass, first)
+        of_runs = np.clip(of_runs, values[:, first], values[:, after - 1])
+        spans = np.column_stack([place[first], place[after]])
+        spans = np.where(whole[first, None], spans, spans.mean(axis=1, keepdims=True))
+        points = np.dstack([of_runs, of_runs])
+        is_wide = whole[first] & np.isfinite(levels.high - levels.low)[first]
+        points[BEST, is_wide] = np.column_stack([levels.low, levels.high])[first[is_wide]]
+        if is_open[1]:  # What lies there is above its limit.
+            points[:, -1] = np.nextafter(points[:, -1], np.inf)
+        shown = whole[first] | (np.add.reduceat(holders, first) >= FEWEST_HOLDERS)
+        points = points[:, shown].reshape(3, -1)
+        return cls(knots, means, spans[shown].ravel(), points, is_open, len(mass))
+
+    @property
+    def n_stretches(self) -> int:
+        return int(self.means.shape[1])
+
+    def restricted(self, name: str) -> str:
+        """The name of a figure that takes all that lies beyond a limit as at it."""
+        return f"restricted_{name}" if any(self.is_open) else name
 
     def names(self, wanted: Wanted) -> list[str]:
-        """Of the `figures`. Where an end is open, the mean takes what lies beyond it as at it."""
-        mean = "restricted_mean" if np.isinf(self.outermost).any() else "mean"
+        """Of the `figures`."""
         quantiles = ("median" if q == 0.5 else f"q{100 * q:.10g}" for q in wanted.quantiles)
-        return [mean, *quantiles, *(f"p_above_{value:.12g}" for value in wanted.above)]
+        chances = (f"p_above_{value:.12g}" for value in wanted.above)
+        return [self.restricted("mean"), *quantiles, *chances]
 
-    def figures(self, below: np.ndarray, link: Link, wanted: Wanted, end: int | None) -> np.ndarray:
-        """(..., figure), from the (..., knot) probabilities of lying `below` each knot.
+    def figures(self, p: np.ndarray, link: Link, wanted: Wanted, reading: int = BEST) -> np.ndarray:
+        """(..., figure), from the (..., stretch) probabilities `p`.
 
-        Between two knots, a probability runs straight on the link's scale. A quantile within an
-        outermost level is put at its `end` 0 or 1, if that is given.
+        Between two knots, a cumulative probability runs straight on the link's scale.
         """
-        padding = [(0, 0)] * (below.ndim - 1) + [(1, 1)]
-        below = np.pad(below, padding, constant_values=(0, 1))
-        last = len(self.means) - 1
+        below = np.pad(np.cumsum(p, axis=-1).clip(0, 1), [(0, 0)] * (p.ndim - 1) + [(1, 0)])
+        last = self.n_stretches - 1
 
         def on_link(p: np.ndarray | float) -> np.ndarray:
             return link.quantile(np.clip(p, 1e-12, 1 - 1e-12))
 
-        found = [np.diff(below) @ self.means]
+        found = [p @ self.means[reading]]
         for share in wanted.quantiles:
             stretch = np.sum(below[..., 1:-1] < share, axis=-1)
             ends = np.take_along_axis(below, stretch[..., None] + [0, 1], axis=-1)
             low, high = np.moveaxis(on_link(ends), -1, 0)
-            fraction = (on_link(share) - low) / np.maximum(high - low, 1e-12)
-            quantile = self.value_at(stretch + np.clip(fraction, 0, 1))
-            if end is not None:
-                outer = [stretch == 0, stretch == last]
-                quantile = np.select(outer, list(self.outermost[:, end]), quantile)
-            found.append(quantile)
+            fraction = np.where(
+                (stretch == 0) | (stretch == last),
+                (share - ends[..., 0]) / np.maximum(np.diff(ends)[..., 0], 1e-12),
+                (on_link(share) - low) / np.maximum(high - low, 1e-12),
+            )
+            quantile = self.value_at(stretch + np.clip(fraction, 1e-9, 1 - 1e-9), reading)
+            is_lowest = (stretch == 0) & (self.is_open[0] and reading == LOWEST)
+            is_highest = (stretch == last) & (self.is_open[1] and reading == HIGHEST)
+            found.append(np.select([is_lowest, is_highest], [-np.inf, np.inf], quantile))
         for value in wanted.above:
-            self.check_within(value)
-            place = float(np.interp(value, self.values, self.places))
+            self._check_within(value)
+            place = float(np.interp(value, self.values[reading], self.places))
             at = min(int(place), last)
             ends, shares = below[..., at : at + 2], np.array([at + 1 - place, place - at])
             found.append(1 - (link.cdf(on_link(ends) @ shares) if 0 < at < last else ends @ shares))
         return np.stack(found, axis=-1)
 
-    def value_at(self, place: np.ndarray) -> np.ndarray:
-        return np.asarray(np.interp(place, self.places, self.values))
+    def value_at(self, place: np.ndarray, reading: int = BEST) -> np.ndarray:
+        return np.asarray(np.interp(place, self.places, self.values[reading]))
 
-    def check_within(self, value: float) -> None:
-        low, high = self.values[[0, -1]]
+    def _check_within(self, value: float) -> None:
+        low, high = self.values[LOWEST, 0], self.values[HIGHEST, -1]
         if not low <= value < high:
             raise RungError(
                 f"The chance of exceeding {value:g} cannot be told, since the known outcomes of "
@@ -150,14 +166,13 @@ class Continuum:
             )
 
     def check(self, shape: tuple[int, int]) -> None:
-        n_stretches = len(self.means)
-        require(n_stretches > 1 and len(self.places) > 1, "the outcome's scale is too short")
-        check_rising("the knots", self.knots, (*shape, n_stretches - 1))
-        check_array("the outcome's means", self.means, (n_stretches,), -FINITE, FINITE)
-        check_array("the outcome's places", self.places, self.values.shape, 0, n_stretches)
-        check_array("the outcome's values", self.values, self.places.shape, -FINITE, FINITE)
-        check_array("the outcome's ends", self.outermost, (2, 2), -np.inf, np.inf)
-        require((np.diff([self.places, self.values]) >= 0).all(), "the outcome is out of order")
+        size = self.n_stretches
+        require(size > 1 and len(self.places) > 1, "the outcome's scale is too short")
+        check_rising("the knots", self.knots, (*shape, size - 1))
+        check_array("the outcome's means", self.means, (3, size), -FINITE, FINITE)
+        check_array("the outcome's values", self.values, (3, len(self.places)), -FINITE, FINITE)
+        check_range("a place on the outcome's scale", self.places, 0, size)
+        require((np.diff([self.places, *self.values]) >= 0).all(), "the outcome is out of order")
 
 
 def with_firm_ends(levels: Levels) -> Levels:

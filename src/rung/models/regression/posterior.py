@@ -21,7 +21,7 @@ from rung.core.groups import averaged_cdf
 from rung.core.links import Link
 from rung.core.posterior import Drawer, Posterior, portion_of
 from rung.core.soundness import FINITE, POSITIVE, check_array, check_range, check_rising, require
-from rung.models.regression.continuous import Continuum, Wanted
+from rung.models.regression.continuous import Continuum
 from rung.models.regression.design import Design, Variable
 from rung.runtime.parallel import blocks
 
@@ -243,21 +243,12 @@ class RegressionPosterior(Posterior):
         assert self.continuum is not None
         return replace(
             self,
-            seen=np.ones(len(self.continuum.means), bool),
+            seen=np.ones(self.continuum.n_stretches, bool),
             cuts=self.continuum.knots,
             slopes=self.slopes[:, self.kept],
             groups=tuple(replace(each, root=each.root[:, self.kept]) for each in self.groups),
             kept=np.arange(len(self.kept)),
         )
-
-    def names_of(self, wanted: Wanted) -> list[str]:
-        assert self.continuum is not None
-        return self.continuum.names(wanted)
-
-    def figures(self, p: np.ndarray, wanted: Wanted, end: int | None = None) -> np.ndarray:
-        """Of a continuous outcome: (..., figure), from the probabilities of `in_stretches`."""
-        assert self.continuum is not None
-        return self.continuum.figures(np.cumsum(p[..., :-1], axis=-1), self.link, wanted, end)
 
     def forgetting(self, source: int) -> "RegressionPosterior":
         """Without the groups that the input numbered `source` names, but with their spread."""

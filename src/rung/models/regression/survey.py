@@ -122,12 +122,21 @@ def sample_of(
         cluster = np.unique(cluster, return_inverse=True)[1]
         found = SurveySample(rows, cluster, 1.0, [], np.arange(len(cluster)), ())
     if strata is not None:
-        found = found._replace(strata=Strata.of(strata[found.source], found.cluster))
+        # Units without rows are those of `cluster`, and are no guide to a formula's larger groups.
+        are_units = found.cluster.max() + 1 == len(np.unique(cluster))
+        found = found._replace(
+            strata=Strata.of(strata[found.source] * [1, are_units], found.cluster)
+        )
     return found._replace(notices=(*_notices_of_design(found), *found.notices))
 
 
 def with_weak_priors(rules: SlopeRules, prior_scale: float) -> SlopeRules:
     """Each stated prior is at least about as wide as the default one."""
+    if (rules.replaced >= len(rules.log_unit)).any():
+        raise RungError(
+            "With sampling weights, the SD of a group's effects can have no prior of its own, "
+            "since it could not be weighed against the sample. Leave that prior out."
+        )
     return rules._replace(
         sd=np.maximum(rules.sd, prior_scale * np.linalg.norm(rules.stated, axis=1))
     )
