@@ -28,7 +28,7 @@ from rung.runtime import parallel
 from rung.tables.costs import cost_matrix
 from rung.tables.frames import Table, as_table, check_in_step
 from rung.tables.labels import Labels
-from rung.tables.origin import Origin
+from rung.tables.origin import SURE, Origin
 from rung.tables.schema import Schema
 from rung.tables.spellings import as_text
 from rung.tables.steps import Steps
@@ -222,7 +222,7 @@ class Fitted:
             weight = 1.0  # Those of the fit were all equal.
         study = StudyColumns(strata, upper)
         rows = given_rows(self.schema, self.labels, x, y, weight, groups, weighting, study)
-        if upper is None and origin.n_in_ranges and origin.is_among(rows.data):
+        if upper is None and origin.n_in_ranges and origin.is_among(rows.data, SURE):
             raise RungError(
                 "These are training rows, and some of their labels were only the lower ends of "
                 f"ranges. Give the upper ends too, as {cure('y_upper', '--upper')} of a report or "

@@ -40,9 +40,9 @@ class OrdinalRegression(BayesianClassifier):
     average over the values that its other inputs make likely.
 
     An outcome of over 100 different numbers, or over 21 with fractions, is continuous unless it
-    has an `order`: each value is a level.
-    `predict`, `predict_table` and `rung.contrast` then give means, quantiles and
-    chances of exceeding a value. All else takes it in ten bands, each named by its upper end.
+    has an `order`: each value is a level. `predict`, `predict_table` and `rung.contrast` then give
+    means, quantiles and chances of exceeding a value. All else takes it in up to ten bands, each
+    named by its upper end.
 
     Parameters
     ----------

@@ -93,7 +93,9 @@ def _sensitivity(study: Study, effects: pd.DataFrame, contrast: str | None) -> I
     posterior = fitted.regression
     is_own = effects["name"].isin([each.term for each in posterior.priors])
     of_contrast = effects["name"].str.partition("[")[0].isin([contrast, f"mo({contrast})"])
-    others = effects["name"][of_contrast & ~is_own if (of_contrast | is_own).any() else slice(None)]
+    others = effects["name"]
+    if (of_contrast | is_own).any():
+        others = others[of_contrast & ~is_own]
     names = [*effects["name"][is_own], *others[:_MOST_SENSITIVE]]
     narrower, wider = (under_other_priors(study, factor) for factor in FACTORS)
     versions = {
@@ -112,14 +114,8 @@ def _sensitivity(study: Study, effects: pd.DataFrame, contrast: str | None) -> I
     which = "each stated prior" if posterior.priors else "the effects' priors"
     note = f"The same analysis, with the SD of {which} halved and doubled."
     if absent := [version for version, table in versions.items() if table is None]:
-        note += (
-            f" Priors {' or '.join(absent)} change the result too much to tell it from these draws"
-            + (
-                ". Give the report the training table."
-                if study.rows is None
-                else ", and a fit with them did not converge."
-            )
-        )
+        note += f" Priors {' or '.join(absent)} change too much to tell from these draws. "
+        note += "A refit did not converge." if study.rows else "Give the report the training table."
     headings = ["term", "prior", _size_name(on_odds), "low", "high", "probability higher"]
     yield PageTable("Under other priors", pd.DataFrame(rows, columns=headings), note)
 
