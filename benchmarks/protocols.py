@@ -19,6 +19,7 @@ from benchmarks.setup import Setup, show
 from simulations import protocols as simulated
 
 N_STUDIES, N_QUICK_STUDIES = 1000, 30
+N_CHECKS = 400
 N_ROUNDS = 5
 N_VALUES = (1000, 10_000, 100_000)
 _CHECKED = simulated.RIGHT_MODELS | simulated.WRONG_MODELS
@@ -55,7 +56,7 @@ def protocols(setup: Setup) -> None:
     found = pd.concat({name: means[name].stack() for name in means.columns.levels[0]}, axis=1)
     found = found.dropna().assign(bias=found["estimate"] / found["truth"] - 1)
     show("Bias and coverage, in %", 100 * found[["bias", "covered"]], 1)
-    jobs = [Job(name, seed, "marks") for seed in seeds[::2] for name in _CHECKED]
+    jobs = [Job(name, seed, "marks") for seed in seeds[:N_CHECKS] for name in _CHECKED]
     found = _means(setup.run(jobs, work, "protocols.jsonl"))
     show("Predictive checks with any mark, in % of studies", 100 * found, 1)
     alone = {"store": "protocols.jsonl", "workers": 1, "fresh": True}

@@ -8,6 +8,7 @@ A `place` on the scale counts the stretches between knots from 0, with a fractio
 the training cases in a stretch that lie below.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, NamedTuple
@@ -87,12 +88,10 @@ class Continuum:
 
         # A level that many cases share keeps its whole width. The rest are averaged, a few at once.
         holders = level_mass(rows.ranges, rows.cases, len(mass))
-        least = below[-1] * max((FEWEST_HOLDERS + 1) / holders.sum(), 1 / _MOST_VALUES)
-        whole = (mass >= least) & (holders >= FEWEST_HOLDERS)
-        whole[[0, -1]] = True
-        kept = np.flatnonzero(whole)
-        turns = np.flatnonzero(np.diff(below[:-1] // least)) + 1
-        first = np.setdiff1d(np.concatenate([kept, kept + 1, turns]), len(mass))
+        least = max(FEWEST_HOLDERS, holders.sum() / _MOST_VALUES)
+        whole = holders >= least
+        whole[[0, -1]] |= (ends.low < ends.high)[[0, -1]]
+        first = _run_starts(holders, whole, least)
         after = np.append(first[1:], len(mass))
         of_runs = np.add.reduceat(mass * values, first, axis=1) / np.add.reduceat(mass, first)
         of_runs = np.clip(of_runs, values[:, first], values[:, after - 1])
@@ -104,6 +103,7 @@ class Continuum:
         if is_open[1]:  # What lies there is above its limit.
             points[:, -1] = np.nextafter(points[:, -1], np.inf)
         shown = whole[first] | (np.add.reduceat(holders, first) >= FEWEST_HOLDERS)
+        shown[[0, -1]] = True
         points = points[:, shown].reshape(3, -1)
         return cls(knots, means, spans[shown].ravel(), points, is_open, len(mass))
 
@@ -175,13 +175,31 @@ class Continuum:
         require((np.diff([self.places, *self.values]) >= 0).all(), "the outcome is out of order")
 
 
-def with_firm_ends(levels: Levels) -> Levels:
+def _run_starts(holders: np.ndarray, whole: np.ndarray, least: float) -> np.ndarray:
+    """The first level of each run. The outermost levels and the `whole` ones stand alone.
+
+    Those between them are split evenly, into runs of at `least` so many holders if there are.
+    """
+    alone = np.union1d(np.flatnonzero(whole), [0, len(whole) - 1])
+    below = np.append(0, np.cumsum(holders))
+    starts = [alone]
+    for start, stop in zip(alone[:-1] + 1, alone[1:], strict=True):
+        n_runs = max(int((below[stop] - below[start]) / least), 1)
+        edges = np.linspace(below[start], below[stop], n_runs, endpoint=False)
+        starts.append(np.searchsorted(below, edges - 1e-9).clip(start, stop))
+    return np.unique(np.concatenate(starts))
+
+
+def with_firm_ends(levels: Levels, band_tops: Sequence[float]) -> Levels:
     """With the outermost levels joined until they weigh one case, as sampling weights may not.
 
-    The cut point beside a lighter level could lie almost anywhere.
+    The cut point beside a lighter level could lie almost anywhere. No two bands are joined.
     """
     mass, n_levels = levels.mass, len(levels.mass)
     lowest, highest = (int(np.searchsorted(np.cumsum(m), 1 - 1e-6)) for m in (mass, mass[::-1]))
+    band = np.searchsorted(band_tops[:-1], levels.tops)
+    lowest = min(lowest, int(np.sum(band == band[0])) - 1)
+    highest = min(highest, int(np.sum(band == band[-1])) - 1)
     if not 0 < lowest + highest < n_levels - 2:
         return levels
     code = np.clip(np.arange(n_levels), lowest, n_levels - 1 - highest) - lowest

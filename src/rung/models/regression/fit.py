@@ -71,7 +71,7 @@ def fit_regression(
         seen = data.class_weight > 0
         n_cuts = int(seen.sum()) - 1
     else:
-        levels = with_firm_ends(Levels.of(data.bounds, data.weight))
+        levels = with_firm_ends(Levels.of(data.bounds, data.weight), band_tops)
         band = np.searchsorted(band_tops[:-1], levels.tops)
         if band[0] == band[-1]:
             raise RungError("The outcome has too few different values. Give more rows.")
