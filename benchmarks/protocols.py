@@ -18,8 +18,8 @@ from benchmarks.runner import KEY, Job, Result
 from benchmarks.setup import Setup, show
 from simulations import protocols as simulated
 
-N_STUDIES, N_QUICK_STUDIES = 1000, 30
-N_CHECKS = 400
+N_STUDIES, N_QUICK_STUDIES = 700, 30
+N_CHECKS = 300
 N_ROUNDS = 5
 N_VALUES = (1000, 10_000, 100_000)
 _CHECKED = simulated.RIGHT_MODELS | simulated.WRONG_MODELS

@@ -312,6 +312,13 @@ def test_any_mix_of_ties_ranges_and_weights_gives_a_sound_model(seed):
     given = {"y_upper": high, "sample_weight": rng.lognormal(0, rng.choice([0, 1.5]), n)}
     model = fit("age", low, given, X[:n], quantiles=[0.01, 0.5], n_draws=20, n_warmup=20)
     as_fitted(model).check()
+    # The kept quantiles leave out no more than a few cases in a row.
+    if np.ptp(given["sample_weight"]) == 0:
+        continuum, exact = as_fitted(model).continuum, np.sort(low[low == high])
+        between = np.searchsorted(exact, continuum.values[1, 1:]) - np.searchsorted(
+            exact, continuum.values[1, :-1], "right"
+        )
+        assert between.max() <= 8
     table = model.predict_table(X[:3])
     assert table.notna().all(axis=None) and (table["q1"] <= table["median"]).all()
 
@@ -360,6 +367,9 @@ def test_a_value_that_many_share_keeps_its_own_probability():
 def test_nothing_is_claimed_of_what_lies_beyond_a_limit(tmp_path):
     study, model = study_of(protocols.detection_limit)
     table = model.predict_table(pd.DataFrame({"arm": [0], "age": [-1.0]}))
+    for value in (1.1, 1.4, 1.8, 2.5):
+        chances = model.set_params(above=[value]).predict_table(study.x)[f"p_above_{value}"]
+        assert chances.mean() == pytest.approx((study.y > value).mean(), abs=0.015)
     assert "mean" not in table and "restricted_mean" in table and table["low_q10"][0] == -np.inf
     found = rung.contrast(model, study.x, "arm").set_index("quantity")["estimate"]
     assert list(found.index[found.isna()]) == ["q10"]

@@ -88,7 +88,8 @@ class Continuum:
 
         # A level that many cases share keeps its whole width. The rest are averaged, a few at once.
         holders = level_mass(rows.ranges, rows.cases, len(mass))
-        least = max(FEWEST_HOLDERS, holders.sum() / _MOST_VALUES)
+        fewest = FEWEST_HOLDERS - 0.01  # Those that ranges are shared out among are not exact.
+        least = max(fewest, holders.sum() / _MOST_VALUES)
         whole = holders >= least
         whole[[0, -1]] |= (ends.low < ends.high)[[0, -1]]
         first = _run_starts(holders, whole, least)
@@ -102,7 +103,7 @@ class Continuum:
         points[BEST, is_wide] = np.column_stack([levels.low, levels.high])[first[is_wide]]
         if is_open[1]:  # What lies there is above its limit.
             points[:, -1] = np.nextafter(points[:, -1], np.inf)
-        shown = whole[first] | (np.add.reduceat(holders, first) >= FEWEST_HOLDERS)
+        shown = whole[first] | (np.add.reduceat(holders, first) >= fewest - 1e-6)
         shown[[0, -1]] = True
         points = points[:, shown].reshape(3, -1)
         return cls(knots, means, spans[shown].ravel(), points, is_open, len(mass))
@@ -178,16 +179,16 @@ class Continuum:
 def _run_starts(holders: np.ndarray, whole: np.ndarray, least: float) -> np.ndarray:
     """The first level of each run. The outermost levels and the `whole` ones stand alone.
 
-    Those between them are split evenly, into runs of at `least` so many holders if there are.
+    Any other run has at `least` so many holders, unless there are fewer between two such levels.
     """
     alone = np.union1d(np.flatnonzero(whole), [0, len(whole) - 1])
     below = np.append(0, np.cumsum(holders))
-    starts = [alone]
+    starts = [*alone, *(alone[:-1] + 1)]
     for start, stop in zip(alone[:-1] + 1, alone[1:], strict=True):
-        n_runs = max(int((below[stop] - below[start]) / least), 1)
-        edges = np.linspace(below[start], below[stop], n_runs, endpoint=False)
-        starts.append(np.searchsorted(below, edges - 1e-9).clip(start, stop))
-    return np.unique(np.concatenate(starts))
+        while (start := np.searchsorted(below, below[start] + least)) < stop:
+            if below[stop] - below[start] >= least:
+                starts.append(start)
+    return np.unique(starts)
 
 
 def with_firm_ends(levels: Levels, band_tops: Sequence[float]) -> Levels:
