@@ -105,6 +105,7 @@ def test_plots_take_and_return_axes_and_keep_text_as_text(name):
         "effects": [x, x.columns[0]],
         "calibration": [x, y],
         "confusion": [x, y],
+        "predictive_check": [x, y, x.columns[0]],
     }
     assert getattr(plots, name)(model, *arguments.get(name, []), ax=ax) is ax
     assert ax.has_data() or "No pair has an effect" in ax.texts[0].get_text()
