@@ -19,10 +19,12 @@ from rung.helptext import documented
 from rung.runtime import progress
 from rung.runtime.parallel import blocks
 from rung.tables.frames import summary_like
+from rung.tables.origin import SURE
 from rung.tables.studies import StudyColumns
 
-# So often does a simulated table have any share that would be marked.
-_FALSE_ALARMS = 0.025
+# So often does a simulated table have any share that would be marked. Training rows lie nearer to
+# the fit than simulated ones do. New rows may lie further, if it had few to learn from.
+_FALSE_ALARMS = {"training": 0.04, "new": 0.01}
 
 
 @documented
@@ -147,6 +149,7 @@ def check_table(table: LabelledTable, segments: Segments | None, interval: float
     n_cases, n_effective = np.transpose(sizes)
     real, made = np.array(observed), np.stack(simulated, axis=1)
     low, high = np.quantile(made, [(1 - interval) / 2, (1 + interval) / 2], axis=0)
+    rate = _FALSE_ALARMS["training" if fitted.origin.is_among(given.data, SURE) else "new"]
     columns = {
         "segment": np.repeat(list(by_name), rows.n_classes).astype(object),
         "level": np.tile(fitted.labels.levels, len(by_name)),
@@ -155,7 +158,7 @@ def check_table(table: LabelledTable, segments: Segments | None, interval: float
         "expected": made.mean(axis=0),
         "low": low,
         "high": high,
-        "marked": _too_far(real, made, n_effective[:, None], fitted.labels.ordered),
+        "marked": _too_far(real, made, n_effective[:, None], fitted.labels.ordered, rate),
     }
     return pd.DataFrame({name: values.ravel() for name, values in columns.items()})
 
@@ -194,9 +197,9 @@ def _widening(cases: Predictions, correlation: float) -> np.ndarray:
 
 
 def _too_far(
-    observed: np.ndarray, simulated: np.ndarray, n_cases: np.ndarray, ordered: bool
+    observed: np.ndarray, simulated: np.ndarray, n_cases: np.ndarray, ordered: bool, rate: float
 ) -> np.ndarray:
-    """Which (segment, level) shares lie further out than any does in nearly every simulated table.
+    """Which (segment, level) shares lie further out than any in all but `rate` of simulations.
 
     Distances are in SDs of the arcsine of the root, which treats rare and common levels alike. Of
     ordered levels, the shares up to each count too, and mark the segment's furthest level.
@@ -208,7 +211,7 @@ def _too_far(
     angles = np.arcsin(np.sqrt((shares * n_cases + 3 / 8) / (n_cases + 3 / 4)))
     spread = np.maximum(angles[1:].std(axis=0), 0.2 / np.sqrt(n_cases + 0.5))
     distance = np.abs(angles - angles[1:].mean(axis=0)) / spread
-    limit = np.quantile(distance[1:].max(axis=(1, 2)), 1 - _FALSE_ALARMS, method="higher")
+    limit = np.quantile(distance[1:].max(axis=(1, 2)), 1 - rate, method="higher")
     is_far = distance[0] > limit + 1e-9
     is_furthest = distance[0, :, :n_levels].argmax(axis=1)[:, None] == np.arange(n_levels)
     return np.asarray(is_far[:, :n_levels] | (is_furthest & is_far.any(axis=1, keepdims=True)))
