@@ -213,9 +213,10 @@ def test_an_effect_of_one_sampling_unit_does_not_seem_certain():
 def test_every_way_to_write_a_range_gives_the_same_fit():
     vague = (Y >= 3) & (Y.index % 2 == 0)
     low, high = Y.mask(vague, 3), Y.mask(vague, 4)
+    endless = np.where(vague, np.inf, Y)
     expected = fit(y=low, given={"y_upper": high}).summary()["estimate"]
     words = [pd.Series(pd.Categorical.from_codes(each, ORDER, True)) for each in (low, high)]
-    for y, upper in [(low, high.mask(vague, np.inf)), (low, high.where(vague)), words]:
+    for y, upper in [(low, endless), (low, high.where(vague)), words]:
         found = fit(y=y, given={"y_upper": upper}).summary()["estimate"]
         np.testing.assert_allclose(found, expected)
     np.testing.assert_allclose(*(fit(given=g).summary()["sd"] for g in ({}, {"y_upper": Y})))
